@@ -1,0 +1,47 @@
+"""What the rest of the product needs of a folder or an object store."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Protocol
+
+from metaflow_dagster.metadata.specs import DatasetSpec
+
+
+@dataclass(frozen=True, slots=True)
+class SourceFile:
+    path: str  # relative to its connection, with forward slashes
+    parameters: Mapping[str, str]  # what the path gave to parameters that had no value, {date} aside
+    date: datetime | None  # the path's {date}: UTC, without a zone
+    size: int
+    modified: float  # seconds since the epoch; the later of mtime and ctime
+    signature: str  # changes whenever the content may have: size, times and inode, or the ETag
+
+
+class Store(Protocol):
+    """Paths are relative to the connection. Failures raise `Unavailable`, naming the connection and no secret."""
+
+    def files(self, dataset: DatasetSpec, parameters: Mapping[str, str]) -> list[SourceFile]:
+        """The dataset's ready files, by date and then by name with numbers in numeric order."""
+
+    def place(self, path: str) -> str:
+        """The path as a message shows it."""
+
+    def local(self, file: SourceFile) -> AbstractContextManager[Path]:
+        """The file on local disk. Entering or leaving raises `StillChanging` if it is no longer as it was listed."""
+
+    def digest(self, file: SourceFile) -> str:
+        """The SHA-256 of the content, in hex."""
+
+    def exists(self, path: str) -> bool: ...
+
+    def stage(self, path: str, hidden: str) -> AbstractContextManager[Path]:
+        """A local file to write. On leaving, it lies durably beside `path` under the name `hidden`."""
+
+    def publish(self, path: str, hidden: str) -> None:
+        """Atomically gives a staged file its real name. Does nothing if that has been done."""
+
+    def discard(self, path: str, hidden: str) -> None:
+        """Removes a staged file, if it is there."""

@@ -1,0 +1,29 @@
+"""Column names inside frames.
+
+Polars reads `*` and `^...$` as patterns, and a user's column may be named like one of ours, so a frame never carries
+a user's name as it is.
+"""
+
+# In a reading's chunks
+RECORD = "_record"  # Int64: the row's place in the whole delivery, rising from chunk to chunk
+PROBLEM = "_problem"  # String: why the reader could not take the record as it is; NULL for a sound one
+UNPARSED = "_unparsed"  # String: such a record as it was written
+
+# In conformed rows
+DELETE = "_delete"  # Boolean: the row is a change feed's delete
+CHANGED_AT = "_changed_at"  # Datetime: the row's own effective time
+
+
+def source_field(position: int) -> str:
+    """The field of a reading's column, counted from 0."""
+    return f"s{position}"
+
+
+def value_field(column: str) -> str:
+    """The field of a table's column."""
+    return f".{column.casefold()}"
+
+
+def part_field(column: str, part: int) -> str:
+    """The field of one part, counted from 0, of the business key by which a reference finds its parent."""
+    return f"{part}.{column.casefold()}"

@@ -1,0 +1,60 @@
+"""What the commands that do not load report."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from metaflow_dagster.loading.results import Counts, Hold
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    table: str
+    state: Literal["loaded", "empty", "pending", "held", "failed", "waiting", "stale", "needs reload", "inactive"]
+    reason: str = ""
+    remedy: str = ""  # the command that fixes it
+    rows: int | None = None
+    last_delivery: str | None = None
+    last_loaded_at: datetime | None = None
+    last_counts: Counts | None = None
+    pending: int = 0
+    quarantined: int = 0
+    hold: Hold | None = None
+
+
+@dataclass(frozen=True)
+class Status:
+    tables: tuple[TableStatus, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not any(table.state in ("held", "failed", "waiting", "stale") for table in self.tables)
+
+
+@dataclass(frozen=True)
+class Reject:
+    table: str
+    load_id: int
+    place: str  # file:line
+    column: str | None
+    reason: str
+    raw: Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class Settled:
+    """A delivery that was skipped, or whose load was undone."""
+
+    table: str
+    delivery: str
+    counts: Counts | None = None
+
+
+@dataclass(frozen=True)
+class Erased:
+    table: str
+    columns: tuple[str, ...]
+    rows: Mapping[str, int]  # how many were blanked, by table
+    files: tuple[str, ...]  # source files and file targets that are still to be purged
+    notes: tuple[str, ...] = ()

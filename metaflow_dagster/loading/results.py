@@ -1,0 +1,93 @@
+"""What loads report. Every value here is plain data, and sensitive values are already masked."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from metaflow_dagster.conform.drift import Drift
+
+
+@dataclass(frozen=True)
+class Counts:
+    read: int = 0
+    inserted: int = 0  # new members, or rows added to a table that is not merged
+    updated: int = 0  # members whose values or history changed
+    deleted: int = 0
+    ignored: int = 0
+    rejected: int = 0
+    inferred: int = 0  # members inserted into parents
+    corrected: int = 0  # references moved to another version
+
+
+@dataclass(frozen=True)
+class Example:
+    """One changed row. `before` is None for an insert, and `after` for a row that was removed."""
+
+    before: Mapping[str, object] | None
+    after: Mapping[str, object] | None
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    load_id: int
+    table: str
+    delivery: str
+    effective_at: datetime
+    counts: Counts
+    drift: tuple[Drift, ...] = ()
+    ddl: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    examples: tuple[Example, ...] = ()
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Hold:
+    table: str
+    delivery: str
+    reason: str  # place, value and remedy
+    since: datetime
+    guard: str | None = None  # set if `accept` can load it
+    drift: tuple[Drift, ...] = ()
+
+
+@dataclass(frozen=True)
+class TableResult:
+    table: str
+    loads: tuple[LoadResult, ...] = ()
+    hold: Hold | None = None
+    failure: str | None = None  # a source or the warehouse was unavailable, or a file kept changing
+    waits_for: str | None = None  # the held or failed table that this one depends on
+    pending: int = 0  # deliveries left for a later batch
+    stale: bool = False  # past max_age
+    rows: int | None = None  # in the table now; None if it does not exist
+    columns: Mapping[str, str] = field(default_factory=dict)  # name to type
+
+    @property
+    def ok(self) -> bool:
+        return self.hold is None and self.failure is None and self.waits_for is None
+
+
+@dataclass(frozen=True)
+class RunResult:
+    tables: tuple[TableResult, ...]
+    batches: int
+    seconds: float
+
+    @property
+    def ok(self) -> bool:
+        return all(table.ok for table in self.tables)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`working`: `text` is the delivery in hand and `rows` how far it is. `waiting`: `text` says for what."""
+
+    kind: Literal["working", "waiting", "finished"]
+    table: str
+    text: str = ""
+    rows: int = 0
+
+
+OnProgress = Callable[[Progress], None]

@@ -1,0 +1,153 @@
+"""The seeds as frozen, typed values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from decimal import Decimal
+from typing import Literal
+
+from metaflow_dagster.metadata.column_types import ColumnType
+
+FileFormat = Literal["csv", "parquet", "json", "jsonl", "xlsx"]
+LoadKind = Literal["merge", "append", "replace", "consolidate"]
+OnMissing = Literal["infer", "unknown", "reject"]
+
+
+@dataclass(frozen=True)
+class ConnectionSpec:
+    """Where datasets live. The home folder is the connection named `home`, and its `url` an absolute path."""
+
+    name: str
+    kind: Literal["folder", "object_store", "database", "warehouse"]
+    url: str = field(repr=False)
+    options: Mapping[str, object] = field(default_factory=dict, repr=False)
+    active: bool = True
+
+
+@dataclass(frozen=True)
+class DatasetSpec:
+    name: str
+    path: str
+    connection: ConnectionSpec
+    query: str | None = None  # the text of the .sql file that `path` names
+    format: FileFormat | None = None
+    delimiter: str | None = None  # None: tell from the file; "": one column
+    quote: str = '"'  # "": no quoting
+    encoding: str | None = None
+    header: bool = True
+    skip_rows: int | None = None
+    skip_footer: int = 0
+    sheet: str | None = None
+    decimal: Literal[".", ","] | None = None
+    null_values: tuple[str, ...] = ()
+    timezone: str = "UTC"
+    ready: str | None = None
+    description: str = ""
+    extras: Mapping[str, str] = field(default_factory=dict)  # the user's own x_* columns
+    place: str = field(default="", compare=False)
+
+    @property
+    def holds_files(self) -> bool:
+        return self.connection.kind in ("folder", "object_store")
+
+
+@dataclass(frozen=True)
+class Selector:
+    """One way to find a source column: by name, by position (from 1) or by regular expression."""
+
+    kind: Literal["name", "position", "pattern"]
+    value: str
+
+    def __str__(self) -> str:
+        return {"name": "{}", "position": "#{}", "pattern": "/{}/"}[self.kind].format(self.value)
+
+
+Alternatives = tuple[Selector, ...]
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    name: str
+    type: ColumnType | None = None  # None: the source's own. Always set for surrogate keys and references.
+    key: Literal["surrogate", "business"] | None = None
+    scd: Literal[0, 1, 2] = 1
+    source: tuple[Alternatives, ...] = ()  # one entry; for a reference, one per key part; none with `expression`
+    expression: str | None = None
+    formats: tuple[str, ...] = ()
+    optional: bool = False
+    sensitive: bool = False
+    references: str | None = None  # the parent's name, spelt as in the catalog
+    on_missing: OnMissing | None = None
+    as_of: str | None = None  # "current", or a column of this table, spelt as declared
+    renamed_from: str | None = None
+    description: str = ""
+    extras: Mapping[str, str] = field(default_factory=dict)
+    place: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A count, or a percentage of some total."""
+
+    amount: Decimal = Decimal(0)
+    percent: bool = False
+
+    def allows(self, count: int, total: int) -> bool:
+        return count * 100 <= self.amount * total if self.percent else count <= self.amount
+
+    def __str__(self) -> str:
+        return f"{self.amount}%" if self.percent else str(self.amount)
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    name: str  # schema.name; the schema ends at the first dot
+    dataset: DatasetSpec | None = None  # the source is either this ...
+    source_table: str | None = None  # ... or this
+    load: LoadKind = "merge"
+    target: DatasetSpec | None = None
+    parameters: Mapping[str, str] = field(default_factory=dict)  # for the source, `schema` and `table` included
+    target_parameters: Mapping[str, str] = field(default_factory=dict)  # all that the target's path may use
+    columns: tuple[ColumnSpec, ...] = ()  # named columns, glob rows applied
+    rules: tuple[ColumnSpec, ...] = ()  # the `*` rows
+    where: str | None = None
+    project: str | None = None
+    stage: int | None = None
+    active: bool = True
+    deletes_missing: bool = False
+    deletes_where: str | None = None
+    max_deletes: Limit | None = None
+    max_rejects: Limit = Limit()
+    on_drift: Literal["report", "add", "fail"] = "report"
+    on_rewrite: Literal["hold", "replace", "add"] = "hold"
+    max_age: timedelta | None = None
+    changed_at: str | None = None
+    watermark: str | None = None
+    lookback: timedelta | Decimal | None = None
+    description: str = ""
+    extras: Mapping[str, str] = field(default_factory=dict)
+    place: str = field(default="", compare=False)
+
+    @property
+    def surrogate_key(self) -> ColumnSpec | None:
+        return next((column for column in self.columns if column.key == "surrogate"), None)
+
+    @property
+    def business_key(self) -> tuple[ColumnSpec, ...]:
+        return tuple(column for column in self.columns if column.key == "business")
+
+    @property
+    def references(self) -> tuple[ColumnSpec, ...]:
+        return tuple(column for column in self.columns if column.references)
+
+    @property
+    def versioned(self) -> bool:
+        return any(column.scd == 2 for column in (*self.columns, *self.rules))
+
+    @property
+    def has_deletes(self) -> bool:
+        return self.deletes_missing or self.deletes_where is not None
+
+    @property
+    def needs_complete_deliveries(self) -> bool:
+        return self.deletes_missing or self.load in ("replace", "consolidate")

@@ -1,0 +1,92 @@
+"""What loading needs of a warehouse: rows by key, bulk writes, schema changes, transactions and locks."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import polars as pl
+
+from metaflow_dagster.metadata.column_types import ColumnType
+from metaflow_dagster.warehouse.schema_changes import SchemaChange
+
+BOOKKEEPING_SCHEMA = "_mfd"
+
+
+@dataclass(frozen=True)
+class StoredColumn:
+    name: str
+    type: ColumnType | None  # None: a type that the product does not know, such as a list
+    exact: bool = True  # False: the stored type is narrower than `type` (smallint, real, timestamp(0))
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`= None` and `!= None` test for NULL; `in` takes a sequence."""
+
+    column: str
+    operator: Literal["=", "!=", "<", "<=", ">", ">=", "in"]
+    value: object
+
+
+Where = Sequence[Condition]  # all must hold
+Columns = Mapping[str, ColumnType]
+
+
+class Warehouse(Protocol):
+    """One connection, for one thread at a time.
+
+    Tables are named `schema.name`, and the schema ends at the first dot. Frames carry the stored column names, with
+    the dtypes of `dtype_of`. Wherever rows are matched on columns, NULL matches NULL. Failures raise `Unavailable`.
+    """
+
+    def another(self) -> "Warehouse":
+        """A second connection to the same warehouse, for another thread."""
+
+    def close(self) -> None: ...
+
+    def transaction(self, commit: bool = True) -> AbstractContextManager[None]:
+        """Commits on leaving, unless there is an error or `commit` is false. An inner one joins the outer one."""
+
+    def locked(self, tables: Sequence[str], waiting: Callable[[str], None]) -> AbstractContextManager[None]:
+        """Keeps other processes from loading these tables. Tells `waiting` who holds them, if it has to wait."""
+
+    def next_id(self) -> int:
+        """A positive number greater than any that a committed load has used."""
+
+    def describe(self, table: str) -> tuple[StoredColumn, ...] | None:
+        """The table's columns in order, or None if there is no such table. Case is ignored in the table's name."""
+
+    def tables(self) -> list[str]: ...
+
+    def alter(self, change: SchemaChange) -> None: ...
+
+    def read(self, table: str, columns: Columns, where: Where = (), keys: pl.DataFrame | None = None) -> pl.DataFrame:
+        """The columns, cast to the given types, of the rows that meet `where` and match a row of `keys`."""
+
+    def stream(
+        self, table: str, columns: Columns, where: Where = (), order_by: Sequence[str] = ()
+    ) -> Iterator[pl.DataFrame]:
+        """Like `read`, in at least one chunk of bounded size. No other call may be made until it is exhausted."""
+
+    def count(self, table: str, where: Where = ()) -> int: ...
+
+    def maximum(self, table: str, column: str, where: Where = ()) -> object: ...
+
+    def insert(self, table: str, rows: pl.DataFrame) -> None:
+        """Adds the rows in their order. Columns that they lack get their default."""
+
+    def update(self, table: str, rows: pl.DataFrame, on: Sequence[str], to: Mapping[str, str] | None = None) -> int:
+        """Writes each row to the stored rows that it matches `on`, and counts those.
+
+        `to` maps a frame column to the stored column that it sets, which may be one of `on`. By default every column
+        but those of `on` sets its namesake.
+        """
+
+    def delete(self, table: str, where: Where = (), keys: pl.DataFrame | None = None) -> int: ...
+
+    def query(self, sql: str) -> Iterator[pl.DataFrame]:
+        """Streams the result of one SELECT that a user wrote; anything else is a `UsageError`.
+
+        Repeated column names are made distinct. No other call may be made until it is exhausted.
+        """

@@ -1,0 +1,106 @@
+"""Schema changes as values: a warehouse applies them, and `plan` prints them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from metaflow_dagster.metadata.column_types import ColumnType
+
+
+@dataclass(frozen=True)
+class CreateTable:
+    """Creates the schema too, if need be."""
+
+    table: str
+    columns: Mapping[str, ColumnType]
+
+    def __str__(self) -> str:
+        return f"create table {self.table} ({', '.join(f'{name} {kind}' for name, kind in self.columns.items())})"
+
+
+@dataclass(frozen=True)
+class DropTable:
+    table: str
+
+    def __str__(self) -> str:
+        return f"drop table {self.table}"
+
+
+@dataclass(frozen=True)
+class AddColumn:
+    table: str
+    column: str
+    type: ColumnType
+    fill: object = None  # for the rows already stored
+
+    def __str__(self) -> str:
+        return f"alter table {self.table} add column {self.column} {self.type}"
+
+
+@dataclass(frozen=True)
+class WidenColumn:
+    table: str
+    column: str
+    type: ColumnType
+
+    def __str__(self) -> str:
+        return f"alter table {self.table} alter column {self.column} type {self.type}"
+
+
+@dataclass(frozen=True)
+class RenameColumn:
+    table: str
+    column: str
+    new_name: str
+
+    def __str__(self) -> str:
+        return f"alter table {self.table} rename column {self.column} to {self.new_name}"
+
+
+@dataclass(frozen=True)
+class CreateView:
+    """Creates or replaces a view of all the columns, for the rows whose boolean `flags` have the given values."""
+
+    view: str
+    table: str
+    flags: Mapping[str, bool]
+
+    def __str__(self) -> str:
+        condition = " and ".join(name if value else f"not {name}" for name, value in self.flags.items())
+        return f"create or replace view {self.view} as select * from {self.table} where {condition}"
+
+
+@dataclass(frozen=True)
+class DropView:
+    """Does nothing if there is no such view."""
+
+    view: str
+
+    def __str__(self) -> str:
+        return f"drop view if exists {self.view}"
+
+
+@dataclass(frozen=True)
+class CreateIndex:
+    """Says that rows will be looked up by these columns. A back end that gains nothing by an index makes none."""
+
+    table: str
+    columns: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"create index on {self.table} ({', '.join(self.columns)})"
+
+
+@dataclass(frozen=True)
+class Comment:
+    table: str
+    column: str | None
+    text: str
+
+    def __str__(self) -> str:
+        subject = f"column {self.table}.{self.column}" if self.column else f"table {self.table}"
+        return f"comment on {subject} is {self.text!r}"
+
+
+SchemaChange = (
+    CreateTable | DropTable | AddColumn | WidenColumn | RenameColumn | CreateView | DropView | CreateIndex | Comment
+)
