@@ -1,0 +1,7 @@
+"""`python -m metaflow_dagster` is `mfd`."""
+
+import sys
+
+from metaflow_dagster.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The commands. Their docstrings are the help, and docs/commands.md is generated from them."""

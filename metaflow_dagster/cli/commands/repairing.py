@@ -1,0 +1,115 @@
+"""The commands for a bad day."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from metaflow_dagster.cli import progress
+from metaflow_dagster.cli.arguments import Params, Select, Table, parameters
+from metaflow_dagster.cli.invocation import invocation
+from metaflow_dagster.cli.reports import repairs, runs
+from metaflow_dagster.errors import UsageError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def accept(context: typer.Context, table: Table) -> None:
+    """Load a held delivery past the guard that held it.
+
+    Only a limit such as max_deletes or max_rejects can be lifted, and for this delivery alone. A wrong value is never
+    loaded: bad rows go to quarantine.
+
+    \b
+    Examples:
+      mfd accept dw.product
+    """
+    call = invocation(context)
+    with progress.shown("Loading") as on_progress:
+        result = call.home.accept(table, on_progress)
+    call.report(result, runs.show_run)
+
+
+@commands.command()
+def skip(context: typer.Context, table: Table) -> None:
+    """Pass over a held delivery until it changes.
+
+    \b
+    Examples:
+      mfd skip dw.product
+    """
+    call = invocation(context)
+    call.report(call.home.skip(table), repairs.show_skipped)
+
+
+@commands.command()
+def undo(context: typer.Context, table: Table) -> None:
+    """Take back a table's last load, and skip its delivery.
+
+    It goes ten loads deep for merge and append, one for other tables, and never for files. Inferred parents, schema
+    changes and the key counter stay. It refuses where a later load depends on this one.
+
+    \b
+    Examples:
+      mfd undo dw.sale
+    """
+    call = invocation(context)
+    with progress.shown("Undoing"):
+        undone = call.home.undo(table)
+    call.report(undone, repairs.show_undone)
+
+
+@commands.command()
+def reload(
+    context: typer.Context,
+    select: Select,
+    since: Annotated[
+        str | None, typer.Option("--from", metavar="DATE", help="Only deliveries from this date or UTC time on.")
+    ] = None,
+    params: Params = None,
+) -> None:
+    """Load settled deliveries again, under today's metadata.
+
+    Replays the tables with their dependents at the original times, quarantined rows included, in one transaction.
+    Keys stay. It refuses where input that it needs is gone.
+
+    \b
+    Examples:
+      mfd reload dw.customer
+      mfd reload dw.sale --from 2026-03-02
+    """
+    call = invocation(context)
+    start = None if since is None else _utc_time(since)
+    with progress.shown("Reloading") as on_progress:
+        result = call.home.reload(select, start, parameters(params), on_progress)
+    call.report(result, runs.show_run)
+
+
+@commands.command()
+def erase(
+    context: typer.Context,
+    table: Table,
+    key: Annotated[list[str], typer.Argument(metavar="KEY", help="One value for each part of the business key.")],
+) -> None:
+    """Blank one member's sensitive columns for good.
+
+    It reaches every version, upstream warehouse tables, quarantine, journal and undo data, and the values stay blank
+    on later loads. It lists the files that are still to be purged. This cannot be undone.
+
+    \b
+    Examples:
+      mfd erase dw.customer C003
+    """
+    call = invocation(context)
+    with progress.shown("Erasing"):
+        erased = call.home.erase(table, key)
+    call.report(erased, repairs.show_erased)
+
+
+def _utc_time(text: str) -> datetime:
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise UsageError(f"--from '{text}' is not a date. Write it like 2026-03-01 or 2026-03-01T06:00.") from None
+    return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time

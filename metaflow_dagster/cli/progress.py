@@ -1,0 +1,50 @@
+"""Progress on stderr: a live line on a terminal, and an occasional plain one in a log."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING
+
+from metaflow_dagster.cli import terminal
+
+if TYPE_CHECKING:
+    from metaflow_dagster.loading.results import OnProgress, Progress
+
+SECONDS_BETWEEN_LINES = 5.0
+
+
+def shown(title: str) -> AbstractContextManager["OnProgress"]:
+    return _live(title) if sys.stderr.isatty() else nullcontext(_Log())
+
+
+def _describe(progress: "Progress") -> str:
+    text = ": ".join(part for part in (progress.table, progress.text) if part)
+    return terminal.one_line(f"{text} ({progress.rows:,} rows)" if progress.rows else text)
+
+
+class _Log:
+    """Says each wait at once, and nothing about work that is quickly done."""
+
+    def __init__(self) -> None:
+        self._quiet_until = time.monotonic() + SECONDS_BETWEEN_LINES
+
+    def __call__(self, progress: "Progress") -> None:
+        if progress.kind == "waiting" or (progress.kind == "working" and time.monotonic() >= self._quiet_until):
+            self._quiet_until = time.monotonic() + SECONDS_BETWEEN_LINES
+            terminal.say(_describe(progress), err=True)
+
+
+@contextmanager
+def _live(title: str) -> Iterator["OnProgress"]:
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (bars.SpinnerColumn(), bars.TimeElapsedColumn(), bars.TextColumn("{task.description}", markup=False))
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
+        line = display.add_task(title, total=None)
+
+        def show(progress: "Progress") -> None:
+            display.update(line, description=title if progress.kind == "finished" else _describe(progress))
+
+        yield show

@@ -1,0 +1,41 @@
+"""Quarantined rows, and what `skip`, `undo` and `erase` did."""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from metaflow_dagster.cli.reports.wording import changes, counted
+from metaflow_dagster.cli.terminal import one_line, say
+
+if TYPE_CHECKING:
+    from metaflow_dagster.home.results import Erased, Reject, Settled
+
+
+def show_rejects(rejects: Sequence["Reject"], limit: int) -> None:
+    for reject in rejects:
+        say(one_line(f"{reject.table}  {reject.place}: {reject.reason}"))
+        say(json.dumps(dict(reject.raw), ensure_ascii=False), indent=2)
+    if len(rejects) == limit:
+        say(f"Stopped at {counted(limit, 'row')}. Raise --limit to see any others.")
+    else:
+        say(f"{counted(len(rejects), 'row')} in quarantine." if rejects else "No rows are in quarantine.")
+
+
+def show_skipped(skipped: "Settled") -> None:
+    say(f"{skipped.table}: skipped {skipped.delivery} until it changes. `mfd run` loads what waited for it.")
+
+
+def show_undone(undone: "Settled") -> None:
+    counts = f" ({changes(undone.counts)})" if undone.counts else ""
+    say(f"{undone.table}: took back the load of {undone.delivery}{counts}. It is skipped until it changes.")
+
+
+def show_erased(erased: "Erased") -> None:
+    say(f"{erased.table}: blanked {', '.join(erased.columns)}.")
+    for name, count in erased.rows.items():
+        say(f"{name}: {counted(count, 'row')}", indent=2)
+    for note in erased.notes:
+        say(note)
+    if erased.files:
+        say("These files may still hold the values. Purge them yourself:", "yellow")
+        say("\n".join(map(one_line, erased.files)), indent=2)

@@ -1,0 +1,90 @@
+"""What a run did: a line for each table, however many loads it had, and then what needs attention."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import fields
+from shlex import quote
+from typing import TYPE_CHECKING
+
+from metaflow_dagster.cli.reports.wording import counted, first_few, number, ways_out
+from metaflow_dagster.cli.terminal import say, table
+
+if TYPE_CHECKING:
+    from metaflow_dagster.loading.results import Hold, RunResult, TableResult
+
+MOST_TABLES = 30
+_ALWAYS_SHOWN = ("read", "inserted", "updated")
+
+
+def show_run(run: "RunResult") -> None:
+    if loaded := [result for result in run.tables if result.loads]:
+        show_counts(loaded)
+        say()
+    _show_remarks(loaded)
+    show_problems(run.tables)
+    loads = sum(len(result.loads) for result in loaded)
+    done = f"{counted(loads, 'load')} into {counted(len(loaded), 'table')} in {run.seconds:.1f} s."
+    idle = "Nothing to load." if run.ok else "Nothing was loaded."
+    say(f"{done if loads else idle}{problem_summary(run.tables)}", "green" if run.ok else "red")
+
+
+def show_counts(loaded: Sequence["TableResult"]) -> None:
+    every = [field.name for field in fields(loaded[0].loads[0].counts)]
+    names = [name for name in every if name in _ALWAYS_SHOWN or _total(loaded, name)]
+    groups = [(result.table, [result]) for result in loaded]
+    if len(groups) > MOST_TABLES + 1:
+        groups[MOST_TABLES:] = [(f"{len(loaded) - MOST_TABLES:,} more tables", list(loaded[MOST_TABLES:]))]
+    rows = [
+        [label, number(sum(len(result.loads) for result in group)), *(number(_total(group, name)) for name in names)]
+        for label, group in groups
+    ]
+    table(["table", "loads", *names], rows, right=range(1, len(names) + 2))
+
+
+def _total(results: Sequence["TableResult"], name: str) -> int:
+    return sum(getattr(load.counts, name) for result in results for load in result.loads)
+
+
+def _show_remarks(loaded: Sequence["TableResult"]) -> None:
+    for result in loaded:
+        drift = [f"drift in {load.delivery}: {change}" for load in result.loads for change in load.drift]
+        notes = list(dict.fromkeys(note for load in result.loads for note in load.notes))
+        remarks = first_few(drift) + first_few(notes)
+        if rejected := _total([result], "rejected"):
+            remarks.append(f"{counted(rejected, 'row')} went to quarantine: `mfd rejects {quote(result.table)}`")
+        if remarks:
+            say(result.table, "yellow")
+            say("\n".join(remarks), indent=2)
+            say()
+
+
+def show_problems(results: Sequence["TableResult"]) -> None:
+    failed: dict[str, list[str]] = defaultdict(list)
+    waiting: dict[str, list[str]] = defaultdict(list)
+    for result in results:
+        if result.hold:
+            show_hold(result.hold)
+        elif result.failure:
+            failed[result.failure].append(result.table)
+        elif result.waits_for:
+            waiting[result.waits_for].append(result.table)
+    for failure, names in failed.items():
+        say(f"{', '.join(first_few(names))} failed", "red")
+        say(failure, indent=2)
+        say()
+    for obstacle, names in waiting.items():
+        say(f"Waiting for {obstacle}: {', '.join(first_few(names))}", "yellow")
+    if stale := [result.table for result in results if result.stale]:
+        say(f"Stale, with no delivery within max_age: {', '.join(first_few(stale))}", "yellow")
+
+
+def show_hold(hold: "Hold") -> None:
+    say(f"{hold.table} is held at {hold.delivery}", "red")
+    say("\n".join([hold.reason, *first_few([f"drift: {change}" for change in hold.drift]), ways_out(hold)]), indent=2)
+    say()
+
+
+def problem_summary(results: Sequence["TableResult"]) -> str:
+    states = ["held" if r.hold else "failed" if r.failure else "waiting" for r in results if not r.ok]
+    parts = [f"{states.count(state):,} {state}" for state in ("held", "failed", "waiting") if state in states]
+    return f" Tables: {', '.join(parts)}." if parts else ""

@@ -1,0 +1,52 @@
+"""What the commands that read and write the seeds report."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from shlex import quote
+from typing import TYPE_CHECKING, Any
+
+from metaflow_dagster.cli.json_text import to_json
+from metaflow_dagster.cli.reports.wording import counted, number
+from metaflow_dagster.cli.terminal import say, table, write
+
+if TYPE_CHECKING:
+    from metaflow_dagster.home.discovery import Drafted
+    from metaflow_dagster.home.results import MappingExport, MappingImport
+
+
+def show_new_home(path: Path) -> None:
+    say(f"Wrote a sample home to {path}. Next:")
+    if path.resolve() != Path.cwd().resolve():
+        say(f"cd {quote(str(path))}", indent=2)
+    say("mfd run    # load it\nmfd ui     # or open it in Dagster", indent=2)
+
+
+def show_valid(summary: Mapping[str, Any]) -> None:
+    tables, datasets = counted(len(summary["tables"]), "table"), counted(len(summary["datasets"]), "dataset")
+    say(f"The metadata is valid: {tables}, {datasets}.", "green")
+
+
+def show_drafted(drafted: "Drafted") -> None:
+    rows = [
+        [entry.table, entry.load, number(entry.columns), ", ".join(entry.business_key), ", ".join(entry.parents)]
+        for entry in drafted.tables
+    ]
+    if rows:
+        table(["table", "load", "columns", "business key", "refers to"], rows, right=(2,))
+        say()
+    for note in drafted.notes:
+        say(note, "yellow")
+    done = f"Drafted {counted(len(rows), 'table')} in metadata_seeds/. Read the draft, then try `mfd plan`."
+    say(done if rows else "There was nothing new to draft.")
+
+
+def show_exported(exported: "MappingExport") -> None:
+    write(to_json(exported.translator) + "\n")
+    for note in exported.notes:
+        say(note, "yellow", err=True)
+
+
+def show_imported(imported: "MappingImport") -> None:
+    for note in imported.notes:
+        say(note, "yellow", err=True)
+    say(f"{imported.table}: added {counted(len(imported.columns), 'column')} to metadata_seeds/columns.csv.")

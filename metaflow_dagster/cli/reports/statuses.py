@@ -1,0 +1,69 @@
+"""The state of the home on one screen."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from metaflow_dagster.cli.reports.runs import show_hold
+from metaflow_dagster.cli.reports.wording import counted, first_few, moment, number
+from metaflow_dagster.cli.terminal import say, table
+
+if TYPE_CHECKING:
+    from metaflow_dagster.home.results import Status, TableStatus
+
+MOST_TABLES = 20
+MOST_REASONS = 5
+_BY_URGENCY = ("held", "failed", "stale", "needs reload", "waiting", "pending", "empty", "loaded", "inactive")
+
+
+def show_status(status: "Status", everything: bool) -> None:
+    if not status.tables:
+        say("There are no tables yet. Add them to metadata_seeds/tables.csv, or draft them with `mfd discover`.")
+        return
+    by_urgency = sorted(status.tables, key=lambda entry: (_BY_URGENCY.index(entry.state), not entry.quarantined))
+    shown = status.tables if everything or len(status.tables) <= MOST_TABLES else by_urgency[:MOST_TABLES]
+    _show_tables(shown)
+    if hidden := len(status.tables) - len(shown):
+        say(f"and {hidden:,} more: `mfd status --all`")
+    say()
+    _show_reasons(by_urgency, everything)
+    states = ", ".join(f"{count:,} {state}" for state, count in Counter(entry.state for entry in by_urgency).items())
+    say(f"{counted(len(status.tables), 'table')}: {states}.", "green" if status.ok else "red")
+
+
+def _show_tables(entries: Sequence["TableStatus"]) -> None:
+    columns = {
+        "table": [entry.table for entry in entries],
+        "state": [str(entry.state) for entry in entries],
+        "rows": [number(entry.rows) for entry in entries],
+        "pending": [number(entry.pending or None) for entry in entries],
+        "quarantined": [number(entry.quarantined or None) for entry in entries],
+        "last load (UTC)": [moment(entry.last_loaded_at) for entry in entries],
+        "last delivery": [entry.last_delivery or "" for entry in entries],
+    }
+    header = [name for name, cells in columns.items() if any(cells)]
+    right = [n for n, name in enumerate(header) if name in ("rows", "pending", "quarantined")]
+    table(header, list(zip(*(columns[name] for name in header), strict=True)), right)
+
+
+def _show_reasons(entries: Sequence["TableStatus"], everything: bool) -> None:
+    """Tables that are in one state for one reason share a paragraph."""
+    groups: dict[object, list[TableStatus]] = defaultdict(list)
+    for entry in entries:
+        if entry.hold or entry.remedy or (entry.reason and entry.state not in ("loaded", "inactive")):
+            groups[entry.table if entry.hold else (entry.state, entry.reason, entry.remedy)].append(entry)
+    shown = list(groups.values())[: None if everything else MOST_REASONS]
+    for group in shown:
+        _show_group(group)
+    if len(shown) < len(groups):
+        say(f"and {counted(len(groups) - len(shown), 'more reason')}: `mfd status --all`")
+
+
+def _show_group(group: Sequence["TableStatus"]) -> None:
+    first = group[0]
+    if first.hold and first.state == "held":
+        show_hold(first.hold)
+        return
+    say(f"{first.state.capitalize()}: {', '.join(first_few([entry.table for entry in group]))}", "yellow")
+    say("\n".join(line for line in (first.reason, first.remedy and f"Next: {first.remedy}") if line), indent=2)
+    say()

@@ -1,0 +1,47 @@
+"""Phrases that several reports use."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import datetime
+from shlex import quote
+from typing import TYPE_CHECKING
+
+from metaflow_dagster.cli.json_text import plain, to_json
+
+if TYPE_CHECKING:
+    from metaflow_dagster.loading.results import Counts, Hold
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def number(count: int | None) -> str:
+    return "" if count is None else f"{count:,}"
+
+
+def moment(time: datetime | None) -> str:
+    return "" if time is None else f"{time:%Y-%m-%d %H:%M}"
+
+
+def first_few(items: Sequence[str], limit: int = 5) -> list[str]:
+    return list(items) if len(items) <= limit + 1 else [*items[:limit], f"and {len(items) - limit:,} more"]
+
+
+def changes(counts: "Counts") -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in asdict(counts).items() if count) or "no rows"
+
+
+def cell(value: object) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, datetime):
+        return str(value)
+    simple = plain(value)
+    return simple if isinstance(simple, str) else to_json(simple, indent=None)
+
+
+def ways_out(hold: "Hold") -> str:
+    table = quote(hold.table)
+    accept = f"`mfd accept {table}` loads it anyway; " if hold.guard else ""
+    return f"Fix it and run again. Or: {accept}`mfd skip {table}` passes it over."

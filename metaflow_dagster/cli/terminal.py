@@ -1,0 +1,65 @@
+"""All printing. Text from data stays text: it is never read as markup, and its control characters are spelt out."""
+
+import io
+import re
+import sys
+from collections.abc import Collection, Sequence
+
+import typer
+
+# Control characters but tab and line feed, and the marks that reorder text.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def tolerate_any_text() -> None:
+    """Keeps a character that the console's encoding lacks from ending the command."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def printable(text: str) -> str:
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def say(text: str = "", colour: str | None = None, indent: int = 0, err: bool = False) -> None:
+    lines = "\n".join(" " * indent + line for line in printable(text).split("\n"))
+    typer.secho(lines, fg=colour, err=err)
+
+
+def write(text: str) -> None:
+    """Output for a program: exactly this text in UTF-8, unless it is going to a terminal."""
+    if sys.stdout.isatty():
+        typer.echo(printable(text), nl=False)
+    else:
+        typer.echo(text.encode(errors="backslashreplace"), nl=False)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> None:
+    """Aligned columns; those numbered in `right` are set flush right. Only a terminal gets wrapping."""
+    cells = [[one_line(cell) for cell in row] for row in (header, *rows)]
+    (_fitted if sys.stdout.isatty() else _unwrapped)(cells, right)
+
+
+def _unwrapped(cells: list[list[str]], right: Collection[int]) -> None:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    layout = "  ".join(f"{{:{'>' if n in right else '<'}{width}}}" for n, width in enumerate(widths))
+    typer.echo("\n".join(layout.format(*row).rstrip() for row in cells))
+
+
+def _fitted(cells: list[list[str]], right: Collection[int]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for n, name in enumerate(cells[0]):
+        grid.add_column(Text(name), justify="right" if n in right else "left", overflow="fold")
+    for row in cells[1:]:
+        grid.add_row(*map(Text, row))
+    Console().print(grid)
