@@ -16,13 +16,13 @@ BOOKKEEPING_SCHEMA = "_mfd"
 @dataclass(frozen=True)
 class StoredColumn:
     name: str
-    type: ColumnType | None  # None: a type that the product does not know, such as a list
+    type: ColumnType | None  # None: a type that the product does not know, such as a list. DuckDB keeps no lengths.
     exact: bool = True  # False: the stored type is narrower than `type` (smallint, real, timestamp(0))
 
 
 @dataclass(frozen=True)
 class Condition:
-    """`= None` and `!= None` test for NULL; `in` takes a sequence."""
+    """NULL is a value like any other to `=`, `!=` and `in`, which takes a sequence."""
 
     column: str
     operator: Literal["=", "!=", "<", "<=", ">", ">=", "in"]
@@ -37,8 +37,21 @@ class Warehouse(Protocol):
     """One connection, for one thread at a time.
 
     Tables are named `schema.name`, and the schema ends at the first dot. Frames carry the stored column names, with
-    the dtypes of `dtype_of`. Wherever rows are matched on columns, NULL matches NULL. Failures raise `Unavailable`.
+    the dtypes of `dtype_of`. Wherever rows are matched on columns, NULL matches NULL. Failures raise `Unavailable`,
+    and spoil the transaction. A name or value that the back end cannot store as it is raises `Held`.
     """
+
+    parallel_processes: bool  # whether several processes may load at once
+
+    def prepare(self, schemas: Sequence[str]) -> None:
+        """Lets threads create tables in these schemas, and call `next_id`, at once without conflict.
+
+        Call it outside any transaction, before the threads start. A schema that it made and that is still empty is
+        dropped on closing. Tables that the threads share must be committed before they start, too.
+        """
+
+    def purge(self) -> None:
+        """Has the engine clear overwritten and deleted values from its files. Call it outside any transaction."""
 
     def another(self) -> "Warehouse":
         """A second connection to the same warehouse, for another thread."""
@@ -57,12 +70,16 @@ class Warehouse(Protocol):
     def describe(self, table: str) -> tuple[StoredColumn, ...] | None:
         """The table's columns in order, or None if there is no such table. Case is ignored in the table's name."""
 
-    def tables(self) -> list[str]: ...
+    def tables(self) -> list[str]:
+        """Every table, the bookkeeping ones included, in name order. Views are left out."""
 
     def alter(self, change: SchemaChange) -> None: ...
 
     def read(self, table: str, columns: Columns, where: Where = (), keys: pl.DataFrame | None = None) -> pl.DataFrame:
-        """The columns, cast to the given types, of the rows that meet `where` and match a row of `keys`."""
+        """The columns, cast to the given types, of the rows that meet `where` and match a row of `keys`.
+
+        The rows come in no particular order, and each only once.
+        """
 
     def stream(
         self, table: str, columns: Columns, where: Where = (), order_by: Sequence[str] = ()
@@ -80,7 +97,7 @@ class Warehouse(Protocol):
         """Writes each row to the stored rows that it matches `on`, and counts those.
 
         `to` maps a frame column to the stored column that it sets, which may be one of `on`. By default every column
-        but those of `on` sets its namesake.
+        but those of `on` sets its namesake. No two of the rows may be equal in `on`.
         """
 
     def delete(self, table: str, where: Where = (), keys: pl.DataFrame | None = None) -> int: ...

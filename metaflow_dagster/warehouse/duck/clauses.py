@@ -1,0 +1,74 @@
+"""The parts of statements that choose rows. The stored table is `t`, and a frame is `f`."""
+
+from collections.abc import Collection, Sequence
+from typing import cast
+
+import polars as pl
+
+from metaflow_dagster.warehouse.base import Columns, Condition, Where
+from metaflow_dagster.warehouse.duck.catalog import StoredTable
+from metaflow_dagster.warehouse.duck.quoting import qualified, quoted
+from metaflow_dagster.warehouse.duck.session import Inputs
+from metaflow_dagster.warehouse.duck.types import spelling
+
+_LONGEST_LIST = 32
+
+
+def projection(columns: Columns) -> str:
+    return ", ".join(
+        f"t.{quoted(name)}::{spelling(column_type)} AS c{position}"
+        for position, (name, column_type) in enumerate(columns.items())
+    )
+
+
+def chosen_rows(table: StoredTable, inputs: Inputs, where: Where, keys: pl.DataFrame | None = None) -> str:
+    """The FROM and WHERE clauses."""
+    tests = [_test(table, condition, inputs) for condition in where]
+    if keys is not None:
+        tests.append(_among(table, keys, inputs))
+    return f"FROM {qualified(table.name)} t" + (f" WHERE {' AND '.join(tests)}" if tests else "")
+
+
+def matching(table: StoredTable, frame: pl.DataFrame, on: Sequence[str]) -> str:
+    return " AND ".join(_match(table, frame.get_column(name), frame.get_column_index(name)) for name in on)
+
+
+def frame_value(frame: pl.DataFrame, name: str) -> str:
+    return _value(frame.get_column(name), frame.get_column_index(name))
+
+
+def _value(values: pl.Series, position: int) -> str:
+    return f"f.c{position}::TIME" if values.dtype == pl.Time else f"f.c{position}"
+
+
+def _among(table: StoredTable, keys: pl.DataFrame, inputs: Inputs) -> str:
+    if keys.is_empty():
+        return "false"
+    return f"EXISTS (SELECT 1 FROM {inputs.frame(keys)} f WHERE {matching(table, keys, keys.columns)})"
+
+
+def _match(table: StoredTable, values: pl.Series, position: int) -> str:
+    """Plain equality lets DuckDB filter while it scans, so it is used unless there is a NULL to match."""
+    subject, stored = f"t.{quoted(values.name)}", table.column(values.name)
+    if values.dtype == pl.String and not (stored and stored.type and stored.type.kind == "text"):
+        subject += "::VARCHAR"
+    return f"{subject} {'IS NOT DISTINCT FROM' if values.has_nulls() else '='} {_value(values, position)}"
+
+
+def _test(table: StoredTable, condition: Condition, inputs: Inputs) -> str:
+    subject = f"t.{quoted(condition.column)}"
+    match condition.operator, condition.value:
+        case "=", None:
+            return f"{subject} IS NULL"
+        case "!=", value:
+            return f"{subject} IS DISTINCT FROM {inputs.value(value)}"
+        case "in", values:
+            return _listed(table, condition.column, list(cast(Collection[object], values)), inputs)
+        case operator, value:
+            return f"{subject} {operator} {inputs.value(value)}"
+
+
+def _listed(table: StoredTable, column: str, values: list[object], inputs: Inputs) -> str:
+    if not values or len(values) > _LONGEST_LIST or None in values:
+        return _among(table, pl.Series(column, values).to_frame(), inputs)
+    return f"t.{quoted(column)} IN ({', '.join(map(inputs.value, values))})"

@@ -1,0 +1,65 @@
+"""Applies schema changes."""
+
+from metaflow_dagster.warehouse import schema_changes as changes
+from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal, qualified, quoted
+from metaflow_dagster.warehouse.duck.session import Inputs, Session
+from metaflow_dagster.warehouse.duck.types import spelling
+from metaflow_dagster.warehouse.names import split
+
+
+def create_schema(session: Session, schema: str) -> None:
+    session.run(f"CREATE SCHEMA IF NOT EXISTS {DATABASE}.{quoted(schema)}")
+
+
+def apply(session: Session, change: changes.SchemaChange) -> None:
+    match change:
+        case changes.CreateTable():
+            _create_table(session, change)
+        case changes.DropTable(table):
+            session.run(f"DROP TABLE {qualified(session.table(table).name)}")
+            session.note_change(table, dropped=True)
+        case changes.AddColumn():
+            _add_column(session, change)
+        case changes.WidenColumn(table, column, wider):
+            _alter(session, table, f"ALTER COLUMN {quoted(column)} TYPE {spelling(wider)}")
+        case changes.RenameColumn(table, column, new_name):
+            _alter(session, table, f"RENAME COLUMN {quoted(column)} TO {quoted(new_name)}")
+        case changes.CreateView():
+            _create_view(session, change)
+        case changes.DropView(view):
+            session.run(f"DROP VIEW IF EXISTS {qualified(view)}")
+        case changes.Comment(table, column, text):
+            name = qualified(session.table(table).name)
+            subject = f"COLUMN {name}.{quoted(column)}" if column else f"TABLE {name}"
+            session.run(f"COMMENT ON {subject} IS {literal(text)}")
+        case changes.CreateIndex():
+            pass  # a scan is as fast, and an index would slow every write
+
+
+def _create_table(session: Session, change: changes.CreateTable) -> None:
+    columns = ", ".join(f"{quoted(name)} {spelling(column_type)}" for name, column_type in change.columns.items())
+    create_schema(session, split(change.table)[0])
+    session.run(f"CREATE TABLE {qualified(change.table)} ({columns})")
+    session.note_change(change.table)
+
+
+def _add_column(session: Session, change: changes.AddColumn) -> None:
+    _alter(session, change.table, f"ADD COLUMN {quoted(change.column)} {spelling(change.type)}")
+    if change.fill is not None:
+        table = qualified(session.table(change.table).name)
+        session.run(f"UPDATE {table} SET {quoted(change.column)} = $1", Inputs([change.fill]))
+
+
+def _alter(session: Session, table: str, action: str) -> None:
+    name = session.table(table).name
+    session.run(f"ALTER TABLE {qualified(name)} {action}")
+    session.note_change(name)
+
+
+def _create_view(session: Session, change: changes.CreateView) -> None:
+    """The view is stored without our name for the database, which other programs do not use."""
+    schema, name = split(session.table(change.table).name)
+    beside = schema.casefold() == split(change.view)[0].casefold()
+    source = quoted(name) if beside else f"{quoted(schema)}.{quoted(name)}"
+    tests = " AND ".join(quoted(flag) if value else f"NOT {quoted(flag)}" for flag, value in change.flags.items())
+    session.run(f"CREATE OR REPLACE VIEW {qualified(change.view)} AS SELECT * FROM {source} WHERE {tests or 'true'}")

@@ -1,0 +1,36 @@
+"""DuckDB's errors, as ours."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import polars as pl
+
+from metaflow_dagster.errors import Unavailable
+
+_REMEDIES = {
+    "No space left": "Free some disk space and run again.",
+    "not enough space": "Free some disk space and run again.",
+    "File too large": "Make room for the file to grow and run again.",
+    "Permission denied": "Check that you may write to it and to its folder.",
+    "Read-only file system": "Check that you may write to it and to its folder.",
+}
+
+
+@contextmanager
+def reported(path: Path) -> Iterator[None]:
+    """Errors in the middle of a result reach us through Polars, and Ctrl-C as a RuntimeError."""
+    try:
+        yield
+    except (duckdb.Error, pl.exceptions.ComputeError, OSError, RuntimeError) as error:
+        if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise Unavailable(f"The warehouse {path} failed: {reason(error)}") from error
+
+
+def reason(error: Exception) -> str:
+    """The message without the echo of the statement, and with a remedy if one is known."""
+    message = str(error).partition("\n\nLINE ")[0].strip()
+    remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in message), None)
+    return f"{message.rstrip('.')}. {remedy}" if remedy else message

@@ -1,0 +1,102 @@
+"""Takes hold of the DuckDB file, waiting for whoever has it."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+
+import duckdb
+from filelock import FileLock, Timeout
+
+from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal
+from metaflow_dagster.warehouse.holders import this_process, timed_out, waiting_message
+
+_POLL_SECONDS = 0.05
+_SETTINGS = {
+    "autoinstall_known_extensions": "false",
+    "autoload_known_extensions": "false",
+    "python_enable_replacements": "false",
+    "memory_limit": "768MiB",
+    "disabled_compression_methods": "fsst,dict_fsst",
+}
+# What DuckDB says of a file in use: on Unix, on Windows, and within one process.
+_IN_USE = re.compile(r"Could not set lock|being used by another process|already open in|Unique file handle conflict")
+_HOLDER = re.compile(r"(?:lock is held|already open) in\s+(.*?\(PID \d+\))", re.DOTALL)
+
+
+class Patience:
+    """One wait, however many locks it is for."""
+
+    def __init__(self, path: Path, timeout: timedelta, waiting: Callable[[str], None]) -> None:
+        self._subject = f"the warehouse {path}"
+        self._timeout = timeout
+        self._deadline = time.monotonic() + timeout.total_seconds()
+        self._waiting = waiting
+        self._announced: str | None = None
+
+    def wait_for(self, holder: str) -> None:
+        if time.monotonic() >= self._deadline:
+            raise timed_out(self._subject, holder, self._timeout) from None
+        if holder != self._announced:
+            self._waiting(waiting_message(self._subject, holder))
+            self._announced = holder
+        time.sleep(_POLL_SECONDS)
+
+
+@contextmanager
+def held(path: Path, work: Path, patience: Patience) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A connection with the file attached, created if need be. `work` takes the lock and what spills from memory."""
+    work.mkdir(parents=True, exist_ok=True)
+    spill = {"temp_directory": str(work / "spill")}
+    with _our_lock(work, patience), duckdb.connect(config={**_SETTINGS, **spill}) as connection:
+        connection.execute("SET GLOBAL TimeZone = 'UTC'")
+        if not path.exists():
+            _create(connection, path)
+        _attach(connection, path, patience)
+        yield connection
+
+
+@contextmanager
+def _our_lock(work: Path, patience: Patience) -> Iterator[None]:
+    lock, note = FileLock(work / "warehouse.lock", thread_local=False), work / "warehouse.holder"
+    while not _acquired(lock):
+        patience.wait_for(_noted_holder(note))
+    try:
+        note.write_text(this_process(), encoding="utf-8")
+        yield
+    finally:
+        lock.release()
+
+
+def _acquired(lock: FileLock) -> bool:
+    with suppress(Timeout):
+        lock.acquire(blocking=False)
+    return lock.is_locked
+
+
+def _noted_holder(note: Path) -> str:
+    """The holder writes its note just after it gets the lock."""
+    return (note.read_text(encoding="utf-8") if note.exists() else "") or "another run"
+
+
+def _create(connection: duckdb.DuckDBPyConnection, path: Path) -> None:
+    """A crash must not leave a file without its header, which DuckDB would refuse from then on."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.new")
+    draft.unlink(missing_ok=True)
+    connection.execute(f"ATTACH {literal(str(draft))} AS draft (TYPE duckdb); DETACH draft")
+    draft.rename(path)
+
+
+def _attach(connection: duckdb.DuckDBPyConnection, path: Path, patience: Patience) -> None:
+    while True:
+        try:
+            connection.execute(f"ATTACH {literal(str(path))} AS {DATABASE} (TYPE duckdb)")
+            return
+        except duckdb.Error as error:
+            if not _IN_USE.search(str(error)):
+                raise
+            holder = _HOLDER.search(str(error))
+            patience.wait_for(holder[1] if holder else "another connection")

@@ -1,0 +1,146 @@
+"""The `Warehouse` protocol on DuckDB."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+import polars as pl
+
+from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns, StoredColumn, Where
+from metaflow_dagster.warehouse.duck import ddl
+from metaflow_dagster.warehouse.duck.catalog import Catalog
+from metaflow_dagster.warehouse.duck.clauses import chosen_rows, frame_value, matching, projection
+from metaflow_dagster.warehouse.duck.failures import reported
+from metaflow_dagster.warehouse.duck.file import Patience, held
+from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
+from metaflow_dagster.warehouse.duck.results import in_chunks, users_query
+from metaflow_dagster.warehouse.duck.session import Inputs, Session
+from metaflow_dagster.warehouse.names import renamed
+from metaflow_dagster.warehouse.schema_changes import SchemaChange
+
+if TYPE_CHECKING:
+    from metaflow_dagster.metadata.settings import Settings
+
+_SEQUENCE = f"{DATABASE}.{BOOKKEEPING_SCHEMA}.load_id"
+
+
+def open_duckdb(settings: "Settings", waiting: Callable[[str], None], create: bool) -> "DuckDBWarehouse | None":
+    path = settings.home / Path(settings.warehouse.partition(":///")[2])
+    if not create and not path.exists():
+        return None
+    with reported(path), ExitStack() as stack:
+        root = stack.enter_context(held(path, settings.home / ".mfd", Patience(path, settings.lock_timeout, waiting)))
+        return DuckDBWarehouse(Session(root, path, Catalog(root)), stack.pop_all())
+
+
+class DuckDBWarehouse:
+    parallel_processes = False
+
+    def __init__(self, session: Session, closing: ExitStack) -> None:
+        self._session = session
+        self._closing = closing
+        closing.callback(session.cursor.close)
+
+    def another(self) -> "DuckDBWarehouse":
+        return DuckDBWarehouse(self._session.another(), ExitStack())
+
+    def close(self) -> None:
+        with reported(self._session.path):
+            self._closing.close()
+
+    def prepare(self, schemas: Sequence[str]) -> None:
+        with self.transaction():
+            self._create_sequence()
+            found = self._session.run(f"SELECT schema_name FROM duckdb_schemas() WHERE database_name = '{DATABASE}'")
+            present = {str(schema).casefold() for (schema,) in found}
+            for schema in {schema for schema in schemas if schema.casefold() not in present}:
+                ddl.create_schema(self._session, schema)
+                self._closing.callback(self._drop_if_empty, schema)
+
+    def purge(self) -> None:
+        self._session.run(f"CHECKPOINT {DATABASE}")
+
+    def transaction(self, commit: bool = True) -> AbstractContextManager[None]:
+        return self._session.transaction(commit)
+
+    def locked(self, tables: Sequence[str], waiting: Callable[[str], None]) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def next_id(self) -> int:
+        self._create_sequence()
+        return self._number(f"SELECT nextval('{_SEQUENCE}')")
+
+    def describe(self, table: str) -> tuple[StoredColumn, ...] | None:
+        found = self._session.find(table)
+        return found.columns if found else None
+
+    def tables(self) -> list[str]:
+        return sorted(table.name for table in self._session.tables().values() if table)
+
+    def alter(self, change: SchemaChange) -> None:
+        with self.transaction():
+            ddl.apply(self._session, change)
+
+    def read(self, table: str, columns: Columns, where: Where = (), keys: pl.DataFrame | None = None) -> pl.DataFrame:
+        inputs = Inputs()
+        sql = f"SELECT {projection(columns)} {chosen_rows(self._session.table(table), inputs, where, keys)}"
+        with self._session.running(inputs):
+            return renamed(pl.DataFrame(self._session.cursor.sql(sql, params=inputs.values)), columns)
+
+    def stream(
+        self, table: str, columns: Columns, where: Where = (), order_by: Sequence[str] = ()
+    ) -> Iterator[pl.DataFrame]:
+        inputs = Inputs()
+        sql = f"SELECT {projection(columns)} {chosen_rows(self._session.table(table), inputs, where)}"
+        if order_by:
+            sql += f" ORDER BY {', '.join(f't.{quoted(name)}' for name in order_by)}"
+        with self._session.running(inputs):
+            yield from in_chunks(self._session.cursor.sql(sql, params=inputs.values), list(columns))
+
+    def count(self, table: str, where: Where = ()) -> int:
+        inputs = Inputs()
+        return self._number(f"SELECT count(*) {chosen_rows(self._session.table(table), inputs, where)}", inputs)
+
+    def maximum(self, table: str, column: str, where: Where = ()) -> object:
+        inputs, stored = Inputs(), self._session.table(table)
+        found = stored.column(column)
+        cast_to = "::TIMESTAMP" if found and found.type and found.type.kind == "timestamp" else ""
+        sql = f"SELECT max(t.{quoted(column)}){cast_to} {chosen_rows(stored, inputs, where)}"
+        return self._session.run(sql, inputs)[0][0]
+
+    def insert(self, table: str, rows: pl.DataFrame) -> None:
+        inputs, target = Inputs(), qualified(self._session.table(table).name)
+        if not rows.is_empty():
+            names = ", ".join(map(quoted, rows.columns))
+            values = ", ".join(frame_value(rows, name) for name in rows.columns)
+            self._session.run(f"INSERT INTO {target} ({names}) SELECT {values} FROM {inputs.frame(rows)} f", inputs)
+
+    def update(self, table: str, rows: pl.DataFrame, on: Sequence[str], to: Mapping[str, str] | None = None) -> int:
+        inputs, stored = Inputs(), self._session.table(table)
+        to = {name: name for name in rows.columns if name not in on} if to is None else to
+        if rows.is_empty():
+            return 0
+        settings = ", ".join(f"{quoted(column)} = {frame_value(rows, name)}" for name, column in to.items())
+        source = f"FROM {inputs.frame(rows)} f WHERE {matching(stored, rows, on)}"
+        return self._number(f"UPDATE {qualified(stored.name)} t SET {settings} {source}", inputs)
+
+    def delete(self, table: str, where: Where = (), keys: pl.DataFrame | None = None) -> int:
+        inputs = Inputs()
+        return self._number(f"DELETE {chosen_rows(self._session.table(table), inputs, where, keys)}", inputs)
+
+    def query(self, sql: str) -> Iterator[pl.DataFrame]:
+        return users_query(self._session, sql)
+
+    def _number(self, sql: str, inputs: Inputs | None = None) -> int:
+        return cast(int, self._session.run(sql, inputs)[0][0])
+
+    def _create_sequence(self) -> None:
+        ddl.create_schema(self._session, BOOKKEEPING_SCHEMA)
+        self._session.run(f"CREATE SEQUENCE IF NOT EXISTS {_SEQUENCE}")
+
+    def _drop_if_empty(self, schema: str) -> None:
+        if not any(table.casefold().startswith(f"{schema.casefold()}.") for table in self.tables()):
+            with suppress(Unavailable):  # an empty schema does no harm, and this must not hide an earlier error
+                self._session.run(f"DROP SCHEMA IF EXISTS {DATABASE}.{quoted(schema)}")
