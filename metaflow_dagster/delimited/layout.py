@@ -1,0 +1,143 @@
+"""What the top of a delimited file says about the rest: its separator, its header and where its records start."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from metaflow_dagster.delimited.dialect import LINE_END, Dialect, Record, count_lines
+from metaflow_dagster.delimited.headers import HEAD_ROWS, count_expected, extent, find_header, usual
+from metaflow_dagster.delimited.limits import MAX_COLUMNS
+from metaflow_dagster.errors import Held
+
+NO_DELIMITER = "\x1f"  # stands in for the separator of a file that is declared to have none
+_DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe"}
+_EXCEL_HINT = re.compile(rf'"?sep=([^\w\r\n"])"?[,;\t]*{LINE_END}', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a dataset declares."""
+
+    delimiter: str | None = None
+    quote: str = '"'
+    header: bool = True
+    skip_rows: int | None = None
+    decimal: str | None = None
+    expected: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    names: tuple[str, ...]  # empty for a file with no records
+    width: int  # how many fields a record usually has: more than the names, if records end in a separator
+    start: int  # the offset of the first record after the header
+    line: int  # the line at that offset
+
+
+@dataclass(frozen=True)
+class _Guess:
+    layout: Layout
+    score: tuple[int, bool, float]  # expected names found; several columns; share of the records that fit
+    header: Record | None
+
+
+def find_layout(text: str, place: str, options: Options) -> Layout:
+    hint = _EXCEL_HINT.match(text)
+    start = hint.end() if hint else 0
+    delimiters = _delimiters(text, options, hint[1] if hint else None)
+    guesses = [_guess(text, start, Dialect(delimiter, options.quote), options) for delimiter in delimiters]
+    best = _choose(guesses, place, options)
+    _check(best, place)
+    return best.layout
+
+
+def _delimiters(text: str, options: Options, hinted: str | None) -> list[str]:
+    if options.delimiter is not None:
+        return [options.delimiter or NO_DELIMITER]
+    if hinted:
+        return [hinted]
+    default = ";" if options.decimal == "," else ","
+    return [default, *(each for each in _DELIMITERS if each != default and each in text)]
+
+
+def _guess(text: str, start: int, dialect: Dialect, options: Options) -> _Guess:
+    records = dialect.records(text[start:])
+    skipped = list(islice(records, options.skip_rows or 0))
+    head = _head(records)
+    rows = [record.cells for record in head]
+    if not any(map(any, rows)):
+        return _Guess(Layout(dialect, (), 0, len(text), count_lines(text) + 1), (0, False, 0), None)
+    if options.header:
+        position = find_header(rows, options.expected) if options.skip_rows is None else _first_filled(rows)
+        header, body = head[position], head[position + 1 :]
+        names, start = tuple(header.cells[: extent(header.cells)]), start + header.end
+    else:
+        header, body, start = None, head, start + (skipped[-1].end if skipped else 0)
+        names = numbered(usual([len(row) for row in rows if any(row)]))
+    body = [record for record in body if any(record.cells)]
+    layout = Layout(dialect, names, _width(names, body), start, count_lines(text[:start]) + 1)
+    return _Guess(layout, _score(names, header, body, options), header)
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    """The names of columns that have no header."""
+    return tuple(f"column{number}" for number in range(1, count + 1))
+
+
+def _head(records: Iterable[Record]) -> list[Record]:
+    """The first records, with each run of empty ones cut to one."""
+    head: list[Record] = []
+    filled = 0
+    for record in records:
+        if any(record.cells) or (head and any(head[-1].cells)):
+            head.append(record)
+        filled += any(record.cells)
+        if filled == HEAD_ROWS:
+            break
+    return head
+
+
+def _first_filled(rows: Sequence[Sequence[str]]) -> int:
+    return next(position for position, row in enumerate(rows) if any(row))
+
+
+def _width(names: Sequence[str], body: Sequence[Record]) -> int:
+    widths = [len(record.cells) for record in body if extent(record.cells) <= len(names) <= len(record.cells)]
+    return min(usual(widths), MAX_COLUMNS) if widths else len(names)
+
+
+def _score(
+    names: Sequence[str], header: Record | None, body: Sequence[Record], options: Options
+) -> tuple[int, bool, float]:
+    if header and not header.sound:
+        return -1, False, 0
+    fits = [record.sound and extent(record.cells) <= len(names) <= len(record.cells) for record in body]
+    found = count_expected(names, options.expected) if header else 0
+    return found, len(names) > 1, sum(fits) / len(fits) if fits else 0.5
+
+
+def _choose(guesses: Sequence[_Guess], place: str, options: Options) -> _Guess:
+    best = max(guesses, key=lambda guess: (guess.score, len(guess.layout.names)))
+    rivals = [guess for guess in guesses if guess.score == best.score and len(guess.layout.names) > 1]
+    if options.decimal == "," and len(rivals) > 1:
+        rivals = [guess for guess in rivals if guess.layout.dialect.delimiter != ","]
+    if len(rivals) > 1:
+        marks = " or a ".join(_DELIMITERS[guess.layout.dialect.delimiter] for guess in rivals)
+        raise Held(f"{place}: the separator could be a {marks}. Set delimiter in datasets.csv.")
+    return rivals[0] if rivals else best
+
+
+def _check(guess: _Guess, place: str) -> None:
+    if guess.header and not guess.header.sound:
+        raise Held(
+            f"{place}:{guess.header.line}: a name in the header opens a quote that does not close at its end. "
+            "Mend the file, or set quote or delimiter in datasets.csv."
+        )
+    check_columns(len(guess.layout.names), place)
+
+
+def check_columns(count: int, place: str) -> None:
+    if count > MAX_COLUMNS:
+        raise Held(f"{place}: there are {count:,} columns or more, and the limit is {MAX_COLUMNS:,}. Split the file.")

@@ -1,0 +1,25 @@
+"""A small delimited file, read whole."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from metaflow_dagster.delimited.encodings import decode
+from metaflow_dagster.delimited.layout import Options, find_layout
+from metaflow_dagster.errors import Held
+
+
+def read_table(path: Path, place: str, expected: Collection[str]) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The header, and the line and cells of each record that is not empty. Records are neither padded nor cut."""
+    text = decode(path.read_bytes(), place)
+    layout = find_layout(text, place, Options(expected=expected))
+    rows = []
+    for record in layout.dialect.records(text[layout.start :]):
+        line = layout.line + record.line - 1
+        if not record.sound:
+            raise Held(
+                f"{place}:{line}: a cell opens a quote that does not close at its end. "
+                "Put the whole cell in quotes, and double the quotes inside it."
+            )
+        if any(record.cells):
+            rows.append((line, record.cells))
+    return list(layout.names), rows
