@@ -38,6 +38,8 @@ def frame_value(frame: pl.DataFrame, name: str) -> str:
 
 
 def _value(values: pl.Series, position: int) -> str:
+    if values.dtype == pl.Null:
+        return "NULL"
     return f"f.c{position}::TIME" if values.dtype == pl.Time else f"f.c{position}"
 
 

@@ -29,7 +29,8 @@ class Inputs:
     def frame(self, frame: pl.DataFrame) -> str:
         """The name of a view of the frame, whose columns are c0, c1 and so on."""
         name = f"_mfd_frame_{len(self.frames)}"
-        self.frames[name] = numbered(frame)
+        untyped = pl.Null in frame.dtypes  # DuckDB cannot read such a column
+        self.frames[name] = numbered(frame).cast({pl.Null: pl.Boolean}) if untyped else numbered(frame)
         return name
 
 

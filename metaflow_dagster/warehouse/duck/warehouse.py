@@ -122,6 +122,9 @@ class DuckDBWarehouse:
         to = {name: name for name in rows.columns if name not in on} if to is None else to
         if rows.is_empty():
             return 0
+        if not to:
+            keys = pl.DataFrame([rows.get_column(name) for name in on])
+            return self._number(f"SELECT count(*) {chosen_rows(stored, inputs, (), keys)}", inputs)
         settings = ", ".join(f"{quoted(column)} = {frame_value(rows, name)}" for name, column in to.items())
         source = f"FROM {inputs.frame(rows)} f WHERE {matching(stored, rows, on)}"
         return self._number(f"UPDATE {qualified(stored.name)} t SET {settings} {source}", inputs)

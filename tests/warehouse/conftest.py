@@ -1,0 +1,86 @@
+import uuid
+from contextlib import contextmanager
+from datetime import timedelta
+from types import SimpleNamespace
+
+import duckdb
+import pytest
+
+from metaflow_dagster.warehouse import open_warehouse
+from tests.servers import server
+
+
+class Site:
+    """A scratch warehouse, as the product opens it and as another program does."""
+
+    def __init__(self, home, url):
+        self.home, self.url = home, url
+        self.is_duckdb = url.startswith("duckdb")
+        self.messages, self.opened = [], []
+
+    def open(self, timeout=5, create=True, url=None):
+        settings = SimpleNamespace(
+            home=self.home, warehouse=url or self.url, lock_timeout=timedelta(seconds=timeout), connections={}
+        )
+        warehouse = open_warehouse(settings, self.messages.append, create)
+        self.opened.append(warehouse)
+        return warehouse
+
+    def close(self):
+        while self.opened:
+            if warehouse := self.opened.pop():
+                warehouse.close()
+
+    def sql(self, statements):
+        """Closes the product's connections first."""
+        self.close()
+        with self.connect() as connection:
+            result = connection.execute(statements)
+            return result.fetchall() if result.description else None
+
+    def connect(self):
+        if self.is_duckdb:
+            return duckdb.connect(self.home / "warehouse.duckdb")
+        import psycopg
+
+        return psycopg.connect(self.url, autocommit=True)
+
+
+@contextmanager
+def scratch_database():
+    address = server("postgres")
+    import psycopg
+    from sqlalchemy import make_url
+
+    url, name = make_url(address).set(drivername="postgresql"), f"mfd_{uuid.uuid4().hex}"
+    with psycopg.connect(url.render_as_string(hide_password=False), autocommit=True) as admin:
+        admin.execute(f"create database {name} encoding 'UTF8' template template0")
+        try:
+            yield url.set(database=name).render_as_string(hide_password=False)
+        finally:
+            admin.execute(f"drop database {name} with (force)")
+
+
+@pytest.fixture
+def duck(tmp_path):
+    site = Site(tmp_path, f"duckdb:///{tmp_path / 'warehouse.duckdb'}")
+    yield site
+    site.close()
+
+
+@pytest.fixture
+def postgres(tmp_path):
+    with scratch_database() as url:
+        site = Site(tmp_path, url)
+        yield site
+        site.close()
+
+
+@pytest.fixture(params=["duck", "postgres"])
+def site(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def warehouse(site):
+    return site.open()

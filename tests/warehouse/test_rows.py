@@ -1,0 +1,189 @@
+"""Reading and writing rows, on every back end."""
+
+from datetime import date, datetime, time
+from decimal import Decimal
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from metaflow_dagster.errors import Held, Unavailable
+from metaflow_dagster.frames.dtypes import dtype_of
+from metaflow_dagster.metadata import column_types as types
+from metaflow_dagster.metadata.column_types import BIGINT, BINARY, INT, TEXT, ColumnType
+from metaflow_dagster.warehouse.base import Condition
+from metaflow_dagster.warehouse.schema_changes import AddColumn, Comment, CreateIndex, CreateTable, CreateView
+
+PART = {"id": INT, "code": TEXT, "size": INT}
+EXTREMES = {
+    TEXT: ["", " a\t'\"\\N\r\n,\\. ", "é😀" * 20, "\\."],
+    INT: [-(2**31), 2**31 - 1, 0, 1],
+    BIGINT: [-(2**63), 2**63 - 1, 0, 1],
+    ColumnType("decimal", precision=38, scale=9): [
+        Decimal("9" * 29 + "." + "9" * 9),
+        Decimal("-0.000000001"),
+        Decimal(0),
+        Decimal(10000),
+    ],
+    types.DOUBLE: [float("nan"), float("-inf"), 5e-324, 0.1 + 0.2],
+    types.BOOLEAN: [True, False, True, False],
+    types.DATE: [date.min, date.max, date(1969, 12, 31), date(2026, 3, 1)],
+    types.TIME: [time.min, time.max, time(1, 2, 3), time(1, 2, 3, 400)],
+    types.TIMESTAMP: [datetime.min, datetime.max, datetime(1969, 12, 31, 1, 2, 3, 400), datetime(2026, 3, 29, 2, 30)],
+    BINARY: [b"", bytes(range(256)), b"\0", b"\\x00"],
+    types.UUID: [f"{digit * 8}-0000-4000-8000-00000000000a" for digit in "09af"],
+}
+ODD_NAMES = ["*", "^x$", 'a"b', "it's", "100%", "%(x)s", "%s", ":x", "a.b", "$1", "?", "Größe", "c1", "t", "f", "rowid"]
+
+
+def part(*rows):
+    return pl.DataFrame(list(rows), schema={name: dtype_of(kind) for name, kind in PART.items()}, orient="row")
+
+
+def ids(frame):
+    return sorted(frame["id"])
+
+
+@pytest.fixture
+def parts(warehouse):
+    warehouse.alter(CreateTable("dw.part", PART))
+    warehouse.insert("dw.part", part((1, "a", 1), (2, "a", None), (3, None, 1), (4, "", 2), (5, None, None)))
+    return warehouse
+
+
+@pytest.mark.parametrize("repeats", [1, 500])
+def test_extreme_values_of_every_type_come_back_and_match_as_keys(warehouse, repeats):
+    columns = {kind.kind: kind for kind in EXTREMES}
+    rows = pl.DataFrame([pl.Series(k.kind, [*values, None] * repeats, dtype_of(k)) for k, values in EXTREMES.items()])
+    rows = rows.with_columns(id=pl.int_range(pl.len()))
+    every = {**columns, "id": BIGINT}
+    warehouse.alter(CreateTable("dw.every", every))
+    warehouse.insert("dw.every", rows)
+    assert [column.type for column in warehouse.describe("dw.every")] == list(every.values())
+    assert_frame_equal(warehouse.read("dw.every", every).sort("id"), rows, check_exact=True)
+    assert warehouse.update("dw.every", rows, ["id"]) == rows.height
+    assert_frame_equal(pl.concat(warehouse.stream("dw.every", every, order_by=["id"])), rows, check_exact=True)
+    for name in columns:
+        assert warehouse.read("dw.every", {"id": BIGINT}, keys=rows.select(name)).height == rows.height, name
+        value = rows[name][1]
+        assert warehouse.count("dw.every", [Condition(name, "=", value)]) == rows[name].to_list().count(value), name
+
+
+def test_empty_frames_keep_their_types(warehouse):
+    columns = {kind.kind: kind for kind in EXTREMES}
+    empty = pl.DataFrame(schema={name: dtype_of(kind) for name, kind in columns.items()})
+    warehouse.alter(CreateTable("dw.every", columns))
+    warehouse.insert("dw.every", empty)
+    assert_frame_equal(warehouse.read("dw.every", columns), empty)
+    assert_frame_equal(warehouse.read("dw.every", columns, keys=empty), empty)
+    [chunk] = warehouse.stream("dw.every", columns)
+    assert_frame_equal(chunk, empty)
+    assert warehouse.update("dw.every", empty, ["int"]) == 0
+    assert warehouse.maximum("dw.every", "int") is None
+
+
+def test_conditions(parts):
+    for condition, expected in [
+        (Condition("code", "=", "a"), [1, 2]),
+        (Condition("code", "=", None), [3, 5]),
+        (Condition("code", "!=", None), [1, 2, 4]),
+        (Condition("code", "!=", "a"), [3, 4, 5]),
+        (Condition("size", "<", 2), [1, 3]),
+        (Condition("size", "<", 2**40), [1, 3, 4]),
+        (Condition("size", ">=", 2), [4]),
+        (Condition("code", "in", ["a", "z"]), [1, 2]),
+        (Condition("code", "in", ["", None]), [3, 4, 5]),
+        (Condition("code", "in", [None]), [3, 5]),
+        (Condition("code", "in", []), []),
+        (Condition("id", "in", range(4, 70_000)), [4, 5]),
+    ]:
+        assert ids(parts.read("dw.part", PART, [condition])) == expected, condition
+        assert ids(pl.concat(parts.stream("dw.part", PART, [condition]))) == expected, condition
+        assert parts.count("dw.part", [condition]) == len(expected)
+        assert parts.maximum("dw.part", "id", [condition]) == max(expected, default=None)
+
+
+def test_null_keys_match_null_and_repeated_keys_repeat_no_row(parts):
+    keys = part((0, "a", None), (0, "a", None), (0, None, None), (0, "", 2), (0, "", None)).drop("id")
+    assert ids(parts.read("dw.part", PART, keys=keys)) == [2, 4, 5]
+    assert ids(parts.read("dw.part", PART, [Condition("id", ">", 2)], keys)) == [4, 5]
+    assert parts.delete("dw.part", keys=keys.clear()) == 0
+    assert parts.delete("dw.part", [Condition("id", "<", 5)], keys) == 2
+    assert ids(parts.read("dw.part", PART)) == [1, 3, 5]
+    assert parts.delete("dw.part") == 3
+
+
+def test_update_writes_to_every_matching_row(parts):
+    assert parts.update("dw.part", pl.DataFrame({"code": ["a", None, "z"], "size": [7, 8, 9]}), ["code"]) == 4
+    assert parts.read("dw.part", PART).sort("id")["size"].to_list() == [7, 7, 8, 2, 8]
+
+
+def test_update_may_swap_the_values_that_it_matches_on(parts):
+    moves = pl.DataFrame({"size": [1, 2, None], "new": [2, None, 1]})
+    assert parts.update("dw.part", moves, ["size"], {"new": "size"}) == 5
+    assert parts.read("dw.part", PART).sort("id")["size"].to_list() == [2, 1, 2, None, 1]
+
+
+def test_update_with_nothing_to_set_only_counts(parts):
+    assert parts.update("dw.part", pl.DataFrame({"code": ["a"]}), ["code"]) == 2
+
+
+def test_reading_casts_and_keys_may_be_of_the_wider_type(parts):
+    wider = {"id": TEXT, "size": ColumnType("decimal", precision=12, scale=2)}
+    assert parts.read("dw.part", wider, keys=pl.DataFrame({"id": ["1", "02", "x"]})).rows() == [("1", Decimal("1.00"))]
+
+
+def test_columns_without_a_type_and_columns_left_out_are_null(parts):
+    parts.insert("dw.part", pl.DataFrame({"id": [6], "size": [None]}))
+    assert parts.update("dw.part", pl.DataFrame({"id": [1], "size": [None]}), ["id"]) == 1
+    assert ids(parts.read("dw.part", PART, keys=pl.DataFrame({"size": [None]}))) == [1, 2, 5, 6]
+
+
+def test_a_long_stream_comes_in_order_in_several_chunks(warehouse):
+    warehouse.alter(CreateTable("dw.long", {"id": BIGINT}))
+    warehouse.insert("dw.long", pl.select(id=pl.int_range(700_000, 0, -1)))
+    chunks = list(warehouse.stream("dw.long", {"id": BIGINT}, order_by=["id"]))
+    assert len(chunks) > 1
+    assert_frame_equal(pl.concat(chunks), pl.select(id=pl.int_range(1, 700_001)))
+    abandoned = warehouse.stream("dw.long", {"id": BIGINT})
+    next(abandoned)
+    abandoned.close()
+    assert warehouse.count("dw.long") == 700_000
+
+
+def test_a_large_blob(warehouse):
+    blob = bytes(range(256)) * 80_000
+    warehouse.alter(CreateTable("_mfd.blobs", {"data": BINARY}))
+    warehouse.insert("_mfd.blobs", pl.DataFrame({"data": [blob]}))
+    assert warehouse.read("_mfd.blobs", {"data": BINARY}).item() == blob
+
+
+@pytest.mark.parametrize("table", ['o"d%d:x.a.b\'; drop %s :y "', "warehouse.part", "temp.select", "memory.T"])
+def test_names_stay_text(warehouse, table):
+    columns = dict.fromkeys(ODD_NAMES, TEXT)
+    rows = pl.DataFrame([pl.Series(name, [name, None]) for name in ODD_NAMES])
+    warehouse.alter(CreateTable(table, columns))
+    warehouse.insert(table, rows)
+    warehouse.alter(AddColumn(table, "%:flag", types.BOOLEAN, True))
+    warehouse.alter(CreateView(f"{table}_current", table, {"%:flag": True}))
+    warehouse.alter(CreateIndex(table, ("*", ":x", "100%")))
+    warehouse.alter(Comment(table, "100%", "it's 5% :x \\"))
+    assert warehouse.tables() == [table]
+    assert [column.name for column in warehouse.describe(table)] == [*ODD_NAMES, "%:flag"]
+    assert warehouse.update(table, rows, ["*", "%(x)s"]) == 2
+    found = warehouse.read(table, columns, [Condition("^x$", "=", "^x$")], rows)
+    assert (found.columns, found.rows()) == (ODD_NAMES, [tuple(ODD_NAMES)])
+    assert next(iter(list(warehouse.stream(table, columns, order_by=[":x"])))).rows() == rows.rows()
+    assert warehouse.maximum(table, "%s") == "%s"
+    assert warehouse.delete(table, keys=rows) == 2
+
+
+def test_a_nul_in_a_name_is_refused(warehouse):
+    with pytest.raises(Held, match=r"a\\x00b"):
+        warehouse.alter(CreateTable("dw.part", {"a\0b": TEXT}))
+
+
+def test_a_missing_table_is_named(warehouse):
+    assert warehouse.describe("dw.none") is None
+    with pytest.raises(Unavailable, match=r"dw\.none"):
+        warehouse.count("dw.none")
