@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import duckdb
 import polars as pl
+from polars._plr import PyArrowCStreamReader
 
 from metaflow_dagster.errors import UsageError
 from metaflow_dagster.warehouse.chunks import chunk_rows
@@ -17,13 +18,18 @@ _FINER = {"TIMESTAMP_NS", "TIME_NS"}
 
 
 def in_chunks(relation: duckdb.DuckDBPyRelation, names: Sequence[str]) -> Iterator[pl.DataFrame]:
-    frames = pl.scan_arrow_c_stream(relation)
-    empty = True
-    for chunk in frames.collect_batches(chunk_size=chunk_rows(len(names))):
-        empty = False
+    """Polars' public batch reader reads ahead on a thread, which keeps the cursor busy if the caller gives up."""
+    reader, limit = PyArrowCStreamReader(relation), chunk_rows(len(names))
+    try:
+        chunk = pl.DataFrame(schema=reader.schema)
+        while (batch := reader.next_batch(None)) is not None:
+            if chunk.height >= limit:
+                yield renamed(chunk, names)
+                chunk = chunk.clear()
+            chunk = chunk.vstack(pl.DataFrame._from_pydf(batch))
         yield renamed(chunk, names)
-    if empty:
-        yield renamed(pl.DataFrame(schema=frames.collect_schema()), names)
+    finally:
+        del reader  # a traceback would keep the result open, and the cursor could not roll back
 
 
 def users_query(session: Session, sql: str) -> Iterator[pl.DataFrame]:
