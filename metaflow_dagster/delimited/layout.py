@@ -7,7 +7,7 @@ from itertools import islice
 
 from metaflow_dagster.delimited.dialect import LINE_END, Dialect, Record, count_lines
 from metaflow_dagster.delimited.headers import HEAD_ROWS, count_expected, extent, find_header, usual
-from metaflow_dagster.delimited.limits import MAX_COLUMNS
+from metaflow_dagster.delimited.limits import MAX_COLUMNS, check_columns
 from metaflow_dagster.errors import Held
 
 NO_DELIMITER = "\x1f"  # stands in for the separator of a file that is declared to have none
@@ -44,6 +44,8 @@ class _Guess:
 
 
 def find_layout(text: str, place: str, options: Options) -> Layout:
+    if text.count("\0", 0, 64) > len(text[:64]) // 3:
+        raise Held(f"{place}: this is not text, or it is UTF-16 with no BOM. Set encoding or format in datasets.csv.")
     hint = _EXCEL_HINT.match(text)
     start = hint.end() if hint else 0
     delimiters = _delimiters(text, options, hint[1] if hint else None)
@@ -136,8 +138,3 @@ def _check(guess: _Guess, place: str) -> None:
             "Mend the file, or set quote or delimiter in datasets.csv."
         )
     check_columns(len(guess.layout.names), place)
-
-
-def check_columns(count: int, place: str) -> None:
-    if count > MAX_COLUMNS:
-        raise Held(f"{place}: there are {count:,} columns or more, and the limit is {MAX_COLUMNS:,}. Split the file.")

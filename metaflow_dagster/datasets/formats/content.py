@@ -1,0 +1,96 @@
+"""A local file's bytes: hashed as they are read, and unpacked if they are gzip."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import BufferedReader, RawIOBase
+from pathlib import Path
+from typing import IO, Any, cast
+
+from metaflow_dagster.delimited.lines import line_blocks, text_blocks
+from metaflow_dagster.errors import Held, StillChanging, Unavailable
+
+BLOCK_BYTES = 32 * 2**20
+MAX_EXPANSION = 200  # times the packed size ...
+FREE_EXPANSION_BYTES = 256 * 2**20  # ... once this much is unpacked
+_GZIP = b"\x1f\x8b"
+
+
+@dataclass
+class Content:
+    path: Path
+    place: str
+    size: int
+    index: int  # among the files of its delivery
+    encoding: str | None = None
+    _digest: str | None = None
+
+    def digest(self) -> str:
+        """The SHA-256 of the bytes last read to their end, else of the file."""
+        if self._digest is None:
+            with self.open() as file:
+                self._digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return self._digest
+
+    def open(self) -> BufferedReader:
+        try:
+            return self.path.open("rb")
+        except FileNotFoundError:
+            raise StillChanging(f"{self.place} went away while it was read.") from None
+        except OSError as fault:
+            raise Unavailable(f"{self.place} cannot be opened: {fault.strerror}.") from None
+
+    def lines(self, size: int | None = None) -> Iterator[bytes]:
+        return line_blocks(lambda: self.blocks(size), self.place, self.encoding)
+
+    def text(self) -> Iterator[bytes]:
+        return text_blocks(self.blocks, self.place, self.encoding)
+
+    def blocks(self, size: int | None = None) -> Iterator[bytes]:
+        size = size or BLOCK_BYTES
+        with self.open() as file:
+            packed, hashed = file.peek(2).startswith(_GZIP), _Hashed(file)
+            if packed:
+                yield from self._unpack(hashed, size)
+            else:
+                yield from iter(lambda: hashed.read(min(size, self.size + 4)), b"")
+            self._settle(hashed.sha256.hexdigest())
+
+    def check_expansion(self, unpacked: int) -> None:
+        if unpacked > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * self.size):
+            raise Held(
+                f"{self.place}: it unpacks to more than {FREE_EXPANSION_BYTES // 2**20} MiB and more than "
+                f"{MAX_EXPANSION} times its size, which is the limit. If it is sound, deliver it unpacked."
+            )
+
+    def _unpack(self, file: "_Hashed", size: int) -> Iterator[bytes]:
+        from isal import igzip, isal_zlib
+
+        try:
+            with igzip.IGzipFile(fileobj=cast(IO[bytes], file), mode="rb") as unpacked:  # type: ignore[no-untyped-call]
+                while block := unpacked.read(size):
+                    self.check_expansion(unpacked.tell())
+                    yield block
+        except (EOFError, OSError, isal_zlib.error) as fault:
+            raise Held(f"{self.place}: the gzip data is damaged or cut short ({fault}). Deliver it again.") from None
+
+    def _settle(self, digest: str) -> None:
+        if self._digest not in (None, digest):
+            raise StillChanging(f"{self.place} changed while it was read.")
+        self._digest = digest
+
+
+class _Hashed(RawIOBase):
+    def __init__(self, file: BufferedReader) -> None:
+        self._file = file
+        self.sha256 = hashlib.sha256()
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        self.sha256.update(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._file.readinto(buffer)
+        self.sha256.update(memoryview(buffer)[:count])
+        return count

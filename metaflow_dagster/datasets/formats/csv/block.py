@@ -1,0 +1,120 @@
+"""One block of whole lines as a frame. Only the records that the fast path cannot take go to the careful one."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from metaflow_dagster.datasets.formats.base import ORIGIN, numbers
+from metaflow_dagster.datasets.formats.csv import careful, fast
+from metaflow_dagster.datasets.formats.csv.trimming import trim
+from metaflow_dagster.delimited.dialect import LINE_END
+from metaflow_dagster.delimited.layout import Layout
+from metaflow_dagster.delimited.lines import has_lone_return
+from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
+
+_USUAL = "usual"
+_TEXT = pl.col(UNPARSED)
+
+
+@dataclass(frozen=True)
+class Block:
+    frame: pl.DataFrame  # a row for every record, empty ones too; ORIGIN is its line in the block, from 0
+    lines: int  # how many lines those records take
+    rest: bytes = b""  # a last record that the next block must finish
+
+
+def parse(data: bytes, layout: Layout, final: bool) -> Block:
+    dialect = layout.dialect
+    quoted = bool(dialect.quote) and dialect.quote.encode() in data
+    returns = has_lone_return(data)
+    if returns and not quoted:
+        data, returns = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"), False
+    if not quoted and (frame := _even(data, layout)) is not None:
+        return Block(frame.with_columns(numbers(0, frame.height)), frame.height)
+    if not returns:
+        lines = _classify(fast.read_lines(data), data, layout, quoted)
+        if not quoted or _stand_alone(lines, layout):
+            return Block(_read(lines.with_columns(numbers(0, lines.height)), data, layout, quoted), lines.height)
+    return _spanning(data, layout, final, returns)
+
+
+def _even(data: bytes, layout: Layout) -> pl.DataFrame | None:
+    if b"\0" in data or not layout.dialect.delimiter.isascii() or (frame := fast.read_even(data, layout)) is None:
+        return None
+    extras = frame.columns[len(layout.names) :]
+    if any(frame[extra].null_count() < frame.height for extra in extras):
+        return None
+    return frame.drop(extras) if extras else frame
+
+
+def _classify(records: pl.Series, data: bytes, layout: Layout, quoted: bool) -> pl.DataFrame:
+    usual = fast.is_usual(layout, quoted) if _polars_can_read(layout) else pl.lit(False)
+    if b"\0" in data:
+        usual &= ~_TEXT.str.contains("\0", literal=True)
+    return records.to_frame().with_columns(usual.alias(_USUAL))
+
+
+def _polars_can_read(layout: Layout) -> bool:
+    return (layout.dialect.delimiter + layout.dialect.quote).isascii()
+
+
+def _stand_alone(lines: pl.DataFrame, layout: Layout) -> bool:
+    """Whether no line leaves a quote open, so that each is a record."""
+    dialect = layout.dialect
+    unusual = lines[UNPARSED].filter(~lines[_USUAL])
+    left_open = f"^(?:{dialect.field}{dialect.separator})*{dialect.opened}$"
+    return unusual.is_empty() or not unusual.str.contains(left_open).any()
+
+
+def _spanning(data: bytes, layout: Layout, final: bool, returns: bool) -> Block:
+    """Text in which a quoted field may run over several lines."""
+    texts, rest = careful.split_records(data, layout.dialect, final)
+    spans = texts.str.count_matches(LINE_END if returns else "\n", literal=not returns).cast(pl.Int64) + 1
+    records = _classify(texts, data, layout, True).with_columns((spans.cum_sum() - spans).alias(ORIGIN))
+    whole = fast.joined(texts) if returns else data[: len(data) - len(rest)]
+    return Block(_read(records, whole, layout, True), int(spans.sum()), rest)
+
+
+def _read(records: pl.DataFrame, data: bytes, layout: Layout, quoted: bool) -> pl.DataFrame:
+    unusual = records.filter(~pl.col(_USUAL))
+    if _polars_can_read(layout) and b"\0" not in data and (not quoted or _all_tidy(unusual, layout)):
+        return _quickly(records, data, layout, quoted)
+    usual = records.filter(_USUAL)
+    if usual.is_empty():
+        return _carefully(unusual, layout)
+    frames = [_quickly(usual, fast.joined(usual[UNPARSED]), layout, quoted), _carefully(unusual, layout)]
+    return pl.concat(frames, how="diagonal").sort(ORIGIN)
+
+
+def _all_tidy(records: pl.DataFrame, layout: Layout) -> bool:
+    return records.is_empty() or bool(records.select(fast.is_tidy(layout.dialect).all()).item())
+
+
+def _quickly(records: pl.DataFrame, data: bytes, layout: Layout, quoted: bool) -> pl.DataFrame:
+    """Polars fills every record's fields by position, and the grammar says what is wrong with the unusual ones."""
+    spanning = quoted and records.height and records[ORIGIN][-1] - records[ORIGIN][0] >= records.height
+    frame = fast.read_fields(data, layout, quoted)
+    never = "" if spanning or (quoted and _spans_lines(records.tail(1))) else "\r\n"
+    frame = trim(frame, data, never if quoted else never + layout.dialect.delimiter).with_columns(records[ORIGIN])
+    extras = [source_field(place) for place in range(len(layout.names), layout.width)]
+    suspect = ~records[_USUAL]
+    for extra in extras:
+        suspect |= frame[extra].is_not_null()
+    frame = frame.drop(extras)
+    return frame.hstack(_problems(records[UNPARSED], suspect, layout)) if suspect.any() else frame
+
+
+def _spans_lines(records: pl.DataFrame) -> bool:
+    return bool(records[UNPARSED].str.contains(r"[\r\n]").any())
+
+
+def _problems(texts: pl.Series, suspect: pl.Series, layout: Layout) -> pl.DataFrame:
+    found = careful.find_problems(texts.filter(suspect), layout)
+    places = pl.when(pl.col("suspect")).then(pl.col("suspect").cum_sum() - 1)
+    return found.select(pl.all().gather(suspect.to_frame("suspect").select(places).to_series()))
+
+
+def _carefully(records: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    texts = records[UNPARSED]
+    problems = careful.find_problems(texts, layout)
+    return careful.split_fields(texts, layout).with_columns(records[ORIGIN], problems[PROBLEM], problems[UNPARSED])

@@ -1,0 +1,91 @@
+"""The whole grammar of delimited text, as Polars expressions. It reads anything, at a tenth of the fast path's speed."""
+
+import polars as pl
+
+from metaflow_dagster.datasets.formats.csv.trimming import trimmed
+from metaflow_dagster.delimited.dialect import LINE_END, Dialect, literal
+from metaflow_dagster.delimited.layout import NO_DELIMITER, Layout
+from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
+
+_TEXT = pl.col(UNPARSED)
+
+
+def _sound(dialect: Dialect) -> str:
+    """A pattern for a record whose quotes all close where they should."""
+    return f"^{dialect.field}(?:{dialect.separator}{dialect.field})*$"
+
+
+def split_records(data: bytes, dialect: Dialect, final: bool) -> tuple[pl.Series, bytes]:
+    """The records without their line ends and, unless `final`, a last one that is still inside a quote."""
+    fields = f"(?:{dialect.field}{dialect.separator})*"
+    unfinished = "" if final else rf"{dialect.opened}\z|"
+    pattern = rf"{fields}(?:{dialect.quoted}{LINE_END}|{unfinished}[^\r\n]*{LINE_END})"
+    records = pl.Series(UNPARSED, [data]).cast(pl.String).str.extract_all(pattern)[0].alias(UNPARSED)
+    rest = b""
+    if not final and records.tail(1).str.contains(rf"^{fields}{dialect.opened}$").item():
+        records, rest = records.head(-1), records[-1].encode()
+    return records.str.strip_suffix("\n").str.strip_suffix("\r"), rest
+
+
+def split_fields(records: pl.Series, layout: Layout) -> pl.DataFrame:
+    """One trimmed field per name, filled by position."""
+    count = len(layout.names)
+    pieces = _pieces(records, layout.dialect).select(pl.col("pieces").list.head(count)).to_series().list
+    fields = pl.DataFrame({source_field(place): pieces.get(place, null_on_oob=True) for place in range(count)})
+    return fields.select(_value(pl.all(), layout.dialect).name.keep()).select(trimmed(pl.all()))
+
+
+def find_problems(records: pl.Series, layout: Layout) -> pl.DataFrame:
+    """PROBLEM and UNPARSED, both NULL for a record that is sound or empty."""
+    problems = _pieces(records, layout.dialect).select(_problem(layout).alias(PROBLEM), _TEXT)
+    return problems.with_columns(pl.when(pl.col(PROBLEM).is_not_null()).then(_TEXT).alias(UNPARSED))
+
+
+def _pieces(records: pl.Series, dialect: Dialect) -> pl.DataFrame:
+    """Each record's fields as written, each followed by a separator."""
+    quoted = f"{dialect.quoted}{dialect.separator}|" if dialect.quote else ""
+    pieces = (_TEXT + dialect.delimiter).str.extract_all(f"{quoted}{dialect.rest}{dialect.separator}")
+    return records.to_frame(UNPARSED).with_columns(pieces=pieces)
+
+
+def _value(piece: pl.Expr, dialect: Dialect) -> pl.Expr:
+    field = piece.str.strip_suffix(dialect.delimiter)
+    if quote := dialect.quote:
+        inside = field.str.strip_chars(" \t").str.strip_prefix(quote).str.strip_suffix(quote)
+        unquoted = inside.str.replace_many([quote * 2], [quote])
+        field = pl.when(field.str.contains(f"^{dialect.quoted}$")).then(unquoted).otherwise(field)
+    # A lone NUL is how SQL Server's bcp writes an empty string.
+    return pl.when(field != "\0").then(field)
+
+
+def _problem(layout: Layout) -> pl.Expr:
+    dialect, count = layout.dialect, len(layout.names)
+    pieces = pl.col("pieces").list
+    quote, separator = literal(dialect.quote), dialect.separator
+    space = rf"[\s&&[^{separator}]]*"
+    blank = rf"(?:{space}|[{dialect.padding}]*{quote}\s*{quote}[{dialect.padding}]*)" if quote else space
+    blank += separator
+    beyond = ~pieces.slice(count).list.join("").str.contains(f"^(?:{blank})*$")
+    nul = rf"[^{separator}]\x00|\x00[^{separator}]"
+    return (
+        pl.when((_TEXT + dialect.delimiter).str.contains(f"^(?:{blank})*$"))
+        .then(pl.lit(None, pl.String))
+        .when(~_TEXT.str.contains(_sound(dialect)))
+        .then(pl.lit("a quote opens a field and does not close at its end; mend it, or set quote in datasets.csv"))
+        .when(_TEXT.str.contains(nul))
+        .then(pl.lit("the record holds NUL characters, so the file may be damaged; deliver it again"))
+        .when(pieces.len() < count)
+        .then(_miscount(pieces.len(), count, "too few fields", "add the missing ones"))
+        .when(beyond)
+        .then(_miscount(pieces.len(), count, "too many fields", _remedy_for_extras(layout)))
+    )
+
+
+def _miscount(found: pl.Expr, count: int, fault: str, remedy: str) -> pl.Expr:
+    return pl.concat_str(pl.lit(f"{fault}: "), found, pl.lit(f" where there should be {count}; {remedy}"))
+
+
+def _remedy_for_extras(layout: Layout) -> str:
+    if len(layout.names) == 1 and layout.dialect.delimiter != NO_DELIMITER:
+        return "for a file of one column, set delimiter to none in datasets.csv"
+    return "quote a value that holds the separator, or name every column in the header"

@@ -1,0 +1,84 @@
+"""Polars' own CSV reader, and the cheap checks that tell for which records it can be trusted."""
+
+from io import BytesIO
+
+import polars as pl
+
+from metaflow_dagster.datasets.formats.csv.trimming import trim
+from metaflow_dagster.delimited.dialect import Dialect, literal
+from metaflow_dagster.delimited.layout import Layout
+from metaflow_dagster.frames.names import UNPARSED, source_field
+
+# Polars drops a byte order mark, and unpacks whatever starts like zlib, zstd or gzip.
+_MAGIC = (b"\xef\xbb\xbf", b"x\x01", b"x^", b"x\x9c", b"x\xda", b"(\xb5", b"\x1f\x8b")
+_REPEATS = 64  # a pattern that counts more fields than this is slower than counting matches
+
+
+def read_lines(data: bytes) -> pl.Series:
+    """Lines end with LF or CRLF."""
+    if data.startswith(_MAGIC):
+        return read_lines(b"\n" + data).slice(1)
+    return pl.read_lines(data, name=UNPARSED).to_series()
+
+
+def read_fields(data: bytes, layout: Layout, quoted: bool, cut: bool = True) -> pl.DataFrame:
+    """A row per record. Short records are padded. Long ones are `cut`, or raise a PolarsError."""
+    if data.startswith(_MAGIC):
+        return read_fields(b"\n" + data, layout, quoted, cut).slice(1)
+    return pl.read_csv(
+        data,
+        has_header=False,
+        schema=dict.fromkeys(map(source_field, range(layout.width)), pl.String),
+        separator=layout.dialect.delimiter,
+        quote_char=layout.dialect.quote if quoted else None,
+        truncate_ragged_lines=cut,
+        extra_columns="ignore" if cut else "raise",
+        missing_columns="insert",
+        raise_if_empty=False,
+    )
+
+
+def read_even(data: bytes, layout: Layout) -> pl.DataFrame | None:
+    """The fields of text with no quotes, if every line has the usual number of them."""
+    try:
+        frame = read_fields(data, layout, quoted=False, cut=False)
+    except pl.exceptions.PolarsError:
+        return None
+    if frame.to_series(-1).has_nulls() and data.count(layout.dialect.delimiter.encode()) != frame.height * (
+        layout.width - 1
+    ):
+        return None
+    return trim(frame, data, "\r\n" + layout.dialect.delimiter)
+
+
+def joined(records: pl.Series) -> bytes:
+    text = BytesIO()
+    records.to_frame().write_csv(text, include_header=False, quote_style="never")
+    return text.getvalue()
+
+
+def is_tidy(dialect: Dialect) -> pl.Expr:
+    """Whether Polars finds the record's fields where the grammar does."""
+    field = _tidy_field(dialect)
+    return pl.col(UNPARSED).str.contains(f"^{field}(?:{dialect.separator}{field})*$")
+
+
+def is_usual(layout: Layout, quoted: bool) -> pl.Expr:
+    """Whether the record is tidy and has the usual number of fields."""
+    text, dialect = pl.col(UNPARSED), layout.dialect
+    if not quoted:
+        return text.str.count_matches(dialect.delimiter, literal=True) == layout.width - 1
+    field = _tidy_field(dialect)
+    if layout.width <= _REPEATS:
+        return text.str.contains(f"^{field}(?:{dialect.separator}{field}){{{layout.width - 1}}}$")
+    outside = text.str.replace_all(_tidy_quoted(dialect), "")
+    return is_tidy(dialect) & (outside.str.count_matches(dialect.delimiter, literal=True) == layout.width - 1)
+
+
+def _tidy_quoted(dialect: Dialect) -> str:
+    quote = literal(dialect.quote)
+    return f"(?:{quote}[^{quote}]*{quote})+"
+
+
+def _tidy_field(dialect: Dialect) -> str:
+    return rf"(?:{_tidy_quoted(dialect)}|[^{literal(dialect.quote)}{dialect.separator}\r\n]*)"

@@ -1,0 +1,41 @@
+"""What a file's name says about its format."""
+
+from pathlib import PurePosixPath
+
+from metaflow_dagster.errors import Held
+from metaflow_dagster.metadata.specs import DatasetSpec, FileFormat
+
+_EXTENSIONS: dict[str, FileFormat] = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".tab": "csv",
+    ".psv": "csv",
+    ".txt": "csv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".json": "json",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
+}
+
+
+def is_gzip(name: str) -> bool:
+    return name.lower().endswith(".gz")
+
+
+def extension(name: str) -> str:
+    return PurePosixPath(name.lower().removesuffix(".gz")).suffix
+
+
+def format_of(name: str, dataset: DatasetSpec, place: str) -> FileFormat:
+    found = dataset.format or _EXTENSIONS.get(extension(name))
+    if found is None and is_gzip(name) and not extension(name):
+        return "csv"
+    if found is None:
+        raise Held(
+            f"{place}: the name does not tell the format. Set format for '{dataset.name}' in datasets.csv "
+            "(csv, parquet, json, jsonl or xlsx), or narrow its path."
+        )
+    return found

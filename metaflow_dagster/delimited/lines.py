@@ -1,0 +1,56 @@
+"""A file's bytes as blocks of whole lines in UTF-8."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from metaflow_dagster.delimited.encodings import Undecodable, as_utf8
+from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
+from metaflow_dagster.errors import Held
+
+_LONE_RETURN = re.compile(rb"\r(?!\n)")
+_END_OF_FILE = b"\x1a"  # which `copy` on Windows appends
+
+
+def text_blocks(blocks: Callable[[], Iterable[bytes]], place: str, encoding: str | None) -> Iterator[bytes]:
+    """The text in UTF-8, cut anywhere. `blocks` is called again to find the line of a fault."""
+    try:
+        yield from filter(None, as_utf8(blocks(), encoding))
+    except Undecodable as fault:
+        raise Held(f"{place}:{_line_after(as_utf8(blocks(), encoding))}: {fault}") from None
+
+
+def line_blocks(blocks: Callable[[], Iterable[bytes]], place: str, encoding: str | None) -> Iterator[bytes]:
+    """Each block ends with a line end, the last one too."""
+    rest, given = b"", 0
+    for block in text_blocks(blocks, place, encoding):
+        cut = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
+        if cut:
+            yield b"".join((rest, memoryview(block)[:cut])) if rest else block[:cut]
+            given += len(rest) + cut
+        rest = block[cut:] if cut else rest + block
+        if len(rest) > MAX_RECORD_BYTES:
+            raise too_long(f"{place}:{_line_after(as_utf8(blocks(), encoding), given)}")
+    if rest := rest.removesuffix(_END_OF_FILE):
+        yield rest + b"\n"
+
+
+def has_lone_return(data: bytes) -> bool:
+    return b"\r" in data and _LONE_RETURN.search(data) is not None
+
+
+def count_line_ends(data: bytes) -> int:
+    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if has_lone_return(data) else 0)
+
+
+def _line_after(blocks: Iterable[bytes], size: int | None = None) -> int:
+    """The line that follows the first `size` bytes, or all that can be decoded."""
+    line, last = 1, b""
+    try:
+        for block in filter(None, blocks):
+            line += count_line_ends(block[:size]) - (last + block[:1] == b"\r\n")
+            last, size = block[-1:], None if size is None else size - len(block)
+            if size is not None and size <= 0:
+                break
+    except Undecodable:
+        pass
+    return line
