@@ -1,0 +1,106 @@
+"""Joins the rows of tables.csv and columns.csv into whole tables, and checks them against each other."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from metaflow_dagster.errors import suggestion
+from metaflow_dagster.metadata.column_checks import check_columns, lacks_business_key
+from metaflow_dagster.metadata.column_rows import ColumnRows
+from metaflow_dagster.metadata.graph import Graph, build_graph
+from metaflow_dagster.metadata.lineage import source_tables
+from metaflow_dagster.metadata.name_checks import check_names
+from metaflow_dagster.metadata.problems import Problems
+from metaflow_dagster.metadata.references import References
+from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.metadata.wildcards import Expansion, FoundTable, is_wildcard, with_primary_key
+
+
+def assemble(
+    settings: Settings,
+    rows: Sequence[TableSpec],
+    columns: ColumnRows,
+    found: Mapping[str, Sequence[FoundTable]],
+    problems: Problems,
+) -> tuple[dict[str, TableSpec], Graph]:
+    """The tables by name, in load order, and their graph."""
+    expansion = Expansion(rows, found, problems)
+    position = {row.place: number for number, row in enumerate(rows)}
+    tables = dict(sorted(_with_columns(expansion, columns, problems).items(), key=lambda item: position[item[1].place]))
+    _check_wildcard_sources(expansion, problems)
+    _check_column_rows(columns, expansion, problems)
+    check_names(tables, settings, problems)
+    unsure = {table.name for table in tables.values() if not _check_table(table, settings, columns, problems)}
+    unseen = {table.name for name, table in tables.items() if name not in expansion.seen}
+    references = References(tables, unsure, unseen, problems)
+    resolved = {table.name: references.resolve(table) for table in tables.values()}
+    sources = {table.name: source_tables(table, tables, settings, problems) for table in tables.values()}
+    graph = build_graph(resolved, sources, problems)
+    return {name: resolved[name] for name in graph.order}, graph
+
+
+def _with_columns(expansion: Expansion, columns: ColumnRows, problems: Problems) -> dict[str, TableSpec]:
+    """Sources and references may call for further tables of a wildcard, which then get their columns in turn."""
+    tables: dict[str, TableSpec] = {}
+    while pending := [name for name in expansion.tables if name not in tables]:
+        for name in pending:
+            table = columns.apply(_with_source(expansion.tables[name], expansion, problems), problems)
+            tables[name] = with_primary_key(table, expansion.primary_keys.get(name, ()))
+            for column in table.references:
+                if name in expansion.seen or column.place not in columns.with_parameters:  # or it might never end
+                    expansion.promise(column.references or "")
+    return tables
+
+
+def _with_source(table: TableSpec, expansion: Expansion, problems: Problems) -> TableSpec:
+    if not (source := table.source_table):
+        return table
+    if expansion.promise(source):
+        return replace(table, source_table=expansion.tables[source.casefold()].name)
+    if not is_wildcard(source):
+        nearest = suggestion(source, (other.name for other in expansion.tables.values() if other is not table))
+        problems.add(table.place, f"unknown source table '{source}'.{nearest or ' Add it to tables.csv.'}")
+    return replace(table, source_table=None)
+
+
+def _check_wildcard_sources(expansion: Expansion, problems: Problems) -> None:
+    schemas = {f"{name.partition('.')[0]}.*" for name in (*expansion.tables, *expansion.wildcards)}
+    for name, wildcard in expansion.wildcards.items():
+        if not (source := wildcard.source_table) or not is_wildcard(source):
+            continue
+        if source.casefold() not in schemas:
+            remedy = suggestion(source, schemas - {name}) or " Add its tables to tables.csv."
+            problems.add(wildcard.place, f"the source '{source}' stands for no table.{remedy}")
+        chain = [name]
+        while chain[-1] in expansion.wildcards and len(set(chain)) == len(chain):
+            chain.append((expansion.wildcards[chain[-1]].source_table or "").casefold())
+        if chain[-1] == name == min(chain):
+            message = f"these tables are each other's sources: {' <- '.join(chain)}. Give one another source."
+            problems.add(wildcard.place, message)
+
+
+def _check_column_rows(columns: ColumnRows, expansion: Expansion, problems: Problems) -> None:
+    """A row must serve some table, or a schema in which a wildcard may yet find one."""
+    used = {pattern for name in expansion.tables for pattern in columns.patterns_for(name)}
+    schemas = [name.removesuffix(".*") for name in expansion.wildcards]
+    messages: dict[str, str] = {}
+    for row in columns.rows:
+        pattern = row.cells["table"]
+        if pattern.casefold() in used or any(fnmatchcase(s, pattern.casefold().partition(".")[0]) for s in schemas):
+            continue
+        if pattern not in messages:
+            nearest = suggestion(pattern, (table.name for table in expansion.tables.values()))
+            messages[pattern] = f"no table matches '{pattern}'.{nearest or ' Add it to tables.csv.'}"
+        problems.add(row.place, messages[pattern])
+
+
+def _check_table(table: TableSpec, settings: Settings, columns: ColumnRows, problems: Problems) -> bool:
+    """Whether the table's keys are sure enough to check references against them."""
+    check_columns(table, settings, problems)
+    if any(column.place in columns.unsure for column in table.columns):
+        return False
+    if lacks_business_key(table):
+        remedy = "Set key to 'business' for one or more of its columns in columns.csv, or choose another load."
+        problems.add(table.place, f"{table.name} is merged and has no business key. {remedy}")
+    return not lacks_business_key(table)

@@ -1,0 +1,87 @@
+"""The catalog: every table with its columns, checked, and in the order of loading."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+
+from metaflow_dagster.errors import UsageError, suggestion
+from metaflow_dagster.metadata.assembly import assemble
+from metaflow_dagster.metadata.graph import Graph
+from metaflow_dagster.metadata.problems import Problems
+from metaflow_dagster.metadata.references import key_parts
+from metaflow_dagster.metadata.seeds import Seeds, fingerprint
+from metaflow_dagster.metadata.selection import selected
+from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
+from metaflow_dagster.metadata.wildcards import FoundTable
+
+__all__ = ["Catalog", "FoundTable", "build_catalog"]
+
+
+@dataclass(frozen=True)
+class Catalog:
+    settings: Settings
+    datasets: Mapping[str, DatasetSpec]
+    tables: Mapping[str, TableSpec]
+    fingerprint: str  # changes with the seeds, and with what their wildcards found
+    _graph: Graph = field(repr=False)
+
+    def table(self, name: str) -> TableSpec:
+        if name.casefold() not in self._by_lower_name:
+            nearest = suggestion(name, self.tables) or " `mfd status` lists them all."
+            raise UsageError(f"There is no table '{name}'.{nearest}")
+        return self._by_lower_name[name.casefold()]
+
+    def sources(self, name: str) -> tuple[str, ...]:
+        """The tables that it reads, as its source or through a `warehouse` dataset."""
+        return self._graph.sources[self.table(name).name]
+
+    def dependents(self, name: str) -> tuple[str, ...]:
+        return self._graph.dependents[self.table(name).name]
+
+    def parents(self, name: str) -> tuple[str, ...]:
+        """The tables that it references, which may include itself."""
+        return self._graph.parents[self.table(name).name]
+
+    def children(self, name: str) -> tuple[str, ...]:
+        return self._graph.children[self.table(name).name]
+
+    def upstream(self, name: str) -> tuple[str, ...]:
+        """What must load first: its sources, and its parents but for itself and those that close a cycle."""
+        return self._graph.upstream[self.table(name).name]
+
+    def earlier_stages(self, name: str) -> tuple[str, ...]:
+        """The tables in lower stages of its project. They load first, but it does not depend on them."""
+        table = self.table(name)
+        if table.stage is None:
+            return ()
+        peers = (other for other in self.tables.values() if other.project == table.project)
+        return tuple(other.name for other in peers if other.stage is not None and other.stage < table.stage)
+
+    def key_parts(self, name: str) -> tuple[ColumnSpec, ...]:
+        """The business key, with each reference in it replaced by its parent's parts."""
+        return key_parts(self.table(name), self._by_lower_name)
+
+    def select(self, selectors: Sequence[str]) -> tuple[TableSpec, ...]:
+        """The active tables that any selector names, in load order; all of them if there is no selector."""
+        names = set().union(*(self._selected(selector) for selector in selectors)) if selectors else self.tables
+        return tuple(table for name, table in self.tables.items() if name in names and table.active)
+
+    def _selected(self, selector: str) -> set[str]:
+        if selector.casefold() in self._by_lower_name:
+            return {self.table(selector).name}
+        return selected(selector, self.tables, self._graph)
+
+    @cached_property
+    def _by_lower_name(self) -> dict[str, TableSpec]:
+        return {name.casefold(): table for name, table in self.tables.items()}
+
+
+def build_catalog(seeds: Seeds, found: Mapping[str, Sequence[FoundTable]] = MappingProxyType({})) -> Catalog:
+    """`found` maps the name of a wildcard to what its dataset holds."""
+    problems = Problems()
+    tables, graph = assemble(seeds.settings, seeds.tables, seeds.columns, found, problems)
+    problems.raise_any()
+    keys = [(name, [column.name for column in table.business_key]) for name, table in tables.items()]
+    return Catalog(seeds.settings, seeds.datasets, tables, fingerprint([seeds.fingerprint, keys]), graph)

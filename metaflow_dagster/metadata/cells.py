@@ -1,0 +1,164 @@
+"""Turns the text of one cell or setting into a value. Each function raises ValueError with the value and the remedy."""
+
+import codecs
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from decimal import Decimal
+
+from metaflow_dagster.errors import suggestion
+from metaflow_dagster.metadata.specs import Limit
+
+# Excel saves its booleans in the language of its menus.
+_TRUE = {"true", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero", "vero", "waar", "verdadeiro", "sant", "sand"}
+_FALSE = {"false", "no", "n", "0", "0.0", "falsch", "faux", "falso", "onwaar", "falskt", "falsk", "usann"}
+_NUMBER = r"[0-9]{1,30}(?:[.,][0-9]{1,30})?"
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_CHARACTERS = {"tab": "\t", "\\t": "\t", "space": " ", "none": "", "comma": ",", "semicolon": ";", "pipe": "|"}
+_DIRECTIVE = re.compile(r"%(?:[-_0]?[A-Za-z]|\.?[369]?f|:{1,3}z|#z|.?)")
+_DIRECTIVE_LETTERS = set("YCymbBhdeaAwuUWGgVjDxFvHkIlPpMSfRTXrZzcs+%")
+
+
+def boolean(text: str) -> bool:
+    if text.casefold() not in _TRUE | _FALSE:
+        raise ValueError(f"'{text}' is neither true nor false.{suggestion(text, ['true', 'false'])}")
+    return text.casefold() in _TRUE
+
+
+def integer(text: str) -> int:
+    if not (whole := re.fullmatch(r"([-+]?[0-9]{1,18})(?:[.,]0{1,2})?", text)):
+        raise ValueError(f"'{text}' is not a whole number. Write one such as 2.")
+    return int(whole[1])
+
+
+def count(text: str) -> int:
+    if (number := integer(text)) < 0:
+        raise ValueError(f"'{text}' is negative. Write 0 or more.")
+    return number
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.casefold() not in choices:
+            listed = ", ".join(f"'{choice}'" for choice in choices)
+            raise ValueError(f"'{text}' is not one of {listed}.{suggestion(text, choices)}")
+        return text.casefold()
+
+    return parse
+
+
+def scd(text: str) -> int:
+    if not (kind := re.fullmatch(r"(?:type|scd)? ?([012])(?:[.,]0+)?", text.casefold())):
+        raise ValueError(f"'{text}' is not 0 (keep the first value), 1 (overwrite) or 2 (keep history).")
+    return int(kind[1])
+
+
+def limit(text: str) -> Limit:
+    if share := re.fullmatch(rf"({_NUMBER})\s*%", text):
+        if (amount := _decimal(share[1])) > 100:
+            raise ValueError(f"'{text}' is more than all. Write 100% or less.")
+        return Limit(amount, percent=True)
+    try:
+        return Limit(Decimal(count(text)))
+    except ValueError:
+        raise ValueError(f"'{text}' is neither a count nor a percentage. Write it like 10 or 5%.") from None
+
+
+def duration(text: str) -> timedelta:
+    span = re.fullmatch(rf"({_NUMBER})\s*([smhdw])", text.casefold())
+    if not span or _decimal(span[1]) > 10**8:
+        raise ValueError(f"'{text}' is not a length of time. Write it like 90s, 10m, 2h or 1d.")
+    return timedelta(**{_UNITS[span[2]]: float(_decimal(span[1]))})
+
+
+def lookback(text: str) -> timedelta | Decimal:
+    return _decimal(text) if re.fullmatch(_NUMBER, text) else duration(text)
+
+
+def _decimal(text: str) -> Decimal:
+    if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text):
+        raise ValueError(f"the comma in '{text}' could mark thousands or decimals. Leave it out, or write a dot.")
+    return Decimal(format(Decimal(text.replace(",", ".")).normalize(), "f"))
+
+
+def character(text: str) -> str:
+    if text.casefold() in _CHARACTERS:
+        return _CHARACTERS[text.casefold()]
+    if len(text) != 1:
+        raise ValueError(f"'{text}' is not one character, 'tab' or 'none'.{suggestion(text, _CHARACTERS)}")
+    return text
+
+
+def several(text: str) -> tuple[str, ...]:
+    return tuple(value.strip() for value in text.split("|") if value.strip())
+
+
+def encoding(text: str) -> str:
+    try:
+        "".encode(text)
+    except (LookupError, ValueError):
+        usual = ["utf-8", "utf-16", "windows-1252", "latin-1", "shift_jis", "gb18030"]
+        raise ValueError(f"unknown encoding '{text}'.{suggestion(text, usual) or ' Try windows-1252.'}") from None
+    return codecs.lookup(text).name
+
+
+def timezone(text: str) -> str:
+    """The zone as the time zone database spells it, whatever case the file system accepts."""
+    if text.upper() == "UTC":
+        return "UTC"
+    from zoneinfo import available_timezones
+
+    zones = {zone.casefold(): zone for zone in available_timezones() - {"localtime", "Factory"}}
+    if text.casefold() not in zones:
+        nearest = suggestion(text, zones.values()) or " Write it like Europe/Berlin."
+        raise ValueError(f"unknown time zone '{text}'.{nearest}")
+    return zones[text.casefold()]
+
+
+def layouts(text: str) -> tuple[str, ...]:
+    for layout in several(text):
+        directives = _DIRECTIVE.findall(layout)
+        if not set(directives) - {"%%"}:
+            raise ValueError(f"'{layout}' is not a strftime layout. Write it like %d/%m/%Y %H:%M.")
+        for directive in directives:
+            if directive == "%" or directive[-1] not in _DIRECTIVE_LETTERS:
+                raise ValueError(f"'{directive}' in '{layout}' means nothing. Write it like %d/%m/%Y %H:%M.")
+        if "%M" in directives and "%d" in directives and not {"%m", "%b", "%B", "%h"} & set(directives):
+            raise ValueError(f"'{layout}' has a day and no month: %M is the minute. Did you mean '%m'?")
+    return several(text)
+
+
+def assignments(text: str) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for assignment in several(text):
+        name, equals, value = (part.strip() for part in assignment.partition("="))
+        if not equals or not value or not name.removeprefix("target.").isidentifier():
+            raise ValueError(f"'{assignment}' is not name=value. Separate several with |, as in a=1|target.b=2.")
+        if name in values:
+            raise ValueError(f"'{name}' is given twice. Keep one.")
+        values[name] = value
+    return values
+
+
+def dataset_name(text: str) -> str:
+    if "." in text:
+        raise ValueError(f"'{text}' has a dot, which marks a table. Did you mean '{text.replace('.', '_')}'?")
+    return text
+
+
+def table_name(text: str) -> str:
+    schema, _, name = (part.strip() for part in text.partition("."))
+    if not schema or not name:
+        raise ValueError(f"'{text}' is not schema.name. Did you mean 'dw.{text.strip('.')}'?")
+    if "*" in schema or ("*" in name and name != "*"):
+        raise ValueError(f"in '{text}', * can only stand for the whole name after the dot, as in staging.*.")
+    return f"{schema}.{name}"
+
+
+def cron(text: str) -> str:
+    from croniter import croniter
+
+    five_fields = len(text.split()) == 5 or text in ("@hourly", "@daily", "@weekly", "@monthly")
+    if not five_fields or not croniter.is_valid(text):
+        raise ValueError(f"'{text}' is not a cron schedule. Give minute, hour, day, month and weekday: '0 2 * * *'.")
+    return text

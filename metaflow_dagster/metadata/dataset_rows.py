@@ -1,0 +1,83 @@
+"""The rows of datasets.csv as specs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from metaflow_dagster.errors import UsageError, suggestion
+from metaflow_dagster.metadata.path_patterns import PathPattern
+from metaflow_dagster.metadata.problems import Problems
+from metaflow_dagster.metadata.seed_rows import Row, unique
+from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
+
+_FILE_OPTIONS = ("format", "delimiter", "quote", "encoding", "skip_rows", "skip_footer", "sheet", "ready")
+
+
+def dataset_specs(rows: Sequence[Row], settings: Settings, problems: Problems) -> dict[str, DatasetSpec]:
+    connections = {name.casefold(): connection for name, connection in settings.all_connections.items()}
+    specs = (_dataset(row, connections, settings.home, problems) for row in unique(rows, "dataset", problems))
+    return {spec.name: spec for spec in specs}
+
+
+def is_known(dataset: DatasetSpec) -> bool:
+    """False where the connection is at fault, which is reported once and should cause no further problems."""
+    return bool(dataset.connection.url)
+
+
+def _dataset(row: Row, connections: dict[str, ConnectionSpec], home: Path, problems: Problems) -> DatasetSpec:
+    values = row.values(problems)
+    values.pop("dataset", None)
+    values["connection"] = _connection(row, connections, problems)
+    dataset = DatasetSpec(row.cells["dataset"], extras=row.extras, place=row.place, **values)
+    if is_known(dataset):
+        for fault in _file_faults(dataset) if dataset.holds_files else _database_faults(dataset, row):
+            problems.add(row.place, fault)
+    if not dataset.holds_files and dataset.path.lower().endswith(".sql"):
+        return replace(dataset, query=_query(home, dataset, problems))
+    return dataset
+
+
+def _connection(row: Row, connections: dict[str, ConnectionSpec], problems: Problems) -> ConnectionSpec:
+    name = row.cells.get("connection", "home")
+    if name.casefold() not in connections:
+        nearest = suggestion(name, (connection.name for connection in connections.values()))
+        remedy = nearest or " Declare it in settings.toml, under [connections.NAME]."
+        problems.add(row.place, f"unknown connection '{name}'.{remedy}")
+    return connections.get(name.casefold(), ConnectionSpec(name, "folder", ""))
+
+
+def _file_faults(dataset: DatasetSpec) -> Iterator[str]:
+    try:
+        PathPattern(dataset.path)
+    except (ValueError, UsageError) as error:
+        yield f"path: {error}"
+    if dataset.path.lower().endswith(".sql") and not dataset.format:
+        yield f"'{dataset.path}' is a query, which needs a database. Set connection to one, or to 'warehouse'."
+    if dataset.delimiter and dataset.delimiter == dataset.quote:
+        yield f"'{dataset.quote}' is both the delimiter and the quote. Change one."
+    if dataset.sheet and dataset.format not in (None, "xlsx"):
+        yield f"only a workbook has sheets, and the format is '{dataset.format}'. Empty one of the two cells."
+    if dataset.ready and set(dataset.ready) & set("/\\"):
+        yield f"ready: '{dataset.ready}' has a folder. Give only the name of the file that lies beside the data."
+
+
+def _database_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:
+    for name in _FILE_OPTIONS:
+        if name in row.cells:
+            yield f"'{name}' is for files, and '{dataset.connection.name}' is a database. Empty the cell."
+    if "*" in dataset.path:
+        nearest = dataset.path.replace("*", "{table}")
+        yield f"path: '{dataset.path}' is a glob, and a database needs schema.table. Did you mean '{nearest}'?"
+
+
+def _query(home: Path, dataset: DatasetSpec, problems: Problems) -> str:
+    try:
+        query = (home / dataset.path.replace("\\", "/")).read_text(encoding="utf-8-sig")
+    except (OSError, ValueError):
+        remedy = "Save it as UTF-8, and give its path from the home folder."
+        problems.add(dataset.place, f"the query '{dataset.path}' cannot be read. {remedy}")
+        return ""
+    if not query.strip():
+        problems.add(dataset.place, f"the query '{dataset.path}' is empty. Write one SELECT in it.")
+    return query

@@ -1,0 +1,166 @@
+"""Every column of every seed, declared once: its name, how its cell is read and what the manual says of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from metaflow_dagster.metadata import cells
+from metaflow_dagster.metadata.cells import one_of
+from metaflow_dagster.metadata.type_names import parse_type
+
+FOLDER = "metadata_seeds"
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column of a seed, or a setting."""
+
+    name: str
+    meaning: str
+    parse: Callable[[str], object] = str
+    required: bool = False
+    sql: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    file: str
+    purpose: str
+    fields: tuple[Field, ...]
+    required: bool = False
+
+    @property
+    def place(self) -> str:
+        return f"{FOLDER}/{self.file}"
+
+    @cached_property
+    def by_name(self) -> dict[str, Field]:
+        return {field.name: field for field in self.fields}
+
+
+DATASETS = Layout(
+    "datasets.csv",
+    "Where data lives and how it is written.",
+    (
+        Field("dataset", "The dataset's name. It has no dot.", cells.dataset_name, required=True),
+        Field(
+            "path",
+            "For files, a glob with `{parameters}`, where `**` reaches any depth. For a database, `schema.table` "
+            "or a `.sql` file in the home with one query.",
+            required=True,
+        ),
+        Field("connection", "A connection of settings.toml, or `warehouse`. Default: the home folder."),
+        Field(
+            "format",
+            "`csv`, `parquet`, `json`, `jsonl` or `xlsx`. Default: what the file's extension says.",
+            one_of("csv", "parquet", "json", "jsonl", "xlsx"),
+        ),
+        Field("delimiter", "One character, `tab`, `space` or `none`. Default: told from the file.", cells.character),
+        Field("quote", 'One character, or `none`. Default: `"`.', cells.character),
+        Field("encoding", "Default: UTF-8, UTF-16 with a BOM or Windows-1252, told from the file.", cells.encoding),
+        Field("header", "`false` if no record names the columns. Default: `true`.", cells.boolean),
+        Field("skip_rows", "How many records to pass over at the top. Default: any title rows.", cells.count),
+        Field("skip_footer", "How many records to pass over at the end. Default: 0.", cells.count),
+        Field("sheet", "The sheet of a workbook."),
+        Field("decimal", "The decimal mark, `.` or `,`. With it set, the other may group digits.", one_of(".", ",")),
+        Field("null_values", "Texts that mean NULL, such as `-|n/a`.", cells.several),
+        Field("timezone", "The zone of times that name none, such as `Europe/Berlin`. Default: UTC.", cells.timezone),
+        Field("ready", "A marker file, such as `_SUCCESS`. Files wait until their folder has it."),
+        Field("description", "Shown in Dagster."),
+    ),
+    required=True,
+)
+
+TABLES = Layout(
+    "tables.csv",
+    "What to build, from what, and how.",
+    (
+        Field("table", "`schema.name`, or `schema.*` for many tables.", cells.table_name, required=True),
+        Field("source", "A dataset, another table, or `other.*`.", required=True),
+        Field(
+            "load",
+            "`merge` (default) inserts and updates members. `append` adds rows. `replace` keeps the newest delivery. "
+            "`consolidate` keeps all the files now present, joined by column name.",
+            one_of("merge", "append", "replace", "consolidate"),
+        ),
+        Field("target", "A file dataset to write instead of a warehouse table. Not for `merge`."),
+        Field("parameters", "`name=value`, or `target.name=value` for the target alone.", cells.assignments),
+        Field("where", "A SQL condition on source columns. A database source runs it, in its own dialect.", sql=True),
+        Field("project", "A group of tables, to select and to show in Dagster."),
+        Field("stage", "A whole number. Within a project, lower stages load first.", cells.integer),
+        Field("active", "`false` leaves the table out of every run. Default: `true`.", cells.boolean),
+        Field(
+            "deletes",
+            "`missing` deletes the members that a delivery lacks. A SQL condition marks the delete rows of a change "
+            "feed. Default: nothing is deleted.",
+            sql=True,
+        ),
+        Field(
+            "max_deletes",
+            "A count or a percentage, past which a delivery is held. Default with `missing`: all live members, or over "
+            "ten that are also over 30%. Default with `replace` and `consolidate`: the table may not become empty.",
+            cells.limit,
+        ),
+        Field("max_rejects", "The count or percentage of bad rows that may go to quarantine. Default: 0.", cells.limit),
+        Field(
+            "on_drift",
+            "What a source column that nothing maps leads to: `report` (default), `add` or `fail`.",
+            one_of("report", "add", "fail"),
+        ),
+        Field(
+            "on_rewrite",
+            "For `append`, what a rewritten undated file leads to: `hold` (default), `replace` its rows or `add` more.",
+            one_of("hold", "replace", "add"),
+        ),
+        Field("max_age", "The table is stale after this long without a delivery, such as `26h`.", cells.duration),
+        Field("changed_at", "For `merge`, the source column that says when each row took effect."),
+        Field("watermark", "For a database source, a rising column. Only rows from the stored mark on are read."),
+        Field("lookback", "How far before the mark to start: a number, or a time such as `10m`.", cells.lookback),
+        Field("description", "Shown in Dagster."),
+    ),
+    required=True,
+)
+
+COLUMNS = Layout(
+    "columns.csv",
+    "Column mapping, keys, history and references. A table with no row here takes every source column.",
+    (
+        Field("table", "A table, or a glob such as `dw.Dim*`. A table's own row beats the glob's.", required=True),
+        Field("column", "A name, or `*` for each unused source column that `source` matches.", required=True),
+        Field("type", "A type or house type. Default: the source's own, which for a text file is text."),
+        Field(
+            "key",
+            "`surrogate` (one at most; `bigint` by default) or `business`. A `merge` needs a business key, unless its "
+            "database source has a primary key.",
+            one_of("surrogate", "business"),
+        ),
+        Field("scd", "`1` overwrites (default), `2` keeps history, `0` keeps the first value.", cells.scd),
+        Field("source", "The source column, by name, `#3` or `/regex/`. Default: the column's own name."),
+        Field("expression", "A SQL expression on source columns, instead of `source`.", sql=True),
+        Field("format", "strftime layouts of a date or time, tried in order. Default: ISO 8601.", cells.layouts),
+        Field("optional", "`true` lets a delivery lack the column. Stored values then stay.", cells.boolean),
+        Field("sensitive", "`true` masks the values wherever they are shown; `erase` blanks them.", cells.boolean),
+        Field("references", "The parent table, whose key this column holds."),
+        Field(
+            "on_missing",
+            "For an absent parent: `infer` a member, point at the `unknown` member -1, or `reject` the row. Default: "
+            "infer, but hold a delivery that misses over ten parents that are also over 30% of those it names.",
+            one_of("infer", "unknown", "reject"),
+        ),
+        Field("as_of", "Which version of a versioned parent: `current`, or a date or timestamp column of this table."),
+        Field("renamed_from", "The column's former name. It is renamed in place and keeps its values."),
+        Field("description", "Becomes the column's comment in the warehouse and in Dagster."),
+    ),
+)
+
+DATA_TYPES = Layout(
+    "data_types.csv",
+    "House types: your own names for types, so that one edit changes every column of a kind.",
+    (
+        Field("name", "The name to use in the `type` column of columns.csv.", required=True),
+        Field("type", "The type that it stands for.", parse_type, required=True),
+        Field("description", "A note for the reader."),
+    ),
+)
+
+LAYOUTS = {layout.file: layout for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES)}

@@ -1,0 +1,111 @@
+"""Reads one seed file into rows, and a row's cells into values."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from metaflow_dagster.delimited.table import read_table
+from metaflow_dagster.errors import Held, suggestion
+from metaflow_dagster.metadata.formulas import unguard
+from metaflow_dagster.metadata.problems import Problems
+from metaflow_dagster.metadata.seed_layouts import Layout
+
+
+@dataclass(frozen=True)
+class Row:
+    layout: Layout = field(repr=False)
+    place: str
+    cells: Mapping[str, str]  # those that are not empty, by field name
+    extras: Mapping[str, str]
+
+    def values(self, problems: Problems, **parsers: Callable[[str], object]) -> dict[str, Any]:
+        """The value of each cell that can be read. `parsers` stand in for the layout's, by field name."""
+        values = {}
+        for name, text in self.cells.items():
+            try:
+                values[name] = parsers.get(name, self.layout.by_name[name].parse)(text)
+            except ValueError as error:
+                problems.add(self.place, f"{name}: {error}")
+        return values
+
+
+def field_name(header: str) -> str:
+    """The name that a header cell stands for. The user's own `x_*` columns keep their spelling."""
+    return f"x_{header[2:]}" if header[:2].lower() == "x_" else re.sub(r"[\s-]+", "_", header.casefold())
+
+
+def read_rows(home: Path, layout: Layout, problems: Problems) -> list[Row] | None:
+    """The file's rows, or None if the file as a whole is at fault."""
+    path = home / layout.place
+    if not path.is_file():
+        return _absent(home, layout, problems)
+    try:
+        header, records = read_table(path, layout.place, layout.by_name)
+    except (Held, OSError) as error:
+        place, message = re.fullmatch(rf"(?:({layout.place}(?::\d+)?): )?(.*)", str(error), re.DOTALL).groups()  # type: ignore[union-attr]
+        problems.add(place or layout.place, message)
+        return None
+    names = [field_name(cell) for cell in header]
+    if (names or records) and not _check_header(layout, names, problems):
+        return None
+    rows = (_row(layout, f"{layout.place}:{line}", names, cells, problems) for line, cells in records)
+    return [row for row in rows if row]
+
+
+def unique(rows: Iterable[Row], name: str, problems: Problems) -> list[Row]:
+    """The first row for each value of the field `name`, ignoring case. Later ones are problems."""
+    first: dict[str, Row] = {}
+    for row in rows:
+        earlier = first.setdefault(row.cells[name].casefold(), row)
+        if earlier is not row:
+            problems.add(
+                row.place, f"'{row.cells[name]}' is already declared at {earlier.place}. Rename or remove one."
+            )
+    return list(first.values())
+
+
+def _absent(home: Path, layout: Layout, problems: Problems) -> list[Row] | None:
+    others = [path.name for path in (home / layout.place).parent.glob("*.*")]
+    stems = {Path(layout.file).stem, Path(layout.file).stem.removesuffix("s"), layout.file}
+    if near := [name for name in others if Path(name).stem.casefold() in stems]:
+        problems.add(layout.place, f"there is no such file, but there is '{near[0]}'. Save that as CSV by this name.")
+    elif layout.required:
+        problems.add(layout.place, "there is no such file. Write it, or let `mfd discover` draft it.")
+    return None if near or layout.required else []
+
+
+def _check_header(layout: Layout, names: list[str], problems: Problems) -> bool:
+    """Whether the rows can be understood under this header."""
+    place = f"{layout.place}:{_header_line(layout)}"
+    unknown = [name for name in names if name and name not in layout.by_name and not name.startswith("x_")]
+    for name in unknown:
+        remedy = suggestion(name, layout.by_name) or f" Name a column of your own 'x_{name}'."
+        problems.add(place, f"unknown column '{name}'.{remedy}")
+    for name in {name for name in names if name and names.count(name) > 1}:
+        problems.add(place, f"the column '{name}' comes twice. Keep one.")
+    missing = [field.name for field in layout.fields if field.required and field.name not in names]
+    for name in missing:
+        if not suggestion(name, unknown):
+            problems.add(place, f"the column '{name}' is missing. Add it.")
+    return not missing
+
+
+def _header_line(layout: Layout) -> int:
+    return 1
+
+
+def _row(layout: Layout, place: str, names: list[str], cells: list[str], problems: Problems) -> Row | None:
+    known, extras = {}, {}
+    for name, cell in zip([*names, *[""] * (len(cells) - len(names))], cells, strict=False):
+        if cell and name in layout.by_name:
+            known[name] = unguard(cell, layout.by_name[name].sql)
+        elif cell and name.startswith("x_"):
+            extras[name] = unguard(cell)
+        elif cell and not name:
+            problems.add(place, f"'{cell}' is under no header. Put a cell that holds the separator in double quotes.")
+    empty = [field.name for field in layout.fields if field.required and field.name not in known]
+    for name in empty:
+        problems.add(place, f"'{name}' is empty. Fill it in, or remove the row.")
+    return None if empty else Row(layout, place, known, extras)

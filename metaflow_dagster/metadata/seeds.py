@@ -1,0 +1,76 @@
+"""Reads a home's metadata_seeds folder."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from metaflow_dagster.errors import MetadataError, Problem
+from metaflow_dagster.metadata.assembly import assemble
+from metaflow_dagster.metadata.column_rows import ColumnRows, house_types
+from metaflow_dagster.metadata.dataset_rows import dataset_specs
+from metaflow_dagster.metadata.problems import Problems
+from metaflow_dagster.metadata.secrets import public_options, safe_url
+from metaflow_dagster.metadata.seed_layouts import COLUMNS, DATA_TYPES, DATASETS, FOLDER, TABLES
+from metaflow_dagster.metadata.seed_rows import Row, read_rows
+from metaflow_dagster.metadata.settings import Settings, settings_from
+from metaflow_dagster.metadata.settings_file import SettingsFile
+from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
+from metaflow_dagster.metadata.table_rows import table_specs
+from metaflow_dagster.metadata.wildcards import is_wildcard
+
+
+@dataclass(frozen=True)
+class Seeds:
+    settings: Settings
+    datasets: Mapping[str, DatasetSpec]
+    tables: tuple[TableSpec, ...]  # the rows of tables.csv, as yet without columns
+    columns: ColumnRows = field(repr=False, compare=False)
+    fingerprint: str  # changes with what the seeds say; no secret goes into it
+
+    @property
+    def wildcards(self) -> tuple[TableSpec, ...]:
+        """The `schema.*` rows whose tables have to be found in a dataset."""
+        return tuple(table for table in self.tables if is_wildcard(table.name) and table.dataset)
+
+
+def read_seeds(home: Path) -> Seeds:
+    """If a row is at fault, the MetadataError also has the problems that building the catalog would meet."""
+    if not (home / FOLDER).is_dir():
+        remedy = "Go to a home folder, name one with --home, or make one with `mfd init`."
+        raise MetadataError([Problem(str(home / FOLDER), f"there is no such folder. {remedy}")])
+    problems = Problems()
+    file = SettingsFile(home, problems)
+    settings = settings_from(file, home)
+    files = [read_rows(home, layout, problems) for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES)]
+    if not file.readable or None in files:  # what refers to an unreadable file would all seem wrong
+        for row in (row for rows in files if rows for row in rows if row.layout is not COLUMNS):
+            row.values(problems)
+        problems.raise_any()
+    seeds = _seeds(settings, [rows or [] for rows in files], problems)
+    if problems:
+        assemble(settings, seeds.tables, seeds.columns, {}, problems)
+    problems.raise_any()
+    return seeds
+
+
+def fingerprint(values: Iterable[object]) -> str:
+    return hashlib.sha256(ascii(list(values)).encode()).hexdigest()
+
+
+def _seeds(settings: Settings, files: Sequence[Sequence[Row]], problems: Problems) -> Seeds:
+    dataset_rows, table_rows, column_rows, type_rows = files
+    datasets = dataset_specs(dataset_rows, settings, problems)
+    tables = table_specs(table_rows, datasets, problems)
+    columns = ColumnRows(column_rows, house_types(type_rows, problems), problems)
+    cells = [[sorted({**row.cells, **row.extras}.items()) for row in rows] for rows in files]
+    queries = [dataset.query for dataset in datasets.values()]
+    return Seeds(settings, datasets, tables, columns, fingerprint([cells, queries, _public(settings)]))
+
+
+def _public(settings: Settings) -> list[object]:
+    connections = [
+        (c.name, safe_url(c.url), public_options(c.options), c.active) for c in settings.connections.values()
+    ]
+    urls = [safe_url(url) for url in settings.urls]
+    return [urls, connections, settings.schedule, settings.audit_columns, settings.executor]

@@ -1,0 +1,166 @@
+"""settings.toml as a frozen value."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from metaflow_dagster.metadata import cells, urls
+from metaflow_dagster.metadata.problems import Problems
+from metaflow_dagster.metadata.seed_layouts import Field
+from metaflow_dagster.metadata.settings_file import SettingsFile
+from metaflow_dagster.metadata.specs import ConnectionSpec
+
+AUDIT_ROLES = (
+    *("inserted", "last_updated", "row_hash", "load_id", "is_deleted", "is_inferred"),
+    *("valid_from", "valid_to", "is_current"),
+)
+HOOKS = ("before", "after", "on_failure")
+_DEFAULT_URLS = {"warehouse": "duckdb:///warehouse.duckdb", "repository": "sqlite:///.mfd/repository.sqlite"}
+_URL_PARSERS = {"warehouse": urls.warehouse_url, "repository": urls.database_url, "dagster_storage": urls.database_url}
+
+
+def _at_least_one(text: str) -> int:
+    if (number := cells.integer(text)) < 1:
+        raise ValueError(f"'{text}' would load nothing. Write 1 or more.")
+    return number
+
+
+def _wait(text: str) -> timedelta:
+    return timedelta(0) if text == "0" else cells.duration(text)
+
+
+SETTINGS = (
+    Field("warehouse", f"A DuckDB or PostgreSQL URL. Default: `{_DEFAULT_URLS['warehouse']}`."),
+    Field("repository", f"Any SQLAlchemy URL. Default: `{_DEFAULT_URLS['repository']}`."),
+    Field("schedule", "When Dagster reads database sources, as cron: `0 2 * * *`.", cells.cron),
+    Field("parallel", "How many independent tables load at once. Default: the number of cores.", _at_least_one),
+    Field("lock_timeout", "How long a run waits for a lock before it fails. Default: `10m`.", _wait),
+    Field("executor", "Where Dagster runs its steps: `local` (default) or `celery`.", cells.one_of("local", "celery")),
+    Field("broker", "The URL of Celery's broker, such as `redis://queue:6379/0`."),
+    Field("dagster_storage", "A PostgreSQL URL for Dagster's own records, which Celery workers must share."),
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    warehouse: str = field(repr=False)
+    repository: str = field(repr=False)
+    schedule: str | None = None
+    parallel: int = field(default_factory=lambda: os.cpu_count() or 1)
+    lock_timeout: timedelta = timedelta(minutes=10)
+    connections: Mapping[str, ConnectionSpec] = field(default_factory=dict)  # those that settings.toml declares
+    audit_columns: Mapping[str, str] = field(default_factory=lambda: {role: f"_{role}" for role in AUDIT_ROLES})
+    hooks: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)  # those that are set
+    executor: Literal["local", "celery"] = "local"
+    broker: str | None = field(default=None, repr=False)
+    dagster_storage: str | None = field(default=None, repr=False)
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return tuple(url for url in (self.warehouse, self.repository, self.broker, self.dagster_storage) if url)
+
+    @property
+    def on_postgresql(self) -> bool:
+        return urls.scheme(self.warehouse) == "postgresql"
+
+    @property
+    def all_connections(self) -> dict[str, ConnectionSpec]:
+        """The declared connections, and the two that every home has."""
+        home = ConnectionSpec("home", "folder", str(self.home))
+        return {"home": home, "warehouse": ConnectionSpec("warehouse", "warehouse", self.warehouse), **self.connections}
+
+
+def read_settings(home: Path) -> Settings:
+    problems = Problems()
+    settings = settings_from(SettingsFile(home, problems), home)
+    problems.raise_any()
+    return settings
+
+
+def settings_from(file: SettingsFile, home: Path) -> Settings:
+    """The settings, with a default wherever `file` reported a problem."""
+    home = home.absolute()
+    file.names((), [*(setting.name for setting in SETTINGS), "connections", "audit_columns", "hooks"])
+    values: dict[str, Any] = {name: urls.database_url(url, home) for name, url in _DEFAULT_URLS.items()}
+    for setting in SETTINGS:
+        parse = partial(_URL_PARSERS[setting.name], home=home) if setting.name in _URL_PARSERS else setting.parse
+        if (value := file.value((setting.name,), parse)) is not None:
+            values[setting.name] = value
+    settings = Settings(
+        home, connections=_connections(file, home), audit_columns=_audit_columns(file), hooks=_hooks(file), **values
+    )
+    _check_together(settings, file)
+    return settings
+
+
+def _connections(file: SettingsFile, home: Path) -> dict[str, ConnectionSpec]:
+    taken = {"home", "warehouse"}
+    connections = {}
+    for name in file.names(("connections",)):
+        if name.casefold() in taken:
+            file.report(("connections", name), "that name is taken, ignoring case. Choose another.")
+        else:
+            taken.add(name.casefold())
+            connections[name] = _connection(file, home, name)
+    return connections
+
+
+def _connection(file: SettingsFile, home: Path, name: str) -> ConnectionSpec:
+    """A connection whose URL is at fault gets an empty one."""
+    key = ("connections", name)
+    file.names(key, ("url", "options", "active"))
+    if isinstance(file.raw(key), dict) and not file.raw((*key, "url")):
+        file.report(key, "it has no url. Give a folder, az://, abfss://, s3:// or a database URL.")
+    url = file.value((*key, "url"), partial(urls.connection_url, home=home)) or ""
+    options = file.expanded((*key, "options")) if file.names((*key, "options")) else None
+    active = file.value((*key, "active"), cells.boolean)
+    return ConnectionSpec(name, urls.connection_kind(url), url, options or {}, active is not False)
+
+
+def _audit_columns(file: SettingsFile) -> dict[str, str]:
+    names = {role: f"_{role}" for role in AUDIT_ROLES}
+    renamed = file.names(("audit_columns",), AUDIT_ROLES)
+    names |= {role: name for role in renamed if (name := file.value(("audit_columns", role), str.strip)) is not None}
+    for role in renamed:
+        if not names[role] or [name.casefold() for name in names.values()].count(names[role].casefold()) > 1:
+            file.report(("audit_columns", role), f"'{names[role]}' is empty or names another audit column. Change it.")
+    return names
+
+
+def _hooks(file: SettingsFile) -> dict[str, tuple[str, ...]]:
+    hooks = {}
+    for name in file.names(("hooks",), HOOKS):
+        command = file.expanded(("hooks", name))
+        if isinstance(command, list) and all(isinstance(word, str | int) for word in command):
+            hooks[name] = tuple(map(str, command))
+        elif command is not None:
+            file.report(("hooks", name), 'give the program and its arguments as a list: ["python", "alert.py"].')
+    return {name: command for name, command in hooks.items() if command}
+
+
+def _check_together(settings: Settings, file: SettingsFile) -> None:
+    if settings.on_postgresql:
+        for role, name in settings.audit_columns.items():
+            if len(name.encode()) > 63:
+                file.report(("audit_columns", role), f"PostgreSQL would cut '{name}' to 63 bytes. Shorten it.")
+    if settings.dagster_storage and urls.scheme(settings.dagster_storage) != "postgresql":
+        file.report(("dagster_storage",), "it must be a postgresql:// URL. Leave it out to keep the records in .mfd.")
+    if settings.executor == "celery":
+        for fault in _celery_faults(settings, file):
+            file.report(("executor",), fault)
+
+
+def _celery_faults(settings: Settings, file: SettingsFile) -> list[str]:
+    faults = {
+        "Celery workers cannot share a DuckDB warehouse, which one process at a time may open. "
+        "Set warehouse to a postgresql:// URL.": not settings.on_postgresql,
+        "Celery workers on several hosts cannot share a SQLite or DuckDB repository, which is a local file. "
+        "Set repository to a database server's URL.": urls.scheme(settings.repository) in ("sqlite", "duckdb"),
+        "Celery needs a broker. Set broker to a URL such as redis://queue:6379/0.": not file.raw(("broker",)),
+    }
+    return [fault for fault, applies in faults.items() if applies]

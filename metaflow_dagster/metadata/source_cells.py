@@ -1,0 +1,74 @@
+"""The `source` cell of columns.csv: parts joined by ` + `, each with alternatives separated by `|`."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from metaflow_dagster.metadata.placeholders import fill, literal
+from metaflow_dagster.metadata.specs import Alternatives, Selector
+
+_END = r"(?=\s*(?:\||\Z)|\s+\+\s)"
+_SELECTOR = re.compile(
+    rf"""\s*(?: "(?P<quoted>(?:[^"]|"")*)"{_END} | /(?P<pattern>(?:\\.|[^\\])+?)/{_END} | (?P<plain>[^|]*?){_END} )
+    (?: \s*(?P<next>\|) | \s+(?P<part>\+)\s | \s*\Z )""",
+    re.VERBOSE | re.DOTALL,
+)
+_NEEDS_QUOTES = re.compile(r"""\A[\s"/#]|\s\Z|\||(?:\A|\s)\+(?:\s|\Z)|[\r\n]""")
+
+
+def parse_source(text: str, parameters: Mapping[str, str]) -> tuple[Alternatives, ...]:
+    """Parameters are put in after the cell is split, so a value is always text within one name or pattern."""
+    parts: list[list[Selector]] = [[]]
+    for found in _SELECTOR.finditer(text):
+        parts[-1].append(_selector(found, parameters))
+        if found["part"]:
+            parts.append([])
+        elif not found["next"]:
+            break
+    return tuple(map(tuple, parts))
+
+
+def source_cell(header: str) -> str:
+    """The cell that finds the source column of exactly this name, whatever marks it has."""
+    if _NEEDS_QUOTES.search(header):
+        return '"{}"'.format(literal(header).replace('"', '""'))
+    return literal(header)
+
+
+def format_source(source: Sequence[Alternatives]) -> str:
+    """The cell that `parse_source` reads as `source`."""
+    return " + ".join("|".join(map(_format_selector, alternatives)) for alternatives in source)
+
+
+def by_name(name: str) -> Alternatives:
+    return (Selector("name", name),)
+
+
+def _format_selector(selector: Selector) -> str:
+    return source_cell(selector.value) if selector.kind == "name" else literal(str(selector))
+
+
+def _selector(found: re.Match[str], parameters: Mapping[str, str]) -> Selector:
+    if found["pattern"]:
+        return _pattern(fill(found["pattern"], parameters, re.escape))
+    if found["quoted"]:
+        return Selector("name", fill(found["quoted"].replace('""', '"'), parameters))
+    if not (plain := found["plain"]):
+        raise ValueError(f"'{found.string}' has an empty alternative. Remove the spare |, or put the name in quotes.")
+    if plain.startswith("/"):
+        raise ValueError(f"the pattern '{plain}' does not end with /. End it so, or put a name in double quotes.")
+    name = fill(plain, parameters)
+    return _position(name) if plain.startswith("#") and name[1:].isdecimal() else Selector("name", name)
+
+
+def _position(text: str) -> Selector:
+    if int(text[1:]) == 0:
+        raise ValueError(f"'{text}' is no position: the first column is #1.")
+    return Selector("position", str(int(text[1:])))
+
+
+def _pattern(pattern: str) -> Selector:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"/{pattern}/ is not a regular expression: {error}. Put \\ before a literal mark.") from None
+    return Selector("pattern", pattern)

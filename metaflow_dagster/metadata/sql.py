@@ -1,0 +1,64 @@
+"""What the metadata needs to know of SQL. sqlglot is imported only by a home that has some."""
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sqlglot import exp
+
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?\*/""", re.DOTALL)
+
+
+@cache
+def expression(text: str) -> str:
+    """`text`, if it is one SQL expression; else a ValueError."""
+    from sqlglot import exp
+
+    parsed = _parse(text, "duckdb")
+    if isinstance(parsed, exp.Alias | exp.Query | exp.DDL | exp.DML | exp.Drop | exp.Command):
+        raise ValueError(f"'{text}' is not one SQL expression. Put a name that has spaces in double quotes.")
+    return text
+
+
+def foreign_condition(text: str) -> str:
+    """A database source has a dialect of its own, so only what is wrong in every dialect is refused."""
+    bare = _QUOTED.sub("", text.replace("\\'", "") if text.count("'") % 2 else text)
+    if bare.count("(") != bare.count(")") or set(bare) & set("'\";"):
+        raise ValueError(f"'{text}' is not one SQL condition. Close its quotes and brackets, and leave out any ';'.")
+    return text
+
+
+@cache
+def tables_read(query: str, dialect: str) -> tuple[tuple[str, str], ...]:
+    """The (schema, name) of each table that a query reads. The schema is empty where the query gives none."""
+    from sqlglot import exp
+
+    parsed = _parse(query, dialect)
+    if not isinstance(parsed, exp.Query | exp.Pivot | exp.Values):
+        raise ValueError("it holds no query. Write one SELECT.")
+    own = {("", cte.alias.casefold()) for cte in parsed.find_all(exp.CTE)}
+    names = ((table.db, table.name) for table in parsed.find_all(exp.Table) if table.name)
+    return tuple(dict.fromkeys((schema, name) for schema, name in names if (schema, name.casefold()) not in own))
+
+
+def _parse(text: str, dialect: str) -> "exp.Expr":
+    import sqlglot
+    from sqlglot.errors import ParseError, TokenError
+
+    try:
+        parsed = [part for part in sqlglot.parse(text, read=dialect) if part and part.key != "semicolon"]
+    except ParseError as error:
+        first = error.errors[0] if error.errors else {}
+        where = f"'{first.get('highlight', text)}'" + (f" in line {first.get('line')}" if "\n" in text else "")
+        raise ValueError(f"{_short(text)} is not valid SQL near {where}. Correct it there.") from None
+    except TokenError:
+        raise ValueError(f"{_short(text)} is not valid SQL. Close its quotes and comments.") from None
+    if len(parsed) != 1:
+        raise ValueError(f"{_short(text)} holds {len(parsed)} SQL statements. Write exactly one.")
+    return parsed[0]
+
+
+def _short(text: str) -> str:
+    line = " ".join(text.split())
+    return f"'{line}'" if len(line) <= 80 else f"'{line[:77]}...'"

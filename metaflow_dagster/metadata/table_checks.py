@@ -1,0 +1,90 @@
+"""The rules that one row of tables.csv must keep."""
+
+from collections.abc import Iterator, Mapping
+
+from metaflow_dagster.errors import suggestion
+from metaflow_dagster.metadata.dataset_rows import is_known
+from metaflow_dagster.metadata.placeholders import placeholder_names
+from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
+
+_EXTENSIONS = (".csv", ".tsv", ".txt", ".parquet", ".json", ".jsonl", ".ndjson", ".xlsx")
+
+
+def table_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
+    """`given` are the parameters as the row spells them."""
+    yield from _load_faults(table)
+    yield from _parameter_faults(table, given)
+    if table.source_table or (table.dataset and is_known(table.dataset)):
+        yield from _source_faults(table)
+        yield from _wildcard_faults(table, given)
+    if table.target and is_known(table.target):
+        yield from _target_faults(table, table.target)
+
+
+def _load_faults(table: TableSpec) -> Iterator[str]:
+    for name, used in (("deletes", table.has_deletes), ("changed_at", table.changed_at)):
+        if used and table.load != "merge":
+            yield f"'{name}' works only with load=merge, and this is '{table.load}'. Empty the cell, or merge."
+    if table.on_rewrite != "hold" and table.load != "append":
+        yield f"'on_rewrite' works only with load=append, and this is '{table.load}'. Empty the cell."
+    if table.max_deletes and not (table.has_deletes or table.needs_complete_deliveries):
+        yield "'max_deletes' limits nothing, since this table never deletes. Set 'deletes', or empty the cell."
+    if table.lookback is not None and not table.watermark:
+        yield "'lookback' counts back from a watermark. Set 'watermark', or empty the cell."
+    if table.watermark and table.needs_complete_deliveries:
+        needs = "deletes=missing" if table.deletes_missing else f"load={table.load}"
+        yield f"{needs} needs complete deliveries, and a watermark reads only new rows. Drop one of the two."
+
+
+def _source_faults(table: TableSpec) -> Iterator[str]:
+    kind = table.dataset.connection.kind if table.dataset else "table"
+    source = table.dataset.name if table.dataset else table.source_table
+    if table.watermark and kind not in ("database", "warehouse"):
+        yield f"'watermark' is for database sources, and '{source}' is none. Empty the cell: only what is new loads."
+    if table.load == "append" and kind == "database" and not table.watermark:
+        yield f"load=append would add all rows of '{source}' again on every run. Set 'watermark', or use replace."
+    if table.load == "consolidate" and kind not in ("folder", "object_store"):
+        yield f"load=consolidate joins files, and '{source}' is no file dataset. Did you mean 'replace'?"
+
+
+def _wildcard_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
+    many, source = table.name.endswith(".*"), table.source_table
+    if source and source.endswith(".*") != many:
+        yield f"'{table.name}' cannot come from '{source}'. Write schema.* in both cells, or in neither."
+    if many and table.dataset and (table.dataset.query is not None or "{table}" not in table.dataset.path):
+        yield f"'{table.name}' needs {{table}} in the path of '{table.dataset.name}', to find its tables. Add it."
+    if many and "table" in given:
+        yield f"each table of '{table.name}' has its own {{table}}. Remove table={given['table']} from 'parameters'."
+
+
+def _target_faults(table: TableSpec, target: DatasetSpec) -> Iterator[str]:
+    if table.load == "merge":
+        yield "a file target cannot be merged into. Set load to 'replace', 'consolidate' or 'append'."
+    if not target.holds_files:
+        yield f"the target '{target.name}' is in a database. Name a file dataset, or none to write to the warehouse."
+    elif set(target.path) & set("*?"):
+        yield f"the target's path '{target.path}' is a glob. Name one file, with {{parameters}} for what varies."
+    elif not target.format and not target.path.lower().removesuffix(".gz").endswith((*_EXTENSIONS, "}")):
+        yield f"the target's path '{target.path}' does not tell its format. Set 'format' at {target.place}."
+    if table.dataset and (table.dataset.connection, table.dataset.path) == (target.connection, target.path):
+        if all(table.parameters.get(name) == table.target_parameters.get(name) for name in _names(target)):
+            yield f"'{table.name}' would overwrite its own source '{target.path}'. Give the target another path."
+
+
+def _parameter_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
+    """A parameter that no path uses may serve columns.csv, unless it looks like one that a path lacks."""
+    used = _names(table.dataset) | _names(table.target)
+    lacking = used - table.target_parameters.keys() - {"date", "table"}
+    for spelt in given:
+        name = spelt.removeprefix("target.")
+        if name == "date":
+            yield "{date} comes from each delivery and cannot be set. Give the parameter another name."
+        elif name != spelt and name not in _names(table.target):
+            remedy = suggestion(name, _names(table.target)) or " Remove it."
+            yield f"'{spelt}' sets nothing, since no target of this table has {{{name}}} in its path.{remedy}"
+        elif name not in used and (nearest := suggestion(name, lacking)):
+            yield f"no path of this table has the parameter '{name}'.{nearest}"
+
+
+def _names(dataset: DatasetSpec | None) -> set[str]:
+    return placeholder_names(dataset.query or dataset.path) if dataset else set()

@@ -1,0 +1,60 @@
+"""The URLs in settings. A URL may hold a password, so no message here shows more of it than the scheme."""
+
+import re
+from pathlib import Path
+from typing import Literal
+from urllib.parse import quote, unquote
+
+_SCHEME = re.compile(r"([A-Za-z][\w-]+)(?:\+\w+)?://")
+_FILE_DATABASE = re.compile(r"((?:sqlite|duckdb)(?:\+\w+)?:///)([^?]+)(.*)", re.DOTALL)
+_OBJECT_STORES = ("az", "abfs", "abfss", "s3")
+_UNSUPPORTED = ("http", "https", "ftp", "ftps", "sftp", "gs", "gcs", "wasb", "wasbs", "s3a", "hdfs", "file")
+
+
+def scheme(url: str) -> str:
+    """The scheme without its driver, or nothing for a folder."""
+    found = _SCHEME.match(url)
+    return found[1].lower() if found else ""
+
+
+def connection_kind(url: str) -> Literal["folder", "object_store", "database"]:
+    if scheme(url) in _UNSUPPORTED:
+        raise ValueError(f"{scheme(url)}:// is not supported. Give a folder, az://, abfss://, s3:// or a database URL.")
+    if not scheme(url) and re.match(r"[\w+]{2,}:|.*(?:pwd|password|key)=|.*:.*@", url, re.IGNORECASE):
+        raise ValueError("it is neither a folder nor a URL. Write a database as dialect://user:password@host/name.")
+    return "object_store" if scheme(url) in _OBJECT_STORES else "database" if scheme(url) else "folder"
+
+
+def connection_url(url: str, home: Path) -> str:
+    kind = connection_kind(url)
+    if kind == "folder":
+        return str(home / Path(url).expanduser())
+    return database_url(url, home) if kind == "database" else url
+
+
+def database_url(url: str, home: Path) -> str:
+    """The URL as SQLAlchemy reads it, with the path of a database file made absolute."""
+    if not scheme(url) or connection_kind(url) != "database":
+        raise ValueError("it is not a database URL. Write it like postgresql://user@host/name or sqlite:///file.")
+    if scheme(url) == "postgres":
+        return "postgresql" + url[len("postgres") :]
+    if scheme(url) not in ("sqlite", "duckdb"):
+        return url
+    file = _FILE_DATABASE.fullmatch(url)
+    if not file or file[2].startswith(":memory:"):
+        raise ValueError(f"it names no file. Write three slashes and a path, as in {scheme(url)}:///name.db.")
+    if file[2].startswith("file:"):
+        return url
+    path = (home / unquote(file[2])).as_posix()
+    return file[1] + re.sub("[%?]", lambda mark: quote(mark[0]), path) + file[3]
+
+
+def database_file(url: str) -> Path:
+    """The file that a SQLite or DuckDB URL of the settings names."""
+    return Path(unquote(url.partition(":///")[2].partition("?")[0]))
+
+
+def warehouse_url(url: str, home: Path) -> str:
+    if scheme(url) not in ("duckdb", "postgresql", "postgres"):
+        raise ValueError("the warehouse is DuckDB or PostgreSQL. Write duckdb:///warehouse.duckdb or postgresql://...")
+    return database_url(url, home)

@@ -1,0 +1,47 @@
+"""`${NAME}` in settings, from the environment or the home's `.env`. `$${NAME}` stands for the text `${NAME}`."""
+
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import quote
+
+from metaflow_dagster.errors import suggestion
+
+_VARIABLE = re.compile(r"\$(\$?)\{([^{}]*)\}")
+_PASSWORD = re.compile(r"://[^:/]*:(.*)@")
+
+
+class Variables:
+    def __init__(self, home: Path) -> None:
+        self._file = home / ".env"
+
+    def expand(self, text: str) -> str:
+        """A value in the place of a URL's password is escaped, so that it may hold `@`, `/` or `%`."""
+        password = _PASSWORD.search(text)
+
+        def value(found: re.Match[str]) -> str:
+            if found[1]:
+                return found[0][1:]
+            in_password = password and password.start(1) <= found.start() < password.end(1)
+            return quote(self._value(found[2]), safe="") if in_password else self._value(found[2])
+
+        return _VARIABLE.sub(value, text)
+
+    def _value(self, name: str) -> str:
+        if not name.isidentifier():  # not shown: ${NAME:-default} could hold a password
+            raise ValueError("${...} must hold the name of a variable and nothing else. Write $${ for the text ${.")
+        value = os.environ[name] if name in os.environ else self._from_file.get(name)
+        if value is None:
+            nearest = suggestion(name, self._from_file.keys() - {name})
+            raise ValueError(f"${{{name}}} is not set. Set it in the environment or in .env.{nearest}")
+        return value
+
+    @cached_property
+    def _from_file(self) -> dict[str, str | None]:
+        from dotenv import dotenv_values
+
+        try:
+            return dotenv_values(self._file, encoding="utf-8-sig")
+        except (OSError, UnicodeError):
+            raise ValueError(".env cannot be read. Make it readable, and save it as UTF-8.") from None
