@@ -16,7 +16,7 @@ _LONGEST_VALUE = 30
 
 def show_harvested(harvested: "Harvested") -> None:
     rows = [
-        [found.connection, "failed" if found.failures else "harvested", number(found.datasets), number(found.changed)]
+        [found.connection, "failed" if found.failures else "harvested", number(found.sources), number(found.changed)]
         for found in harvested.connections
     ]
     table(["connection", "state", "sources", "new or changed"], rows, right=(2, 3))
@@ -34,9 +34,14 @@ def show_history(events: Sequence["SchemaEvent"]) -> None:
     rows = [
         [moment(event.at), event.table, event.delivery + (" (held)" if event.held else ""), change]
         for event in events
-        for change in [*map(str, event.drift)] or [f"{counted(len(event.columns), 'column')} seen"]
+        for change in [*map(str, event.drift)] or [_seen(event)]
     ]
     table(["seen (UTC)", "table", "delivery", "change"], rows)
+
+
+def _seen(event: "SchemaEvent") -> str:
+    names = [column.name for column in event.columns if column.origin == "data"]
+    return f"{counted(len(names), 'column')}: {', '.join(first_few(names))}" if names else "not there"
 
 
 def show_profile(columns: Sequence["ColumnProfile"]) -> None:
