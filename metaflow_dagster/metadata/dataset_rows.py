@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from metaflow_dagster.errors import UsageError, suggestion
+from metaflow_dagster.errors import suggestion
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.seed_rows import Row, unique
@@ -50,7 +50,7 @@ def _connection(row: Row, connections: dict[str, ConnectionSpec], problems: Prob
 def _file_faults(dataset: DatasetSpec) -> Iterator[str]:
     try:
         PathPattern(dataset.path)
-    except (ValueError, UsageError) as error:
+    except ValueError as error:
         yield f"path: {error}"
     if dataset.path.lower().endswith(".sql") and not dataset.format:
         yield f"'{dataset.path}' is a query, which needs a database. Set connection to one, or to 'warehouse'."

@@ -86,7 +86,7 @@ class References:
                 f"{' + '.join(part.name for part in parts)}. In 'source', join one column for each with ' + '."
             )
         if not parent.surrogate_key and len(key) > 1:
-            yield f"one column cannot hold the {len(key)} business key columns of {parent.name}. Give it a surrogate key."
+            yield f"one column cannot hold the {len(key)} key columns of {parent.name}. Give it a surrogate key."
         elif not parent.surrogate_key and key:
             grandparent = self._tables.get((key[0].references or "").casefold())
             if grandparent and grandparent.versioned:

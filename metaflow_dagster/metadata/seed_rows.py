@@ -1,16 +1,21 @@
 """Reads one seed file into rows, and a row's cells into values."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from metaflow_dagster.delimited.dialect import count_lines
+from metaflow_dagster.delimited.layout import Options, find_layout
+from metaflow_dagster.delimited.lines import line_blocks
 from metaflow_dagster.delimited.table import read_table
 from metaflow_dagster.errors import Held, suggestion
 from metaflow_dagster.metadata.formulas import unguard
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.seed_layouts import Layout
+
+_SAVE = ". A seed is a CSV file; Excel calls the best form 'CSV UTF-8'."
 
 
 @dataclass(frozen=True)
@@ -44,11 +49,14 @@ def read_rows(home: Path, layout: Layout, problems: Problems) -> list[Row] | Non
     try:
         header, records = read_table(path, layout.place, layout.by_name)
     except (Held, OSError) as error:
-        place, message = re.fullmatch(rf"(?:({layout.place}(?::\d+)?): )?(.*)", str(error), re.DOTALL).groups()  # type: ignore[union-attr]
-        problems.add(place or layout.place, message)
+        _report(error, layout, problems)
         return None
     names = [field_name(cell) for cell in header]
-    if (names or records) and not _check_header(layout, names, problems):
+    if not names:
+        return []
+    for fault in _header_faults(layout, names):
+        problems.add(_header_place(path, layout), fault)
+    if _missing(layout, names):
         return None
     rows = (_row(layout, f"{layout.place}:{line}", names, cells, problems) for line, cells in records)
     return [row for row in rows if row]
@@ -76,24 +84,34 @@ def _absent(home: Path, layout: Layout, problems: Problems) -> list[Row] | None:
     return None if near or layout.required else []
 
 
-def _check_header(layout: Layout, names: list[str], problems: Problems) -> bool:
-    """Whether the rows can be understood under this header."""
-    place = f"{layout.place}:{_header_line(layout)}"
+def _report(error: Held | OSError, layout: Layout, problems: Problems) -> None:
+    if isinstance(error, OSError):
+        problems.add(layout.place, f"it cannot be read: {error.strerror}. Check its permissions.")
+    else:
+        place, _, message = str(error).partition(": ")
+        problems.add(place, re.sub(r"(Set|, or set) [a-z ]+ in datasets\.csv\.", "", message).rstrip(". ") + _SAVE)
+
+
+def _header_faults(layout: Layout, names: list[str]) -> Iterator[str]:
     unknown = [name for name in names if name and name not in layout.by_name and not name.startswith("x_")]
     for name in unknown:
         remedy = suggestion(name, layout.by_name) or f" Name a column of your own 'x_{name}'."
-        problems.add(place, f"unknown column '{name}'.{remedy}")
-    for name in {name for name in names if name and names.count(name) > 1}:
-        problems.add(place, f"the column '{name}' comes twice. Keep one.")
-    missing = [field.name for field in layout.fields if field.required and field.name not in names]
-    for name in missing:
+        yield f"unknown column '{name}'.{remedy}"
+    for name in sorted({name for name in names if name and names.count(name) > 1}):
+        yield f"the column '{name}' comes twice. Keep one."
+    for name in _missing(layout, names):
         if not suggestion(name, unknown):
-            problems.add(place, f"the column '{name}' is missing. Add it.")
-    return not missing
+            yield f"the column '{name}' is missing. Add it."
 
 
-def _header_line(layout: Layout) -> int:
-    return 1
+def _missing(layout: Layout, names: list[str]) -> list[str]:
+    return [field.name for field in layout.fields if field.required and field.name not in names]
+
+
+def _header_place(path: Path, layout: Layout) -> str:
+    text = b"".join(line_blocks(lambda: [path.read_bytes()], layout.place, None)).decode()
+    start = find_layout(text, layout.place, Options(expected=layout.by_name)).start
+    return f"{layout.place}:{count_lines(text[:start].rstrip()) + 1}"
 
 
 def _row(layout: Layout, place: str, names: list[str], cells: list[str], problems: Problems) -> Row | None:

@@ -66,9 +66,9 @@ def _target_faults(table: TableSpec, target: DatasetSpec) -> Iterator[str]:
         yield f"the target's path '{target.path}' is a glob. Name one file, with {{parameters}} for what varies."
     elif not target.format and not target.path.lower().removesuffix(".gz").endswith((*_EXTENSIONS, "}")):
         yield f"the target's path '{target.path}' does not tell its format. Set 'format' at {target.place}."
-    if table.dataset and (table.dataset.connection, table.dataset.path) == (target.connection, target.path):
-        if all(table.parameters.get(name) == table.target_parameters.get(name) for name in _names(target)):
-            yield f"'{table.name}' would overwrite its own source '{target.path}'. Give the target another path."
+    same_path = table.dataset and (table.dataset.connection, table.dataset.path) == (target.connection, target.path)
+    if same_path and all(table.parameters.get(name) == table.target_parameters.get(name) for name in _names(target)):
+        yield f"'{table.name}' would overwrite its own source '{target.path}'. Give the target another path."
 
 
 def _parameter_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:

@@ -1,0 +1,125 @@
+"""Changes a seed file in place. Rows that are not named, the separator, the line ends and the encoding all stay."""
+
+import codecs
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from metaflow_dagster.delimited.dialect import LINE_END, Dialect
+from metaflow_dagster.delimited.layout import Options, find_layout
+from metaflow_dagster.delimited.lines import line_blocks
+from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.metadata.formulas import guard
+from metaflow_dagster.metadata.placeholders import literal as name_cell
+from metaflow_dagster.metadata.seed_layouts import LAYOUTS, Layout
+from metaflow_dagster.metadata.seed_rows import field_name
+from metaflow_dagster.metadata.source_cells import source_cell
+
+__all__ = ["add_rows", "edit_rows", "name_cell", "source_cell", "write_atomically"]
+
+Cells = Mapping[str, str]
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+def add_rows(home: Path, file: str, rows: Sequence[Cells]) -> None:
+    """Append rows to a seed such as `columns.csv`, adding the file and any header that they need."""
+    edit_rows(home, file, {}, rows)
+
+
+def edit_rows(home: Path, file: str, changes: Mapping[int, Cells | None], added: Sequence[Cells] = ()) -> None:
+    """`changes` has, by the line where a row starts, the cells to set in it, or None to remove it."""
+    if not changes and not added:
+        return
+    layout = LAYOUTS[Path(file).name]
+    path = home / layout.place
+    before = path.read_bytes() if path.exists() else b""
+    text = b"".join(line_blocks(lambda: [before], layout.place, None)).decode() if before else ""
+    sheet = _Sheet.of(text, layout, [*filter(None, changes.values()), *added])
+    lines = [sheet.head, *sheet.edited(changes), *(sheet.line([], cells) for cells in added)]
+    write_atomically(path, _encode_like(before, text, "".join(lines)))
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise Unavailable(f"{path} was not changed: {error.strerror}. Close it if Excel has it open.") from None
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    dialect: Dialect
+    line_end: str
+    titles: str  # whatever stands above the header
+    header: tuple[str, ...]
+    widened: bool
+    body: str
+    first_line: int
+
+    @classmethod
+    def of(cls, text: str, seed: Layout, rows: Sequence[Cells]) -> "_Sheet":
+        """The file's text, with a header that has room for the cells of `rows`."""
+        found = find_layout(text, seed.place, Options(expected=seed.by_name))
+        wanted = dict.fromkeys(field.name for field in seed.fields if field.required)
+        wanted |= dict.fromkeys(name for row in rows for name, cell in row.items() if cell)
+        known = set(map(field_name, found.names))
+        new = [name for name in dict.fromkeys([*seed.by_name, *wanted]) if name in wanted and name not in known]
+        above = [0, *(record.end for record in found.dialect.records(text[: found.start]))]
+        titles = text[: above[-2]] if found.names else ""
+        line_end = next(iter(re.findall(LINE_END, text[len(titles) : found.start])), "\n")
+        return cls(found.dialect, line_end, titles, (*found.names, *new), bool(new), text[found.start :], found.line)
+
+    @property
+    def head(self) -> str:
+        return self.titles + self.line(self.header, {})
+
+    def edited(self, changes: Mapping[int, Cells | None]) -> Iterator[str]:
+        start = 0
+        for record in self.dialect.records(self.body):
+            cells = changes.get(self.first_line + record.line - 1, {})
+            if cells:
+                yield self.line(record.cells, cells)
+            elif cells is not None:
+                spare = len(self.header) - len(record.cells) if self.widened and any(record.cells) else 0
+                yield self.body[start : record.end].rstrip("\r\n") + self.dialect.delimiter * spare + self.line_end
+            start = record.end
+
+    def line(self, written: Sequence[str], changes: Cells) -> str:
+        """A row as it was `written`, with `changes` made."""
+        cells = [*written, *[""] * (len(self.header) - len(written))]
+        for position, name in enumerate(map(field_name, self.header)):
+            if name in changes:
+                cells[position] = guard(changes[name].strip())
+        return self.dialect.delimiter.join(map(self._quoted, cells)) + self.line_end
+
+    def _quoted(self, cell: str) -> str:
+        """Every likely separator is quoted, since Excel picks its own by the country."""
+        special = set(cell) & {self.dialect.delimiter, *',;\t"\r\n'}
+        return '"{}"'.format(cell.replace('"', '""')) if special else cell
+
+
+def _encode_like(before: bytes, old: str, new: str) -> bytes:
+    """Where the old encoding cannot hold the new text, UTF-8 with the mark by which Excel knows it."""
+    for mark, encoding in _MARKS.items():
+        if before.startswith(mark):
+            return mark + new.encode(encoding)
+    if new.isascii() or (not old.isascii() and before == old.encode()):
+        return new.encode()
+    if not old.isascii() and new.encode("cp1252", "replace").decode("cp1252") == new:
+        return new.encode("cp1252")
+    return new.encode("utf-8-sig")
