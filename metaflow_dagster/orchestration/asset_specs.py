@@ -1,0 +1,120 @@
+"""From the catalog's specs to Dagster's: what the graph shows before anything has run."""
+
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+import dagster as dg
+
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.path_patterns import PathPattern
+from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
+from metaflow_dagster.orchestration import markdown
+from metaflow_dagster.orchestration.names import Names, identifier
+
+_KINDS = {"postgresql": "postgres", "az": "azure", "abfss": "azure", "xlsx": "excel", "jsonl": "json", "mssql": "sql"}
+_FORMATS = {"csv", "parquet", "json", "jsonl", "xlsx"}
+
+
+def table_spec(table: TableSpec, catalog: Catalog, names: Names) -> dg.AssetSpec:
+    upstream = dict.fromkeys((*catalog.upstream(table.name), *_stage_before(table, catalog)))
+    keys = [names.table_key(name) for name in upstream if catalog.tables[name].active]
+    return dg.AssetSpec(
+        names.table_key(table.name),
+        deps=[*keys, *(spec.key for spec in _source_of(table, catalog, names))],
+        description=table.description or _summary(table),
+        group_name=_group(table, names),
+        kinds=_dataset_kinds(table.target) if table.target else {_url_kind(catalog.settings.warehouse)},
+        metadata=_table_metadata(table),
+        partitions_def=names.batches,
+    )
+
+
+def source_specs(tables: Iterable[TableSpec], catalog: Catalog, names: Names) -> list[dg.AssetSpec]:
+    """One external asset for each place that is read. Tables that read the same place share it."""
+    return list({spec.key: spec for table in tables for spec in _source_of(table, catalog, names)}.values())
+
+
+def column_schema(table: TableSpec, types: Iterable[tuple[str, str]]) -> dg.TableSchema:
+    declared = {column.name.casefold(): column for column in table.columns}
+    return dg.TableSchema([_column(name, kind, declared.get(name.casefold())) for name, kind in types])
+
+
+def _stage_before(table: TableSpec, catalog: Catalog) -> list[str]:
+    """The nearest earlier stage is enough, since it comes after all the others."""
+    earlier = [catalog.tables[name] for name in catalog.earlier_stages(table.name) if catalog.tables[name].active]
+    nearest = max((other.stage or 0 for other in earlier), default=None)
+    return [other.name for other in earlier if other.stage == nearest]
+
+
+def _source_of(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.AssetSpec]:
+    dataset = table.dataset
+    if dataset is None or (dataset.connection.kind == "warehouse" and catalog.sources(table.name)):
+        return []
+    used = PathPattern(dataset.path).parameters if dataset.query is None else _query_parameters(table, dataset.query)
+    given = {name: table.parameters[name] for name in used if name in table.parameters}
+    place = dataset.path
+    for name, value in given.items():
+        place = place.replace(f"{{{name}}}", value)
+    return [
+        dg.AssetSpec(
+            names.key("sources", f"{dataset.name} ({', '.join(given.values())})" if given else dataset.name),
+            description=dataset.description or markdown.code(place),
+            group_name=_group(table, names),
+            kinds=_dataset_kinds(dataset),
+            metadata={"connection": dataset.connection.name, "path": place, **dataset.extras},
+        )
+    ]
+
+
+def _query_parameters(table: TableSpec, query: str) -> list[str]:
+    return [name for name in sorted(table.parameters) if f"{{{name}}}" in query]
+
+
+def _group(table: TableSpec, names: Names) -> str:
+    return names.job(identifier(table.project or table.name.partition(".")[0]))
+
+
+def _summary(table: TableSpec) -> str:
+    verb = {"merge": "Merged", "append": "Appended", "replace": "Replaced", "consolidate": "Consolidated"}[table.load]
+    return f"{verb} from {markdown.code(table.dataset.name if table.dataset else table.source_table)}."
+
+
+def _table_metadata(table: TableSpec) -> dict[str, object]:
+    declared = [(column.name, str(column.type or "as in the source")) for column in table.columns]
+    metadata = {
+        "dagster/table_name": table.name,
+        "dagster/column_schema": column_schema(table, declared) if declared else None,
+        "load": f"{table.load}, keeping history" if table.versioned else table.load,
+        "business key": ", ".join(column.name for column in table.business_key) or None,
+        "target": table.target.path if table.target else None,
+        "stage": None if table.stage is None else str(table.stage),
+        "defined in": table.place,
+    }
+    return {label: value for label, value in metadata.items() if value is not None} | dict(table.extras)
+
+
+def _column(name: str, kind: str, declared: ColumnSpec | None) -> dg.TableColumn:
+    if declared is None:
+        return dg.TableColumn(name, kind)
+    roles = [
+        declared.key and f"{declared.key} key",
+        declared.references and f"refers to {markdown.code(declared.references)}",
+        {0: "keeps its first value", 2: "keeps history"}.get(declared.scd),
+        declared.sensitive and "sensitive",
+        *(markdown.text(f"{label}: {value}") for label, value in declared.extras.items()),
+    ]
+    notes = "; ".join(role for role in roles if role)
+    return dg.TableColumn(name, kind, f"{declared.description} ({notes})".strip() if notes else declared.description)
+
+
+def _dataset_kinds(dataset: DatasetSpec) -> set[str]:
+    if not dataset.holds_files:
+        return {"sql" if dataset.connection.kind == "warehouse" else _url_kind(dataset.connection.url)}
+    form = dataset.format or PurePosixPath(dataset.path.lower().removesuffix(".gz")).suffix[1:]
+    kinds = {_KINDS.get(form, form) if form in _FORMATS else "file"}
+    return kinds | {_url_kind(dataset.connection.url)} if dataset.connection.kind == "object_store" else kinds
+
+
+def _url_kind(url: str) -> str:
+    scheme = url.partition(":")[0].partition("+")[0].lower()
+    return _KINDS.get(scheme, scheme)

@@ -1,0 +1,75 @@
+"""The one check of every table: drift, rejected rows and staleness."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from metaflow_dagster.loading.results import Hold, TableResult
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.orchestration import markdown
+
+NAME = "deliveries"
+_MOST_FINDINGS = 100
+_LOOK_BACK = 10  # runs; those in which the step was skipped left no result
+
+Finding = tuple[str, str, str, str]  # what, delivery, column, detail
+
+
+def check_spec(key: dg.AssetKey) -> dg.AssetCheckSpec:
+    description = "The latest deliveries had no drift and no rejected rows, none is held, and the table is not stale."
+    return dg.AssetCheckSpec(NAME, asset=key, description=description)
+
+
+def verdict(
+    table: TableSpec, result: TableResult, key: dg.AssetKey, instance: dg.DagsterInstance
+) -> dg.AssetCheckResult:
+    """A step that had nothing to load repeats the warnings about the last deliveries, which still stand."""
+    if not (result.loads or result.hold or result.stale):
+        history = instance.event_log_storage.get_asset_check_execution_history(dg.AssetCheckKey(key, NAME), _LOOK_BACK)
+        last = next((record.evaluation for record in history if record.evaluation), None)
+        if last and not last.passed and last.severity == dg.AssetCheckSeverity.WARN:
+            return dg.AssetCheckResult(
+                passed=False, severity=last.severity, description=last.description, metadata=last.metadata
+            )
+    return check_result(table, result)
+
+
+def check_result(table: TableSpec, result: TableResult) -> dg.AssetCheckResult:
+    findings = list(_findings(table, result))
+    metadata: dict[str, Any] = {"findings": dg.MetadataValue.md(_table(findings))} if findings else {}
+    return dg.AssetCheckResult(
+        passed=not findings,
+        severity=dg.AssetCheckSeverity.ERROR if result.hold or result.stale else dg.AssetCheckSeverity.WARN,
+        description=", ".join(dict.fromkeys(finding[0] for finding in findings)).capitalize() or None,
+        metadata=metadata | (hold_metadata(result.hold) if result.hold else {}),
+    )
+
+
+def remedy(hold: Hold) -> str:
+    accept = f"`mfd accept {hold.table}` loads it as it is, and " if hold.guard else ""
+    return (
+        f"Fix the delivery or the seeds, and it is tried again. Or else {accept}`mfd skip {hold.table}` passes it over."
+    )
+
+
+def hold_metadata(hold: Hold) -> dict[str, object]:
+    return {"held delivery": hold.delivery, "reason": hold.reason, "remedy": remedy(hold)}
+
+
+def _findings(table: TableSpec, result: TableResult) -> Iterator[Finding]:
+    if hold := result.hold:
+        yield "held", hold.delivery, "", "nothing of it was written"
+        yield from ((f"column {drift.kind}", hold.delivery, drift.column, drift.detail) for drift in hold.drift)
+    if result.stale:
+        yield "stale", "", "", f"no delivery within {table.max_age}"
+    for load in result.loads:
+        yield from ((f"column {drift.kind}", load.delivery, drift.column, drift.detail) for drift in load.drift)
+        if load.counts.rejected:
+            yield "rows rejected", load.delivery, "", f"{load.counts.rejected:,}; see mfd rejects {table.name}"
+
+
+def _table(findings: list[Finding]) -> str:
+    rows = [[what, *map(markdown.cell, cells)] for what, *cells in findings[:_MOST_FINDINGS]]
+    more = f"\n\nAnd {len(findings) - len(rows):,} more: see `mfd history`." if len(findings) > len(rows) else ""
+    return markdown.table(["Finding", "Delivery", "Column", "Detail"], rows) + more

@@ -1,0 +1,49 @@
+"""The lasting Dagster instance of a home, under .mfd, and the environment in which its processes find it."""
+
+import os
+from pathlib import Path
+
+import yaml
+
+from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.metadata.settings import Settings
+
+STORAGE_VARIABLE = "MFD_DAGSTER_STORAGE"
+_HEADING = "# Written from settings.toml at every start. For an instance of your own, set DAGSTER_HOME.\n"
+
+
+def prepare_instance(settings: Settings) -> dict[str, str]:
+    """Writes dagster.yaml unless DAGSTER_HOME names the user's own, and gives the variables to set."""
+    folder = settings.home / ".mfd" / "dagster"
+    variables = {"MFD_HOME": str(settings.home), "DAGSTER_HOME": os.environ.get("DAGSTER_HOME") or str(folder)}
+    if Path(variables["DAGSTER_HOME"]) == folder:
+        _write(folder / "dagster.yaml", _HEADING + yaml.safe_dump(_config(settings)))
+    if settings.dagster_storage:  # dagster-postgres works with no other driver
+        variables[STORAGE_VARIABLE] = "postgresql+psycopg2://" + settings.dagster_storage.partition("://")[2]
+    return variables
+
+
+def _config(settings: Settings) -> dict[str, object]:
+    config: dict[str, object] = {
+        "telemetry": {"enabled": False},
+        "nux": {"enabled": False},
+        "run_monitoring": {"enabled": True, "start_timeout_seconds": 300},
+        "retention": {"sensor": {"purge_after_days": {"skipped": 1, "failure": 30, "success": -1}}},
+    }
+    if settings.warehouse.startswith("duckdb"):  # more runs would only wait for its lock
+        config["concurrency"] = {"runs": {"max_concurrent_runs": 1}}
+    if settings.dagster_storage:
+        config["storage"] = {"postgres": {"postgres_url": {"env": STORAGE_VARIABLE}}}
+    return config
+
+
+def _write(path: Path, text: str) -> None:
+    """Several processes may start at once, and none may read half a file."""
+    try:
+        if not path.exists() or path.read_text(encoding="utf-8") != text:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = path.with_name(f".{path.name}.{os.getpid()}")
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(path)
+    except OSError as error:
+        raise Unavailable(f"{path}: {error.strerror}. Make the folder writable, or set DAGSTER_HOME.") from None

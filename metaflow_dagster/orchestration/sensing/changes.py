@@ -1,0 +1,87 @@
+"""Finds the tables whose files or seeds have changed, and have stopped changing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from hashlib import sha256
+
+from metaflow_dagster.errors import MetaflowError
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.secrets import safe_url
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.orchestration.resources import DatasetsResource
+from metaflow_dagster.orchestration.sensing.cursor import Cursor
+
+QUIET_SECONDS = 3  # by the sensor's clock, so a store's own may be wrong
+
+
+@dataclass
+class Changes:
+    settled: dict[str, str] = field(default_factory=dict)  # table to its new mark
+    unready: set[str] = field(default_factory=set)  # still changing, or could not be listed
+    errors: list[str] = field(default_factory=list)
+
+
+def digest(*parts: object) -> str:
+    return sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def seed_marks(catalog: Catalog) -> dict[str, str]:
+    """For each active table, a mark of all in the seeds that its load depends on."""
+    shared = safe_url(catalog.settings.warehouse), dict(catalog.settings.audit_columns)
+    return {table.name: digest(shared, _meaning(table)) for table in catalog.select(())}
+
+
+def find_changes(
+    catalog: Catalog, marks: Mapping[str, str], datasets: DatasetsResource, cursor: Cursor, now: float
+) -> Changes:
+    changes = Changes()
+    for name, seeds in marks.items():
+        try:
+            mark = seeds + _files_mark(catalog.tables[name], datasets)
+        except MetaflowError as error:
+            changes.unready.add(name)
+            changes.errors.append(str(error))
+            continue
+        if mark == cursor.seen.get(name):
+            cursor.changing.pop(name, None)
+        elif _is_quiet(name, mark, cursor, now):
+            changes.settled[name] = mark
+        else:
+            changes.unready.add(name)
+    return changes
+
+
+def unharvested(catalog: Catalog, wildcards: tuple[TableSpec, ...], datasets: DatasetsResource) -> list[str]:
+    """The tables that files have come for, and that the repository does not know yet."""
+    known = {name.casefold() for name in catalog.tables}
+    found: set[str] = set()
+    for wildcard in filter(_has_files, wildcards):
+        try:
+            found |= {wildcard.name[:-1] + file.parameters["table"] for file in datasets.files(wildcard)}
+        except MetaflowError:
+            continue  # its tables report the same error
+    return sorted(name for name in found if name.casefold() not in known)
+
+
+def _is_quiet(name: str, mark: str, cursor: Cursor, now: float) -> bool:
+    last, since = cursor.changing.get(name, ("", now))
+    if last != mark:
+        cursor.changing[name] = mark, now
+        return False
+    return now - since >= QUIET_SECONDS
+
+
+def _has_files(table: TableSpec) -> bool:
+    dataset = table.dataset
+    return table.active and dataset is not None and dataset.holds_files and dataset.connection.active
+
+
+def _files_mark(table: TableSpec, datasets: DatasetsResource) -> str:
+    return digest([(file.path, file.signature) for file in datasets.files(table)]) if _has_files(table) else ""
+
+
+def _meaning(value: object) -> object:
+    """A spec without its line numbers, which move when another table is edited, and without secrets."""
+    if is_dataclass(value):
+        return [_meaning(getattr(value, each.name)) for each in fields(value) if each.compare and each.repr]
+    return [_meaning(item) for item in value] if isinstance(value, tuple) else value
