@@ -1,0 +1,1 @@
+"""Maps a delivery's columns to a table's, converts values exactly, and finds bad rows and drift."""

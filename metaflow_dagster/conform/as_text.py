@@ -1,0 +1,48 @@
+"""Typed values as text that loses nothing: a decimal point, ISO 8601, hexadecimal bytes, JSON for nested values."""
+
+from datetime import date
+
+import polars as pl
+
+_EPOCH = date(1970, 1, 1).toordinal()
+_TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+
+
+def as_text(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype == pl.String:
+        return values
+    if isinstance(dtype, pl.Date | pl.Datetime):
+        return _moment_as_text(values, dtype)
+    if dtype == pl.Time:
+        return _without_padding(values.dt.to_string("%H:%M:%S%.9f"))
+    if dtype == pl.Binary:
+        return values.bin.encode("hex")
+    if dtype == pl.Duration:
+        return values.dt.to_string("iso")
+    if dtype.is_nested():
+        wrapped = pl.struct(values.alias("v")).struct.json_encode()
+        return pl.when(values.is_not_null()).then(wrapped.str.strip_prefix('{"v":').str.strip_suffix("}"))
+    return values.cast(pl.String)
+
+
+def in_calendar(values: pl.Expr, dtype: pl.Date | pl.Datetime) -> pl.Expr:
+    """Whether each value lies in the years 1 to 9999. Databases also have infinite ones."""
+    ticks = _TICKS_A_DAY[dtype.time_unit] if isinstance(dtype, pl.Datetime) else 1
+    first, last = (date.min.toordinal() - _EPOCH) * ticks, (date.max.toordinal() + 1 - _EPOCH) * ticks - 1
+    return values.to_physical().is_between(max(first, 2 - 2**63), min(last, 2**63 - 2))
+
+
+def _moment_as_text(values: pl.Expr, dtype: pl.Date | pl.Datetime) -> pl.Expr:
+    inside = in_calendar(values, dtype)
+    known = pl.when(inside).then(values)
+    if isinstance(dtype, pl.Date):
+        text = known.dt.to_string("%Y-%m-%d")
+    else:
+        text = _without_padding(known.dt.to_string("%Y-%m-%d %H:%M:%S%.9f"))
+        text = text + known.dt.to_string("%:z") if dtype.time_zone else text
+    late = values.to_physical() > 0
+    return pl.when(inside).then(text).when(late).then(pl.lit("after 9999")).when(~late).then(pl.lit("before 0001"))
+
+
+def _without_padding(text: pl.Expr) -> pl.Expr:
+    return text.str.strip_chars_end("0").str.strip_suffix(".")

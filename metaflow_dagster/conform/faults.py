@@ -1,0 +1,76 @@
+"""Why rows are bad, as frames of RECORD, COLUMN and REASON."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from metaflow_dagster.conform.as_text import as_text
+from metaflow_dagster.conform.converter import ROW, WHY
+from metaflow_dagster.conform.feeds import Feed
+from metaflow_dagster.conform.formulas import Formula
+from metaflow_dagster.conform.quick import TEXT_FIELD
+from metaflow_dagster.conform.sources import listed
+from metaflow_dagster.frames.names import PROBLEM, RECORD, source_field
+
+COLUMN, REASON, KEYED = "column", "reason", "keyed"
+MASK = "***"
+
+_LONGEST_SHOWN = 120
+_FORMULA_REMEDY = (
+    ": a value does not convert, a cast would round it, or the arithmetic fails. Correct the value or the SQL."
+)
+
+
+@dataclass(frozen=True)
+class Faults:
+    labels: Sequence[str]  # of the source columns
+    sensitive: Collection[int]  # their positions
+
+    def masks(self, feed: Feed) -> bool:
+        return feed.sensitive or any(at in self.sensitive for at in feed.positions)
+
+    def unfit(self, chunk: pl.DataFrame, feed: Feed, unfit: pl.DataFrame) -> pl.DataFrame:
+        label = feed.column if feed.position is None else self.labels[feed.position]
+        subject = f"'{feed.column}'" + ("" if label.casefold() == feed.column.casefold() else f" (from '{label}')")
+        value = _shown(pl.col(TEXT_FIELD), self.masks(feed))
+        reason = pl.concat_str(pl.lit(f"{subject} is "), value, pl.lit(", "), WHY)
+        return _frame(unfit.with_columns(chunk[RECORD].gather(unfit[ROW])), feed.column, reason)
+
+    def failed(self, chunk: pl.DataFrame, formula: Formula, rows: pl.Series, column: str | None) -> pl.DataFrame:
+        pieces = [pl.lit(f"{formula.title[0].upper()}{formula.title[1:]} fails")]
+        for count, at in enumerate(formula.positions):
+            value = _shown(as_text(pl.col(source_field(at)), chunk[source_field(at)].dtype), at in self.sensitive)
+            pieces += [pl.lit(f" {'and' if count else 'where'} '{self.labels[at]}' is "), value]
+        return _frame(chunk[rows], column, pl.concat_str(*pieces, pl.lit(_FORMULA_REMEDY)))
+
+
+def ragged(chunk: pl.DataFrame) -> pl.DataFrame:
+    return _frame(chunk.filter(pl.col(PROBLEM).is_not_null()), None, pl.col(PROBLEM))
+
+
+def without_key(rows: pl.DataFrame, key: Sequence[Feed]) -> pl.DataFrame:
+    names = list(dict.fromkeys(feed.column for feed in key))
+    reason = f"The business key ({listed(names)}) is empty. Give the row its key, or leave it out with `where`."
+    return _frame(rows.filter(pl.col(feed.field).is_null() for feed in key), names[0], pl.lit(reason))
+
+
+def without_time(rows: pl.DataFrame, feed: Feed) -> pl.DataFrame:
+    reason = f"'{feed.column}' is empty, but as `changed_at` it must say when the row took effect. Give it a time."
+    return _frame(rows.filter(pl.col(feed.field).is_null()), feed.column, pl.lit(reason))
+
+
+def without_values(rows: pl.DataFrame) -> pl.DataFrame:
+    return _frame(rows, None, pl.lit("The record has no fields. Remove it from the source."))
+
+
+def _frame(rows: pl.DataFrame, column: str | None, reason: pl.Expr) -> pl.DataFrame:
+    return rows.with_columns(pl.lit(column, pl.String).alias(COLUMN), reason.alias(REASON))[RECORD, COLUMN, REASON]
+
+
+def _shown(text: pl.Expr, masked: bool) -> pl.Expr:
+    if masked:
+        return pl.lit(f"'{MASK}'")
+    printable = text.str.head(_LONGEST_SHOWN).str.replace_all(r"\p{Cc}", "\ufffd")
+    end = pl.when(text.str.len_chars() > _LONGEST_SHOWN).then(pl.lit("...'")).otherwise(pl.lit("'"))
+    return pl.concat_str(pl.lit("'"), printable, end).fill_null("empty")

@@ -1,0 +1,139 @@
+"""The narrowest type that loses nothing of a column of text, judged on every value of the delivery.
+
+A type is taken only where the text is how that type is written, so `007`, `+44` and `1E5` stay text.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+import polars as pl
+
+from metaflow_dagster.conform.conversion import Conversion
+from metaflow_dagster.conform.converter import convert
+from metaflow_dagster.conform.quick_numbers import with_point
+from metaflow_dagster.conform.widening import EXACT_NUMBERS, decimal_or_text, widen
+from metaflow_dagster.frames.names import PROBLEM, source_field
+from metaflow_dagster.frames.reading import Reading
+from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, DATE, DOUBLE, INT, TEXT, TIME, TIMESTAMP, ColumnType
+
+NO_VALUES = INT  # widens to every other number and to text, so the first values still decide
+
+_NUMBER = r"(?:0|-?[1-9][0-9]*|-?(?:0|[1-9][0-9]*)\.[0-9]+)"
+_SCIENTIFIC = rf"{_NUMBER}|-?[1-9]\.[0-9]+[eE][+-]?[0-9]{{1,3}}|-?[1-9]e[+-][0-9]{{1,3}}"
+_DAY, _CLOCK = "[0-9]{4}-[0-9]{2}-[0-9]{2}", r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?"
+_SHAPES = {BOOLEAN: "true|false", DATE: _DAY, TIMESTAMP: f"{_DAY}(?: {_CLOCK})?", TIME: _CLOCK}
+_CANONICAL_SHAPES = _SHAPES | {TIMESTAMP: f"{_DAY}(?:[ T]{_CLOCK})?"}
+_STARTS_A_NUMBER = re.compile(r"-?[0-9][^-:]*(?:[eE]-[0-9]+)?")
+
+
+@dataclass
+class Evidence:
+    """What the chunks so far say of one column. The conversion's own type is not used."""
+
+    conversion: Conversion
+    stored: ColumnType | None
+    needs: set[ColumnType] = field(default_factory=set)
+
+    @property
+    def type(self) -> ColumnType:
+        needs = sorted(self.needs, key=str)
+        return reduce(widen, needs, self.stored or needs[0]) if needs else self.stored or NO_VALUES
+
+    @property
+    def settled(self) -> bool:
+        return self.stored == TEXT or TEXT in self.needs
+
+    @property
+    def may_be_double(self) -> bool:
+        """Some chunks need a double and others a long decimal, whose values a double may yet hold."""
+        numbers = all(need.kind in (*EXACT_NUMBERS, "double") for need in self.needs)
+        return numbers and DOUBLE in self.needs and self.type == TEXT and DOUBLE.holds(self.stored or DOUBLE)
+
+
+def infer_types(reading: Reading, columns: Mapping[int, Evidence]) -> dict[int, ColumnType]:
+    """By source position; each type holds the stored one."""
+    for values, evidence in _values(reading, columns):
+        evidence.needs.add(_needed(values, evidence.conversion, evidence.stored))
+    doubtful = {at: Evidence(evidence.conversion, None) for at, evidence in columns.items() if evidence.may_be_double}
+    for values, evidence in _values(reading, doubtful):
+        evidence.needs.add(DOUBLE if _converts(values, evidence.conversion, DOUBLE) else TEXT)
+    return {at: evidence.type for at, evidence in {**columns, **doubtful}.items()}
+
+
+def sound_chunks(reading: Reading) -> Iterator[pl.DataFrame]:
+    """Without the ragged records, whose values may be under the wrong names."""
+    for chunk in reading.chunks():
+        yield chunk.filter(pl.col(PROBLEM).is_null()) if PROBLEM in chunk else chunk
+
+
+def _values(reading: Reading, columns: Mapping[int, Evidence]) -> Iterator[tuple[pl.Series, Evidence]]:
+    chunks = sound_chunks(reading)
+    while unsettled := {at: evidence for at, evidence in columns.items() if not evidence.settled}:
+        if (chunk := next(chunks, None)) is None:
+            return
+        for at, evidence in unsettled.items():
+            values = chunk[source_field(at)]
+            if values.null_count() < len(values):
+                yield values.drop_nulls() if values.has_nulls() else values, evidence
+
+
+def _needed(values: pl.Series, conversion: Conversion, stored: ColumnType | None) -> ColumnType:
+    if stored and _still_serves(stored, values, conversion):
+        return stored
+    first = values[0]
+    for candidate, shape in (_CANONICAL_SHAPES if conversion.canonical else _SHAPES).items():
+        if re.fullmatch(shape, first) and _all_match(values, shape) and _converts(values, conversion, candidate):
+            return candidate
+    return _number_type(values, conversion, stored) if _STARTS_A_NUMBER.fullmatch(first) else TEXT
+
+
+def _still_serves(stored: ColumnType, values: pl.Series, conversion: Conversion) -> bool:
+    """A file saved again with other spellings of the same values must not turn a column into text."""
+    if stored.kind in EXACT_NUMBERS:
+        return False
+    if stored.kind == "double" and values.str.contains(r"^\+|^-?0[0-9]").any():
+        return False
+    if stored.kind == "boolean":
+        return _all_match(values, "(?i:true|false)")
+    return _converts(values, conversion, stored)
+
+
+def _number_type(values: pl.Series, conversion: Conversion, stored: ColumnType | None) -> ColumnType:
+    plain = values.to_frame("v").select(with_point(pl.col("v"), conversion)).to_series()
+    if plain.has_nulls():
+        return TEXT
+    if not _all_match(plain, _NUMBER):
+        return DOUBLE if _all_match(plain, _SCIENTIFIC) and _converts(values, conversion, DOUBLE) else TEXT
+    needed = _exact_type(plain)
+    if stored and stored.kind in EXACT_NUMBERS and (stored.holds(needed) or _fits(plain, stored)):
+        return stored
+    return needed
+
+
+def _exact_type(plain: pl.Series) -> ColumnType:
+    for integer, dtype in ((INT, pl.Int32), (BIGINT, pl.Int64)):
+        if not plain.cast(dtype, strict=False).has_nulls():
+            return integer
+    digits = pl.col("v").str.strip_prefix("-")
+    whole = digits.str.find(".", literal=True).fill_null(digits.str.len_bytes()).cast(pl.Int64)
+    scale = (digits.str.len_bytes() - whole - 1).clip(0)
+    most_whole, most_scale = plain.to_frame("v").select(whole.max().alias("whole"), scale.max()).row(0)
+    roomy = decimal_or_text(max(most_whole, INT.whole_digits), most_scale)
+    return roomy if roomy != TEXT else decimal_or_text(most_whole, most_scale)
+
+
+def _fits(plain: pl.Series, stored: ColumnType) -> bool:
+    return convert(plain, Conversion(stored)).unfit is None
+
+
+def _all_match(values: pl.Series, shape: str) -> bool:
+    return values.str.contains(f"^(?:{shape})$").all()
+
+
+def _converts(values: pl.Series, conversion: Conversion, candidate: ColumnType) -> bool:
+    """The first few values spare most columns that do not convert the cost of trying all."""
+    conversion = replace(conversion, type=candidate)
+    parts = (values.head(100), values) if len(values) > 10_000 else (values,)
+    return all(convert(part, conversion).unfit is None for part in parts)

@@ -1,0 +1,145 @@
+"""Binds a table's columns to one delivery's."""
+
+import re
+from collections import abc
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from metaflow_dagster.conform.as_text import as_text
+from metaflow_dagster.conform.brought import Bringer
+from metaflow_dagster.conform.declared import Binder, names_used
+from metaflow_dagster.conform.faults import Faults
+from metaflow_dagster.conform.feeds import BoundColumn
+from metaflow_dagster.conform.inference import sound_chunks
+from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.conform.rows import Conformed, Conformer
+from metaflow_dagster.conform.sources import Sources, listed
+from metaflow_dagster.errors import Held
+from metaflow_dagster.frames.names import PROBLEM, RECORD, UNPARSED, source_field
+from metaflow_dagster.frames.reading import Reading
+from metaflow_dagster.metadata.column_types import ColumnType
+from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
+
+__all__ = ["RAW", "Conformed", "Mapping", "bind", "source_position"]
+
+RAW = "raw"
+
+_SQL_NAME = re.compile(r"""'[^']*'|"([^"]+)"|`([^`]+)`|\[([^]]+)]|(\w+)""")
+
+
+@dataclass(frozen=True)
+class Mapping:
+    _bound: tuple[BoundColumn, ...]
+    _sources: Sources
+    _conformer: Conformer
+    unmapped: tuple[str, ...]  # source columns that nothing uses
+
+    @property
+    def columns(self) -> tuple[ColumnSpec, ...]:
+        """The declared columns but the surrogate key, then those from `*` and on_drift=add, each with its type."""
+        return tuple(column.spec for column in self._bound)
+
+    @property
+    def absent(self) -> frozenset[str]:
+        """The columns that this delivery lacks."""
+        return frozenset(column.spec.name for column in self._bound if all(feed.absent for feed in column.feeds))
+
+    @property
+    def fed_by(self) -> abc.Mapping[str, str]:
+        """The path parameter that alone feeds a business-key column, by the column's name."""
+        single = (column.feeds[0] for column in self._bound if len(column.feeds) == 1)
+        sources = {f.column: self._sources.columns[f.position] for f in single if f.key and f.position is not None}
+        return {name: source.name for name, source in sources.items() if source.origin == "parameter"}
+
+    @property
+    def sensitive_sources(self) -> frozenset[str]:
+        """The source columns that feed sensitive columns, named as in `raw`."""
+        return frozenset(self._sources.labels[at] for at in self._conformer.faults.sensitive)
+
+    def conform(self, chunk: pl.DataFrame) -> Conformed:
+        return self._conformer.conform(chunk)
+
+    def raw(self, chunk: pl.DataFrame) -> pl.DataFrame:
+        """RECORD, and RAW: each record as a JSON object of texts by source name. Nothing is masked."""
+        used = {at for feed in self._conformer.feeds for at in feed.positions}
+        positions = [at for at, column in enumerate(self._sources.columns) if column.origin != "date" or at in used]
+        fields = [as_text(pl.col(field), chunk[field].dtype).alias(field) for field in map(source_field, positions)]
+        labels = [self._sources.labels[at] for at in positions]
+        raw = pl.struct(fields).struct.rename_fields(labels).struct.json_encode() if fields else pl.lit("{}")
+        if PROBLEM in chunk:
+            raw = pl.when(pl.col(PROBLEM).is_null()).then(raw).otherwise(pl.struct(UNPARSED).struct.json_encode())
+        return chunk.with_columns(raw.alias(RAW))[RECORD, RAW]
+
+
+def bind(
+    table: TableSpec,
+    reading: Reading,
+    stored: abc.Mapping[str, ColumnType],
+    key_parts: abc.Mapping[str, Sequence[ColumnSpec]],
+    audit: Collection[str],
+    accepted: Collection[str] = (),
+) -> Mapping:
+    """Raises Held. `stored` has the table's present columns but the audit ones; `accepted`, the guards lifted."""
+    sources = Sources(reading, names_used(table))
+    binder = Binder(table, sources, {name.casefold(): kind for name, kind in stored.items()})
+    declared = _declared(binder, key_parts)
+    mapped = set(binder.used)
+    where = None if _source_filters(table) else binder.condition(table.where, "the `where` condition")
+    deletes = binder.condition(table.deletes_where, "the `deletes` condition")
+    changed_at = binder.changed_at(declared)
+    consulted = _consulted(binder)
+    binder.check()
+    spare = _with_name_or_values(reading, [at for at in range(len(sources.columns)) if at not in mapped])
+    columns = (*declared, *Bringer(table, reading, sources, stored, audit).bring(spare, consulted))
+    feeds = (*(feed for column in columns for feed in column.feeds), *filter(None, [changed_at]))
+    unused = set(spare) - consulted - {feed.position for feed in feeds}
+    faults = Faults(sources.labels, {at for feed in feeds if feed.sensitive for at in feed.positions})
+    conformer = Conformer(feeds, where, deletes, table.deletes_where is not None, bool(sources.data), faults)
+    return Mapping(columns, sources, conformer, _unmapped(table, sources, unused, accepted))
+
+
+def source_position(reading: Reading, name: str) -> int:
+    """Raises Held."""
+    return Sources(reading).named(name, "tables.csv")
+
+
+def _declared(binder: Binder, key_parts: abc.Mapping[str, Sequence[ColumnSpec]]) -> list[BoundColumn]:
+    specs = (spec for spec in binder.table.columns if spec.key != "surrogate")
+    return [binder.reference(spec, key_parts[spec.name]) if spec.references else binder.column(spec) for spec in specs]
+
+
+def _source_filters(table: TableSpec) -> bool:
+    return table.dataset is not None and table.dataset.connection.kind == "database"
+
+
+def _consulted(binder: Binder) -> set[int]:
+    """All the source columns in use. A database's `where` is in its own dialect, so only its words are known."""
+    table, sources = binder.table, binder.sources
+    if table.watermark:
+        binder.setting(table.watermark, "`watermark`")
+    if not (table.where and _source_filters(table)):
+        return binder.used
+    words = {bare("".join(spellings)) for spellings in _SQL_NAME.findall(table.where)} - {""}
+    return binder.used | {at for at in sources.data if bare(sources.columns[at].name) in words}
+
+
+def _with_name_or_values(reading: Reading, positions: list[int]) -> list[int]:
+    """A column with neither is what a trailing separator leaves."""
+    empty = {at for at in positions if not reading.columns[at].name}
+    chunks = sound_chunks(reading)
+    while empty and (chunk := next(chunks, None)) is not None:
+        empty = {at for at in empty if chunk[source_field(at)].null_count() == len(chunk)}
+    return [at for at in positions if at not in empty]
+
+
+def _unmapped(table: TableSpec, sources: Sources, unused: set[int], accepted: Collection[str]) -> tuple[str, ...]:
+    names = tuple(sources.labels[at] for at in sources.data if at in unused)
+    if names and table.on_drift == "fail" and "drift" not in accepted:
+        raise Held(
+            f"{sources.place}: nothing maps {listed(names)}, and on_drift is 'fail'. "
+            f"Map it in columns.csv, or load without it by `mfd accept {table.name}`.",
+            guard="drift",
+        )
+    return names

@@ -1,0 +1,115 @@
+"""The rules for one number written as text."""
+
+import math
+import re
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
+
+from metaflow_dagster.conform.conversion import FIX_OR_WIDEN, Conversion, Unfit
+from metaflow_dagster.metadata.column_types import ColumnType
+
+INTEGER_LIMITS = {"int": 2**31, "bigint": 2**63}
+NOISY_DIGITS = 16  # a double is sure of 15
+NOISE_SHARE = 1e-12  # of the value, at most
+NOISE_GAP = 4  # places between the type's last decimal and the noise, at least
+DOUBLE_DIGITS = 17
+MODEST = 10**9  # below this, a 16th and 17th digit are too far behind the mark to be anything but noise
+
+_LONGEST = 1100  # characters; enough for every digit of any double
+_WIDE = Context(prec=2 * _LONGEST, Emin=MIN_EMIN, Emax=MAX_EMAX)
+_PLAIN = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,6})?")
+_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
+_ANY_MARKS = re.compile(r"[+-]?[.,]?[0-9][0-9., '\u00a0\u202f\u2019]*")
+_ROUND = "Widen the column's type in columns.csv, or round the value in an expression."
+
+
+def group_marks(decimal: str) -> str:
+    """A regex class of what may group thousands beside this decimal mark."""
+    return f"[{'.' if decimal == ',' else ','} '\u00a0\u202f\u2019]"
+
+
+def declared_shape(decimal: str) -> str:
+    """A regex for a number with this decimal mark, grouped in threes, in the Indian way, or not at all."""
+    group = group_marks(decimal)
+    threes = f"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
+    indian = f"[1-9][0-9]?(?:{group}[0-9]{{2}})+{group}[0-9]{{3}}"
+    return f"[+-]?(?:[0-9]*|{threes}|{indian})(?:[{decimal}][0-9]*)?(?:[eE][+-]?[0-9]+)?"
+
+
+def to_integer(text: str, conversion: Conversion) -> int:
+    number = int(_at_scale(_read(text, conversion), conversion.type))
+    limit = INTEGER_LIMITS[conversion.type.kind]
+    if not -limit <= number < limit:
+        raise _too_large(conversion.type)
+    return number
+
+
+def to_decimal(text: str, conversion: Conversion) -> Decimal:
+    number = _at_scale(_read(text, conversion), conversion.type)
+    if number and number.adjusted() >= conversion.type.whole_digits:
+        raise _too_large(conversion.type)
+    return number
+
+
+def to_double(text: str, conversion: Conversion) -> float:
+    number = _read(text, conversion)
+    double = float(number)
+    if not number.is_finite() or _is_a_double(number):
+        return double
+    if math.isinf(double) or abs(double) < 1e-300:
+        raise Unfit("is outside the range of a double")
+    if _digits(number) > DOUBLE_DIGITS or abs(double) >= MODEST:
+        raise Unfit("has more digits than a double keeps", "Make the column a decimal, or cast it in an expression.")
+    return double
+
+
+def _read(text: str, conversion: Conversion) -> Decimal:
+    text, mark = text.replace("\u2212", "-"), conversion.decimal
+    if len(text) > _LONGEST:
+        raise Unfit("is too long for a number")
+    if _NOT_FINITE.fullmatch(text) or ((mark != "," or conversion.canonical) and _PLAIN.fullmatch(text)):
+        return Decimal(text)
+    if mark and re.fullmatch(declared_shape(mark), text):
+        plain = re.sub(group_marks(mark), "", text).replace(",", ".")
+        if _PLAIN.fullmatch(plain):
+            return Decimal(plain)
+    raise _not_a_number(text, mark)
+
+
+def _not_a_number(text: str, mark: str | None) -> Unfit:
+    if not _ANY_MARKS.fullmatch(text):
+        return Unfit("is not a number")
+    if mark:
+        return Unfit(f"is not a number with '{mark}' as its decimal mark", "Correct it, or `decimal` in datasets.csv.")
+    return Unfit("has a mark that could start decimals or group thousands", "Set `decimal` in datasets.csv.")
+
+
+def _at_scale(number: Decimal, target: ColumnType) -> Decimal:
+    if not number.is_finite():
+        raise Unfit(f"{target} cannot hold", "Make the column a double, or list the value in `null_values`.")
+    if number and number.adjusted() > target.whole_digits:
+        raise _too_large(target)
+    rounded = number.quantize(Decimal(f"1e-{target.scale}"), context=_WIDE)
+    if rounded != number and not _is_noise(number, rounded, target.scale):
+        raise Unfit(f"has more decimals than {target} keeps", _ROUND)
+    return rounded
+
+
+def _is_noise(number: Decimal, rounded: Decimal, scale: int) -> bool:
+    """Whether `number` is how a double prints when it just misses `rounded`."""
+    miss = abs(float(_WIDE.subtract(number, rounded)))
+    slight = miss <= min(abs(float(number)) * NOISE_SHARE, 10.0 ** -(scale + NOISE_GAP))
+    return slight and _digits(number) >= NOISY_DIGITS and _is_a_double(number)
+
+
+def _is_a_double(number: Decimal) -> bool:
+    """Whether the nearest double gives the number back, in its shortest spelling or with as many digits."""
+    double = float(number)
+    return number == Decimal(repr(double)) or number == Decimal(f"{double:.{_digits(number) - 1}e}")
+
+
+def _digits(number: Decimal) -> int:
+    return len(number.normalize(_WIDE).as_tuple().digits)
+
+
+def _too_large(target: ColumnType) -> Unfit:
+    return Unfit(f"is too large for {target}", FIX_OR_WIDEN)

@@ -1,0 +1,73 @@
+"""DuckDB's casts round and guess in silence. These wrap them so that they fail instead."""
+
+from typing import Any
+
+from metaflow_dagster.conform.sql_engine import Node, parse
+
+INTEGERS = frozenset({
+    "tinyint", "smallint", "integer", "bigint", "hugeint", "utinyint", "usmallint", "uinteger", "ubigint", "uhugeint",
+    "int", "int1", "int2", "int4", "int8", "int16", "int32", "int64", "int128", "long", "short", "signed",
+    "integral", "uint8", "uint16", "uint32", "uint64", "uint128",
+})  # fmt: skip
+EXACT = INTEGERS | {"decimal", "numeric", "dec"}
+SINGLE = frozenset({"float", "float4", "real"})
+NUMBERS = EXACT | SINGLE | {"double", "float8"}
+
+# Conditions on `given`, the value before the cast, and `got`, the value after it.
+_DOUBLE, _TEXT = "TRY_CAST(given AS DOUBLE)", "CAST(given AS VARCHAR)"
+_ROUNDED = f"""
+    CASE WHEN abs({_DOUBLE}) < 1e9 THEN abs({_DOUBLE} - CAST(got AS DOUBLE)) > least(abs({_DOUBLE}) * 1e-13, 1e-6)
+    ELSE abs(TRY_CAST({_TEXT} AS DECIMAL(38, 9)) - TRY_CAST(got AS DECIMAL(38, 9))) > 0.00001 END"""
+_SHORTENED = f"{_DOUBLE} <> CAST(CAST(got AS VARCHAR) AS DOUBLE) AND {_DOUBLE} <> CAST(got AS DOUBLE)"
+_SHORT_YEAR = r"^\s*\d{1,3}[-/ ]"
+_TOO_FINE = r":\d\d\.\d{6}0*[1-9]"
+_OFFSET = r":\d\d(\.\d+)? ?[+-][0:]*[1-9]"
+_SHORT_YEAR_READ = f"year(got) < 100 AND NOT contains({_TEXT}, lpad(CAST(year(got) AS VARCHAR), 4, '0'))"
+
+
+def _spelt(*shapes: str) -> str:
+    return f"typeof(given) = 'VARCHAR' AND regexp_matches({_TEXT}, '{'|'.join(shapes)}')"
+
+
+_LOSSES = {
+    **dict.fromkeys(EXACT, _ROUNDED),
+    **dict.fromkeys(SINGLE, _SHORTENED),
+    **dict.fromkeys(("timestamp", "datetime"), _spelt(_SHORT_YEAR, _TOO_FINE, _OFFSET)),
+    **dict.fromkeys(("timestamptz", "timestamp with time zone"), _spelt(_SHORT_YEAR, _TOO_FINE)),
+    "date": _spelt(_SHORT_YEAR),
+    "time": _spelt(_TOO_FINE, _OFFSET),
+}
+
+
+def cast_target(node: Node) -> str:
+    return str(node["type_expr"].get("type_name", "")).lower() if node.get("class") == "CAST" else ""
+
+
+def guarded(node: Node) -> Node:
+    """The node itself, unless it is a cast or a `strptime` that can lose something."""
+    if loss := _LOSSES.get(cast_target(node)):
+        return _failing_if(loss, node["child"], node)
+    if node.get("function_name") in ("strptime", "try_strptime") and node["arguments"]:
+        return _failing_if(_SHORT_YEAR_READ, node["arguments"][0]["expression"], node)
+    return node
+
+
+def filled(template: str, **parts: Node) -> Node:
+    """The template's tree, with a part in place of each column of that name."""
+
+    def fill(node: Any) -> Any:
+        if isinstance(node, list):
+            return [fill(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if node.get("class") == "COLUMN_REF":
+            return parts[node["column_names"][0]]
+        return {key: fill(value) for key, value in node.items()}
+
+    return dict(fill(parse(template)))
+
+
+def _failing_if(loss: str, given: Node, got: Node) -> Node:
+    """Fails by a cast, since TRY cannot hold `error()`."""
+    template = f"CASE WHEN CAST(CASE WHEN {loss} THEN 'inexact' ELSE 'true' END AS BOOLEAN) THEN got END"
+    return filled(template, given=given, got=got)

@@ -1,0 +1,90 @@
+"""Turns the seeds' SQL, which names source columns, into SQL on a chunk's fields."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from metaflow_dagster.conform.sql_engine import Node, SqlFault, parse, unparse
+from metaflow_dagster.conform.sql_guards import NUMBERS, cast_target, filled, guarded
+
+_NOT_COLUMNS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
+_REFUSED = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "`*`", "POSITIONAL_REFERENCE": "`#`"}
+_COMPARING = ("COMPARE_", "OPERATOR_NULLIF")
+
+
+@dataclass(frozen=True)
+class Input:
+    """A source column as SQL sees it."""
+
+    field: str
+    number_field: str | None = None  # for text: the field that spells its numbers with a point and no grouping
+
+
+@lru_cache(maxsize=1024)
+def column_names(sql: str) -> tuple[str, ...]:
+    """Raises SqlFault."""
+    return tuple(dict.fromkeys(_names(parse(sql), frozenset())))
+
+
+@lru_cache(maxsize=1024)
+def rewrite(sql: str, inputs: tuple[Input, ...]) -> str:
+    """`inputs` are in the order of `column_names`."""
+    return unparse(_Rewriter(dict(zip(column_names(sql), inputs, strict=True))).visit(parse(sql)))
+
+
+def _name(node: Node) -> str | None:
+    return ".".join(node["column_names"]) if node.get("class") == "COLUMN_REF" else None
+
+
+def _names(node: Any, parameters: frozenset[str]) -> Iterator[str]:
+    if isinstance(node, dict):
+        if node.get("class") in _REFUSED:
+            raise SqlFault(f"It has {_REFUSED[node['class']]}, but may only use the columns of one row, by name.")
+        if node.get("class") == "LAMBDA" and node.get("syntax_type") == "LAMBDA_KEYWORD":
+            parameters |= set(_names(node["lhs"], frozenset()))
+        if (name := _name(node)) and name not in parameters and name.lower() not in _NOT_COLUMNS:
+            yield name
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _names(child, parameters)
+
+
+@dataclass(frozen=True)
+class _Rewriter:
+    inputs: Mapping[str, Input]
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.visit(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if found := self._input(node):
+            return node | {"column_names": [found.field]}
+        if cast_target(node) in NUMBERS and (number := self._number_text(node["child"])):
+            return guarded(node | {"child": number})
+        if _compares_with_number(node):
+            return {key: self._as_number(value) for key, value in node.items()}
+        return guarded({key: self.visit(value) for key, value in node.items()})
+
+    def _input(self, node: Node) -> Input | None:
+        return self.inputs.get(_name(node) or "")
+
+    def _number_text(self, node: Node) -> Node | None:
+        found = self._input(node)
+        return node | {"column_names": [found.number_field]} if found and found.number_field else None
+
+    def _as_number(self, node: Any) -> Any:
+        """Left to itself, DuckDB would round the text to the number's type, and find '5.4' = 5."""
+        if isinstance(node, list):
+            return [self._as_number(item) for item in node]
+        if isinstance(node, dict) and (number := self._number_text(node)):
+            return guarded(filled("CAST(given AS DECIMAL(38, 18))", given=number))
+        return self.visit(node)
+
+
+def _compares_with_number(node: Node) -> bool:
+    if not str(node.get("type", "")).startswith(_COMPARING):
+        return False
+    operands = [*node.get("children", ()), *(value for value in node.values() if isinstance(value, dict))]
+    return any(operand.get("literal", {}).get("kind") in ("INTEGER", "NUMERIC") for operand in operands)
