@@ -9,15 +9,17 @@ import polars as pl
 
 from metaflow_dagster.datasets.formats.base import LINES_PER_FILE, ORIGIN, chunk_rows, numbers
 from metaflow_dagster.datasets.formats.content import Content
-from metaflow_dagster.datasets.formats.joining import join_columns
+from metaflow_dagster.datasets.formats.joining import Joined, join_columns
 from metaflow_dagster.datasets.formats.names import format_of
 from metaflow_dagster.datasets.formats.opening import open_parts
 from metaflow_dagster.datasets.formats.path_columns import path_columns
 from metaflow_dagster.datasets.formats.places import Places
+from metaflow_dagster.datasets.formats.shelf import Shelf
 from metaflow_dagster.datasets.stores.base import SourceFile, Store
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import PROBLEM, RECORD, UNPARSED, source_field
 from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.metadata.column_types import TEXT
 from metaflow_dagster.metadata.specs import DatasetSpec
 
@@ -32,8 +34,7 @@ def read_files(
 class FileReading:
     """Entering reads the headers. Leaving raises `StillChanging` if a file changed, so leave before committing.
 
-    Records are numbered from 0 with no gaps. A file with no header at all, such as an empty one, adds no columns and
-    lacks none.
+    Records are numbered from 0 with no gaps. A file that shows no columns, such as `[]`, lacks none.
     """
 
     def __init__(self, store: Store, files: Sequence[SourceFile], dataset: DatasetSpec, expected: Collection[str]):
@@ -46,9 +47,11 @@ class FileReading:
             self._contents = [self._content(resources, index) for index in range(len(self._files))]
             formats = [format_of(file.path, self._dataset, self._store.place(file.path)) for file in self._files]
             contents = list(zip(self._contents, formats, strict=True))
-            self._parts = open_parts(contents, self._dataset, self._expected)
-            self._joined = join_columns(self._parts)
+            self._parts = open_parts(contents, self._dataset, self._expected, Shelf(resources.enter_context(Spool())))
             self._from_paths = path_columns(self._files, self._dataset)
+            self._joined = join_columns(self._parts)
+            if not self._joined.columns and not any(map(len, self._frames())):
+                self._joined = Joined(self._presumed(), [])
             self._resources = resources.pop_all()
         return self
 
@@ -92,6 +95,12 @@ class FileReading:
         file = self._files[index]
         path = resources.enter_context(self._store.local(file))
         return Content(path, self._store.place(file.path), file.size, index, self._dataset.encoding)
+
+    def _presumed(self) -> tuple[SourceColumn, ...]:
+        """Files with no records, in a format with no header, cannot be said to lack a column."""
+        taken = {column.name.casefold() for column, _ in self._from_paths}
+        names = {name.casefold(): name for name in sorted(self._expected) if name.casefold() not in taken}
+        return tuple(map(SourceColumn, names.values()))
 
     def _frames(self) -> Iterator[pl.DataFrame]:
         for index, part in enumerate(self._parts):

@@ -20,7 +20,7 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Dialect:
-    """A quote is special only at the start of a field. If it does not also end the field, the record ends with the line."""
+    """A quote is special only at the start of a field. One that does not also end it spoils the line."""
 
     delimiter: str
     quote: str = '"'  # "": no quoting

@@ -138,3 +138,7 @@ def _check(guess: _Guess, place: str) -> None:
             "Mend the file, or set quote or delimiter in datasets.csv."
         )
     check_columns(len(guess.layout.names), place)
+
+
+def no_header(place: str) -> Held:
+    return Held(f"{place}: the file is empty, without even a header. Deliver it again, remove it, or skip it.")

@@ -56,6 +56,12 @@ class Content:
                 yield from iter(lambda: hashed.read(min(size, self.size + 4)), b"")
             self._settle(hashed.sha256.hexdigest())
 
+    def random_access(self) -> Path | bytes:
+        """The file for a reader that seeks: its path, or its unpacked bytes."""
+        with self.open() as file:
+            packed = file.peek(2).startswith(_GZIP)
+        return b"".join(self.blocks()) if packed else self.path
+
     def check_expansion(self, unpacked: int) -> None:
         if unpacked > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * self.size):
             raise Held(
@@ -71,7 +77,7 @@ class Content:
                 while block := unpacked.read(size):
                     self.check_expansion(unpacked.tell())
                     yield block
-        except (EOFError, OSError, isal_zlib.error) as fault:
+        except (EOFError, OSError, isal_zlib.IsalError) as fault:
             raise Held(f"{self.place}: the gzip data is damaged or cut short ({fault}). Deliver it again.") from None
 
     def _settle(self, digest: str) -> None:

@@ -5,14 +5,34 @@ from collections.abc import Collection, Sequence
 from metaflow_dagster.datasets.formats.base import Part
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.csv.part import CsvPart
+from metaflow_dagster.datasets.formats.json.part import open_json
+from metaflow_dagster.datasets.formats.json.records import document_records, line_records
+from metaflow_dagster.datasets.formats.parquet import ParquetPart
+from metaflow_dagster.datasets.formats.shelf import Shelf
 from metaflow_dagster.metadata.specs import DatasetSpec, FileFormat
 
 
 def open_parts(
-    files: Sequence[tuple[Content, FileFormat]], dataset: DatasetSpec, expected: Collection[str]
+    files: Sequence[tuple[Content, FileFormat]], dataset: DatasetSpec, expected: Collection[str], shelf: Shelf
 ) -> list[Part]:
     parts: list[Part] = []
-    for content, _ in files:
-        if not (parts and isinstance(parts[-1], CsvPart) and parts[-1].adopt(content)):
-            parts.append(CsvPart.open(content, dataset, expected))
+    for content, format in files:
+        if not (format == "csv" and parts and isinstance(parts[-1], CsvPart) and parts[-1].adopt(content)):
+            parts.append(_open(content, format, dataset, expected, shelf))
     return parts
+
+
+def _open(content: Content, format: FileFormat, dataset: DatasetSpec, expected: Collection[str], shelf: Shelf) -> Part:
+    match format:
+        case "csv":
+            return CsvPart.open(content, dataset, expected)
+        case "parquet":
+            return ParquetPart.open(content)
+        case "json":
+            return open_json(content, document_records(content), shelf)
+        case "jsonl":
+            return open_json(content, line_records(content), shelf)
+        case "xlsx":
+            from metaflow_dagster.datasets.formats.xlsx.part import open_xlsx
+
+            return open_xlsx(content, dataset, expected, shelf)

@@ -34,7 +34,7 @@ def mark_headers(frame: pl.DataFrame, names: Sequence[str], delimiter: str) -> p
 
 def with_problem(frame: pl.DataFrame, bad: pl.Expr, problem: pl.Expr, text: pl.Expr) -> pl.DataFrame:
     """A row keeps a problem that it already has."""
-    added = {PROBLEM: pl.when(bad).then(problem), UNPARSED: pl.when(bad).then(text)}
+    added: dict[str, pl.Expr] = {PROBLEM: pl.when(bad).then(problem), UNPARSED: pl.when(bad).then(text)}
     if PROBLEM in frame.columns:
         added = {name: pl.coalesce(name, value) for name, value in added.items()}
     return frame.with_columns(**added)

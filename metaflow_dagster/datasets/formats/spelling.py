@@ -1,5 +1,8 @@
 """Typed values as text that reads back to the same values."""
 
+import json
+from collections.abc import Sequence
+
 import polars as pl
 
 
@@ -15,3 +18,41 @@ def as_text(values: pl.Series) -> pl.Series:
     if dtype == pl.Binary:
         return "0x" + values.bin.encode("hex")
     return values.cast(pl.String)
+
+
+def as_json(values: pl.Series) -> pl.Series:
+    """Each value as compact JSON text; NULL stays NULL. JSON has no NaN or infinity, so these become strings."""
+    if values.dtype == pl.Boolean or values.dtype.is_numeric():
+        text = values.cast(pl.String)
+        return text.zip_with(values.is_finite(), '"' + text + '"') if values.dtype.is_float() else text
+    if isinstance(values.dtype, pl.Struct):
+        text = _json_objects(values)
+    elif values.dtype.is_nested():
+        text = _json_lists(values.arr.to_list() if values.dtype == pl.Array else values)
+    else:
+        wrapped = as_text(values).to_frame("v").to_struct().struct.json_encode()
+        text = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
+    return pl.select(pl.when(values.is_not_null()).then(text)).to_series()
+
+
+def json_objects(names: Sequence[str], columns: Sequence[pl.Series]) -> pl.Series:
+    """One JSON object per row."""
+    frame = pl.DataFrame({str(place): as_json(values).fill_null("null") for place, values in enumerate(columns)})
+    pieces = []
+    for place, name in enumerate(names):
+        pieces += [pl.lit(("," if place else "{") + json.dumps(name, ensure_ascii=False) + ":"), pl.col(str(place))]
+    return frame.select(pl.concat_str(*pieces, pl.lit("}"))).to_series()
+
+
+def _json_objects(values: pl.Series) -> pl.Series:
+    fields = values.struct.unnest()
+    return json_objects(fields.columns, fields.get_columns())
+
+
+def _json_lists(values: pl.Series) -> pl.Series:
+    lengths = values.list.len().fill_null(0).cast(pl.Int64)
+    items = as_json(values.filter(lengths > 0).explode()).fill_null("null")
+    owners = pl.int_range(len(values), eager=True).repeat_by(lengths).filter(lengths > 0).explode()
+    joined = pl.DataFrame({"owner": owners, "item": items}).group_by("owner").agg(pl.col("item").str.join(","))
+    rows = pl.int_range(len(values), eager=True).to_frame("owner")
+    return "[" + rows.join(joined, on="owner", how="left", maintain_order="left")["item"].fill_null("") + "]"

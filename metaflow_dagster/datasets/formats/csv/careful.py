@@ -1,4 +1,4 @@
-"""The whole grammar of delimited text, as Polars expressions. It reads anything, at a tenth of the fast path's speed."""
+"""The whole grammar of delimited text, as Polars expressions. It reads anything, but slowly."""
 
 import polars as pl
 

@@ -12,7 +12,7 @@ from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.csv.block import parse
 from metaflow_dagster.delimited.dialect import count_lines
 from metaflow_dagster.delimited.headers import HEAD_ROWS
-from metaflow_dagster.delimited.layout import Layout, Options, find_layout
+from metaflow_dagster.delimited.layout import Layout, Options, find_layout, no_header
 from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
 from metaflow_dagster.delimited.lines import count_line_ends
 from metaflow_dagster.frames.names import PROBLEM, UNPARSED
@@ -38,6 +38,8 @@ class CsvPart:
         )
         text = _head(content, HEAD_ROWS + (dataset.skip_rows or 0))
         layout = find_layout(text, content.place, options)
+        if dataset.header and not layout.names:
+            raise no_header(content.place)
         return cls([content], dataset, layout, text[: layout.start].encode())
 
     def adopt(self, content: Content) -> bool:

@@ -1,0 +1,112 @@
+"""A JSON or JSON Lines file, read to its end so that no key is missed."""
+
+from collections.abc import Iterable, Iterator
+
+import polars as pl
+
+from metaflow_dagster.datasets.formats.base import CHUNK_CELLS, LINES_PER_FILE, ORIGIN, ahead
+from metaflow_dagster.datasets.formats.content import Content
+from metaflow_dagster.datasets.formats.json.shapes import Shape, values_of
+from metaflow_dagster.datasets.formats.json.values import BadRecord, flat_values
+from metaflow_dagster.datasets.formats.shelf import Shelf, ShelvedPart
+from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, check_columns, too_long
+from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
+from metaflow_dagster.frames.reading import SourceColumn
+
+FEW_RECORDS = 500  # not worth compiling a pattern for
+_CAREFUL_ROWS = 20_000
+_FAILED_SHAPES = 3
+
+
+def open_json(content: Content, records: Iterator[pl.DataFrame], shelf: Shelf) -> ShelvedPart:
+    keys = _Keys(content)
+    places = shelf.put(keys.frames(ahead(records) if content.size > 2**22 else records))
+    kept = keys.columns()
+    columns = tuple(SourceColumn(name.strip(), canonical=True) for name in kept)
+    fields = {source_field(place): field for place, field in enumerate(kept.values())}
+    return ShelvedPart([content], columns, shelf, places, fields)
+
+
+class _Keys:
+    """Gives each key a field, in the order in which the file first uses them."""
+
+    def __init__(self, content: Content) -> None:
+        self._content = content
+        self._fields: dict[str, str] = {}
+        self._first: dict[str, tuple[int, int]] = {}  # each key's first record, and its place there
+        self._filled: set[str] = set()
+
+    def columns(self) -> dict[str, str]:
+        """A key that is only ever null or an object is no column: its nested fields are."""
+        parents = {name[:at] for name in self._fields for at, mark in enumerate(name) if mark == "."}
+        names = sorted(self._fields, key=self._first.__getitem__)
+        return {name: self._fields[name] for name in names if name not in parents or self._fields[name] in self._filled}
+
+    def frames(self, blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        rows = FEW_RECORDS * 2
+        for records in blocks:
+            self._check_lengths(records)
+            # The slices grow, so that a file with thousands of sparse keys shows this before it fills the memory.
+            while records.height:
+                rows = min(4 * rows, CHUNK_CELLS // max(len(self._fields), 16))
+                frame = self._frame(records.head(rows))
+                self._filled.update(values.name for values in frame if values.null_count() < frame.height)
+                yield frame
+                records = records.slice(rows)
+
+    def _check_lengths(self, records: pl.DataFrame) -> None:
+        long = records[UNPARSED].str.len_bytes() > MAX_RECORD_BYTES
+        if long.any():
+            raise too_long(f"{self._content.place}:{records[ORIGIN].filter(long)[0] % LINES_PER_FILE}")
+
+    def _frame(self, records: pl.DataFrame) -> pl.DataFrame:
+        frames, rest = self._by_shapes(records)
+        for start in range(0, rest.height, _CAREFUL_ROWS):
+            frames.append(self._carefully(rest.slice(start, _CAREFUL_ROWS)))
+        if len(frames) == 1:
+            return frames[0]
+        return pl.concat(frames, how="diagonal").sort(ORIGIN)
+
+    def _by_shapes(self, records: pl.DataFrame) -> tuple[list[pl.DataFrame], pl.DataFrame]:
+        frames, failures = [], 0
+        while records.height > FEW_RECORDS and failures < _FAILED_SHAPES:
+            before = records.height
+            if shape := Shape.of(records[UNPARSED][failures * before // _FAILED_SHAPES]):
+                written = shape.extract(records[UNPARSED])
+                fits = written.to_series(-1).is_not_null()
+                if fits.any():
+                    frames.append(self._named(values_of(written.filter(fits)), shape, records[ORIGIN].filter(fits)))
+                records = records.filter(~fits)
+            failures += records.height > before * 0.9
+        return frames, records
+
+    def _named(self, values: pl.DataFrame, shape: Shape, origins: pl.Series) -> pl.DataFrame:
+        self._note(shape.names, origins[0])
+        values.columns = [self._fields[name] for name in shape.names]
+        return values.with_columns(origins)
+
+    def _carefully(self, records: pl.DataFrame) -> pl.DataFrame:
+        rows: list[dict[str, str | None]] = []
+        problems: list[str | None] = [None] * records.height
+        seen: dict[str, None] = {}
+        for text, origin in records.iter_rows():
+            try:
+                row = flat_values(text)
+            except BadRecord as fault:
+                row, problems[len(rows)] = {}, str(fault)
+            if not row.keys() <= seen.keys():
+                self._note(row, origin)
+                seen.update(dict.fromkeys(row))
+            rows.append(row)
+        columns = [pl.Series(self._fields[name], [row.get(name) for row in rows], pl.String) for name in seen]
+        frame = pl.DataFrame([*columns, records[ORIGIN]])
+        if any(problems):
+            problem = pl.Series(PROBLEM, problems, pl.String)
+            frame = frame.with_columns(problem, pl.when(problem.is_not_null()).then(records[UNPARSED]).alias(UNPARSED))
+        return frame
+
+    def _note(self, names: Iterable[str], origin: int) -> None:
+        for place, name in enumerate(names):
+            self._fields.setdefault(name, f"k{len(self._fields)}")
+            self._first[name] = min(self._first.get(name, (origin, place)), (origin, place))
+        check_columns(len(self._fields), f"{self._content.place}:{origin % LINES_PER_FILE}")

@@ -1,0 +1,100 @@
+"""Cuts JSON text into records: frames of UNPARSED and ORIGIN."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+import polars as pl
+
+from metaflow_dagster.datasets.formats.base import ORIGIN, numbers, origin
+from metaflow_dagster.datasets.formats.content import Content
+from metaflow_dagster.datasets.formats.csv.fast import read_lines
+from metaflow_dagster.datasets.formats.json.values import MAX_DEPTH
+from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
+from metaflow_dagster.delimited.lines import count_line_ends, has_lone_return
+from metaflow_dagster.errors import Held
+from metaflow_dagster.frames.names import UNPARSED
+
+_SPACE = r"[ \t\r\n]*"
+_LINE_END = r"\r\n|\n|\r"
+_ARRAY_START = re.compile(rb"\s*\[")
+_TEXT = pl.col(UNPARSED)
+
+
+def line_records(content: Content) -> Iterator[pl.DataFrame]:
+    """Each line that is not blank."""
+    line = 1
+    for data in content.lines():
+        texts = read_lines(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if has_lone_return(data) else data)
+        records = pl.DataFrame([texts, numbers(origin(content, line), len(texts))])
+        yield records if texts.str.starts_with("{").all() else records.filter(_TEXT.str.contains(r"\S"))
+        line += len(texts)
+
+
+def document_records(content: Content) -> Iterator[pl.DataFrame]:
+    """The objects of an array, or objects that simply follow each other."""
+    cutter = _Cutter(content)
+    for data in content.text():
+        yield cutter.cut(data)
+    cutter.finish()
+
+
+class _Cutter:
+    def __init__(self, content: Content) -> None:
+        self._content = content
+        self._rest = b""
+        self._line = 1  # where the rest starts
+        self._array: bool | None = None
+
+    def cut(self, data: bytes) -> pl.DataFrame:
+        data = self._rest + data
+        if self._array is None and data.strip():
+            data = self._begin(data)
+        pieces = pl.Series(UNPARSED, [data]).cast(pl.String).str.extract_all(_piece(bool(self._array)))[0]
+        pieces = pieces.alias(UNPARSED)
+        if len(pieces) and not pieces.tail(1).str.contains(f"^{_record(bool(self._array))}$").item():
+            pieces, self._rest = pieces.head(-1), pieces[-1].encode()
+        else:
+            self._rest = b""
+        records = self._located(pieces)
+        if len(self._rest) > MAX_RECORD_BYTES:
+            raise self._fault() if not self._rest.lstrip(b" \t\r\n,").startswith(b"{") else too_long(self._place())
+        return records
+
+    def finish(self) -> None:
+        if b"".join(self._rest.split()) not in ((b"]", b",]") if self._array else (b"",)):
+            raise self._fault()
+
+    def _begin(self, data: bytes) -> bytes:
+        """An array's bracket becomes a comma, so that one stands before each of its objects."""
+        self._array = _ARRAY_START.match(data) is not None
+        return data.replace(b"[", b",", 1) if self._array else data
+
+    def _located(self, pieces: pl.Series) -> pl.DataFrame:
+        texts = pieces.str.strip_chars_start(" \t\r\n,")
+        ends, own = (each.str.count_matches(_LINE_END).cast(pl.Int64) for each in (pieces, texts))
+        origins = ends.cum_sum() - own + origin(self._content, self._line)
+        self._line += int(ends.sum())
+        return pl.DataFrame([texts, origins.alias(ORIGIN)])
+
+    def _place(self) -> str:
+        lead = len(self._rest) - len(self._rest.lstrip(b" \t\r\n,"))
+        return f"{self._content.place}:{self._line + count_line_ends(self._rest[:lead])}"
+
+    def _fault(self) -> Held:
+        return Held(
+            f"{self._place()}: from here on this is not an array of JSON objects: it is broken, cut short, or nested "
+            f"deeper than {MAX_DEPTH} levels. Mend the file or, for one object a line, set format to jsonl."
+        )
+
+
+@cache
+def _record(array: bool) -> str:
+    text = r'[^{}"]|"(?:[^"\\]|\\.)*"'
+    nested = rf"\{{(?:{text}|" * (MAX_DEPTH - 1) + rf"\{{(?:{text})*\}}" + r")*\}" * (MAX_DEPTH - 1)
+    return f"{_SPACE},{_SPACE}{nested}" if array else f"{_SPACE}{nested}"
+
+
+def _piece(array: bool) -> str:
+    """A record, or else all that is left."""
+    return f"{_record(array)}|(?s:.+)"

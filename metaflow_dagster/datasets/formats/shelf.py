@@ -1,0 +1,50 @@
+"""Keeps the frames of files that must be read to their end before their columns are known."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from metaflow_dagster.datasets.formats.content import Content
+from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.frames.spool import Spool
+
+
+class Shelf:
+    """One spool for all the files of a delivery, so that they share its memory budget."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._count = 0
+        self._cursor, self._next = iter(spool), 0
+
+    def put(self, frames: Iterable[pl.DataFrame]) -> range:
+        start = self._count
+        for frame in frames:
+            self._spool.append(frame)
+            self._count += 1
+        return range(start, self._count)
+
+    def take(self, place: int) -> pl.DataFrame:
+        if place < self._next:
+            self._cursor, self._next = iter(self._spool), 0
+        while True:
+            frame, self._next = next(self._cursor), self._next + 1
+            if self._next > place:
+                return frame
+
+
+@dataclass
+class ShelvedPart:
+    contents: list[Content]
+    columns: tuple[SourceColumn, ...]
+    shelf: Shelf
+    places: range
+    fields: dict[str, str]  # for each field of the part, the shelved one; a frame may lack it
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        for frame in map(self.shelf.take, self.places):
+            have = {values.name: values for values in frame}
+            nothing = pl.Series(dtype=pl.String).clear(frame.height)
+            own = {name: values for name, values in have.items() if name.startswith("_")}
+            yield pl.DataFrame({field: have.get(shelved, nothing) for field, shelved in self.fields.items()} | own)

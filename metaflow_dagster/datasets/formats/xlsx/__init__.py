@@ -1,0 +1,1 @@
+"""One sheet of a workbook as columns of text."""
