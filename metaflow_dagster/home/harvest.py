@@ -1,0 +1,137 @@
+"""Fills the repository from the seeds, the sources and the ledger, and builds the catalog from it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+from metaflow_dagster.errors import Held, StillChanging, Unavailable
+from metaflow_dagster.metadata.catalog import Catalog, FoundTable, build_catalog
+from metaflow_dagster.metadata.seeds import Seeds
+from metaflow_dagster.metadata.specs import ConnectionSpec, TableSpec
+
+if TYPE_CHECKING:
+    from metaflow_dagster.loading.results import NotedSchema
+    from metaflow_dagster.repository import Repository
+
+
+@dataclass(frozen=True)
+class HarvestedConnection:
+    connection: str
+    sources: int  # a database's tables, or the tables' sets of files
+    changed: int  # those of them that are new or changed
+    failures: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Harvested:
+    connections: tuple[HarvestedConnection, ...]
+    found: Mapping[str, tuple[str, ...]]  # by wildcard, the names that it stands for
+
+    @property
+    def ok(self) -> bool:
+        return not any(connection.failures for connection in self.connections)
+
+
+def expand(seeds: Seeds, fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
+    """The catalog, and by wildcard why it could not be searched. Only with `fresh` is any source opened.
+
+    A table once found stays, so that its load fails in plain sight if it vanishes.
+    """
+    if not seeds.wildcards:
+        return build_catalog(seeds), {}
+    with open_repository(seeds) as repository:
+        return _expand(seeds, repository, fresh)
+
+
+def record_seeds(seeds: Seeds) -> None:
+    with open_repository(seeds) as repository:
+        take_in(repository, seeds, ())
+
+
+def harvest(seeds: Seeds, noted: Sequence["NotedSchema"]) -> Harvested:
+    with open_repository(seeds) as repository:
+        catalog, unsearched = _expand(seeds, repository, fresh=True)
+        take_in(repository, seeds, noted)
+        failures: dict[str, list[str]] = defaultdict(list)
+        for wildcard in seeds.wildcards:
+            if wildcard.dataset and wildcard.name in unsearched:
+                failures[wildcard.dataset.connection.name].append(unsearched[wildcard.name])
+        results = tuple(_harvest(repository, catalog, each, failures[each.name]) for each in _connections(seeds))
+        found = repository.found(seeds.wildcards)
+    return Harvested(results, {name: tuple(table.name for table in tables) for name, tables in found.items()})
+
+
+def open_repository(seeds: Seeds) -> "Repository":
+    from metaflow_dagster.repository import Repository  # brings SQLAlchemy, which a plain load does without
+
+    return Repository(seeds.settings)
+
+
+def take_in(repository: "Repository", seeds: Seeds, noted: Sequence["NotedSchema"]) -> Catalog:
+    """Records the seeds, and the schemas that loads have noted."""
+    from metaflow_dagster.repository.sources import SeenSchema
+
+    catalog = build_catalog(seeds, repository.found(seeds.wildcards))
+    repository.record_seeds(seeds, catalog)
+    repository.record_schemas(
+        SeenSchema(seen.table, seen.delivery, seen.at, seen.columns, tuple(map(asdict, seen.drift)), seen.held)
+        for seen in noted
+    )
+    return catalog
+
+
+def _expand(seeds: Seeds, repository: "Repository", fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
+    before = repository.found(seeds.wildcards)
+    now, failures = _search(seeds.wildcards) if fresh else ({}, {})
+    found = {name: _joined(tables, now.get(name, ())) for name, tables in before.items()}
+    catalog = build_catalog(seeds, found)  # first, so that a name which the seeds cannot take is not remembered
+    for wildcard in seeds.wildcards:
+        if set(found[wildcard.name]) != set(before[wildcard.name]):
+            repository.record_found(wildcard, now[wildcard.name])
+    return catalog, failures
+
+
+def _joined(before: Sequence[FoundTable], now: Sequence[FoundTable]) -> list[FoundTable]:
+    present = {table.name.casefold() for table in now}
+    return sorted([*now, *(table for table in before if table.name.casefold() not in present)], key=lambda t: t.name)
+
+
+def _search(wildcards: Sequence[TableSpec]) -> tuple[dict[str, Sequence[FoundTable]], dict[str, str]]:
+    from metaflow_dagster.home.surveys import Surveyor
+
+    found: dict[str, Sequence[FoundTable]] = {}
+    failures: dict[str, str] = {}
+    with closing(Surveyor()) as surveyor:
+        for wildcard in wildcards:
+            if wildcard.active and wildcard.dataset and wildcard.dataset.connection.active:
+                try:
+                    found[wildcard.name] = surveyor.names(wildcard.dataset, wildcard.parameters)
+                except (Unavailable, Held) as error:
+                    failures[wildcard.name] = str(error)
+    return found, failures
+
+
+def _connections(seeds: Seeds) -> Iterator[ConnectionSpec]:
+    used = {dataset.connection.name: dataset.connection for dataset in seeds.datasets.values()}
+    every = {**used, **seeds.settings.connections}.values()
+    sources = (each for each in every if each.active and each.kind != "warehouse")
+    return (each for each in sources if each.name != "home" or each.name in used)
+
+
+def _harvest(
+    repository: "Repository", catalog: Catalog, connection: ConnectionSpec, failures: list[str]
+) -> HarvestedConnection:
+    """After a failure, what was not seen is not taken to be gone."""
+    from metaflow_dagster.home.surveys import Surveyor
+
+    sources = []
+    with closing(Surveyor()) as surveyor:
+        for survey in surveyor.surveys(connection, catalog):
+            try:
+                sources.extend(survey())
+            except (Unavailable, Held, StillChanging) as error:
+                failures.append(str(error))
+    changed = repository.record_sources(connection, sources, complete=not failures)
+    return HarvestedConnection(connection.name, len(sources), changed, tuple(dict.fromkeys(failures)))

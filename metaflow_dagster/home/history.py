@@ -1,0 +1,60 @@
+"""How the sources' columns changed over time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from metaflow_dagster.conform.drift import Drift, find_drift
+from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.home.harvest import open_repository, take_in
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.seeds import Seeds
+
+if TYPE_CHECKING:
+    from metaflow_dagster.loading.results import NotedSchema
+    from metaflow_dagster.repository.sources import SeenSchema
+
+_HARVEST = "(harvest)"
+
+
+@dataclass(frozen=True)
+class SchemaEvent:
+    table: str  # the table that loaded it; or, if a harvest saw it, the source as `connection:path`
+    delivery: str
+    at: datetime
+    columns: tuple[SourceColumn, ...]  # none: the source was gone
+    drift: tuple[Drift, ...] = ()
+    held: bool = False
+
+
+def history(seeds: Seeds, noted: Sequence["NotedSchema"], table: str | None = None) -> tuple[SchemaEvent, ...]:
+    """Oldest first. `table` may also be a harvested source, or a table that has left the seeds."""
+    with open_repository(seeds) as repository:
+        catalog = take_in(repository, seeds, noted)
+        events = tuple(_events(repository.history()))
+    if table is None:
+        return events
+    names = _names(catalog, table, {event.table.casefold() for event in events})
+    return tuple(event for event in events if event.table.casefold() in names)
+
+
+def _names(catalog: Catalog, table: str, remembered: set[str]) -> set[str]:
+    from metaflow_dagster.home.surveys import source_name
+
+    if table.casefold() in remembered - {name.casefold() for name in catalog.tables}:
+        return {table.casefold()}
+    spec = catalog.table(table)
+    return {spec.name.casefold(), *([source_name(spec.dataset, spec.parameters).casefold()] if spec.dataset else [])}
+
+
+def _events(schemas: Sequence["SeenSchema"]) -> Iterator[SchemaEvent]:
+    """A load's drift is what the ledger noted. A harvest's is found here, against the harvest before."""
+    harvested: dict[str, tuple[SourceColumn, ...]] = {}
+    for seen in schemas:
+        noted: Sequence[Any] = seen.drift
+        drift = tuple(Drift(**change) for change in noted)
+        if seen.delivery is None and seen.columns is not None:
+            drift = find_drift(harvested.get(seen.name, ()), seen.columns)
+            harvested[seen.name] = seen.columns
+        yield SchemaEvent(seen.name, seen.delivery or _HARVEST, seen.at, seen.columns or (), drift, seen.held)

@@ -1,0 +1,87 @@
+"""Null share, distinct count and range for each column of a table, computed in the warehouse."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from metaflow_dagster.errors import UsageError
+from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
+from metaflow_dagster.warehouse.base import StoredColumn, Warehouse
+
+MASK = "***"
+_COLUMNS_PER_QUERY = 25  # each distinct count takes memory of its own
+_MEASURES = 4
+
+
+@dataclass(frozen=True)
+class ColumnProfile:
+    column: str
+    type: str
+    rows: int
+    nulls: int
+    null_share: float
+    distinct: int  # NULL is not counted
+    low: object  # None if the column has no value, or its type no order
+    high: object
+
+
+def profile(warehouse: Warehouse | None, spec: TableSpec, audit: Collection[str] = ()) -> tuple[ColumnProfile, ...]:
+    """Covers every stored row, old versions and deleted members too. The columns named in `audit` are left out."""
+    if spec.target:
+        raise UsageError(f"{spec.name} is written to files, and only a warehouse table can be profiled.")
+    if warehouse is None or (stored := warehouse.describe(spec.name)) is None:
+        raise UsageError(f"{spec.name} is not in the warehouse yet. Load it with `mfd run`.")
+    table = next((name for name in warehouse.tables() if name.casefold() == spec.name.casefold()), spec.name)
+    left_out = {name.casefold() for name in audit}
+    columns = [column for column in stored if column.name.casefold() not in left_out]
+    groups = (columns[start : start + _COLUMNS_PER_QUERY] for start in range(0, len(columns), _COLUMNS_PER_QUERY))
+    return tuple(result for group in groups for result in _measure(warehouse, table, spec, group))
+
+
+def _measure(
+    warehouse: Warehouse, table: str, spec: TableSpec, columns: Sequence[StoredColumn]
+) -> Iterator[ColumnProfile]:
+    measures = ["count(*)", *(measure for column in columns for measure in _measures(column))]
+    select = ", ".join(f"{measure} as m{n}" for n, measure in enumerate(measures))
+    answer = pl.concat(warehouse.query(f"select {select} from {'.'.join(map(_quoted, table.split('.', 1)))}"))
+    rows, *values = (_value(column) for column in answer)
+    for n, column in enumerate(columns):
+        filled, distinct, low, high = values[n * _MEASURES : (n + 1) * _MEASURES]
+        if filled and _is_sensitive(spec, column.name):
+            low = high = MASK
+        share = (rows - filled) / rows if rows else 0.0
+        yield ColumnProfile(column.name, str(column.type or "other"), rows, rows - filled, share, distinct, low, high)
+
+
+def _measures(column: StoredColumn) -> tuple[str, ...]:
+    """In SQL that both warehouses take: PostgreSQL has no min() of a boolean, a UUID or bytes."""
+    name, kind = _quoted(column.name), column.type.kind if column.type else None
+    value = f"cast({name} as text)" if kind in (None, "uuid") else name
+    low, high = ("bool_and", "bool_or") if kind == "boolean" else ("min", "max")
+    ends = ("cast(null as text)",) * 2 if kind in (None, "binary") else (f"{low}({value})", f"{high}({value})")
+    return (f"count({name})", f"count(distinct {value})", *ends)
+
+
+def _value(column: pl.Series) -> Any:
+    """Dates outside Python's years 1 to 9999 are given as text."""
+    if isinstance(column.dtype, pl.Date | pl.Datetime) and not column.dt.year().is_between(1, 9999).all():
+        return column.dt.to_string("iso").item()
+    return column.item()
+
+
+def _is_sensitive(spec: TableSpec, name: str) -> bool:
+    folded = name.casefold()
+    declared = [c for c in spec.columns if folded in (c.name.casefold(), (c.renamed_from or "").casefold())]
+    return any(column.sensitive for column in declared or [rule for rule in spec.rules if _brings(rule, name)])
+
+
+def _brings(rule: ColumnSpec, name: str) -> bool:
+    selectors = [selector for alternatives in rule.source for selector in alternatives]
+    return not selectors or any(s.kind != "pattern" or re.search(s.value, name, re.IGNORECASE) for s in selectors)
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
