@@ -10,10 +10,10 @@ if TYPE_CHECKING:
 
 def open_warehouse(settings: "Settings", waiting: Callable[[str], None], create: bool = True) -> "Warehouse | None":
     """The home's warehouse; None only if it is a file that does not exist and `create` is false."""
-    if settings.warehouse.startswith("duckdb:"):
+    if not settings.on_postgresql:
         from metaflow_dagster.warehouse.duck.warehouse import open_duckdb
 
         return open_duckdb(settings, waiting, create)
-    from metaflow_dagster.warehouse.postgres.warehouse import open_postgres
+    from metaflow_dagster.warehouse.postgres.server import open_postgres
 
     return open_postgres(settings)

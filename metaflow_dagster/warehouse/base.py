@@ -46,12 +46,16 @@ class Warehouse(Protocol):
     def prepare(self, schemas: Sequence[str]) -> None:
         """Lets threads create tables in these schemas, and call `next_id`, at once without conflict.
 
-        Call it outside any transaction, before the threads start. A schema that it made and that is still empty is
-        dropped on closing. Tables that the threads share must be committed before they start, too.
+        Call it outside any transaction, before the threads start. DuckDB drops the schemas that are still empty on
+        closing; a server keeps them, so `plan` must not call it. Tables that the threads share must be committed
+        before they start, too.
         """
 
     def purge(self) -> None:
-        """Has the engine clear overwritten and deleted values from its files. Call it outside any transaction."""
+        """Has the engine clear from its files the values that this connection has overwritten or deleted.
+
+        Call it outside any transaction.
+        """
 
     def another(self) -> "Warehouse":
         """A second connection to the same warehouse, for another thread."""

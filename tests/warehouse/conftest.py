@@ -1,11 +1,11 @@
 import uuid
 from contextlib import contextmanager
 from datetime import timedelta
-from types import SimpleNamespace
 
 import duckdb
 import pytest
 
+from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.warehouse import open_warehouse
 from tests.servers import server
 
@@ -19,9 +19,7 @@ class Site:
         self.messages, self.opened = [], []
 
     def open(self, timeout=5, create=True, url=None):
-        settings = SimpleNamespace(
-            home=self.home, warehouse=url or self.url, lock_timeout=timedelta(seconds=timeout), connections={}
-        )
+        settings = Settings(self.home, url or self.url, "sqlite://", lock_timeout=timedelta(seconds=timeout))
         warehouse = open_warehouse(settings, self.messages.append, create)
         self.opened.append(warehouse)
         return warehouse

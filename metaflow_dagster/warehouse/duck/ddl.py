@@ -1,9 +1,12 @@
 """Applies schema changes."""
 
+from dataclasses import replace
+
 from metaflow_dagster.warehouse import schema_changes as changes
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal, qualified, quoted
 from metaflow_dagster.warehouse.duck.session import Inputs, Session
 from metaflow_dagster.warehouse.duck.types import spelling
+from metaflow_dagster.warehouse.duck.views import create_view, our_views
 from metaflow_dagster.warehouse.names import split
 
 
@@ -16,16 +19,15 @@ def apply(session: Session, change: changes.SchemaChange) -> None:
         case changes.CreateTable():
             _create_table(session, change)
         case changes.DropTable(table):
-            session.run(f"DROP TABLE {qualified(session.table(table).name)}")
-            session.note_change(table, dropped=True)
+            _drop_table(session, table)
         case changes.AddColumn():
             _add_column(session, change)
         case changes.WidenColumn(table, column, wider):
             _alter(session, table, f"ALTER COLUMN {quoted(column)} TYPE {spelling(wider)}")
-        case changes.RenameColumn(table, column, new_name):
-            _alter(session, table, f"RENAME COLUMN {quoted(column)} TO {quoted(new_name)}")
+        case changes.RenameColumn():
+            _rename_column(session, change)
         case changes.CreateView():
-            _create_view(session, change)
+            create_view(session, change)
         case changes.DropView(view):
             session.run(f"DROP VIEW IF EXISTS {qualified(view)}")
         case changes.Comment(table, column, text):
@@ -56,10 +58,15 @@ def _alter(session: Session, table: str, action: str) -> None:
     session.note_change(name)
 
 
-def _create_view(session: Session, change: changes.CreateView) -> None:
-    """The view is stored without our name for the database, which other programs do not use."""
-    schema, name = split(session.table(change.table).name)
-    beside = schema.casefold() == split(change.view)[0].casefold()
-    source = quoted(name) if beside else f"{quoted(schema)}.{quoted(name)}"
-    tests = " AND ".join(quoted(flag) if value else f"NOT {quoted(flag)}" for flag, value in change.flags.items())
-    session.run(f"CREATE OR REPLACE VIEW {qualified(change.view)} AS SELECT * FROM {source} WHERE {tests or 'true'}")
+def _rename_column(session: Session, change: changes.RenameColumn) -> None:
+    _alter(session, change.table, f"RENAME COLUMN {quoted(change.column)} TO {quoted(change.new_name)}")
+    for view in our_views(session, change.table):
+        flags = {change.new_name if flag == change.column else flag: on for flag, on in view.flags.items()}
+        create_view(session, replace(view, flags=flags))
+
+
+def _drop_table(session: Session, table: str) -> None:
+    for view in our_views(session, table):
+        session.run(f"DROP VIEW {qualified(view.view)}")
+    session.run(f"DROP TABLE {qualified(session.table(table).name)}")
+    session.note_change(table, dropped=True)

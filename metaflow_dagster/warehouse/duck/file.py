@@ -1,19 +1,16 @@
 """Takes hold of the DuckDB file, waiting for whoever has it."""
 
 import re
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from pathlib import Path
 
 import duckdb
 from filelock import FileLock, Timeout
 
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal
-from metaflow_dagster.warehouse.holders import this_process, timed_out, waiting_message
+from metaflow_dagster.warehouse.holders import Patience, this_process
 
-_POLL_SECONDS = 0.05
 _SETTINGS = {
     "autoinstall_known_extensions": "false",
     "autoload_known_extensions": "false",
@@ -26,43 +23,24 @@ _IN_USE = re.compile(r"Could not set lock|being used by another process|already 
 _HOLDER = re.compile(r"(?:lock is held|already open) in\s+(.*?\(PID \d+\))", re.DOTALL)
 
 
-class Patience:
-    """One wait, however many locks it is for."""
-
-    def __init__(self, path: Path, timeout: timedelta, waiting: Callable[[str], None]) -> None:
-        self._subject = f"the warehouse {path}"
-        self._timeout = timeout
-        self._deadline = time.monotonic() + timeout.total_seconds()
-        self._waiting = waiting
-        self._announced: str | None = None
-
-    def wait_for(self, holder: str) -> None:
-        if time.monotonic() >= self._deadline:
-            raise timed_out(self._subject, holder, self._timeout) from None
-        if holder != self._announced:
-            self._waiting(waiting_message(self._subject, holder))
-            self._announced = holder
-        time.sleep(_POLL_SECONDS)
-
-
 @contextmanager
 def held(path: Path, work: Path, patience: Patience) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection with the file attached, created if need be. `work` takes the lock and what spills from memory."""
     work.mkdir(parents=True, exist_ok=True)
-    spill = {"temp_directory": str(work / "spill")}
-    with _our_lock(work, patience), duckdb.connect(config={**_SETTINGS, **spill}) as connection:
+    subject, spill = f"the warehouse {path}", {"temp_directory": str(work / "spill")}
+    with _our_lock(work, subject, patience), duckdb.connect(config={**_SETTINGS, **spill}) as connection:
         connection.execute("SET GLOBAL TimeZone = 'UTC'")
         if not path.exists():
             _create(connection, path)
-        _attach(connection, path, patience)
+        _attach(connection, path, subject, patience)
         yield connection
 
 
 @contextmanager
-def _our_lock(work: Path, patience: Patience) -> Iterator[None]:
+def _our_lock(work: Path, subject: str, patience: Patience) -> Iterator[None]:
     lock, note = FileLock(work / "warehouse.lock", thread_local=False), work / "warehouse.holder"
     while not _acquired(lock):
-        patience.wait_for(_noted_holder(note))
+        patience.wait_for(subject, _noted_holder(note))
     try:
         note.write_text(this_process(), encoding="utf-8")
         yield
@@ -90,7 +68,7 @@ def _create(connection: duckdb.DuckDBPyConnection, path: Path) -> None:
     draft.rename(path)
 
 
-def _attach(connection: duckdb.DuckDBPyConnection, path: Path, patience: Patience) -> None:
+def _attach(connection: duckdb.DuckDBPyConnection, path: Path, subject: str, patience: Patience) -> None:
     while True:
         try:
             connection.execute(f"ATTACH {literal(str(path))} AS {DATABASE} (TYPE duckdb)")
@@ -99,4 +77,4 @@ def _attach(connection: duckdb.DuckDBPyConnection, path: Path, patience: Patienc
             if not _IN_USE.search(str(error)):
                 raise
             holder = _HOLDER.search(str(error))
-            patience.wait_for(holder[1] if holder else "another connection")
+            patience.wait_for(subject, holder[1] if holder else "another connection")

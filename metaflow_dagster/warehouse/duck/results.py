@@ -1,4 +1,4 @@
-"""Results as frames, and the queries that users write."""
+"""Results as chunks."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,15 +6,14 @@ import duckdb
 import polars as pl
 from polars._plr import PyArrowCStreamReader
 
-from metaflow_dagster.errors import UsageError
-from metaflow_dagster.warehouse.chunks import chunk_rows
-from metaflow_dagster.warehouse.duck.failures import reason
-from metaflow_dagster.warehouse.duck.session import Session
-from metaflow_dagster.warehouse.duck.types import spelling, stored_column
-from metaflow_dagster.warehouse.names import distinct, renamed
+from metaflow_dagster.warehouse.duck.session import Inputs, Session
+from metaflow_dagster.warehouse.names import renamed
+from metaflow_dagster.warehouse.streams import Chunks, chunk_rows
 
-_USERS_FAULTS = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.SyntaxException)
-_FINER = {"TIMESTAMP_NS", "TIME_NS"}
+
+def streamed(session: Session, sql: str, inputs: Inputs, names: Sequence[str]) -> Chunks:
+    with session.running(inputs):
+        yield from in_chunks(session.cursor.sql(sql, params=inputs.values), names)
 
 
 def in_chunks(relation: duckdb.DuckDBPyRelation, names: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -30,26 +29,3 @@ def in_chunks(relation: duckdb.DuckDBPyRelation, names: Sequence[str]) -> Iterat
         yield renamed(chunk, names)
     finally:
         del reader  # a traceback would keep the result open, and the cursor could not roll back
-
-
-def users_query(session: Session, sql: str) -> Iterator[pl.DataFrame]:
-    with session.transaction(commit=False, read_only=True), session.running():
-        try:
-            relation = _one_select(session.cursor, sql)
-            exact = relation.project(", ".join(map(_exactly, range(len(relation.types)), map(str, relation.types))))
-        except _USERS_FAULTS as error:
-            raise UsageError(f"The query cannot be run: {reason(error)}") from None
-        yield from in_chunks(exact, distinct(relation.columns))
-
-
-def _one_select(cursor: duckdb.DuckDBPyConnection, sql: str) -> duckdb.DuckDBPyRelation:
-    if [statement.type for statement in cursor.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
-        raise UsageError("A query must be one SELECT statement.")
-    return cursor.sql(sql)
-
-
-def _exactly(position: int, duckdb_type: str) -> str:
-    """A column as the type that holds all its values, which is text if no other does."""
-    column_type = stored_column("", duckdb_type).type
-    target = duckdb_type if duckdb_type in _FINER else spelling(column_type) if column_type else "VARCHAR"
-    return f"#{position + 1}::{target} AS c{position}"

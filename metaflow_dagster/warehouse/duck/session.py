@@ -13,6 +13,7 @@ from metaflow_dagster.warehouse.duck.catalog import Catalog, StoredTable, Tables
 from metaflow_dagster.warehouse.duck.failures import reported
 from metaflow_dagster.warehouse.duck.quoting import DATABASE
 from metaflow_dagster.warehouse.names import numbered
+from metaflow_dagster.warehouse.streams import OpenStream
 
 
 @dataclass
@@ -54,10 +55,15 @@ class Session:
         self._snapshot: Tables | None = None
         self._changes: dict[str, StoredTable | None] = {}
         self._spoilt = False
+        self.stream = OpenStream()
 
     def another(self) -> "Session":
         with reported(self.path):
             return Session(self._root, self.path, self._catalog)
+
+    def close(self) -> None:
+        self.stream.abandon()
+        self.cursor.close()
 
     @property
     def in_transaction(self) -> bool:
@@ -85,6 +91,7 @@ class Session:
 
     @contextmanager
     def running(self, inputs: Inputs | None = None) -> Iterator[None]:
+        self.stream.abandon()
         frames = inputs.frames if inputs else {}
         try:
             with reported(self.path):
@@ -101,6 +108,7 @@ class Session:
 
     @contextmanager
     def transaction(self, commit: bool = True, read_only: bool = False) -> Iterator[None]:
+        self.stream.abandon()
         if self.in_transaction:
             yield
             return
@@ -126,6 +134,7 @@ class Session:
         self._snapshot = None
 
     def _end(self) -> None:
+        self.stream.abandon()
         if self.in_transaction:
             with suppress(duckdb.Error):  # a commit that failed has rolled back already
                 self.cursor.rollback()

@@ -2,36 +2,36 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import polars as pl
 
 from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.metadata.urls import database_file
 from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns, StoredColumn, Where
 from metaflow_dagster.warehouse.duck import ddl
 from metaflow_dagster.warehouse.duck.catalog import Catalog
 from metaflow_dagster.warehouse.duck.clauses import chosen_rows, frame_value, matching, projection
 from metaflow_dagster.warehouse.duck.failures import reported
-from metaflow_dagster.warehouse.duck.file import Patience, held
+from metaflow_dagster.warehouse.duck.file import held
+from metaflow_dagster.warehouse.duck.queries import users_query
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
-from metaflow_dagster.warehouse.duck.results import in_chunks, users_query
+from metaflow_dagster.warehouse.duck.results import streamed
 from metaflow_dagster.warehouse.duck.session import Inputs, Session
+from metaflow_dagster.warehouse.holders import Patience
 from metaflow_dagster.warehouse.names import renamed
 from metaflow_dagster.warehouse.schema_changes import SchemaChange
-
-if TYPE_CHECKING:
-    from metaflow_dagster.metadata.settings import Settings
 
 _SEQUENCE = f"{DATABASE}.{BOOKKEEPING_SCHEMA}.load_id"
 
 
-def open_duckdb(settings: "Settings", waiting: Callable[[str], None], create: bool) -> "DuckDBWarehouse | None":
-    path = settings.home / Path(settings.warehouse.partition(":///")[2])
+def open_duckdb(settings: Settings, waiting: Callable[[str], None], create: bool) -> "DuckDBWarehouse | None":
+    path = database_file(settings.warehouse)
     if not create and not path.exists():
         return None
     with reported(path), ExitStack() as stack:
-        root = stack.enter_context(held(path, settings.home / ".mfd", Patience(path, settings.lock_timeout, waiting)))
+        root = stack.enter_context(held(path, settings.home / ".mfd", Patience(settings.lock_timeout, waiting)))
         return DuckDBWarehouse(Session(root, path, Catalog(root)), stack.pop_all())
 
 
@@ -41,7 +41,7 @@ class DuckDBWarehouse:
     def __init__(self, session: Session, closing: ExitStack) -> None:
         self._session = session
         self._closing = closing
-        closing.callback(session.cursor.close)
+        closing.callback(session.close)
 
     def another(self) -> "DuckDBWarehouse":
         return DuckDBWarehouse(self._session.another(), ExitStack())
@@ -96,8 +96,7 @@ class DuckDBWarehouse:
         sql = f"SELECT {projection(columns)} {chosen_rows(self._session.table(table), inputs, where)}"
         if order_by:
             sql += f" ORDER BY {', '.join(f't.{quoted(name)}' for name in order_by)}"
-        with self._session.running(inputs):
-            yield from in_chunks(self._session.cursor.sql(sql, params=inputs.values), list(columns))
+        return self._session.stream.track(streamed(self._session, sql, inputs, list(columns)))
 
     def count(self, table: str, where: Where = ()) -> int:
         inputs = Inputs()
@@ -134,7 +133,7 @@ class DuckDBWarehouse:
         return self._number(f"DELETE {chosen_rows(self._session.table(table), inputs, where, keys)}", inputs)
 
     def query(self, sql: str) -> Iterator[pl.DataFrame]:
-        return users_query(self._session, sql)
+        return self._session.stream.track(users_query(self._session, sql))
 
     def _number(self, sql: str, inputs: Inputs | None = None) -> int:
         return cast(int, self._session.run(sql, inputs)[0][0])

@@ -1,0 +1,1 @@
+"""PostgreSQL as the warehouse: its bulk copy, locks, catalog and schema changes."""

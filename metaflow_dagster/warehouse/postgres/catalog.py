@@ -1,0 +1,77 @@
+"""Finds schemas and tables, whatever the case of their names."""
+
+from collections.abc import Iterable
+
+from metaflow_dagster.errors import Held
+from metaflow_dagster.warehouse.names import split, storable
+from metaflow_dagster.warehouse.postgres.driver import run
+from metaflow_dagster.warehouse.postgres.types import stored_column
+from metaflow_dagster.warehouse.sql.server import ServerTable
+from metaflow_dagster.warehouse.sql.session import Session
+
+_RELATIONS = """
+    SELECT n.nspname || '.' || c.relname, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind::text = ANY(%s) AND n.nspname !~ '^pg_|^information_schema$|[.]'
+"""
+# The server's lower() may know only ASCII, so it just narrows the search.
+_NAMED = """AND (lower(c.relname COLLATE "C") = lower(%s COLLATE "C") OR octet_length(c.relname) > length(c.relname))"""
+_COLUMNS = """
+    SELECT a.attname, CASE WHEN base.typtype = 'e' THEN 'enum' ELSE base.typname END,
+           greatest(a.atttypmod, t.typtypmod), format_type(base.oid, -1)
+    FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+    JOIN pg_type base ON base.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
+    WHERE a.attrelid = %s AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum
+"""
+_TABLES, _VIEWS = ["r", "p"], ["v"]
+
+
+class Catalog:
+    """Remembers the tables that it has found only for as long as no other process can have changed them."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._known: dict[str, ServerTable] = {}
+        session.after_transaction.append(self._after_transaction)
+
+    def forget(self) -> None:
+        self._known.clear()
+
+    def find(self, table: str) -> ServerTable | None:
+        if table not in self._known and (found := self._relation(table, _TABLES)):
+            self._known[table] = self._read(*found)
+        return self._known.get(table)
+
+    def find_view(self, view: str) -> tuple[str, str] | None:
+        found = self._relation(view, _VIEWS)
+        return split(found[0]) if found else None
+
+    def find_schema(self, schema: str) -> str | None:
+        return _spelling(schema, (name for (name,) in run(self._session, "SELECT nspname FROM pg_namespace")))
+
+    def tables(self) -> list[str]:
+        return [name for name, _ in run(self._session, _RELATIONS, [_TABLES])]
+
+    def _after_transaction(self, committed: bool) -> None:
+        if not (committed and self._session.holds_locks):
+            self.forget()
+
+    def _relation(self, table: str, kinds: list[str]) -> tuple[str, int] | None:
+        oids = dict(run(self._session, _RELATIONS + _NAMED, [kinds, storable(split(table)[1])]))
+        name = _spelling(table, oids)
+        return (name, oids[name]) if name else None
+
+    def _read(self, table: str, oid: int) -> ServerTable:
+        rows = run(self._session, _COLUMNS, [oid])
+        columns = tuple(stored_column(name, native, modifier) for name, native, modifier, _ in rows)
+        return ServerTable(*split(table), columns, {name: spelling for name, _, _, spelling in rows})
+
+
+def _spelling(wanted: str, names: Iterable[str]) -> str | None:
+    alike = sorted(name for name in names if name.casefold() == wanted.casefold())
+    if wanted in alike:
+        return wanted
+    if len(alike) > 1:
+        raise Held(
+            f"The warehouse has {' and '.join(alike)}, which differ only in case. Spell {wanted} as one of them."
+        )
+    return alike[0] if alike else None

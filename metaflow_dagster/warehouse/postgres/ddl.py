@@ -1,0 +1,117 @@
+"""Applies schema changes."""
+
+from contextlib import ExitStack
+
+import psycopg
+from psycopg.sql import Literal
+
+from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.warehouse import schema_changes as changes
+from metaflow_dagster.warehouse.names import split
+from metaflow_dagster.warehouse.postgres import views
+from metaflow_dagster.warehouse.postgres.catalog import Catalog
+from metaflow_dagster.warehouse.postgres.driver import driver, quoted, run, savepoint
+from metaflow_dagster.warehouse.postgres.indexes import Indexes
+from metaflow_dagster.warehouse.postgres.types import spelling
+from metaflow_dagster.warehouse.sql.session import Session
+
+_ALREADY_THERE = (
+    psycopg.errors.UniqueViolation,
+    psycopg.errors.DuplicateSchema,
+    psycopg.errors.DuplicateTable,
+    psycopg.errors.DuplicateObject,
+)
+
+
+class SchemaEditor:
+    def __init__(self, session: Session, catalog: Catalog, indexes: Indexes) -> None:
+        self._session, self._catalog, self._indexes = session, catalog, indexes
+
+    def apply(self, change: changes.SchemaChange) -> None:
+        match change:
+            case changes.CreateTable():
+                self._create_table(change)
+            case changes.DropTable(table):
+                self._drop_table(self._existing(table))
+            case changes.AddColumn() | changes.WidenColumn() | changes.RenameColumn():
+                self._change_column(self._existing(change.table), change)
+            case changes.CreateView(view, table, flags):
+                name = self._catalog.find_view(view) or (self.schema(split(view)[0]), split(view)[1])
+                views.create_view(self._session, quoted(*name), self._existing(table), flags)
+            case changes.DropView(view):
+                if found := self._catalog.find_view(view):
+                    run(self._session, f"DROP VIEW {quoted(*found)}")
+            case changes.CreateIndex(table, columns):
+                self._indexes.want(self._existing(table), columns)
+            case changes.Comment(table, column, text):
+                name_ = self._existing(table)
+                subject = f"COLUMN {name_}.{quoted(column)}" if column else f"TABLE {name_}"
+                run(self._session, f"COMMENT ON {subject} IS {self._literal(text)}")
+
+    def schema(self, schema: str) -> str:
+        """The schema as the server spells it, created if need be."""
+        if found := self._catalog.find_schema(schema):
+            return found
+        self.create(f"SCHEMA {quoted(schema)}")
+        return schema
+
+    def create(self, definition: str) -> bool:
+        """False if it is there already. IF NOT EXISTS would not see what another process is creating just now."""
+        try:
+            with savepoint(self._session):
+                run(self._session, f"CREATE {definition}")
+        except _ALREADY_THERE:
+            return False
+        return True
+
+    def _existing(self, table: str) -> str:
+        if found := self._catalog.find(table):
+            return quoted(found.schema, found.name)
+        raise Unavailable(f"The warehouse has no table {table}.")
+
+    def _literal(self, value: object) -> str:
+        value = value.replace("\0", "\N{REPLACEMENT CHARACTER}") if isinstance(value, str) else value
+        return Literal(value).as_string(driver(self._session))
+
+    def _create_table(self, change: changes.CreateTable) -> None:
+        """Two first runs may both create a bookkeeping table, so one with the same columns is no obstacle."""
+        schema, name = split(change.table)
+        columns = ", ".join(f"{quoted(column)} {spelling(kind)}" for column, kind in change.columns.items())
+        if not self.create(f"TABLE {quoted(self.schema(schema), name)} ({columns})"):
+            found = self._catalog.find(change.table)
+            if not found or [column.name for column in found.columns] != list(change.columns):
+                raise Unavailable(f"The warehouse has something else named {change.table}. Rename one of the two.")
+
+    def _drop_table(self, table: str) -> None:
+        for view in views.our_views(self._session, table):
+            run(self._session, f"DROP VIEW {view}")
+        run(self._session, f"DROP TABLE {table}")
+        self._indexes.discard(table)
+        self._catalog.forget()
+
+    def _change_column(
+        self, table: str, change: changes.AddColumn | changes.WidenColumn | changes.RenameColumn
+    ) -> None:
+        self._indexes.settle(table)
+        ours = views.our_views(self._session, table)
+        with ExitStack() as stack:
+            for view in ours if isinstance(change, changes.WidenColumn) else ():
+                stack.enter_context(views.dropped(self._session, view))
+            run(self._session, self._alteration(table, change))
+            for view, flags in ours.items():
+                if isinstance(change, changes.RenameColumn):
+                    run(self._session, self._alteration(view, change))
+                    flags = {change.new_name if flag == change.column else flag: on for flag, on in flags.items()}
+                views.create_view(self._session, view, table, flags)
+        self._catalog.forget()
+
+    def _alteration(self, table: str, change: changes.AddColumn | changes.WidenColumn | changes.RenameColumn) -> str:
+        alter, column = f"ALTER TABLE {table}", quoted(change.column)
+        match change:
+            case changes.RenameColumn(new_name=new_name):
+                return f"{alter} RENAME COLUMN {column} TO {quoted(new_name)}"
+            case changes.WidenColumn(type=wider):
+                return f"{alter} ALTER COLUMN {column} TYPE {spelling(wider)}"
+            case changes.AddColumn(type=kind, fill=fill):  # a default fills the stored rows without writing them
+                added = f"{alter} ADD COLUMN {column} {spelling(kind)} DEFAULT {self._literal(fill)}"
+                return f"{added}; {alter} ALTER COLUMN {column} DROP DEFAULT"

@@ -1,0 +1,113 @@
+"""Puts the parts together as a `Server`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
+
+import polars as pl
+import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
+
+from metaflow_dagster.metadata.column_types import ColumnType
+from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns
+from metaflow_dagster.warehouse.postgres.catalog import Catalog
+from metaflow_dagster.warehouse.postgres.connecting import create_engine, reported
+from metaflow_dagster.warehouse.postgres.copy_in import Staging, copy_in
+from metaflow_dagster.warehouse.postgres.copy_out import copy_out
+from metaflow_dagster.warehouse.postgres.ddl import SchemaEditor
+from metaflow_dagster.warehouse.postgres.driver import quoted, run
+from metaflow_dagster.warehouse.postgres.indexes import Indexes
+from metaflow_dagster.warehouse.postgres.locks import Locks
+from metaflow_dagster.warehouse.postgres.purging import rewrite
+from metaflow_dagster.warehouse.postgres.queries import users_query
+from metaflow_dagster.warehouse.postgres.types import spelling
+from metaflow_dagster.warehouse.schema_changes import SchemaChange
+from metaflow_dagster.warehouse.sql.clauses import NativeType
+from metaflow_dagster.warehouse.sql.server import ServerTable
+from metaflow_dagster.warehouse.sql.session import Session
+from metaflow_dagster.warehouse.sql.warehouse import ServerWarehouse
+
+_SEQUENCE = f"{BOOKKEEPING_SCHEMA}.load_id"
+
+
+def open_postgres(settings: Settings) -> ServerWarehouse:
+    with reported(settings):
+        engine = create_engine(settings)
+    return ServerWarehouse(Postgres(settings, engine))
+
+
+class Postgres:
+    bytewise_collation = "C"
+
+    def __init__(self, settings: Settings, engine: sa.Engine) -> None:
+        self._settings = settings
+        self.session = Session(engine, partial(reported, settings))
+        self._catalog = Catalog(self.session)
+        self._indexes = Indexes(self.session)
+        self._editor = SchemaEditor(self.session, self._catalog, self._indexes)
+        self._staging = Staging(self.session)
+        self._locks = Locks(self.session, settings.lock_timeout)
+
+    def another(self) -> "Postgres":
+        return Postgres(self._settings, self.session.engine)
+
+    @contextmanager
+    def locked(self, tables: Sequence[str], waiting: Callable[[str], None]) -> Iterator[None]:
+        with self._locks.holding(tables, waiting):
+            self._catalog.forget()
+            try:
+                yield
+            finally:
+                self._catalog.forget()
+
+    def find(self, table: str) -> ServerTable | None:
+        return self._catalog.find(table)
+
+    def tables(self) -> list[str]:
+        return self._catalog.tables()
+
+    def prepare(self, schemas: Sequence[str]) -> None:
+        self._create_sequence()
+        for schema in sorted(set(schemas)):
+            self._editor.schema(schema)
+
+    def alter(self, change: SchemaChange) -> None:
+        self._editor.apply(change)
+
+    def next_id(self) -> int:
+        self._create_sequence()
+        return int(run(self.session, "SELECT nextval(%s)", [_SEQUENCE])[0][0])
+
+    def purge(self, tables: Sequence[ServerTable]) -> None:
+        rewrite(self.session, map(_quoted, tables))
+
+    def sql_type(self, column_type: ColumnType) -> TypeEngine[Any]:
+        return NativeType(spelling(column_type))
+
+    def before_lookup(self, table: ServerTable) -> None:
+        self._indexes.settle(_quoted(table))
+
+    def copy_in(self, table: ServerTable, rows: pl.DataFrame) -> None:
+        copy_in(self.session, _quoted(table), rows, [table.native_types.get(name, "") for name in rows.columns])
+        self._indexes.note_rows(_quoted(table), rows.height)
+
+    def copy_out(self, select: sa.Select[Any], columns: Columns) -> Iterator[pl.DataFrame]:
+        compiled = select.compile(self.session.engine)
+        return copy_out(self.session, str(compiled), compiled.params, columns)
+
+    def staged(self, rows: pl.DataFrame) -> AbstractContextManager[sa.FromClause]:
+        return self._staging.staged(rows)
+
+    def query(self, sql: str) -> Iterator[pl.DataFrame]:
+        return users_query(self.session, sql)
+
+    def _create_sequence(self) -> None:
+        if run(self.session, "SELECT to_regclass(%s) IS NULL", [_SEQUENCE])[0][0]:
+            self._editor.schema(BOOKKEEPING_SCHEMA)
+            self._editor.create(f"SEQUENCE {_SEQUENCE}")
+
+
+def _quoted(table: ServerTable) -> str:
+    return quoted(table.schema, table.name)

@@ -1,0 +1,155 @@
+"""Schema changes and adopted tables, on every back end."""
+
+from datetime import date, datetime
+from decimal import Decimal
+
+import polars as pl
+import pytest
+
+from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, DATE, DOUBLE, INT, TEXT, TIMESTAMP, ColumnType
+from metaflow_dagster.warehouse.base import Condition, StoredColumn
+from metaflow_dagster.warehouse.schema_changes import (
+    AddColumn,
+    Comment,
+    CreateIndex,
+    CreateTable,
+    CreateView,
+    DropTable,
+    DropView,
+    RenameColumn,
+    WidenColumn,
+)
+
+
+def rows(warehouse, sql):
+    return pl.concat(warehouse.query(sql)).rows()
+
+
+def test_a_table_is_found_whatever_its_case(warehouse):
+    warehouse.alter(CreateTable("Dw.DimÄ", {"Id": INT}))
+    warehouse.alter(CreateTable("DW.other", {"Id": INT}))
+    warehouse.insert("dw.dimä", pl.DataFrame({"Id": [1]}))
+    assert warehouse.describe("DW.DIMÄ") == (StoredColumn("Id", INT),)
+    assert rows(warehouse, 'select "Id" from "Dw"."DimÄ"') == [(1,)]
+    assert rows(warehouse, 'select count(*) from "Dw".other') == [(0,)]
+    warehouse.alter(DropTable("dw.OTHER"))
+    assert warehouse.tables() == ["Dw.DimÄ"]
+
+
+@pytest.mark.parametrize("size", [3, 200_000])
+def test_one_transaction_alters_and_writes_many_times_over(site, size):
+    warehouse = site.open()
+    warehouse.alter(CreateTable("dw.t", {"id": INT, "v0": INT}))
+    warehouse.alter(CreateIndex("dw.t", ("id",)))
+    warehouse.insert("dw.t", pl.select(id=pl.int_range(size), v0=0))
+    with warehouse.transaction():
+        for step in range(1, 4):
+            warehouse.alter(AddColumn("dw.t", f"v{step}", INT, 7))
+            warehouse.insert("dw.t", pl.DataFrame({"id": [-step], f"v{step}": [step]}))
+            assert warehouse.update("dw.t", pl.DataFrame({"id": [0, -step], "v0": [step] * 2}), ["id"]) == 2
+            warehouse.alter(WidenColumn("dw.t", f"v{step}", BIGINT))
+            assert warehouse.delete("dw.t", [Condition("id", "=", step)]) == (step < size)
+            warehouse.alter(RenameColumn("dw.t", f"v{step}", f"w{step}"))
+        warehouse.alter(WidenColumn("dw.t", "v0", BIGINT))
+    assert site.sql("select * from dw.t where id < 4 order by id") == [
+        (-3, 3, None, None, 3),
+        (-2, 2, None, 2, 7),
+        (-1, 1, 1, 7, 7),
+        (0, 3, 7, 7, 7),
+    ]
+
+
+def test_a_table_is_dropped_and_made_again_in_one_transaction(site):
+    warehouse = site.open()
+    warehouse.alter(CreateTable("dw.t", {"id": INT}))
+    with warehouse.transaction():
+        warehouse.insert("dw.t", pl.DataFrame({"id": [1]}))
+        warehouse.alter(CreateIndex("dw.t", ("id",)))
+        warehouse.alter(DropTable("dw.t"))
+        assert warehouse.describe("dw.t") is None
+        warehouse.alter(CreateTable("dw.t", {"code": TEXT}))
+        warehouse.insert("dw.t", pl.DataFrame({"code": ["a"]}))
+    assert site.sql("select * from dw.t") == [("a",)]
+
+
+def test_a_view_follows_its_table(site):
+    warehouse = site.open()
+    warehouse.alter(CreateTable("warehouse.t", {"id": INT, "day": DATE, "gone": BOOLEAN}))
+    warehouse.insert("warehouse.t", pl.DataFrame({"id": [1, 2], "day": date(2026, 3, 1), "gone": [False, True]}))
+    warehouse.alter(CreateView("warehouse.t_current", "warehouse.t", {"gone": False}))
+    with warehouse.transaction():
+        warehouse.alter(AddColumn("warehouse.t", "note", TEXT, "it's 5%"))
+        warehouse.alter(WidenColumn("warehouse.t", "day", TIMESTAMP))
+        warehouse.alter(WidenColumn("warehouse.t", "id", TEXT))
+        warehouse.alter(RenameColumn("warehouse.t", "id", "code"))
+        warehouse.alter(RenameColumn("warehouse.t", "gone", "deleted"))
+    assert rows(warehouse, "select code, note from warehouse.t_current") == [("1", "it's 5%")]
+    site.close()
+    with site.connect() as other:
+        other.execute("use warehouse.warehouse" if site.is_duckdb else "set search_path = warehouse")
+        assert other.execute("select * from t_current").fetchall() == [("1", datetime(2026, 3, 1), False, "it's 5%")]
+    warehouse = site.open()
+    for view in ["warehouse.t_current", "warehouse.t_current", "none.v"]:
+        warehouse.alter(DropView(view))
+    assert site.sql("select count(*) from information_schema.views where table_name = 't_current'") == [(0,)]
+
+
+def test_comments_are_stored(site):
+    warehouse = site.open()
+    warehouse.alter(CreateTable("dw.t", {"id": INT}))
+    warehouse.alter(Comment("dw.t", None, "It's all"))
+    warehouse.alter(Comment("dw.t", "id", "100% \\n"))
+    duck = "select t.comment, c.comment from duckdb_tables() t join duckdb_columns() c using (table_oid)"
+    postgres = "select obj_description('dw.t'::regclass), col_description('dw.t'::regclass, 1)"
+    assert site.sql(duck if site.is_duckdb else postgres) == [("It's all", "100% \\n")]
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+def test_an_adopted_table_with_odd_types_and_defaults(site, size):
+    site.sql("""create schema dw; create type mood as enum ('glad', 'sad');
+        create table dw.t (id smallint primary key, r real, seen timestamptz, s timestamp(0), m mood, tags integer[],
+                           n numeric(5, 2) not null default 1.5)""")
+    warehouse = site.open()
+    assert warehouse.describe("dw.t") == (
+        StoredColumn("id", INT, exact=False),
+        StoredColumn("r", DOUBLE, exact=False),
+        StoredColumn("seen", TIMESTAMP),
+        StoredColumn("s", TIMESTAMP, exact=False),
+        StoredColumn("m", TEXT, exact=False),
+        StoredColumn("tags", None),
+        StoredColumn("n", ColumnType("decimal", precision=5, scale=2)),
+    )
+    noon = datetime(2026, 7, 1, 12)
+    frame = pl.select(id=pl.int_range(size, dtype=pl.Int32), r=0.5, seen=noon, m=pl.lit("glad"))
+    warehouse.insert("dw.t", frame)
+    assert warehouse.update("dw.t", frame.with_columns(m=pl.lit("sad")), ["id"]) == size
+    columns = {"r": DOUBLE, "seen": TIMESTAMP, "m": TEXT, "n": ColumnType("decimal", precision=5, scale=2)}
+    found = warehouse.read("dw.t", columns, keys=pl.DataFrame({"m": ["sad", "other"], "seen": noon}))
+    assert found.rows() == [(0.5, noon, "sad", Decimal("1.5"))] * size
+    assert warehouse.maximum("dw.t", "seen") == noon
+    with pytest.raises(Unavailable):
+        warehouse.insert("dw.t", frame.with_columns(pl.col("id") + 70_000))
+
+
+def test_an_adopted_star_with_keys_and_indexes_can_be_altered_and_updated(site):
+    site.sql("""create schema dw;
+        create table dw.parent (id integer primary key, code text not null unique, size integer);
+        create table dw.child (id integer primary key, parent integer references dw.parent (id), size integer);
+        create index by_size on dw.child (size); create index by_parent_size on dw.parent (size);
+        insert into dw.parent values (1, 'a', 1), (2, 'b', 1); insert into dw.child values (1, 1, 1)""")
+    warehouse = site.open()
+    with warehouse.transaction():
+        for table in ["dw.parent", "dw.child"]:
+            warehouse.alter(AddColumn(table, "gone", BOOLEAN, False))
+        assert warehouse.update("dw.parent", pl.DataFrame({"id": [1], "code": "a", "gone": True}), ["id"]) == 1
+        assert warehouse.update("dw.child", pl.DataFrame({"id": [1], "parent": 2, "size": 3}), ["id"]) == 1
+    with warehouse.transaction():
+        warehouse.alter(WidenColumn("dw.child", "size", BIGINT))
+        warehouse.alter(RenameColumn("dw.child", "gone", "deleted"))
+    with pytest.raises(Unavailable, match=r"(?i)foreign key"):
+        warehouse.insert("dw.child", pl.DataFrame({"id": [2], "parent": 9}))
+    assert site.sql("select * from dw.parent order by id") == [(1, "a", 1, True), (2, "b", 1, False)]
+    assert site.sql("select id, parent, size, deleted from dw.child") == [(1, 2, 3, False)]
+    indexes = "duckdb_indexes() where index_name" if site.is_duckdb else "pg_indexes where indexname"
+    assert site.sql(f"select count(*) from {indexes} like 'by%size'") == [(2,)]
