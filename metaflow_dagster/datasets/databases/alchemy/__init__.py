@@ -1,0 +1,1 @@
+"""Every other database, through its SQLAlchemy dialect."""

@@ -1,0 +1,87 @@
+"""How to connect to a database and read its types exactly. Each subclass holds what one database does otherwise."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
+
+from metaflow_dagster.datasets.databases.base import Field, decimal_type
+from metaflow_dagster.datasets.databases.binding import Syntax
+from metaflow_dagster.metadata import column_types as types
+from metaflow_dagster.metadata.column_types import ColumnType
+
+Expression = sa.ColumnElement[Any]
+SqlType = TypeEngine[Any]
+
+_GENERIC: tuple[tuple[type[SqlType], ColumnType], ...] = (
+    (sa.Boolean, types.BOOLEAN),
+    (sa.BigInteger, types.BIGINT),
+    (sa.Integer, types.INT),
+    (sa.Float, types.DOUBLE),
+    (sa.DateTime, types.TIMESTAMP),
+    (sa.Date, types.DATE),
+    (sa.Time, types.TIME),
+    (sa.Uuid, types.UUID),
+    (sa.LargeBinary, types.BINARY),
+    (sa.BINARY, types.BINARY),
+    (sa.VARBINARY, types.BINARY),
+    (sa.Enum, types.TEXT),
+    (sa.Text, types.TEXT),
+    (sa.JSON, types.TEXT),
+)
+
+
+class Flavour:
+    driver: ClassVar[str | None] = None  # for a URL that names none
+    defaults: ClassVar[Mapping[str, Mapping[str, object]]] = {}  # by driver, its arguments for connecting
+    by_name: ClassVar[Mapping[str, ColumnType]] = {}  # by the name of the dialect's type class
+    system_schemas: ClassVar[str] = "information_schema"  # a regular expression
+    syntax: ClassVar[Syntax] = Syntax()
+
+    def engine(self, url: sa.URL, options: Mapping[str, object]) -> sa.Engine:
+        if self.driver and "+" not in url.drivername:
+            url = url.set(drivername=f"{url.drivername}+{self.driver}")
+        defaults = self.defaults.get(url.get_driver_name(), {})
+        arguments = {name: value for name, value in defaults.items() if name not in url.query} | dict(options)
+        return sa.create_engine(url, connect_args=arguments, pool_pre_ping=True, max_overflow=-1)
+
+    def field(self, name: str, sql_type: SqlType) -> Field:
+        if known := self.by_name.get(type(sql_type).__name__):
+            return Field(name, known)
+        if generic := next((ours for theirs, ours in _GENERIC if isinstance(sql_type, theirs)), None):
+            zoned = bool(getattr(sql_type, "timezone", False))
+            return Field(name, types.TEXT) if zoned and generic == types.TIME else Field(name, generic, zoned)
+        if isinstance(sql_type, sa.Numeric):
+            size = decimal_type(sql_type.precision, sql_type.scale or 0) if sql_type.precision else None
+            return Field(name, size, numeric=True)
+        if isinstance(sql_type, sa.String):
+            return Field(name, ColumnType("text", length=sql_type.length or None))
+        return Field(name)
+
+    def selection(self, column: Expression, sql_type: SqlType) -> Expression:
+        """What to select so that the driver loses nothing of the column."""
+        return column
+
+    def from_mark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
+        """The condition for rows at or past a watermark."""
+        return sa.or_(column >= sa.literal(mark), column.is_(None))
+
+    def bound(self, value: object) -> object:
+        """A parameter's value, in a form that the driver takes."""
+        return value
+
+    def table_types(self, connection: sa.Connection, schema: str, name: str) -> list[tuple[str, SqlType]]:
+        return [(column["name"], column["type"]) for column in sa.inspect(connection).get_columns(name, schema)]
+
+    def query_types(self, connection: sa.Connection, query: sa.TextClause) -> list[tuple[str, SqlType]] | None:
+        """The names and declared types of a query's columns, if the database tells them without running it."""
+        return None
+
+    def result_type(self, description: Sequence[Any]) -> SqlType:
+        """The type of a result's column, from its entry in the cursor's description."""
+        return sa.types.NullType()
+
+    def split_query(self, query: str) -> tuple[str, str]:
+        """What of a query must stay in front, and what may go inside a subquery."""
+        return "", query

@@ -1,0 +1,78 @@
+"""MySQL and MariaDB."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
+
+from metaflow_dagster.datasets.databases.alchemy.flavour import Expression, Flavour, SqlType
+from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Field, decimal_type
+from metaflow_dagster.datasets.databases.binding import Syntax
+from metaflow_dagster.metadata import column_types as types
+from metaflow_dagster.metadata.column_types import ColumnType
+
+_UNSIGNED_BIGINT = decimal_type(20, 0)
+# By the protocol's type codes. A result does not say whether an integer is unsigned, nor a string binary.
+_TINY, _DECIMAL = 1, 246
+_RESULT_TYPES: dict[int, type[SqlType]] = {
+    **dict.fromkeys((_TINY, 2, 9, 13), sa.Integer),
+    **dict.fromkeys((4, 5), sa.Double),
+    3: sa.BigInteger,
+    7: mysql.TIMESTAMP,
+    10: sa.Date,
+    11: sa.Time,
+    12: sa.DateTime,
+    16: sa.LargeBinary,
+    _DECIMAL: sa.Numeric,
+}
+
+
+class MySql(Flavour):
+    driver = "pymysql"
+    defaults: ClassVar = {name: {"connect_timeout": CONNECT_SECONDS} for name in ("pymysql", "mysqldb")}
+    by_name: ClassVar[Mapping[str, ColumnType]] = {
+        **dict.fromkeys(("TINYBLOB", "MEDIUMBLOB", "LONGBLOB"), types.BINARY),
+        **dict.fromkeys(("TINYTEXT", "MEDIUMTEXT", "LONGTEXT", "SET"), types.TEXT),
+        "YEAR": types.INT,
+    }
+    system_schemas = "information_schema|performance_schema|mysql|sys"
+    syntax = Syntax(mysql=True)
+
+    def engine(self, url: sa.URL, options: Mapping[str, object]) -> sa.Engine:
+        engine = super().engine(url, options)
+        sa.event.listen(engine, "connect", _use_utc)
+        return engine
+
+    def field(self, name: str, sql_type: SqlType) -> Field:
+        match sql_type:
+            case mysql.TINYINT(display_width=1) | mysql.BIT(length=1):
+                return Field(name, types.BOOLEAN)
+            case mysql.BIGINT(unsigned=True) | mysql.BIT():
+                return Field(name, _UNSIGNED_BIGINT)
+            case mysql.INTEGER(unsigned=True):
+                return Field(name, types.BIGINT)
+            case mysql.FLOAT():
+                return Field(name, types.DOUBLE, single=True)
+            case mysql.TIMESTAMP():
+                return Field(name, types.TIMESTAMP, zoned=True)
+        return super().field(name, sql_type)
+
+    def selection(self, column: Expression, sql_type: SqlType) -> Expression:
+        if isinstance(sql_type, mysql.BIT):
+            return column.op("+")(sa.literal_column("0"))
+        if isinstance(sql_type, mysql.FLOAT):  # sent as it is, a FLOAT is cut to six digits
+            return column.op("+")(sa.literal_column("0e0"))
+        return column
+
+    def result_type(self, description: Sequence[Any]) -> SqlType:
+        if description[1] == _TINY and description[3] == 1:
+            return mysql.TINYINT(display_width=1)
+        return _RESULT_TYPES.get(description[1], sa.types.NullType)()
+
+
+def _use_utc(connection: Any, _: object) -> None:
+    """A TIMESTAMP is an instant that the server writes in the session's zone, without saying which."""
+    cursor = connection.cursor()
+    cursor.execute("SET time_zone = '+00:00'")
+    cursor.close()

@@ -1,0 +1,94 @@
+"""SQLite, where a declared type is only a wish and a time is only text."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import sqlalchemy as sa
+
+from metaflow_dagster.datasets.databases.alchemy.flavour import Expression, Flavour, SqlType
+from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS
+from metaflow_dagster.datasets.databases.binding import Syntax
+from metaflow_dagster.errors import Unavailable
+
+# In the order that they are tried. SQLAlchemy's reflection would take UUID, MONEY or STRING for a number.
+_DECLARED: tuple[tuple[str, type[SqlType]], ...] = (
+    ("INT(?!ERVAL)", sa.BigInteger),
+    ("CHAR|CLOB|TEXT|JSON", sa.Text),
+    ("BLOB|BINARY", sa.LargeBinary),
+    ("REAL|FLOA|DOUB", sa.Float),
+    ("BOOL|^BIT$", sa.Boolean),
+    ("DATETIME|TIMESTAMP", sa.DateTime),
+    ("^DATE$", sa.Date),
+    ("^TIME$", sa.Time),
+)
+_DECIMAL = re.compile(r"(?:NUMERIC|DECIMAL|NUMBER) *\( *([1-9]\d*) *(?:, *(\d+) *)?\)")
+_COLUMNS = sa.text("SELECT name, type FROM pragma_table_xinfo(:name, :schema) WHERE hidden <> 1")
+
+
+class Sqlite(Flavour):
+    syntax = Syntax(brackets=True)
+
+    def engine(self, url: sa.URL, options: Mapping[str, object]) -> sa.Engine:
+        if not (url.database or "").startswith("file:"):
+            url = _read_only(url)
+        engine = sa.create_engine(url, connect_args={"timeout": CONNECT_SECONDS, **options}, max_overflow=-1)
+        sa.event.listen(engine, "connect", _add_functions)
+        return engine
+
+    def table_types(self, connection: sa.Connection, schema: str, name: str) -> list[tuple[str, SqlType]]:
+        rows = connection.execute(_COLUMNS, {"name": name, "schema": schema})
+        return [(column, _sql_type(declared.upper())) for column, declared in rows]
+
+    def query_types(self, connection: sa.Connection, query: sa.TextClause) -> list[tuple[str, SqlType]]:
+        """A view keeps the declared types of the columns that it passes on."""
+        sql = query.compile(connection, compile_kwargs={"literal_binds": True})
+        connection.exec_driver_sql(f"CREATE TEMP VIEW _mfd_shape AS {sql}")
+        try:
+            return self.table_types(connection, "temp", "_mfd_shape")
+        finally:
+            connection.exec_driver_sql("DROP VIEW temp._mfd_shape")
+
+    def from_mark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
+        timed = isinstance(mark, date) or isinstance(sql_type, sa.Date | sa.DateTime)
+        if timed and (moment := _moment(mark)) is not None:
+            return sa.func.coalesce(sa.func.mfd_moment(column) >= moment, sa.true())
+        return super().from_mark(column, sql_type, self.bound(mark))
+
+    def bound(self, value: object) -> object:
+        if isinstance(value, Decimal):
+            return int(value) if value == int(value) else float(value)
+        return str(value) if isinstance(value, time) else value
+
+
+def _read_only(url: sa.URL) -> sa.URL:
+    path = Path(url.database or "").absolute()
+    if not path.is_file():
+        raise Unavailable(f"there is no file {path}. Correct the url in settings.toml.")
+    address = "file:///" + quote(
+        path.as_posix().removeprefix("/"), safe="/:"
+    )  # as_uri() would make a share's server a host
+    return url.set(database=address).update_query_dict({"mode": "ro", "uri": "true"})
+
+
+def _sql_type(declared: str) -> SqlType:
+    if size := _DECIMAL.fullmatch(declared):
+        return sa.Numeric(int(size[1]), int(size[2] or 0))
+    return next((sql_type() for pattern, sql_type in _DECLARED if re.search(pattern, declared)), sa.types.NullType())
+
+
+def _add_functions(connection: Any, _: object) -> None:
+    connection.create_function("mfd_moment", 1, _moment, deterministic=True)
+
+
+def _moment(value: object) -> str | None:
+    """Text that sorts as time does, whichever way ISO 8601 was spelt. SQLite's own functions stop at milliseconds."""
+    try:
+        moment = datetime.fromisoformat(str(value))
+        return (moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None).isoformat(" ", "microseconds")
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,56 @@
+"""What PostgreSQL and DuckDB share: they speak the same SQL here, and answer in Arrow."""
+
+from collections.abc import Generator, Sequence
+from datetime import UTC, datetime
+
+import polars as pl
+from polars._plr import PyArrowCStreamReader
+
+from metaflow_dagster.datasets.databases.base import Field, Request, watermark_position
+from metaflow_dagster.datasets.databases.binding import Binder, double_quoted
+
+
+def unfiltered(request: Request, binder: Binder) -> str:
+    if isinstance(request.source, str):
+        return binder.bind(request.source, request.parameters)
+    return f"SELECT * FROM {'.'.join(map(double_quoted, request.source))}"
+
+
+def filtered(request: Request, binder: Binder) -> str:
+    sql = unfiltered(request, binder)
+    if not request.where:
+        return sql
+    inner = f"SELECT * FROM ({sql}) AS source" if isinstance(request.source, str) else sql
+    return f"{inner} WHERE ({binder.bind(request.where, request.parameters)})"
+
+
+def statement(request: Request, binder: Binder, fields: Sequence[Field], selections: Sequence[str]) -> str:
+    """Columns go by position, since names may repeat. Each selection is SQL with {} for its column."""
+    names = [f"c{position}" for position in range(len(fields))]
+    columns = ", ".join(
+        f"{selection.format(name)} AS {name}" for selection, name in zip(selections, names, strict=True)
+    )
+    sql = f"SELECT {columns} FROM ({filtered(request, binder)}) AS t({', '.join(names)})"
+    if request.since is None:
+        return sql
+    position = watermark_position(fields, request.since[0])
+    mark = binder.value(_comparable(request.since[1], fields[position]))
+    return f"{sql} WHERE t.c{position} >= {mark} OR t.c{position} IS NULL"
+
+
+def _comparable(mark: object, field: Field) -> object:
+    """Leaves nothing to the session's time zone, and lets a real column read a float at its own precision."""
+    if isinstance(mark, datetime):
+        mark = mark.astimezone(UTC) if mark.tzinfo else mark
+        return mark.replace(tzinfo=UTC if field.zoned else None)
+    return repr(mark) if isinstance(mark, float) else mark
+
+
+def batches(stream: object) -> Generator[Sequence[pl.Series], None, None]:
+    """Polars' public reader reads ahead on a thread of its own, which would outlive the statement after an error."""
+    reader = PyArrowCStreamReader(stream)
+    try:
+        while (batch := reader.next_batch(None)) is not None:
+            yield pl.DataFrame._from_pydf(batch).get_columns()
+    finally:
+        del reader  # a traceback would keep the stream open

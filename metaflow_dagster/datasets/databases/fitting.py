@@ -1,0 +1,101 @@
+"""Gives a batch of one column its declared type where that is exact. Otherwise the batch becomes text, as it was."""
+
+from datetime import date
+
+import polars as pl
+
+from metaflow_dagster.datasets.databases.base import Field
+from metaflow_dagster.frames.dtypes import dtype_of
+from metaflow_dagster.metadata.column_types import MAX_PRECISION
+
+_DAY, _CLOCK = r"[1-9]\d{3}-\d\d-\d\d", r"\d\d:\d\d:[0-5]\d(?:\.\d{1,6})?"
+_EPOCH = date(1970, 1, 1).toordinal()
+_CALENDAR_DAYS = date.min.toordinal() - _EPOCH, date.max.toordinal() + 1 - _EPOCH
+_TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+# Infinity is the largest integer. PostgreSQL's Arrow driver shifts it from the year 2000 to 1970, and it wraps.
+_SHIFTS = {32: 10_957, 64: 10_957 * _TICKS_A_DAY["us"]}
+_INFINITIES = {
+    bits: {top: "infinity", -top: "-infinity", shift - top - 2: "infinity", shift - top - 1: "-infinity"}
+    for bits, shift in _SHIFTS.items()
+    for top in [2 ** (bits - 1) - 1]
+}
+
+
+def fit(values: pl.Series, field: Field) -> pl.Series:
+    if values.dtype == pl.Float32 or field.single:
+        values = values.cast(pl.Float32).cast(pl.String).cast(pl.Float64)  # 1.1, as it was entered, not 1.100000023
+    if isinstance(values.dtype, pl.Date | pl.Datetime):
+        zoned = isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone not in (None, "UTC")
+        values = _within_calendar(values.dt.convert_time_zone("UTC") if zoned else values, values.dtype)
+    if field.type is None:
+        return as_decimal(values) if field.numeric and values.dtype == pl.String else values
+    target = declared_dtype(field)
+    if values.dtype == target or (isinstance(values.dtype, pl.Datetime) and target == pl.Datetime):
+        return values
+    if values.null_count() == len(values):
+        return pl.Series(dtype=target).extend_constant(None, len(values))
+    fitted = _attempt(values, target)
+    return fitted if fitted is not None and fitted.null_count() == values.null_count() else as_text(values)
+
+
+def declared_dtype(field: Field) -> pl.DataType:
+    if field.type is None:
+        return pl.String()
+    return pl.Datetime("us", "UTC") if field.zoned else dtype_of(field.type)
+
+
+def as_text(values: pl.Series) -> pl.Series:
+    return values.bin.encode("hex") if values.dtype == pl.Binary else values.cast(pl.String)
+
+
+def as_decimal(text: pl.Series) -> pl.Series:
+    """With the longest scale among the numbers; unchanged if no decimal holds them all."""
+    scale = text.str.extract(r"\.(\d+)$").str.len_bytes().fill_null(0).max()
+    if not isinstance(scale, int) or scale > MAX_PRECISION:
+        return text
+    numbers = _from_text(text, pl.Decimal(MAX_PRECISION, scale))
+    return numbers if numbers is not None and numbers.null_count() == text.null_count() else text
+
+
+def _attempt(values: pl.Series, target: pl.DataType) -> pl.Series | None:
+    """NULL, or None for all of them, where values do not fit."""
+    if not values.dtype.is_integer():
+        return _from_text(as_text(values), target)
+    if target.is_integer() or target.is_decimal():
+        return values.cast(target, strict=False)
+    if target == pl.Boolean:
+        return values.cast(target) if values.is_between(0, 1).all() else None
+    return _from_text(as_text(values), target)
+
+
+def _from_text(text: pl.Series, target: pl.DataType) -> pl.Series | None:
+    if isinstance(target, pl.Decimal):
+        exact = _all(text, rf"-?\d+(?:\.\d{{0,{target.scale}}}0*)?")
+        return text.cast(target, strict=False) if exact else None
+    if target.is_numeric():
+        return text.cast(target, strict=False)
+    if target == pl.Date and _all(text, _DAY):
+        return text.str.to_date("%Y-%m-%d", strict=False)
+    if target == pl.Time and _all(text, _CLOCK):
+        return text.str.to_time("%H:%M:%S%.f", strict=False)
+    if isinstance(target, pl.Datetime) and not target.time_zone and _all(text, f"{_DAY}[ T]{_CLOCK}"):
+        spaced = text.str.replace("T", " ", literal=True)
+        return spaced.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
+    return None
+
+
+def _all(text: pl.Series, pattern: str) -> bool:
+    return text.str.contains(f"^{pattern}$").all()
+
+
+def _within_calendar(values: pl.Series, dtype: pl.Date | pl.Datetime) -> pl.Series:
+    """Text, if any value is infinite or lies outside the years 1 to 9999."""
+    ticks = values.to_physical()
+    bits, unit = (64, _TICKS_A_DAY[dtype.time_unit]) if isinstance(dtype, pl.Datetime) else (32, 1)
+    first, last = max(_CALENDAR_DAYS[0] * unit, 2 - 2**63), min(_CALENDAR_DAYS[1] * unit - 1, 2**63 - 2)
+    low, high = ticks.min(), ticks.max()
+    if not isinstance(low, int) or not isinstance(high, int) or first <= low <= high <= last:
+        return values
+    words = ticks.replace_strict(_INFINITIES[bits], default="outside the years 1 to 9999", return_dtype=pl.String)
+    inside = ticks.is_between(first, last).fill_null(True)
+    return pl.select(pl.when(inside).then(pl.when(inside).then(values).cast(pl.String)).otherwise(words)).to_series()

@@ -1,0 +1,111 @@
+"""The source databases of one run: each is opened once, and no failure shows a secret."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Self, TypeVar
+
+from metaflow_dagster.datasets.databases import names
+from metaflow_dagster.datasets.databases.base import Request, Source, SourceTable
+from metaflow_dagster.datasets.databases.drivers import open_source
+from metaflow_dagster.datasets.databases.reading import DatabaseReading
+from metaflow_dagster.errors import Held, MetaflowError, Unavailable
+from metaflow_dagster.metadata.secrets import redact
+from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
+from metaflow_dagster.metadata.wildcards import FoundTable
+
+Result = TypeVar("Result")
+
+
+class Databases:
+    """Safe to share between threads. What a database holds is looked up once, so make a new one for each run."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, Source] = {}
+        self._failures: dict[str, str] = {}
+        self._opening: dict[str, threading.Lock] = {}
+
+    def tables(self, dataset: DatasetSpec, parameters: Mapping[str, str]) -> list[FoundTable]:
+        """The values that {table} can take in the dataset's path."""
+        if dataset.query is not None:
+            raise Held(f"{dataset.path}: a query cannot list tables. Name each one in tables.csv, in place of the *.")
+        return self._ask(dataset.connection, dataset.path, lambda source: _found(source, dataset, parameters))
+
+    def describe(self, connection: ConnectionSpec) -> list[SourceTable]:
+        """Every table and view, the system's own aside."""
+
+        def tables(source: Source) -> list[SourceTable]:
+            return [table for schema in source.schemas() for table in source.describe(schema)]
+
+        return sorted(self._ask(connection, "its tables", tables), key=lambda table: (table.schema, table.name))
+
+    def read(
+        self,
+        dataset: DatasetSpec,
+        parameters: Mapping[str, str],
+        where: str | None = None,
+        since: tuple[str, object] | None = None,
+    ) -> DatabaseReading:
+        """`since` is a column and a value: only rows from that value on are read, and those where it is NULL."""
+        what = names.shown(dataset.path, parameters)
+
+        def reading(source: Source) -> DatabaseReading:
+            table = dataset.query or names.find_table(source, dataset.path, parameters)
+            key = () if isinstance(table, str) else source.primary_keys(table.schema, [table.name]).get(table.name, ())
+            with source.rows(Request(table, parameters, where, since)) as rows:
+                return DatabaseReading(f"{dataset.connection.name}:{what}", rows, key)
+
+        return self._ask(dataset.connection, what, reading)
+
+    def close(self) -> None:
+        while self._sources:
+            self._sources.popitem()[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _ask(self, connection: ConnectionSpec, what: str, question: Callable[[Source], Result]) -> Result:
+        source = self._source(connection)
+        try:
+            return question(source)
+        except Exception as error:  # drivers share no base class
+            kind, reason = Held if isinstance(error, Held) else Unavailable, _reason(error, connection)
+        # Raised out here, so that the driver's error, which may hold a password, is not even its context.
+        raise kind(f"Cannot read {what} from connection '{connection.name}': {reason}")
+
+    def _source(self, connection: ConnectionSpec) -> Source:
+        name = connection.name
+        with self._opening.setdefault(name, threading.Lock()):
+            if name not in self._sources and name not in self._failures:
+                self._open(connection)
+        if name in self._failures:
+            raise Unavailable(self._failures[name])
+        return self._sources[name]
+
+    def _open(self, connection: ConnectionSpec) -> None:
+        try:
+            self._sources[connection.name] = open_source(connection)
+        except Exception as error:
+            remedy = "" if isinstance(error, MetaflowError) else " Check the server, and the url in settings.toml."
+            reason = _reason(error, connection)
+            self._failures[connection.name] = f"Cannot open connection '{connection.name}': {reason}{remedy}"
+
+
+def _found(source: Source, dataset: DatasetSpec, parameters: Mapping[str, str]) -> list[FoundTable]:
+    values: dict[str, dict[str, str]] = defaultdict(dict)
+    for value, table in names.matching_tables(source, dataset.path, parameters):
+        values[table.schema][table.name] = value
+    found = []
+    for schema, by_name in values.items():
+        keys = source.primary_keys(schema, list(by_name))
+        found += [FoundTable(str(value), tuple(map(str.strip, keys.get(name, ())))) for name, value in by_name.items()]
+    return sorted(found, key=lambda table: table.name)
+
+
+def _reason(error: Exception, connection: ConnectionSpec) -> str:
+    cause = getattr(error, "orig", None) or error  # SQLAlchemy's wrapper adds the statement and its values
+    text = " ".join(redact(str(cause) or type(cause).__name__, connection).split())
+    return text if text.endswith((".", "?")) else f"{text}."

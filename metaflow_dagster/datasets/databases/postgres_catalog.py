@@ -1,0 +1,87 @@
+"""PostgreSQL's catalog and types."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from psycopg.postgres import types as builtin
+
+from metaflow_dagster.datasets.databases.base import Field, ForeignKey, SourceTable, decimal_type
+from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.metadata import column_types as types
+from metaflow_dagster.metadata.column_types import ColumnType
+
+_IN_SCHEMA = """JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE n.nspname = %s AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition"""
+_NAMES_OF = """ARRAY(SELECT a.attname::text FROM unnest(k.{numbers}) WITH ORDINALITY AS part(number, place)
+    JOIN pg_attribute a ON a.attrelid = k.{table} AND a.attnum = part.number ORDER BY part.place)"""
+_KEY = _NAMES_OF.format(numbers="conkey", table="conrelid")
+
+SCHEMAS = """SELECT nspname FROM pg_namespace
+    WHERE nspname !~ '^pg_' AND nspname <> 'information_schema' AND has_schema_privilege(oid, 'USAGE')"""
+TABLES = f"""SELECT c.relname, {_KEY}
+    FROM pg_class c LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p' {_IN_SCHEMA}"""
+DETAILS = (
+    f"""SELECT c.relname, c.relkind IN ('v', 'm'), a.attname, coalesce(nullif(t.typbasetype, 0), t.oid),
+        greatest(a.atttypmod, t.typtypmod)
+    FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+    JOIN pg_type t ON t.oid = a.atttypid {_IN_SCHEMA} ORDER BY a.attnum""",
+    f"""SELECT c.relname, {_KEY}, pn.nspname, p.relname, {_NAMES_OF.format(numbers="confkey", table="confrelid")}
+    FROM pg_class c JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'f' AND k.conparentid = 0
+    JOIN pg_class p ON p.oid = k.confrelid JOIN pg_namespace pn ON pn.oid = p.relnamespace
+    {_IN_SCHEMA} ORDER BY k.conkey""",
+)
+
+_AS_THEY_ARE = {
+    **dict.fromkeys(("int2", "int4"), types.INT),
+    **dict.fromkeys(("float4", "float8"), types.DOUBLE),
+    **dict.fromkeys(("timestamp", "timestamptz"), types.TIMESTAMP),
+    **dict.fromkeys(("text", "varchar", "bpchar"), types.TEXT),
+    "int8": types.BIGINT,
+    "bool": types.BOOLEAN,
+    "date": types.DATE,
+    "bytea": types.BINARY,
+}
+_THROUGH_TEXT = {"time": types.TIME, "uuid": types.UUID, "oid": types.BIGINT}  # Arrow has no 24:00
+_HEADER = 4  # added to the size in every type modifier
+
+
+def field(name: str, oid: int, modifier: int) -> Field:
+    type_name = _type_name(oid)
+    if type_name == "numeric" and modifier >= _HEADER:
+        precision, scale = (modifier - _HEADER) >> 16, (((modifier - _HEADER) & 0x7FF) ^ 0x400) - 0x400
+        return Field(name, decimal_type(precision, scale), numeric=True)
+    if type_name in ("numeric", "money"):
+        return Field(name, numeric=True)
+    if type_name in ("varchar", "bpchar") and modifier > _HEADER:
+        return Field(name, ColumnType("text", length=modifier - _HEADER))
+    column_type = _AS_THEY_ARE.get(type_name) or _THROUGH_TEXT.get(type_name, types.TEXT)
+    return Field(name, column_type, zoned=type_name == "timestamptz")
+
+
+def selection(oid: int) -> str:
+    """SQL that fetches a column, {}, without loss."""
+    type_name = _type_name(oid)
+    if type_name in _AS_THEY_ARE:
+        return "{}"
+    return {"money": "{}::numeric::text", "array": "to_json({})::text"}.get(type_name, "{}::text")
+
+
+def _type_name(oid: int) -> str:
+    known = builtin.get(oid)
+    return "" if known is None else known.name if known.oid == oid else "array"
+
+
+def source_tables(
+    schema: str, keys: Mapping[str, Sequence[str]], column_rows: Iterable[Any], foreign_key_rows: Iterable[Any]
+) -> list[SourceTable]:
+    columns: dict[tuple[str, bool], list[SourceColumn]] = defaultdict(list)
+    for table, is_view, name, oid, modifier in column_rows:
+        columns[table, is_view].append(SourceColumn(name, field(name, oid, modifier).type))
+    foreign_keys: dict[str, list[ForeignKey]] = defaultdict(list)
+    for table, own, parent_schema, parent, theirs in foreign_key_rows:
+        foreign_keys[table].append(ForeignKey(tuple(own), parent_schema, parent, tuple(theirs)))
+    return [
+        SourceTable(schema, table, tuple(found), tuple(keys.get(table, ())), tuple(foreign_keys[table]), is_view)
+        for (table, is_view), found in columns.items()
+    ]
