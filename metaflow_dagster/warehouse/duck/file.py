@@ -16,8 +16,9 @@ _SETTINGS = {
     "autoload_known_extensions": "false",
     "python_enable_replacements": "false",
     "memory_limit": "768MiB",
-    "disabled_compression_methods": "fsst,dict_fsst",
 }
+# DuckDB ignores the second when it is given on connecting. Compressing text makes a write four times as slow.
+_LATE_SETTINGS = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL disabled_compression_methods = 'fsst,dict_fsst'"
 # What DuckDB says of a file in use: on Unix, on Windows, and within one process.
 _IN_USE = re.compile(r"Could not set lock|being used by another process|already open in|Unique file handle conflict")
 _HOLDER = re.compile(r"(?:lock is held|already open) in\s+(.*?\(PID \d+\))", re.DOTALL)
@@ -29,7 +30,7 @@ def held(path: Path, work: Path, patience: Patience) -> Iterator[duckdb.DuckDBPy
     work.mkdir(parents=True, exist_ok=True)
     subject, spill = f"the warehouse {path}", {"temp_directory": str(work / "spill")}
     with _our_lock(work, subject, patience), duckdb.connect(config={**_SETTINGS, **spill}) as connection:
-        connection.execute("SET GLOBAL TimeZone = 'UTC'")
+        connection.execute(_LATE_SETTINGS)
         if not path.exists():
             _create(connection, path)
         _attach(connection, path, subject, patience)
