@@ -65,7 +65,7 @@ def without_values(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _frame(rows: pl.DataFrame, column: str | None, reason: pl.Expr) -> pl.DataFrame:
-    return rows.with_columns(pl.lit(column, pl.String).alias(COLUMN), reason.alias(REASON))[RECORD, COLUMN, REASON]
+    return rows.with_columns(pl.lit(column, pl.String).alias(COLUMN), reason.alias(REASON))[[RECORD, COLUMN, REASON]]
 
 
 def _shown(text: pl.Expr, masked: bool) -> pl.Expr:

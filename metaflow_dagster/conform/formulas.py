@@ -1,22 +1,25 @@
 """An `expression`, a `where` or a `deletes` condition, bound to one reading and evaluated on its chunks."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 import duckdb
 import polars as pl
 
 from metaflow_dagster.conform.conversion import Conversion
+from metaflow_dagster.conform.converter import ROW, convert
 from metaflow_dagster.conform.quick_numbers import with_point
 from metaflow_dagster.conform.sources import Sources
 from metaflow_dagster.conform.sql_engine import CHUNK, SqlFault, session
-from metaflow_dagster.conform.sql_rewrite import Input, column_names, rewrite
+from metaflow_dagster.conform.sql_rewrite import Input, column_names, lenient, rewrite
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.dtypes import dtype_of, type_of
 from metaflow_dagster.frames.names import RECORD, source_field
 from metaflow_dagster.metadata.column_types import TEXT, UUID, ColumnType
 
-_ROW_FAULTS = (duckdb.DataError, duckdb.InvalidInputException, pl.exceptions.ComputeError)
+_FAULTS = (duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError, pl.exceptions.ComputeError)
 _CAST_HINT = " Text files give text, so cast."
 
 
@@ -31,31 +34,52 @@ class Formula:
     title: str  # as a message names it
     place: str
     sql: str
-    positions: tuple[int, ...]  # of the source columns that it reads
+    types: Mapping[int, ColumnType]  # of the source columns that it reads, by position
     inputs: tuple[pl.Expr, ...]
     timezone: str
     type: ColumnType
 
-    def evaluate(self, chunk: pl.DataFrame) -> Evaluated:
-        with session(chunk.select(RECORD, *self.inputs), self.timezone) as cursor:
-            try:
-                return Evaluated(pl.DataFrame(cursor.sql(f"SELECT {self.sql} AS v FROM {CHUNK}")).to_series())
-            except _ROW_FAULTS:
-                pass  # DuckDB's message has no row, and may show a sensitive value
-        return self._row_by_row(chunk)
+    @property
+    def positions(self) -> tuple[int, ...]:
+        return tuple(self.types)
 
-    def _row_by_row(self, chunk: pl.DataFrame) -> Evaluated:
-        query = f"SELECT TRY(struct_pack(v := {self.sql})) AS outcome FROM {CHUNK}"
-        with session(chunk.select(RECORD, *self.inputs), self.timezone) as cursor:
-            try:
-                outcomes = pl.DataFrame(cursor.sql(query)).to_series()
-                return Evaluated(outcomes.struct.field("v"), outcomes.is_null().arg_true())
-            except (duckdb.Error, pl.exceptions.ComputeError):
-                pass
-        raise Held(
-            f"{self.place}: {self.title} fails on a value that cannot be located, as happens with functions such as "
-            "error() and random(). Take them out of it to see the row."
-        )
+    def evaluate(self, chunk: pl.DataFrame) -> Evaluated:
+        chunk, unfit = self._as_declared(chunk)
+        inputs = chunk.select(RECORD, *self.inputs)
+        values = self._query(self.sql, inputs)
+        if values is not None and not unfit:
+            return Evaluated(values)
+        outcomes = self._row_by_row(inputs)
+        return Evaluated(outcomes.struct.field("v"), pl.concat([outcomes.is_null().arg_true(), *unfit]))
+
+    def _as_declared(self, chunk: pl.DataFrame) -> tuple[pl.DataFrame, list[pl.Series]]:
+        """A typed column comes as text where some of its values may not fit. Also gives the rows of those."""
+        unfit = []
+        for at, declared in self.types.items():
+            if chunk[source_field(at)].dtype == pl.String != dtype_of(declared):
+                converted = convert(chunk[source_field(at)], Conversion(declared))
+                chunk = chunk.with_columns(converted.values.alias(source_field(at)))
+                unfit += [] if converted.unfit is None else [converted.unfit[ROW]]
+        return chunk, unfit
+
+    def _row_by_row(self, inputs: pl.DataFrame) -> pl.Series:
+        """TRY slows down every batch in which a row fails, so the likely ones are put together first."""
+        suspects = self._query(f"({lenient(self.sql)}) IS NULL", inputs)
+        if suspects is not None:
+            inputs = inputs[suspects.arg_sort()]
+        outcomes = self._query(f"TRY(struct_pack(v := {self.sql}))", inputs)
+        if outcomes is None:
+            raise Held(
+                f"{self.place}: {self.title} fails on a value that cannot be located, as happens with functions "
+                "such as error() and random(). Take them out of it to see the row."
+            )
+        return outcomes.gather(inputs[RECORD].arg_sort())
+
+    def _query(self, sql: str, inputs: pl.DataFrame) -> pl.Series | None:
+        """None if it fails: DuckDB's message has no row, and may show a sensitive value."""
+        with session(inputs, self.timezone) as cursor, suppress(*_FAULTS):
+            return pl.DataFrame(cursor.sql(f"SELECT {sql} AS v FROM {CHUNK}")).to_series()
+        return None
 
 
 def names_in(sql: str, title: str, place: str) -> tuple[str, ...]:
@@ -70,16 +94,15 @@ def bind_formula(sql: str, title: str, sources: Sources, found: Mapping[str, int
     inputs = [_input(at, sources, base) for at in found.values()]
     rewritten = rewrite(sql, tuple(name for name, _ in inputs))
     fields = {expression.meta.output_name(): expression for _, expressions in inputs for expression in expressions}
-    positions = tuple(dict.fromkeys(found.values()))
-    schema = {source_field(at): dtype_of(sources.columns[at].type or TEXT) for at in positions}
-    empty = pl.DataFrame(schema={RECORD: pl.Int64, **schema}).select(RECORD, *fields.values())
+    types = {at: sources.columns[at].type or TEXT for at in found.values()}
+    schema = dict.fromkeys(fields, TEXT) | {source_field(at): declared for at, declared in types.items()}
     try:
-        rewritten, result = _typed(rewritten, empty, base.timezone)
+        rewritten, result = _typed(rewritten, tuple(schema.items()))
     except duckdb.Error as error:
         reason = str(error).splitlines()[0].partition("Error: ")[2].rstrip(".")
         hint = _CAST_HINT if "VARCHAR" in reason else ""
         raise Held(f"{sources.place}: {title}, `{sql}`, cannot be evaluated: {reason}.{hint}") from None
-    return Formula(title, sources.place, rewritten, positions, tuple(fields.values()), base.timezone, result)
+    return Formula(title, sources.place, rewritten, types, tuple(fields.values()), base.timezone, result)
 
 
 def _input(at: int, sources: Sources, base: Conversion) -> tuple[Input, list[pl.Expr]]:
@@ -93,9 +116,11 @@ def _input(at: int, sources: Sources, base: Conversion) -> tuple[Input, list[pl.
     return Input(field, f"n{at}"), [pl.col(field), number]
 
 
-def _typed(sql: str, empty: pl.DataFrame, timezone: str) -> tuple[str, ColumnType]:
+@lru_cache(maxsize=1024)
+def _typed(sql: str, fields: tuple[tuple[str, ColumnType], ...]) -> tuple[str, ColumnType]:
     """The SQL and its type; a value that no column type matches becomes text. WHERE refuses aggregates."""
-    with session(empty, timezone) as cursor:
+    empty = pl.DataFrame(schema={RECORD: pl.Int64, **{name: dtype_of(kind) for name, kind in fields}})
+    with session(empty, "UTC") as cursor:
         relation = cursor.sql(f"SELECT {sql} AS v FROM {CHUNK} WHERE ({sql}) IS NULL")
         kind = relation.types[0].id
         if kind in ("interval", "time with time zone", "enum", "bit", "bignum", "uhugeint", "null", "variant"):

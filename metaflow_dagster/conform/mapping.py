@@ -70,7 +70,7 @@ class Mapping:
         raw = pl.struct(fields).struct.rename_fields(labels).struct.json_encode() if fields else pl.lit("{}")
         if PROBLEM in chunk:
             raw = pl.when(pl.col(PROBLEM).is_null()).then(raw).otherwise(pl.struct(UNPARSED).struct.json_encode())
-        return chunk.with_columns(raw.alias(RAW))[RECORD, RAW]
+        return chunk.with_columns(raw.alias(RAW)).select(RECORD, RAW)
 
 
 def bind(

@@ -44,7 +44,7 @@ def _iso(text: pl.Expr, conversion: Conversion) -> Iterator[pl.Expr]:
     if conversion.type.kind == "time":
         yield _shaped(text, _CLOCK).str.to_time("%H:%M:%S%.f", strict=False, cache=False)
         return
-    if conversion.type.kind == "date":
+    if conversion.type.kind == "date" and not conversion.formats:
         day = text.str.to_date("%Y-%m-%d", strict=False, cache=False)
         yield pl.when((text.str.len_bytes() == 10) & day.is_between(date(1000, 1, 1), date.max)).then(day)
     for shape, layout in _ISO:

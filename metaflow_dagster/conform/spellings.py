@@ -16,7 +16,7 @@ _THEN_TIME = r"(?:(?:T|,? +)(?P<time>\d.*))?"
 _DATES = tuple(
     re.compile(_WEEKDAY + spelling + _THEN_TIME, _FLAGS)
     for spelling in (
-        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?|[a-z]{3,9})\2(?P<day>\d\d?)",
+        r"\+?(?P<year>\d{4,5})([-/.])\s*(?P<month>\d\d?|[a-z]{3,9})\2\s*(?P<day>\d\d?)",
         r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
         r"(?P<one>\d\d?)([-/.])(?P<other>\d\d?)\2(?P<year>\d{4}|\d\d)",
         r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[-/ ]*(?P<month>[a-z]{3,9})\.?,?[-/ ]*(?P<year>\d{4}|\d\d)",

@@ -19,6 +19,13 @@ _ROUNDED = f"""
     CASE WHEN abs({_DOUBLE}) < 1e9 THEN abs({_DOUBLE} - CAST(got AS DOUBLE)) > least(abs({_DOUBLE}) * 1e-13, 1e-6)
     ELSE abs(TRY_CAST({_TEXT} AS DECIMAL(38, 9)) - TRY_CAST(got AS DECIMAL(38, 9))) > 0.00001 END"""
 _SHORTENED = f"{_DOUBLE} <> CAST(CAST(got AS VARCHAR) AS DOUBLE) AND {_DOUBLE} <> CAST(got AS DOUBLE)"
+_ROUNDED_TO_MATCH = f"""
+    CASE WHEN typeof(given) = 'VARCHAR' AND regexp_matches(typeof(other), 'INT(EGER)?$|^DECIMAL')
+    THEN {_DOUBLE} <> TRY_CAST(cast_to_type({_TEXT}, other) AS DOUBLE) END"""
+_EQUALITIES = (
+    "COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN", "COMPARE_NOT_IN",
+    "COMPARE_DISTINCT_FROM", "COMPARE_NOT_DISTINCT_FROM",
+)  # fmt: skip
 _SHORT_YEAR = r"^\s*\d{1,3}[-/ ]"
 _TOO_FINE = r":\d\d\.\d{6}0*[1-9]"
 _OFFSET = r":\d\d(\.\d+)? ?[+-][0:]*[1-9]"
@@ -44,12 +51,28 @@ def cast_target(node: Node) -> str:
 
 
 def guarded(node: Node) -> Node:
-    """The node itself, unless it is a cast or a `strptime` that can lose something."""
+    """The node itself, unless it is a cast, a `strptime` or an equality that can lose something."""
     if loss := _LOSSES.get(cast_target(node)):
         return _failing_if(loss, node["child"], node)
     if node.get("function_name") in ("strptime", "try_strptime") and node["arguments"]:
         return _failing_if(_SHORT_YEAR_READ, node["arguments"][0]["expression"], node)
+    if str(node.get("type")) in _EQUALITIES:
+        return _guarded_equality(node)
     return node
+
+
+def _guarded_equality(node: Node) -> Node:
+    """Text that meets a number is cast to that number's type, though the SQL does not say so."""
+    first, *rest = node.get("children") or (node["left"], node["right"])
+    unlike = {_literal_kind(side) or at: side for at, side in enumerate(rest)}  # one literal stands for its kind
+    for given, other in (pair for side in unlike.values() for pair in ((first, side), (side, first))):
+        if not _literal_kind(given) and _literal_kind(other) not in ("STRING", "NULL_LITERAL"):
+            node = _failing_if(_ROUNDED_TO_MATCH, given, node, other=other)
+    return node
+
+
+def _literal_kind(node: Node) -> str:
+    return str(node.get("literal", {}).get("kind", ""))
 
 
 def filled(template: str, **parts: Node) -> Node:
@@ -67,7 +90,7 @@ def filled(template: str, **parts: Node) -> Node:
     return dict(fill(parse(template)))
 
 
-def _failing_if(loss: str, given: Node, got: Node) -> Node:
+def _failing_if(loss: str, given: Node, got: Node, **others: Node) -> Node:
     """Fails by a cast, since TRY cannot hold `error()`."""
     template = f"CASE WHEN CAST(CASE WHEN {loss} THEN 'inexact' ELSE 'true' END AS BOOLEAN) THEN got END"
-    return filled(template, given=given, got=got)
+    return filled(template, given=given, got=got, **others)

@@ -10,7 +10,6 @@ from metaflow_dagster.conform.sql_guards import NUMBERS, cast_target, filled, gu
 
 _NOT_COLUMNS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
 _REFUSED = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "`*`", "POSITIONAL_REFERENCE": "`#`"}
-_COMPARING = ("COMPARE_", "OPERATOR_NULLIF")
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,23 @@ def column_names(sql: str) -> tuple[str, ...]:
 def rewrite(sql: str, inputs: tuple[Input, ...]) -> str:
     """`inputs` are in the order of `column_names`."""
     return unparse(_Rewriter(dict(zip(column_names(sql), inputs, strict=True))).visit(parse(sql)))
+
+
+@lru_cache(maxsize=1024)
+def lenient(sql: str) -> str:
+    """The same SQL, but that a cast or a `strptime` gives NULL where it would fail."""
+    return unparse(_tried(parse(sql)))
+
+
+def _tried(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_tried(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: True if key == "try_cast" else _tried(value) for key, value in node.items()}
+    if node.get("function_name") == "strptime":
+        return node | {"function_name": "try_strptime", "qualified_name": {"path": ["try_strptime"]}}
+    return node
 
 
 def _name(node: Node) -> str | None:
@@ -63,8 +79,11 @@ class _Rewriter:
             return node | {"column_names": [found.field]}
         if cast_target(node) in NUMBERS and (number := self._number_text(node["child"])):
             return guarded(node | {"child": number})
+        if node.get("function_name") == "nullif" and len(node["arguments"]) == 2:
+            one, other = (argument["expression"] for argument in node["arguments"])
+            return self.visit(filled("CASE WHEN one = other THEN NULL ELSE one END", one=one, other=other))
         if _compares_with_number(node):
-            return {key: self._as_number(value) for key, value in node.items()}
+            return guarded({key: self._as_number(value) for key, value in node.items()})
         return guarded({key: self.visit(value) for key, value in node.items()})
 
     def _input(self, node: Node) -> Input | None:
@@ -84,7 +103,7 @@ class _Rewriter:
 
 
 def _compares_with_number(node: Node) -> bool:
-    if not str(node.get("type", "")).startswith(_COMPARING):
+    if not str(node.get("type", "")).startswith("COMPARE_"):
         return False
     operands = [*node.get("children", ()), *(value for value in node.values() if isinstance(value, dict))]
     return any(operand.get("literal", {}).get("kind") in ("INTEGER", "NUMERIC") for operand in operands)
