@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from pathlib import Path
 from typing import cast
 
 import polars as pl
 
 from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.metadata.settings import Settings
-from metaflow_dagster.metadata.urls import database_file
 from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns, StoredColumn, Where
 from metaflow_dagster.warehouse.duck import ddl
 from metaflow_dagster.warehouse.duck.catalog import Catalog
@@ -27,7 +27,7 @@ _SEQUENCE = f"{DATABASE}.{BOOKKEEPING_SCHEMA}.load_id"
 
 
 def open_duckdb(settings: Settings, waiting: Callable[[str], None], create: bool) -> "DuckDBWarehouse | None":
-    path = database_file(settings.warehouse)
+    path = Path(settings.warehouse.partition(":///")[2])
     if not create and not path.exists():
         return None
     with reported(path), ExitStack() as stack:
