@@ -11,12 +11,11 @@ from pathlib import Path
 
 from metaflow_dagster.delimited.dialect import LINE_END, Dialect
 from metaflow_dagster.delimited.layout import Options, find_layout
-from metaflow_dagster.delimited.lines import line_blocks
 from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.metadata.formulas import guard
 from metaflow_dagster.metadata.placeholders import literal as name_cell
 from metaflow_dagster.metadata.seed_layouts import LAYOUTS, Layout
-from metaflow_dagster.metadata.seed_rows import field_name
+from metaflow_dagster.metadata.seed_rows import field_name, seed_text
 from metaflow_dagster.metadata.source_cells import source_cell
 
 __all__ = ["add_rows", "edit_rows", "name_cell", "source_cell", "write_atomically"]
@@ -37,10 +36,9 @@ def edit_rows(home: Path, file: str, changes: Mapping[int, Cells | None], added:
     layout = LAYOUTS[Path(file).name]
     path = home / layout.place
     before = path.read_bytes() if path.exists() else b""
-    text = b"".join(line_blocks(lambda: [before], layout.place, None)).decode() if before else ""
-    sheet = _Sheet.of(text, layout, [*filter(None, changes.values()), *added])
+    sheet = _Sheet.of(seed_text(before, layout), layout, [*filter(None, changes.values()), *added])
     lines = [sheet.head, *sheet.edited(changes), *(sheet.line([], cells) for cells in added)]
-    write_atomically(path, _encode_like(before, text, "".join(lines)))
+    write_atomically(path, _encode_like(before, "".join(lines)))
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -113,13 +111,12 @@ class _Sheet:
         return '"{}"'.format(cell.replace('"', '""')) if special else cell
 
 
-def _encode_like(before: bytes, old: str, new: str) -> bytes:
+def _encode_like(before: bytes, text: str) -> bytes:
     """Where the old encoding cannot hold the new text, UTF-8 with the mark by which Excel knows it."""
     for mark, encoding in _MARKS.items():
         if before.startswith(mark):
-            return mark + new.encode(encoding)
-    if new.isascii() or (not old.isascii() and before == old.encode()):
-        return new.encode()
-    if not old.isascii() and new.encode("cp1252", "replace").decode("cp1252") == new:
-        return new.encode("cp1252")
-    return new.encode("utf-8-sig")
+            return mark + text.encode(encoding)
+    was_utf8 = before.decode(errors="ignore").encode() == before
+    with suppress(UnicodeEncodeError):
+        return text.encode("ascii" if before.isascii() else "utf-8" if was_utf8 else "cp1252")
+    return text.encode("utf-8-sig")

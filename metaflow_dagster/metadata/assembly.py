@@ -14,7 +14,10 @@ from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.references import References
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.metadata.table_hints import table_hint
 from metaflow_dagster.metadata.wildcards import Expansion, FoundTable, is_wildcard, with_primary_key
+
+_ADD_IT = "Add it to tables.csv."
 
 
 def assemble(
@@ -59,8 +62,8 @@ def _with_source(table: TableSpec, expansion: Expansion, problems: Problems) -> 
     if expansion.promise(source):
         return replace(table, source_table=expansion.tables[source.casefold()].name)
     if not is_wildcard(source):
-        nearest = suggestion(source, (other.name for other in expansion.tables.values() if other is not table))
-        problems.add(table.place, f"unknown source table '{source}'.{nearest or ' Add it to tables.csv.'}")
+        others = (other.name for other in expansion.tables.values() if other is not table)
+        problems.add(table.place, f"unknown source table '{source}'.{table_hint(source, others, _ADD_IT)}")
     return replace(table, source_table=None)
 
 
@@ -84,15 +87,12 @@ def _check_column_rows(columns: ColumnRows, expansion: Expansion, problems: Prob
     """A row must serve some table, or a schema in which a wildcard may yet find one."""
     used = {pattern for name in expansion.tables for pattern in columns.patterns_for(name)}
     schemas = [name.removesuffix(".*") for name in expansion.wildcards]
-    messages: dict[str, str] = {}
+    names = [table.name for table in expansion.tables.values()]
     for row in columns.rows:
         pattern = row.cells["table"]
         if pattern.casefold() in used or any(fnmatchcase(s, pattern.casefold().partition(".")[0]) for s in schemas):
             continue
-        if pattern not in messages:
-            nearest = suggestion(pattern, (table.name for table in expansion.tables.values()))
-            messages[pattern] = f"no table matches '{pattern}'.{nearest or ' Add it to tables.csv.'}"
-        problems.add(row.place, messages[pattern])
+        problems.add(row.place, f"no table matches '{pattern}'.{table_hint(pattern, names, _ADD_IT)}")
 
 
 def _check_table(table: TableSpec, settings: Settings, columns: ColumnRows, problems: Problems) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
 
-from metaflow_dagster.errors import UsageError, suggestion
+from metaflow_dagster.errors import UsageError
 from metaflow_dagster.metadata.assembly import assemble
 from metaflow_dagster.metadata.graph import Graph
 from metaflow_dagster.metadata.problems import Problems
@@ -14,6 +14,7 @@ from metaflow_dagster.metadata.seeds import Seeds, fingerprint
 from metaflow_dagster.metadata.selection import selected
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
+from metaflow_dagster.metadata.table_hints import table_hint
 from metaflow_dagster.metadata.wildcards import FoundTable
 
 __all__ = ["Catalog", "FoundTable", "build_catalog"]
@@ -29,7 +30,7 @@ class Catalog:
 
     def table(self, name: str) -> TableSpec:
         if name.casefold() not in self._by_lower_name:
-            nearest = suggestion(name, self.tables) or " `mfd status` lists them all."
+            nearest = table_hint(name, self.tables, "`mfd status` lists them all.")
             raise UsageError(f"There is no table '{name}'.{nearest}")
         return self._by_lower_name[name.casefold()]
 

@@ -15,8 +15,8 @@ _FALSE = {"false", "no", "n", "0", "0.0", "falsch", "faux", "falso", "onwaar", "
 _NUMBER = r"[0-9]{1,30}(?:[.,][0-9]{1,30})?"
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _CHARACTERS = {"tab": "\t", "\\t": "\t", "space": " ", "none": "", "comma": ",", "semicolon": ";", "pipe": "|"}
-_DIRECTIVE = re.compile(r"%(?:[-_0]?[A-Za-z]|\.?[369]?f|:{1,3}z|#z|.?)")
-_DIRECTIVE_LETTERS = set("YCymbBhdeaAwuUWGgVjDxFvHkIlPpMSfRTXrZzcs+%")
+_DIRECTIVE = re.compile(r"%[-.:]?[369]?.?")
+_KNOWN_DIRECTIVE = re.compile(r"%(?:[YybBhaAwuUWGVDFPpRTXxcZz%]|-?[mdejHkIlMS]|\.?[369]?f|:z)")
 
 
 def boolean(text: str) -> bool:
@@ -116,16 +116,23 @@ def timezone(text: str) -> str:
 
 
 def layouts(text: str) -> tuple[str, ...]:
-    for layout in several(text):
-        directives = _DIRECTIVE.findall(layout)
-        if not set(directives) - {"%%"}:
-            raise ValueError(f"'{layout}' is not a strftime layout. Write it like %d/%m/%Y %H:%M.")
-        for directive in directives:
-            if directive == "%" or directive[-1] not in _DIRECTIVE_LETTERS:
-                raise ValueError(f"'{directive}' in '{layout}' means nothing. Write it like %d/%m/%Y %H:%M.")
-        if "%M" in directives and "%d" in directives and not {"%m", "%b", "%B", "%h"} & set(directives):
-            raise ValueError(f"'{layout}' has a day and no month: %M is the minute. Did you mean '%m'?")
-    return several(text)
+    return tuple(map(_layout, several(text)))
+
+
+def _layout(text: str) -> str:
+    directives = [directive for directive in _DIRECTIVE.findall(text) if directive != "%%"]
+    if not directives:
+        raise ValueError(f"'{text}' is not a strftime layout. Write it like %d/%m/%Y %H:%M.")
+    for directive in directives:
+        if not _KNOWN_DIRECTIVE.fullmatch(directive):
+            raise ValueError(f"'{directive}' in '{text}' cannot be read. Write it like %d/%m/%Y %H:%M.")
+        if directives.count(directive) > 1:
+            raise ValueError(f"'{text}' has {directive} twice. %m is the month and %M the minute.")
+    if {"%M", "%d"} <= set(directives) and not {"%m", "%-m", "%b", "%B", "%h"} & set(directives):
+        raise ValueError(f"'{text}' has a day and no month: %M is the minute. Did you mean '%m'?")
+    if {"%I", "%-I", "%l"} & set(directives) and not {"%p", "%P"} & set(directives):
+        raise ValueError(f"'{text}' counts hours to 12 and has no AM or PM. Add %p, or write %H.")
+    return text
 
 
 def assignments(text: str) -> dict[str, str]:

@@ -8,6 +8,7 @@ from metaflow_dagster.metadata.column_types import BIGINT, TEXT, ColumnType
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.source_cells import by_name
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
+from metaflow_dagster.metadata.table_hints import table_hint
 
 _INTEGERS = ("int", "bigint")
 Tables = Mapping[str, TableSpec]  # by lower-case name
@@ -48,8 +49,8 @@ class References:
     def _parent(self, column: ColumnSpec) -> TableSpec:
         name = column.references or ""
         if name.casefold() not in self._tables:
-            nearest = suggestion(name, (table.name for table in self._tables.values()))
-            raise ValueError(f"'{column.name}' references unknown table '{name}'.{nearest or ' Add it to tables.csv.'}")
+            remedy = table_hint(name, (table.name for table in self._tables.values()), "Add it to tables.csv.")
+            raise ValueError(f"'{column.name}' references unknown table '{name}'.{remedy}")
         parent = self._tables[name.casefold()]
         if parent.load != "merge":
             raise ValueError(f"{parent.name} is loaded by '{parent.load}' and has no members. Make it a 'merge' table.")

@@ -41,6 +41,10 @@ def field_name(header: str) -> str:
     return f"x_{header[2:]}" if header[:2].lower() == "x_" else re.sub(r"[\s-]+", "_", header.casefold())
 
 
+def seed_text(content: bytes, layout: Layout) -> str:
+    return b"".join(line_blocks(lambda: [content], layout.place, None)).decode() if content else ""
+
+
 def read_rows(home: Path, layout: Layout, problems: Problems) -> list[Row] | None:
     """The file's rows, or None if the file as a whole is at fault."""
     path = home / layout.place
@@ -109,7 +113,7 @@ def _missing(layout: Layout, names: list[str]) -> list[str]:
 
 
 def _header_place(path: Path, layout: Layout) -> str:
-    text = b"".join(line_blocks(lambda: [path.read_bytes()], layout.place, None)).decode()
+    text = seed_text(path.read_bytes(), layout)
     start = find_layout(text, layout.place, Options(expected=layout.by_name)).start
     return f"{layout.place}:{count_lines(text[:start].rstrip()) + 1}"
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 
-from metaflow_dagster.errors import UsageError, suggestion
+from metaflow_dagster.errors import UsageError
 from metaflow_dagster.metadata.graph import Graph
 from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.metadata.table_hints import table_hint
 
 _SELECTOR = re.compile(r"(?:([0-9]*)(\+))?(.*?)(?:(\+)([0-9]*))?", re.DOTALL)
 
@@ -34,7 +35,9 @@ def _matching(core: str, tables: Mapping[str, TableSpec]) -> set[str]:
     }
     if not names:
         labels = {label for table in tables.values() for label in _labels(table, ":") + _labels(table, "")}
-        raise UsageError(f"'{core}' selects no table.{suggestion(core, labels) or ' `mfd status` lists them all.'}")
+        raise UsageError(
+            f"'{core}' selects no table.{table_hint(core, sorted(labels), '`mfd status` lists them all.')}"
+        )
     return names
 
 

@@ -86,7 +86,7 @@ def settings_from(file: SettingsFile, home: Path) -> Settings:
     """The settings, with a default wherever `file` reported a problem."""
     home = home.absolute()
     file.names((), [*(setting.name for setting in SETTINGS), "connections", "audit_columns", "hooks"])
-    values: dict[str, Any] = {name: urls.database_url(url, home) for name, url in _DEFAULT_URLS.items()}
+    values: dict[str, Any] = {name: _URL_PARSERS[name](url, home) for name, url in _DEFAULT_URLS.items()}
     for setting in SETTINGS:
         parse = partial(_URL_PARSERS[setting.name], home=home) if setting.name in _URL_PARSERS else setting.parse
         if (value := file.value((setting.name,), parse)) is not None:

@@ -11,6 +11,7 @@ from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.seed_rows import Row, unique
 from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
 from metaflow_dagster.metadata.table_checks import table_faults
+from metaflow_dagster.metadata.table_hints import table_hint
 
 
 def table_specs(rows: Sequence[Row], datasets: Mapping[str, DatasetSpec], problems: Problems) -> tuple[TableSpec, ...]:
@@ -47,8 +48,9 @@ def _source(row: Row, datasets: Mapping[str, DatasetSpec], tables: Sequence[str]
         return {"dataset": datasets[name.casefold()]}
     if "." in name:
         return {"source_table": name}
-    nearest = suggestion(name, [*(dataset.name for dataset in datasets.values()), *tables])
-    problems.add(row.place, f"unknown source '{name}'.{nearest or ' Declare it in datasets.csv.'}")
+    nearest = suggestion(name, (dataset.name for dataset in datasets.values()))
+    remedy = nearest or table_hint(name, tables, "Declare it in datasets.csv.")
+    problems.add(row.place, f"unknown source '{name}'.{remedy}")
     return {}
 
 

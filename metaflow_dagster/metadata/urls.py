@@ -36,7 +36,7 @@ def database_url(url: str, home: Path) -> str:
     """The URL as SQLAlchemy reads it, with the path of a database file made absolute."""
     if not scheme(url) or connection_kind(url) != "database":
         raise ValueError("it is not a database URL. Write it like postgresql://user@host/name or sqlite:///file.")
-    if scheme(url) == "postgres":
+    if scheme(url) == "postgres":  # as hosting services print it
         return "postgresql" + url[len("postgres") :]
     if scheme(url) not in ("sqlite", "duckdb"):
         return url
@@ -49,12 +49,12 @@ def database_url(url: str, home: Path) -> str:
     return file[1] + re.sub("[%?]", lambda mark: quote(mark[0]), path) + file[3]
 
 
-def database_file(url: str) -> Path:
-    """The file that a SQLite or DuckDB URL of the settings names."""
-    return Path(unquote(url.partition(":///")[2].partition("?")[0]))
-
-
 def warehouse_url(url: str, home: Path) -> str:
+    """DuckDB is opened without SQLAlchemy, so what follows its three slashes is the path itself, with no escapes."""
     if scheme(url) not in ("duckdb", "postgresql", "postgres"):
         raise ValueError("the warehouse is DuckDB or PostgreSQL. Write duckdb:///warehouse.duckdb or postgresql://...")
-    return database_url(url, home)
+    if scheme(url) != "duckdb":
+        return database_url(url, home)
+    if "?" in url:
+        raise ValueError("a DuckDB warehouse takes no options. Remove the ? and what follows it.")
+    return "duckdb:///" + unquote(database_url(url, home).partition(":///")[2])

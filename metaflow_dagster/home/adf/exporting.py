@@ -1,0 +1,111 @@
+"""A table's mapping as a TabularTranslator."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from metaflow_dagster.home.adf.date_formats import to_dotnet
+from metaflow_dagster.home.adf.interim_types import to_interim
+from metaflow_dagster.home.adf.json_paths import to_path
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.source_cells import format_source
+from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
+
+
+@dataclass(frozen=True)
+class MappingExport:
+    table: str
+    translator: Mapping[str, object]
+    notes: tuple[str, ...] = ()  # what a translator cannot carry
+
+
+def export_mapping(catalog: Catalog, table: str) -> MappingExport:
+    spec = catalog.table(table)
+    notes = list(_table_notes(spec))
+    mappings = [mapping for column in spec.columns if (mapping := _mapping(spec, column, notes))]
+    translator: dict[str, object] = {"type": "TabularTranslator"}
+    if spec.columns:  # with no `mappings`, a copy activity takes every column under its own name
+        translator["mappings"] = mappings
+    translator |= {"typeConversion": True, "typeConversionSettings": {"allowDataTruncation": False}}
+    return MappingExport(spec.name, translator, tuple(notes))
+
+
+def _table_notes(table: TableSpec) -> Iterator[str]:
+    if table.where:
+        yield f"The condition '{table.where}' is left out: a translator does not filter rows."
+    if table.has_deletes or table.changed_at:
+        yield "'deletes' and 'changed_at' are left out: a translator only maps columns."
+    for rule in table.rules:
+        if table.columns or rule.source or rule.type:
+            yield f"The * row at {rule.place} is left out: a translator names each column, or none."
+
+
+def _mapping(table: TableSpec, column: ColumnSpec, notes: list[str]) -> dict[str, object] | None:
+    if reason := _why_not(column):
+        notes.append(f"'{column.name}' is left out: {reason}.")
+        return None
+    first, *others = column.source[0]
+    source = {"ordinal": int(first.value)} if first.kind == "position" else _field(first.value, table.dataset)
+    source |= _format(column, notes)
+    if (
+        table.dataset
+        and table.dataset.holds_files
+        and re.search(rf"\{{{re.escape(first.value)}[:}}]", table.dataset.path)
+    ):
+        notes.append(f"'{column.name}' may come from the file's path. The copy activity needs an additional column.")
+    if others:
+        notes.append(f"'{column.name}' keeps only its first source, without {format_source([tuple(others)])}.")
+    if traits := ", ".join(_traits(column)):
+        notes.append(f"'{column.name}' is mapped without its {traits}.")
+    sink = _field(column.name, table.target) | (to_interim(column.type) if column.type else {})
+    return {"source": source, "sink": sink}
+
+
+def _why_not(column: ColumnSpec) -> str | None:
+    if column.key == "surrogate":
+        return "it is a surrogate key, which has no source"
+    if column.references:
+        return f"it holds the key of {column.references}, which takes a lookup"
+    if column.expression:
+        return f"it is computed by {column.expression}"
+    if column.source[0][0].kind == "pattern":
+        return f"its source is the pattern {column.source[0][0]}"
+    return None
+
+
+def _field(name: str, dataset: DatasetSpec | None) -> dict[str, object]:
+    """A leading @ would start an expression in Data Factory, and is doubled."""
+    return {"path": to_path(name)} if _is_json(dataset) else {"name": "@" * name.startswith("@") + name}
+
+
+def _is_json(dataset: DatasetSpec | None) -> bool:
+    if dataset is None or not dataset.holds_files:
+        return False
+    return (dataset.format or dataset.path.lower().removesuffix(".gz").rpartition(".")[2]) in ("json", "jsonl")
+
+
+def _format(column: ColumnSpec, notes: list[str]) -> dict[str, object]:
+    if not column.formats:
+        return {}
+    if column.type and column.type.kind == "time":
+        notes.append(f"'{column.name}' is mapped without its format: a TimeSpan takes none of its own.")
+        return {}
+    if len(column.formats) > 1:
+        notes.append(f"'{column.name}' keeps only its first format, without {'|'.join(column.formats[1:])}.")
+    try:
+        return {"type": "DateTime", "format": to_dotnet(column.formats[0])}
+    except ValueError as error:
+        notes.append(f"'{column.name}' is mapped without its format: {error}.")
+        return {}
+
+
+def _traits(column: ColumnSpec) -> list[str]:
+    traits = {
+        "key=business": column.key,
+        f"scd={column.scd}": column.scd != 1,
+        "optional=true": column.optional,
+        "sensitive=true": column.sensitive,
+        f"renamed_from={column.renamed_from}": column.renamed_from,
+        "description": column.description,
+    }
+    return [name for name, has in traits.items() if has]

@@ -1,0 +1,113 @@
+"""What a translator says of each sink column, in our terms."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from metaflow_dagster.home.adf.date_formats import to_strftime
+from metaflow_dagster.home.adf.interim_types import from_interim
+from metaflow_dagster.home.adf.json_paths import to_name
+from metaflow_dagster.home.adf.translator_file import MAPPING_KEYS, Json
+from metaflow_dagster.metadata.column_types import ColumnType
+from metaflow_dagster.metadata.specs import Selector
+
+_SIDE_KEYS = {"name", "ordinal", "path", "type", "physicalType", "precision", "scale"}
+
+
+@dataclass(frozen=True)
+class MappedColumn:
+    name: str
+    source: Selector
+    sink_type: ColumnType | None
+    source_type: ColumnType | None
+    layout: str | None
+
+
+def mapped_columns(translator: Json, mappings: Sequence[tuple[Json, Json]], notes: list[str]) -> list[MappedColumn]:
+    """Whatever cannot be carried over is added to `notes`."""
+    notes += _translator_notes(translator)
+    columns: dict[str, MappedColumn] = {}
+    for number, (source, sink) in enumerate(mappings, 1):
+        try:
+            column = _column(translator, source, sink, notes)
+            if columns.setdefault(column.name.casefold(), column) is not column:
+                raise ValueError("an earlier mapping has the same sink")
+        except ValueError as error:
+            notes.append(f"Mapping {number}, to '{sink.get('name') or sink.get('path') or '?'}', is left out: {error}.")
+    for key in ("dateTimeFormat", "dateTimeOffsetFormat"):
+        if _settings(translator).get(key) and not any(column.layout for column in columns.values()):
+            notes.append(f"{key} is left out: no mapping turns text into a date. Set 'format' where one should.")
+    return list(columns.values())
+
+
+def _translator_notes(translator: Json) -> Iterator[str]:
+    for key, value in translator.items():
+        if key == "collectionReference" and value:
+            yield f"collectionReference {value} is left out: each document gives one row, not one per element."
+        elif key not in (*MAPPING_KEYS, "type", "typeConversion", "typeConversionSettings") and value:
+            yield f"{key}={value} is left out: it has no counterpart."
+    for key, value in _settings(translator).items():
+        if key == "allowDataTruncation" and value:
+            yield "allowDataTruncation is left out: a value that would be cut or rounded makes a bad row."
+        elif key not in ("dateTimeFormat", "dateTimeOffsetFormat") and value:
+            yield f"{key}={value} is left out: see 'decimal' in datasets.csv and 'format' in columns.csv."
+
+
+def _settings(translator: Json) -> Json:
+    settings = translator.get("typeConversionSettings")
+    return settings if isinstance(settings, dict) else {}
+
+
+def _column(translator: Json, source: Json, sink: Json, notes: list[str]) -> MappedColumn:
+    name, selector = _name(sink).strip(), _selector(source, translator.get("collectionReference"))
+    if name in ("", "*"):
+        raise ValueError(f"'{name}' cannot be the name of a column")
+    sink_type, source_type = (_type(name, side, notes) for side in (sink, source))
+    for label, side, known in (("source", source, {*_SIDE_KEYS, "format"}), ("sink", sink, _SIDE_KEYS)):
+        notes += [f"'{name}' is mapped without its {label}'s {key}={side[key]}." for key in side if key not in known]
+    layout = _layout(name, source.get("format") or _common_format(translator, source, sink, sink_type), notes)
+    return MappedColumn(name, selector, sink_type, source_type, layout)
+
+
+def _name(side: Json) -> str:
+    if isinstance(side.get("path"), str):
+        return to_name(side["path"])
+    name = side.get("name")
+    if not name:
+        raise ValueError("it needs a name or a path on both sides; only a source may go by ordinal")
+    if not isinstance(name, str) or (name.startswith("@") and not name.startswith("@@")):
+        raise ValueError(f"the name {name} is dynamic content")
+    return name.removeprefix("@")
+
+
+def _selector(source: Json, collection: object) -> Selector:
+    if "ordinal" in source and not source.get("name"):
+        if not str(source["ordinal"]).isdecimal() or not int(source["ordinal"]):
+            raise ValueError(f"the ordinal {source['ordinal']} is no position from 1")
+        return Selector("position", str(int(source["ordinal"])))
+    if collection and "path" not in source:
+        raise ValueError(f"'{source.get('name')}' lies in the array {collection}")
+    return Selector("name", _name(source))
+
+
+def _type(name: str, side: Json, notes: list[str]) -> ColumnType | None:
+    try:
+        return from_interim(side)
+    except ValueError as error:
+        notes.append(f"'{name}': {error}.")
+        return None
+
+
+def _common_format(translator: Json, source: Json, sink: Json, sink_type: ColumnType | None) -> object:
+    """The translator's own format, for text that becomes a date or a timestamp."""
+    if not sink_type or sink_type.kind not in ("date", "timestamp") or source.get("type", "String") != "String":
+        return None
+    zoned = str(sink.get("type")).casefold() == "datetimeoffset"
+    return _settings(translator).get("dateTimeOffsetFormat" if zoned else "dateTimeFormat")
+
+
+def _layout(name: str, dotnet: object, notes: list[str]) -> str | None:
+    try:
+        return to_strftime(str(dotnet)) if dotnet else None
+    except ValueError as error:
+        notes.append(f"'{name}' is mapped without its format: {error}.")
+        return None
