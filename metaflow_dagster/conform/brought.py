@@ -86,8 +86,6 @@ class Bringer:
     def _own_name(self, at: int) -> str:
         if name := self.sources.columns[at].name:
             return name
-        if self.table.dataset and not self.table.dataset.header:
-            return f"column_{at + 1}"
         raise Held(f"{self.sources.place}: column #{at + 1} has values but no name. {_MAP_IT.format(at + 1)}")
 
     def _types(self, rules: Mapping[int, ColumnSpec], names: Mapping[int, str]) -> dict[int, ColumnType]:

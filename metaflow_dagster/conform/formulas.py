@@ -99,7 +99,7 @@ def bind_formula(sql: str, title: str, sources: Sources, found: Mapping[str, int
     try:
         rewritten, result = _typed(rewritten, tuple(schema.items()))
     except duckdb.Error as error:
-        reason = str(error).splitlines()[0].partition("Error: ")[2].rstrip(".")
+        reason = str(error).splitlines()[0].partition("Error: ")[2].rstrip(".!")
         hint = _CAST_HINT if "VARCHAR" in reason else ""
         raise Held(f"{sources.place}: {title}, `{sql}`, cannot be evaluated: {reason}.{hint}") from None
     return Formula(title, sources.place, rewritten, types, tuple(fields.values()), base.timezone, result)

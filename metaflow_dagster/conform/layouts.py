@@ -19,7 +19,7 @@ _TWO_DIGITS = {  # below ten, and from ten on
 }  # fmt: skip
 _NUMBERS = {"%Y": "[0-9]{4}", "%y": "[0-9]{2}", "%f": "[0-9]{1,6}", "%j": "[0-9]{1,3}"}
 _WORDS = {
-    "%b": "[A-Za-z]{3}", "%B": "[A-Za-z]{3,9}", "%p": "[AaPp][Mm]", "%Z": "(?:UTC|GMT)", "%%": "%",
+    "%b": "[A-Za-z]{3}", "%B": "(?i:may|[a-z]{4,9})", "%p": "[AaPp][Mm]", "%Z": "(?:UTC|GMT)", "%%": "%",
     "%z": "(?:Z|[+-](?:[01][0-9]|2[0-3]):?[0-5][0-9])",
 }  # fmt: skip
 _TOKEN = re.compile(r"%[-.:]?[369]?.|\s+|.", re.DOTALL)

@@ -16,7 +16,7 @@ MODEST = 10**9  # below this, a 16th and 17th digit are too far behind the mark 
 
 _LONGEST = 1100  # characters; enough for every digit of any double
 _WIDE = Context(prec=2 * _LONGEST, Emin=MIN_EMIN, Emax=MAX_EMAX)
-_PLAIN = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,6})?")
+_PLAIN = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?0*[0-9]{1,15})?")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 _ANY_MARKS = re.compile(r"[+-]?[.,]?[0-9][0-9., '\u00a0\u202f\u2019]*")
 _ROUND = "Widen the column's type in columns.csv, or round the value in an expression."

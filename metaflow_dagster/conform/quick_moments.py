@@ -9,7 +9,8 @@ from metaflow_dagster.conform.conversion import Conversion
 from metaflow_dagster.conform.layouts import Layout, layout_of
 
 _DAY = "[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}"
-_CLOCK = r"(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{1,6}0{0,3})?"
+_MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
+_CLOCK = _MINUTE + r":[0-5][0-9](?:\.[0-9]{1,6}0{0,3})?"
 _OFFSET = "(?:Z|[+-](?:[01][0-9]|2[0-3])(?::?[0-5][0-9])?)"
 _ISO = (  # shape and layout, the likeliest first
     (f"{_DAY} {_CLOCK}", "%Y-%m-%d %H:%M:%S%.f"),
@@ -17,8 +18,9 @@ _ISO = (  # shape and layout, the likeliest first
     (f"{_DAY}T{_CLOCK}{_OFFSET}", "%Y-%m-%dT%H:%M:%S%.f%#z"),
     (f"{_DAY} {_CLOCK} ?{_OFFSET}", "%Y-%m-%d %H:%M:%S%.f %#z"),
     (_DAY, "%Y-%m-%d"),
+    (f"{_DAY} {_MINUTE}", "%Y-%m-%d %H:%M"),
+    (f"{_DAY}T{_MINUTE}", "%Y-%m-%dT%H:%M"),
 )
-_ONE_MEANING = ("%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y/%m/%d %H:%M:%S")
 _ZONE_RULES_KNOWN = (datetime(1970, 1, 2), datetime(2099, 1, 1))  # Polars has no summer time after that
 
 
@@ -55,7 +57,7 @@ def _by_formats(text: pl.Expr, conversion: Conversion) -> Iterator[pl.Expr]:
     """A value is only ever read by the first format whose shape it has."""
     if conversion.canonical and conversion.formats:
         text = pl.when(~text.str.contains("^[0-9]{4}-[0-9]{2}-[0-9]{2}|^[0-9]{2}:")).then(text)
-    for layout in map(layout_of, conversion.formats or _ONE_MEANING):
+    for layout in map(layout_of, conversion.formats):
         if layout.for_polars is None:
             return
         yield from (_in_sure_years(value, layout) for value in _read(text, layout, conversion))

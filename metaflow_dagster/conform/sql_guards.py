@@ -90,7 +90,25 @@ def filled(template: str, **parts: Node) -> Node:
     return dict(fill(parse(template)))
 
 
+class _Guard(dict[str, Any]):
+    """A node that gives `got`, or fails."""
+
+    got: Node
+
+
 def _failing_if(loss: str, given: Node, got: Node, **others: Node) -> Node:
     """Fails by a cast, since TRY cannot hold `error()`."""
-    template = f"CASE WHEN CAST(CASE WHEN {loss} THEN 'inexact' ELSE 'true' END AS BOOLEAN) THEN got END"
-    return filled(template, given=given, got=got, **others)
+    parts = {name: _unguarded(part) for name, part in {"given": given, "got": got, **others}.items()}
+    template = f"CASE WHEN CAST(CASE WHEN {loss} THEN 'inexact' ELSE 'true' END AS BOOLEAN) THEN result END"
+    guard = _Guard(filled(template, result=got, **parts))
+    guard.got = got
+    return guard
+
+
+def _unguarded(node: Any) -> Any:
+    """A loss repeats its parts many times, so with their guards nested casts would grow exponentially."""
+    if isinstance(node, _Guard):
+        return _unguarded(node.got)
+    if isinstance(node, list):
+        return [_unguarded(item) for item in node]
+    return {key: _unguarded(value) for key, value in node.items()} if isinstance(node, dict) else node

@@ -127,11 +127,6 @@ def test_an_empty_nameless_column_is_nothing():
     assert bound(text("code;;", "P;;1"), CODE).unmapped == ("#3",)
 
 
-def test_a_file_with_no_header_gets_numbered_columns():
-    mapping = bound(text(";", "a;b"), column("*"), dataset=dataset(header=False))
-    assert [c.name for c in mapping.columns] == ["column_1", "column_2"]
-
-
 def test_brought_columns_are_spelt_as_stored_and_stay_when_absent():
     stored = {"sk": "bigint", "code": "text", "Unit Price": "text", "QTY": "bigint", "rate#": "date"}
     delivery, columns = text("code;unit_price;qty;rate%", "P;1;2;3"), (column("sk", "bigint", key="surrogate"), CODE)

@@ -55,6 +55,7 @@ def test_an_expression(sql, expected):
         ("strptime(x, '%d/%m/%Y')", "1/3/0001", "31/2/2026"),
         ("trim(x) = 5", "5.0", "5.4"),
         ("length(x) + 2 not in (1, trim(x))", "3.0", "5.4"),
+        ("x::decimal(9,2)" + "::int::decimal(9,2)" * 5, "1.00", "1.25"),
         ("10 // cast(x as int)", "5", "0"),
         ("cast(x as int) * 2000000000", "1", "2"),
     ],

@@ -155,6 +155,8 @@ UNFIT = [
     ("date", "1-Mar-26", {}, "four digits"),
     ("date", "2026-03-01 00:00:01", {}, "time of day"),
     ("date", "1/2/20", {"format": "%m/%d/%Y"}, "%m/%d/%Y"),
+    ("date", "1 Jun 2026", {"format": "%d %B %Y"}, "format"),
+    ("timestamp", "2026-03-01 10:0", {}, "spelling"),
     ("date", "2026111", {"format": "%Y%m%d"}, "format"),
     ("date", "2026-03-01", {"format": "%d/%m/%Y"}, "format"),
     ("timestamp", "2026-03-29 02:30:00", BERLIN, "skipped"),
