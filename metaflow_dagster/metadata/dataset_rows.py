@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from metaflow_dagster.delimited.encodings import Undecodable, as_utf8
 from metaflow_dagster.errors import suggestion
 from metaflow_dagster.metadata.path_patterns import PathPattern
+from metaflow_dagster.metadata.placeholders import fill_known, has_placeholders
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.seed_rows import Row, unique
 from metaflow_dagster.metadata.settings import Settings
-from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
+from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec, TableSpec
 
 _FILE_OPTIONS = ("format", "delimiter", "quote", "encoding", "skip_rows", "skip_footer", "sheet", "ready")
 
@@ -18,6 +20,15 @@ def dataset_specs(rows: Sequence[Row], settings: Settings, problems: Problems) -
     connections = {name.casefold(): connection for name, connection in settings.all_connections.items()}
     specs = (_dataset(row, connections, settings.home, problems) for row in unique(rows, "dataset", problems))
     return {spec.name: spec for spec in specs}
+
+
+def with_own_query(table: TableSpec, home: Path, problems: Problems) -> TableSpec:
+    """A path such as `sql/{table}.sql` gives each table its own query."""
+    dataset = table.dataset
+    if dataset is None or dataset.query is None or not has_placeholders(dataset.path) or table.name.endswith(".*"):
+        return table
+    query = _query(home, fill_known(dataset.path, table.parameters), table.place, problems)
+    return replace(table, dataset=replace(dataset, query=query))
 
 
 def is_known(dataset: DatasetSpec) -> bool:
@@ -34,7 +45,8 @@ def _dataset(row: Row, connections: dict[str, ConnectionSpec], home: Path, probl
         for fault in _file_faults(dataset) if dataset.holds_files else _database_faults(dataset, row):
             problems.add(row.place, fault)
     if not dataset.holds_files and dataset.path.lower().endswith(".sql"):
-        return replace(dataset, query=_query(home, dataset, problems))
+        per_table = has_placeholders(dataset.path)
+        return replace(dataset, query="" if per_table else _query(home, dataset.path, row.place, problems))
     return dataset
 
 
@@ -71,13 +83,12 @@ def _database_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:
         yield f"path: '{dataset.path}' is a glob, and a database needs schema.table. Did you mean '{nearest}'?"
 
 
-def _query(home: Path, dataset: DatasetSpec, problems: Problems) -> str:
+def _query(home: Path, path: str, place: str, problems: Problems) -> str:
     try:
-        query = (home / dataset.path.replace("\\", "/")).read_text(encoding="utf-8-sig")
-    except (OSError, ValueError):
-        remedy = "Save it as UTF-8, and give its path from the home folder."
-        problems.add(dataset.place, f"the query '{dataset.path}' cannot be read. {remedy}")
+        query = b"".join(as_utf8([(home / path.replace("\\", "/")).read_bytes()])).decode()
+    except (OSError, ValueError, Undecodable):
+        problems.add(place, f"the query '{path}' cannot be read. Save it as UTF-8, and give its path from the home.")
         return ""
     if not query.strip():
-        problems.add(dataset.place, f"the query '{dataset.path}' is empty. Write one SELECT in it.")
+        problems.add(place, f"the query '{path}' is empty. Write one SELECT in it.")
     return query

@@ -99,8 +99,7 @@ def _report(error: Held | OSError, layout: Layout, problems: Problems) -> None:
 def _header_faults(layout: Layout, names: list[str]) -> Iterator[str]:
     unknown = [name for name in names if name and name not in layout.by_name and not name.startswith("x_")]
     for name in unknown:
-        remedy = suggestion(name, layout.by_name) or f" Name a column of your own 'x_{name}'."
-        yield f"unknown column '{name}'.{remedy}"
+        yield f"unknown column '{name}'.{suggestion(name, layout.by_name)} If it is your own, name it 'x_{name}'."
     for name in sorted({name for name in names if name and names.count(name) > 1}):
         yield f"the column '{name}' comes twice. Keep one."
     for name in _missing(layout, names):
@@ -121,6 +120,8 @@ def _header_place(path: Path, layout: Layout) -> str:
 def _row(layout: Layout, place: str, names: list[str], cells: list[str], problems: Problems) -> Row | None:
     known, extras = {}, {}
     for name, cell in zip([*names, *[""] * (len(cells) - len(names))], cells, strict=False):
+        if "\0" in cell:
+            problems.add(place, f"{cell!r} holds a NUL character. Type the cell again.")
         if cell and name in layout.by_name:
             known[name] = unguard(cell, layout.by_name[name].sql)
         elif cell and name.startswith("x_"):

@@ -8,7 +8,7 @@ from pathlib import Path
 from metaflow_dagster.errors import MetadataError, Problem
 from metaflow_dagster.metadata.assembly import assemble
 from metaflow_dagster.metadata.column_rows import ColumnRows, house_types
-from metaflow_dagster.metadata.dataset_rows import dataset_specs
+from metaflow_dagster.metadata.dataset_rows import dataset_specs, with_own_query
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.secrets import public_options, safe_url
 from metaflow_dagster.metadata.seed_layouts import COLUMNS, DATA_TYPES, DATASETS, FOLDER, TABLES
@@ -61,10 +61,10 @@ def fingerprint(values: Iterable[object]) -> str:
 def _seeds(settings: Settings, files: Sequence[Sequence[Row]], problems: Problems) -> Seeds:
     dataset_rows, table_rows, column_rows, type_rows = files
     datasets = dataset_specs(dataset_rows, settings, problems)
-    tables = table_specs(table_rows, datasets, problems)
+    tables = tuple(with_own_query(t, settings.home, problems) for t in table_specs(table_rows, datasets, problems))
     columns = ColumnRows(column_rows, house_types(type_rows, problems), problems)
     cells = [[sorted({**row.cells, **row.extras}.items()) for row in rows] for rows in files]
-    queries = [dataset.query for dataset in datasets.values()]
+    queries = [table.dataset.query for table in tables if table.dataset]
     return Seeds(settings, datasets, tables, columns, fingerprint([cells, queries, _public(settings)]))
 
 

@@ -1,4 +1,4 @@
-"""What the metadata needs to know of SQL. sqlglot is imported only by a home that has some."""
+"""What the metadata needs to know of SQL. The parsers are imported only by a home that has some."""
 
 import re
 from functools import cache
@@ -12,12 +12,16 @@ _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?\*/""
 
 @cache
 def expression(text: str) -> str:
-    """`text`, if it is one SQL expression; else a ValueError."""
-    from sqlglot import exp
+    """`text`, if DuckDB, which will compute it, reads it as one expression; else a ValueError."""
+    import duckdb
 
-    parsed = _parse(text, "duckdb")
-    if isinstance(parsed, exp.Alias | exp.Query | exp.DDL | exp.DML | exp.Drop | exp.Command):
-        raise ValueError(f"'{text}' is not one SQL expression. Put a name that has spaces in double quotes.")
+    try:
+        duckdb.SQLExpression(text)
+        duckdb.SQLExpression(f"({text}\n)")  # the brackets allow neither an alias nor a semicolon
+    except duckdb.Error as error:
+        fault = str(error).partition(": ")[2].partition("\n")[0]
+        remedy = "Write one expression, with text in single quotes and odd names in double quotes."
+        raise ValueError(f"{_short(text)} is not valid SQL: {fault}. {remedy}") from None
     return text
 
 

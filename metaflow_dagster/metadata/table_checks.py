@@ -51,7 +51,9 @@ def _wildcard_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str
     many, source = table.name.endswith(".*"), table.source_table
     if source and source.endswith(".*") != many:
         yield f"'{table.name}' cannot come from '{source}'. Write schema.* in both cells, or in neither."
-    if many and table.dataset and (table.dataset.query is not None or "{table}" not in table.dataset.path):
+    if many and table.dataset and table.dataset.query is not None:
+        yield f"'{table.dataset.name}' is a query, which lists no tables for '{table.name}'. Give each table a row."
+    elif many and table.dataset and "{table}" not in table.dataset.path:
         yield f"'{table.name}' needs {{table}} in the path of '{table.dataset.name}', to find its tables. Add it."
     if many and "table" in given:
         yield f"each table of '{table.name}' has its own {{table}}. Remove table={given['table']} from 'parameters'."
@@ -87,4 +89,4 @@ def _parameter_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[st
 
 
 def _names(dataset: DatasetSpec | None) -> set[str]:
-    return placeholder_names(dataset.query or dataset.path) if dataset else set()
+    return placeholder_names(f"{dataset.path} {dataset.query or ''}") if dataset else set()

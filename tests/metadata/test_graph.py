@@ -92,6 +92,18 @@ def test_a_warehouse_query_names_its_sources(tmp_path, query, sources):
     assert set(catalog_of(tmp_path, datasets=[FEED, QUERY], tables=tables).sources("dw.x")) == sources
 
 
+def test_each_table_may_have_its_own_query_in_any_usual_encoding(tmp_path):
+    (tmp_path / "a.sql").write_text("select 'é' from raw.x", encoding="utf-16")
+    (tmp_path / "b.sql").write_text("select 'é' from dw.a", encoding="cp1252")
+    tables = [landed("dw.b", source="joined"), landed("dw.a", source="joined")]
+    catalog = catalog_of(tmp_path, datasets=[dict(QUERY, path="{table}.sql")], tables=tables)
+    assert [t.dataset.query for t in catalog.tables.values()] == ["select 'é' from raw.x", "select 'é' from dw.a"]
+    (tmp_path / "b.sql").write_text("select 1")
+    assert catalog_of(tmp_path).fingerprint != catalog.fingerprint
+    (tmp_path / "b.sql").unlink()
+    assert_one(problems_of(tmp_path), "tables.csv:2", "'b.sql'")
+
+
 def test_a_warehouse_path_names_its_source(tmp_path):
     seeds = {
         "datasets": [FEED, dict(QUERY, path="raw.{table}")],

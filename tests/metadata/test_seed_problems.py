@@ -86,7 +86,7 @@ def test_dataset_faults(tmp_path, cells, words):
         ({"source": "db", "where": "a = (1"}, "brackets"),
         ({"where": "kind = "}, "not valid SQL"),
         ({"where": "kind = 'a"}, "quotes"),
-        ({"where": "a = 1; drop table b"}, "2 SQL statements"),
+        ({"where": "a = 1; drop table b"}, "more than one statement"),
         ({"load": "merge", "target": "lake"}, "cannot be merged"),
         ({"target": "lak"}, "'lake'?"),
         ({"target": "db"}, "in a database"),
@@ -104,6 +104,7 @@ def test_table_faults(tmp_path, cells, words):
     ("cells", "words"),
     [
         ({"table": "dw.prat"}, "'dw.part'?"),
+        ({"column": "x\0"}, "NUL"),
         ({"column": "CODE"}, "already declared at metadata_seeds/columns.csv:3"),
         ({"column": "_Row_Hash"}, "audit column"),
         ({"column": "{tabel}Key"}, "'table'?"),
