@@ -50,8 +50,9 @@ class FileReading:
             self._parts = open_parts(contents, self._dataset, self._expected, Shelf(resources.enter_context(Spool())))
             self._from_paths = path_columns(self._files, self._dataset)
             self._joined = join_columns(self._parts)
-            if not self._joined.columns and not any(map(len, self._frames())):
-                self._joined = Joined(self._presumed(), [])
+            self._as_read = len(self._parts) == 1 and bool(self._joined.columns)
+            if not self._joined.columns:
+                self._joined = Joined(self._presumed(), self._joined.places)
             self._resources = resources.pop_all()
         return self
 
@@ -73,7 +74,7 @@ class FileReading:
 
     def chunks(self) -> Iterator[pl.DataFrame]:
         first = 0
-        for frame in _gathered(self._frames(), chunk_rows(len(self.columns)) // 4):
+        for frame in _gathered(self._frames(), chunk_rows(len(self.columns)) // 2):
             self._places.note(first, frame[ORIGIN])
             yield self._chunk(frame, first)
             first += frame.height
@@ -105,7 +106,7 @@ class FileReading:
     def _frames(self) -> Iterator[pl.DataFrame]:
         for index, part in enumerate(self._parts):
             for frame in part.frames():
-                yield frame if len(self._parts) == 1 else self._joined.arrange(frame, index, part, self._dataset)
+                yield frame if self._as_read else self._joined.arrange(frame, index, part, self._dataset)
 
     def _chunk(self, frame: pl.DataFrame, first: int) -> pl.DataFrame:
         if self._dataset.null_values:
@@ -122,7 +123,7 @@ class FileReading:
 
 
 def _gathered(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
-    """Joins small frames until they have `rows` rows or a few MiB, where their types agree."""
+    """Joins small frames until they have `rows` rows or 32 MiB, where their types agree."""
     waiting: list[pl.DataFrame] = []
     height = size = 0
     for frame in filter(len, frames):
@@ -132,7 +133,7 @@ def _gathered(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFram
         waiting.append(frame)
         height += frame.height
         size += 0 if height >= rows else int(frame.estimated_size())
-        if height >= rows or size >= 2**24:
+        if height >= rows or size >= 2**25:
             yield _joined(waiting)
             waiting, height, size = [], 0, 0
     if waiting:
@@ -145,4 +146,4 @@ def _agree(one: pl.DataFrame, other: pl.DataFrame) -> bool:
 
 
 def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal", rechunk=len(frames) > 4)
+    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal", rechunk=len(frames) > 16)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32"}
 _MARKS |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15", b"\x28\xb5\x2f\xfd")
 _ASCII = bytes(range(128))
 
 
@@ -21,6 +22,8 @@ def as_utf8(blocks: Iterable[bytes], declared: str | None = None) -> Iterator[by
     transcoder = None
     for block in blocks:
         if transcoder is None:
+            if block.startswith(_NOT_TEXT):
+                raise Undecodable("this is a workbook, an archive or Parquet, not text. Set format in datasets.csv.")
             marked = next((name for mark, name in _MARKS.items() if block.startswith(mark)), None)
             transcoder, block = _Transcoder(marked or declared), block.removeprefix(codecs.BOM_UTF8)
         yield from transcoder.convert(block)

@@ -1,4 +1,8 @@
-"""Which of a table's first rows is its header, and which are titles above it."""
+"""Which of a table's first rows is its header, and which are titles above it.
+
+Taking a title for the header makes bad rows or a missing column, but taking data for titles would lose it in silence.
+So in doubt the first row is the header.
+"""
 
 import re
 from collections import Counter
@@ -14,7 +18,10 @@ _NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")
 def find_header(rows: Sequence[Row], expected: Collection[str]) -> int:
     """The header's position among `rows`, of which at least one is not empty."""
     filled = [position for position, row in enumerate(rows) if any(row)]
-    named = _by_names(rows, filled, expected) if expected else None
+    wanted, first = _words(expected), rows[filled[0]]
+    if len(wanted & _words(first)) > 1 or (_size(first) == max(map(_size, rows)) > 1 and wanted & _words(first)):
+        return filled[0]
+    named = _by_names(rows, filled, wanted) if wanted else None
     return _by_shape(rows, filled) if named is None else named
 
 
@@ -35,66 +42,69 @@ def usual(widths: Sequence[int]) -> int:
     return Counter(widths).most_common(1)[0][0]
 
 
+def _by_names(rows: Sequence[Row], filled: Sequence[int], wanted: set[str]) -> int | None:
+    """The row with the most expected names that has only titles above it."""
+    counts = {position: len(_words(rows[position]) & wanted) for position in filled}
+    named = sorted(filter(counts.get, filled), key=lambda position: (-counts[position], -_size(rows[position])))
+    for position in named:
+        above = [other for other in filled if other < position]
+        if all(_is_title(rows, other, position, counts, len(above)) for other in above):
+            return position
+    return None
+
+
+def _is_title(rows: Sequence[Row], row: int, header: int, counts: dict[int, int], above: int) -> bool:
+    size, apart = _size(rows[row]), not any(rows[header - 1])
+    if size == 1 and _size(rows[header]) == 1:
+        return counts[row] == 0 and (apart or above == 1)
+    if size == 1:
+        return counts[header] > 1 or _is_wide_below(rows, header)
+    if counts[row]:
+        return counts[row] == 1 < counts[header] and size < _size(rows[header]) and apart
+    return counts[header] > 1
+
+
+def _by_shape(rows: Sequence[Row], filled: Sequence[int]) -> int:
+    """The first row that is wider than all above it and looks like the header of those below."""
+    first, widest = rows[filled[0]], _size(rows[filled[0]])
+    for position in filled[1:]:
+        row = rows[position]
+        wider = _size(row) > widest and extent(row) > extent(first)
+        if wider and _heads_the_rest(rows, position) and _looks_like_names(rows, position, widest == 1):
+            return position
+        widest = max(widest, _size(row))
+    return filled[0]
+
+
+def _looks_like_names(rows: Sequence[Row], position: int, under_lone_cells: bool) -> bool:
+    if under_lone_cells:
+        return not _NUMBER.fullmatch(rows[position][0])
+    return not _has_number(rows[position]) and (not any(rows[position - 1]) or _numbers_below(rows, position))
+
+
+def _heads_the_rest(rows: Sequence[Row], position: int) -> bool:
+    """Whether most rows below fit this one. With none below, only the second row can be a header."""
+    below = [row for row in rows[position + 1 :] if any(row)]
+    fitting = sum(_size(row) > 1 and extent(row) <= extent(rows[position]) <= len(row) for row in below)
+    return 2 * fitting > len(below) if below else sum(map(any, rows)) == 2 and not _has_number(rows[position])
+
+
+def _is_wide_below(rows: Sequence[Row], position: int) -> bool:
+    sizes = [_size(row) for row in rows[position + 1 :] if any(row)]
+    return 2 * sum(size > 1 for size in sizes) >= len(sizes)
+
+
+def _numbers_below(rows: Sequence[Row], position: int) -> bool:
+    below = [row for row in rows[position + 1 :] if _size(row) > 1]
+    return bool(below) and all(map(_has_number, below))
+
+
 def _words(names: Collection[str]) -> set[str]:
     return {_NOT_A_WORD.sub("", name).casefold() for name in names} - {""}
 
 
-def _by_names(rows: Sequence[Row], filled: Sequence[int], expected: Collection[str]) -> int | None:
-    """The first row with an expected name, unless a wider one has more. One name alone may be a value in the data."""
-    wanted, widest = _words(expected), max(extent(row) for row in rows)
-    best, most = None, 0
-    for position in filled:
-        count = len(_words(rows[position]) & wanted)
-        if count > most and (best is None or _size(rows[position]) > _size(rows[best])):
-            best, most = position, count
-        if best is not None and (most == len(wanted) or _size(rows[best]) == widest):
-            break
-    if best is not None and most == 1 and any(_size(row) >= _size(rows[best]) > 1 for row in rows[:best]):
-        return None
-    return best if most > 1 or best is None or _heads_one_column(rows, filled, best) else None
-
-
-def _heads_one_column(rows: Sequence[Row], filled: Sequence[int], position: int) -> bool:
-    """False for a single name that is only a value under an earlier header, or a title above a wider one."""
-    if _size(rows[position]) > 1:
-        return True
-    wider = [other for other in filled if _size(rows[other]) > 1]
-    return not wider or (position == filled[0] and count_repeats(rows[wider[0]], rows[position]) == 0)
-
-
-def count_repeats(row: Row, other: Row) -> int:
-    return len(_words(row) & _words(other))
-
-
 def _size(row: Row) -> int:
-    return sum(map(bool, row))
-
-
-def _by_shape(rows: Sequence[Row], filled: Sequence[int]) -> int:
-    """The first row that is no title."""
-    for place, position in enumerate(filled[:-1]):
-        if not _is_title(rows, position, filled[place + 1 :]):
-            return position
-    return filled[-1]
-
-
-def _is_title(rows: Sequence[Row], position: int, later: Sequence[int]) -> bool:
-    row = rows[position]
-    body = later[len(later) // 2 :]
-    width = usual([len(rows[other]) for other in body])
-    header = next((other for other in later if _size(rows[other]) > max(_size(row), width // 2)), None)
-    if header is None or width == 1 or extent(row) >= extent(rows[header]):
-        return False
-    if not _has_number(rows[header]) and _size(row) == 1:
-        return True
-    apart = any(not any(between) for between in rows[position:header])
-    return apart or (_size(row) == 1 and not _NUMBER.fullmatch(rows[header][0])) or _heads(rows, header)
-
-
-def _heads(rows: Sequence[Row], position: int) -> bool:
-    """Whether a row of words stands above rows that all hold a number."""
-    below = [row for row in rows[position + 1 :] if _size(row) > 1]
-    return bool(below) and not _has_number(rows[position]) and all(map(_has_number, below))
+    return len(row) - row.count("")
 
 
 def _has_number(row: Row) -> bool:

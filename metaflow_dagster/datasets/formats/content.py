@@ -10,7 +10,7 @@ from typing import IO, Any, cast
 from metaflow_dagster.delimited.lines import line_blocks, text_blocks
 from metaflow_dagster.errors import Held, StillChanging, Unavailable
 
-BLOCK_BYTES = 32 * 2**20
+BLOCK_BYTES = 15 * 2**20  # larger buffers come fresh from the system each time, which is slower
 MAX_EXPANSION = 200  # times the packed size ...
 FREE_EXPANSION_BYTES = 256 * 2**20  # ... once this much is unpacked
 _GZIP = b"\x1f\x8b"
@@ -74,8 +74,9 @@ class Content:
 
         try:
             with igzip.IGzipFile(fileobj=cast(IO[bytes], file), mode="rb") as unpacked:  # type: ignore[no-untyped-call]
+                total = 0
                 while block := unpacked.read(size):
-                    self.check_expansion(unpacked.tell())
+                    self.check_expansion(total := total + len(block))
                     yield block
         except (EOFError, OSError, isal_zlib.IsalError) as fault:
             raise Held(f"{self.place}: the gzip data is damaged or cut short ({fault}). Deliver it again.") from None
@@ -90,6 +91,9 @@ class _Hashed(RawIOBase):
     def __init__(self, file: BufferedReader) -> None:
         self._file = file
         self.sha256 = hashlib.sha256()
+
+    def readable(self) -> bool:
+        return True
 
     def read(self, size: int = -1) -> bytes:
         data = self._file.read(size)

@@ -22,7 +22,7 @@ def mark_headers(frame: pl.DataFrame, names: Sequence[str], delimiter: str) -> p
     named = {source_field(place): name for place, name in enumerate(names) if name}
     field, name = next(iter(named.items()))
     spellings = {name, name.lower(), name.upper(), name.title(), f"\ufeff{name}", f'\ufeff"{name}"'}
-    if not frame[field].is_in(list(spellings)).any():
+    if not any((frame[field] == spelling).any() for spelling in spellings):
         return frame
     same = [
         pl.col(field).str.strip_chars('\ufeff"').str.to_lowercase() == name.lower().strip('"')

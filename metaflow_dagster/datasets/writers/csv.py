@@ -48,8 +48,9 @@ def _records(texts: pl.DataFrame, target: Target) -> pl.Series:
     delimiter = _DELIMITERS.get(extension(target.name), ",") if dataset.delimiter is None else dataset.delimiter
     if not delimiter and texts.width > 1:
         raise Held(f"{target.name}: {texts.width} columns need a separator. Set delimiter in datasets.csv.")
-    # Any separator is quoted, so that a reader which is not told the delimiter cannot take another.
-    special = f"[{literal(delimiter + dataset.quote + (',;|' + chr(9) if dataset.quote else ''))}\\r\\n]"
+    # With no delimiter declared every likely one is quoted, so that a reader cannot take another.
+    others = ",;|\t" if dataset.quote and dataset.delimiter is None else ""
+    special = rf"[{literal(delimiter + dataset.quote + others)}\r\n]"
     needy = texts.select(pl.all().str.contains(special).any()).row(0)
     fields = [
         _quoted(field, name, special, target) if needs else pl.col(field)

@@ -35,6 +35,8 @@ def parse(data: bytes, layout: Layout, final: bool) -> Block:
         lines = _classify(fast.read_lines(data), data, layout, quoted)
         if not quoted or _stand_alone(lines, layout):
             return Block(_read(lines.with_columns(numbers(0, lines.height)), data, layout, quoted), lines.height)
+        if _polars_can_read(layout) and b"\0" not in data and (spanned := _by_parity(lines, data, layout)):
+            return spanned
     return _spanning(data, layout, final, returns)
 
 
@@ -66,23 +68,40 @@ def _stand_alone(lines: pl.DataFrame, layout: Layout) -> bool:
     return unusual.is_empty() or not unusual.str.contains(left_open).any()
 
 
+def _by_parity(lines: pl.DataFrame, data: bytes, layout: Layout) -> Block | None:
+    """Joins lines while a quote is open, as counting quotes tells. That is right if it makes only tidy records."""
+    quotes = pl.when(~pl.col(_USUAL)).then(_TEXT).str.count_matches(layout.dialect.quote, literal=True).fill_null(0)
+    inside = pl.col("inside")
+    lines = lines.with_columns(numbers(0, lines.height), inside=(quotes % 2).cum_sum() % 2 == 1)
+    if lines["inside"][-1]:
+        return None
+    continues = inside.shift(fill_value=False)
+    pieces = lines.with_columns(pl.when(~continues).then(ORIGIN).forward_fill()).filter(inside | continues)
+    joined = pieces.group_by(ORIGIN, maintain_order=True).agg(_TEXT.str.join("\n"))
+    joined = joined.select(_TEXT, fast.is_usual(layout, True).alias(_USUAL), ORIGIN)
+    alone = lines.filter(~(inside | continues)).drop("inside")
+    if not joined[_USUAL].all() or not _all_tidy(alone.filter(~pl.col(_USUAL)), layout):
+        return None
+    return Block(_quickly(alone.merge_sorted(joined, ORIGIN), data, layout, quoted=True, spanning=True), lines.height)
+
+
 def _spanning(data: bytes, layout: Layout, final: bool, returns: bool) -> Block:
     """Text in which a quoted field may run over several lines."""
     texts, rest = careful.split_records(data, layout.dialect, final)
     spans = texts.str.count_matches(LINE_END if returns else "\n", literal=not returns).cast(pl.Int64) + 1
     records = _classify(texts, data, layout, True).with_columns((spans.cum_sum() - spans).alias(ORIGIN))
     whole = fast.joined(texts) if returns else data[: len(data) - len(rest)]
-    return Block(_read(records, whole, layout, True), int(spans.sum()), rest)
+    return Block(_read(records, whole, layout, quoted=True, spanning=True), int(spans.sum()), rest)
 
 
-def _read(records: pl.DataFrame, data: bytes, layout: Layout, quoted: bool) -> pl.DataFrame:
+def _read(records: pl.DataFrame, data: bytes, layout: Layout, quoted: bool, spanning: bool = False) -> pl.DataFrame:
     unusual = records.filter(~pl.col(_USUAL))
     if _polars_can_read(layout) and b"\0" not in data and (not quoted or _all_tidy(unusual, layout)):
-        return _quickly(records, data, layout, quoted)
+        return _quickly(records, data, layout, quoted, spanning)
     usual = records.filter(_USUAL)
     if usual.is_empty():
         return _carefully(unusual, layout)
-    frames = [_quickly(usual, fast.joined(usual[UNPARSED]), layout, quoted), _carefully(unusual, layout)]
+    frames = [_quickly(usual, fast.joined(usual[UNPARSED]), layout, quoted, spanning), _carefully(unusual, layout)]
     return pl.concat(frames, how="diagonal").sort(ORIGIN)
 
 
@@ -90,22 +109,16 @@ def _all_tidy(records: pl.DataFrame, layout: Layout) -> bool:
     return records.is_empty() or bool(records.select(fast.is_tidy(layout.dialect).all()).item())
 
 
-def _quickly(records: pl.DataFrame, data: bytes, layout: Layout, quoted: bool) -> pl.DataFrame:
+def _quickly(records: pl.DataFrame, data: bytes, layout: Layout, quoted: bool, spanning: bool) -> pl.DataFrame:
     """Polars fills every record's fields by position, and the grammar says what is wrong with the unusual ones."""
-    spanning = quoted and records.height and records[ORIGIN][-1] - records[ORIGIN][0] >= records.height
     frame = fast.read_fields(data, layout, quoted)
-    never = "" if spanning or (quoted and _spans_lines(records.tail(1))) else "\r\n"
-    frame = trim(frame, data, never if quoted else never + layout.dialect.delimiter).with_columns(records[ORIGIN])
+    frame = trim(frame, data, layout.dialect, quoted, spanning).with_columns(records[ORIGIN])
     extras = [source_field(place) for place in range(len(layout.names), layout.width)]
     suspect = ~records[_USUAL]
     for extra in extras:
         suspect |= frame[extra].is_not_null()
     frame = frame.drop(extras)
     return frame.hstack(_problems(records[UNPARSED], suspect, layout)) if suspect.any() else frame
-
-
-def _spans_lines(records: pl.DataFrame) -> bool:
-    return bool(records[UNPARSED].str.contains(r"[\r\n]").any())
 
 
 def _problems(texts: pl.Series, suspect: pl.Series, layout: Layout) -> pl.DataFrame:

@@ -11,7 +11,7 @@ from metaflow_dagster.frames.names import UNPARSED, source_field
 
 # Polars drops a byte order mark, and unpacks whatever starts like zlib, zstd or gzip.
 _MAGIC = (b"\xef\xbb\xbf", b"x\x01", b"x^", b"x\x9c", b"x\xda", b"(\xb5", b"\x1f\x8b")
-_REPEATS = 64  # a pattern that counts more fields than this is slower than counting matches
+_REPEATS = 400  # a pattern that counts more fields than this is slower than counting matches
 
 
 def read_lines(data: bytes) -> pl.Series:
@@ -44,11 +44,10 @@ def read_even(data: bytes, layout: Layout) -> pl.DataFrame | None:
         frame = read_fields(data, layout, quoted=False, cut=False)
     except pl.exceptions.PolarsError:
         return None
-    if frame.to_series(-1).has_nulls() and data.count(layout.dialect.delimiter.encode()) != frame.height * (
-        layout.width - 1
-    ):
+    separators = frame.height * (layout.width - 1)
+    if frame.to_series(-1).has_nulls() and data.count(layout.dialect.delimiter.encode()) != separators:
         return None
-    return trim(frame, data, "\r\n" + layout.dialect.delimiter)
+    return trim(frame, data, layout.dialect, quoted=False)
 
 
 def joined(records: pl.Series) -> bytes:

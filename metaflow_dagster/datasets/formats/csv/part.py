@@ -1,5 +1,6 @@
 """Delimited files that share a header, read a block at a time. Small files are read many to a block."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,7 +11,7 @@ from metaflow_dagster.datasets.formats import rows
 from metaflow_dagster.datasets.formats.base import CHUNK_CELLS, ORIGIN, ahead, origin
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.csv.block import parse
-from metaflow_dagster.delimited.dialect import count_lines
+from metaflow_dagster.delimited.dialect import LINE_END
 from metaflow_dagster.delimited.headers import HEAD_ROWS
 from metaflow_dagster.delimited.layout import Layout, Options, find_layout, no_header
 from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
@@ -19,9 +20,11 @@ from metaflow_dagster.frames.names import PROBLEM, UNPARSED
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.specs import DatasetSpec
 
-HEAD_BYTES = 2**16
+HEAD_BYTES = 2**14
 SMALL_BYTES = 2**20  # on disk
 BATCH_BYTES = 8 * 2**20
+_FILLED_LINE = re.compile(rb"[^\s,;|][^\r\n]*")
+_LINE_END = re.compile(LINE_END.encode())
 
 
 @dataclass
@@ -138,25 +141,24 @@ def _and_end(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 def _head(content: Content, records: int) -> str:
     """Enough of the top to tell the layout by."""
-    text, filled = "", 0
+    pieces, size, filled = [], 0, 0
     for block in content.lines(HEAD_BYTES):
-        piece = block.decode()
-        text += piece
-        filled += sum(1 for line in piece.splitlines() if line.strip(" \t,;|"))
-        if (filled > 2 * records and count_lines(text) > 2 * records) or len(text) > MAX_RECORD_BYTES:
+        pieces.append(block)
+        size, filled = size + len(block), filled + len(_FILLED_LINE.findall(block))
+        if filled > 2 * records or size > MAX_RECORD_BYTES:
             break
-    return text
+    return b"".join(pieces).decode()
 
 
 def _narrowed(data: bytes, width: int) -> Iterator[bytes]:
     """Cuts a block whose lines are so short, for so many columns, that its frame would be too large."""
-    if len(data) * width <= CHUNK_CELLS or count_line_ends(data) * max(width, 4) <= CHUNK_CELLS:
+    most = CHUNK_CELLS // max(width, 4)
+    if len(data) <= most or count_line_ends(data) <= most:
         yield data
         return
     middle = len(data) // 2
-    cut = data.rfind(b"\n", 0, middle) + 1 or data.find(b"\n", middle, -1) + 1 or data.rfind(b"\r", 0, -2) + 1
-    if b"\n" not in data[:-1]:
-        cut = data.rfind(b"\r", 0, middle) + 1 or data.find(b"\r", middle) + 1
+    end = _LINE_END.search(data, middle, len(data) - 2) and _LINE_END.search(data, middle)
+    cut = end.end() if end else max(data.rfind(b"\n", 0, middle), data.rfind(b"\r", 0, middle)) + 1
     yield from _narrowed(data[:cut], width)
     yield from _narrowed(data[cut:], width)
 

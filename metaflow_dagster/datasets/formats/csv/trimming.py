@@ -1,16 +1,10 @@
 """Trims values and makes empty ones NULL, in only those columns that need it."""
 
-import re
-
 import polars as pl
 
-_SMALL = 2**17  # bytes, below which looking costs more than trimming
-_WIDE_SPACES = {
-    b"\xc2": re.compile(rb"\xc2[\x85\xa0]"),
-    b"\xe1": re.compile(rb"\xe1\x9a\x80"),
-    b"\xe2": re.compile(rb"\xe2(?:\x80[\x80-\x8a\xa8\xa9\xaf]|\x81\x9f)"),
-    b"\xe3": re.compile(rb"\xe3\x80\x80"),
-}
+from metaflow_dagster.delimited.dialect import SPACES, Dialect, literal
+
+_WIDE_SPACES = "|".join(space for space in SPACES if not space.isascii())
 
 
 def trimmed(values: pl.Expr) -> pl.Expr:
@@ -18,21 +12,29 @@ def trimmed(values: pl.Expr) -> pl.Expr:
     return pl.when(values != "").then(values).name.keep()
 
 
-def trim(frame: pl.DataFrame, data: bytes, never: str) -> pl.DataFrame:
-    """`data` is the text that the frame came from, and no value holds one of the characters `never`."""
-    if len(data) < _SMALL:
-        return frame.lazy().select(trimmed(pl.all())).collect(engine="in-memory")
+def trim(frame: pl.DataFrame, data: bytes, dialect: Dialect, quoted: bool, spanning: bool = False) -> pl.DataFrame:
+    """`data` is the text that the frame came from. Values hold line ends only if it is `spanning`."""
+    spaces = [space for space in " \t\v\f" if space.encode() in data and (quoted or space != dialect.delimiter)]
+    if data.isascii() and not (spaces or quoted):
+        return frame
+    text = pl.Series([data]).cast(pl.String)
+    if not data.isascii():
+        spaces += text.str.extract_all(_WIDE_SPACES)[0].unique().to_list()
+    if not spanning and not _may_need_it(text, data, spaces, dialect, quoted):
+        return frame
     values = pl.all()
     needs = values == ""
-    for space in _spaces_in(data, never):
+    for space in [*spaces, *("\r\n" if spanning else "")]:
         needs |= values.str.starts_with(space) | values.str.ends_with(space)
     needy = [name for name, needed in frame.select(needs.any()).row(0, named=True).items() if needed]
     return frame.with_columns(trimmed(pl.col(needy))) if needy else frame
 
 
-def _spaces_in(data: bytes, never: str) -> list[str]:
-    spaces = [space for space in " \t\n\r\v\f" if space not in never and space.encode() in data]
-    for lead, pattern in _WIDE_SPACES.items():
-        if lead in data:
-            spaces += [space.decode() for space in set(pattern.findall(data))]
-    return spaces
+def _may_need_it(text: pl.Series, data: bytes, spaces: list[str], dialect: Dialect, quoted: bool) -> bool:
+    """Whether a space stands next to anything that can bound a value. This is far quicker than asking each value."""
+    bounds = dialect.delimiter + "\r\n" + (dialect.quote if quoted else "")
+    pairs = [pair for space in spaces for bound in bounds for pair in (space + bound, bound + space)]
+    pairs += [dialect.quote * 2] if quoted else []
+    if data.startswith(tuple(space.encode() for space in spaces)):
+        return True
+    return bool(pairs) and bool(text.str.contains("|".join(map(literal, pairs))).item())

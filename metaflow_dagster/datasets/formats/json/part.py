@@ -6,7 +6,7 @@ import polars as pl
 
 from metaflow_dagster.datasets.formats.base import CHUNK_CELLS, LINES_PER_FILE, ORIGIN, ahead
 from metaflow_dagster.datasets.formats.content import Content
-from metaflow_dagster.datasets.formats.json.shapes import Shape, values_of
+from metaflow_dagster.datasets.formats.json.shapes import Shape
 from metaflow_dagster.datasets.formats.json.values import BadRecord, flat_values
 from metaflow_dagster.datasets.formats.shelf import Shelf, ShelvedPart
 from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, check_columns, too_long
@@ -43,7 +43,7 @@ class _Keys:
         return {name: self._fields[name] for name in names if name not in parents or self._fields[name] in self._filled}
 
     def frames(self, blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        rows = FEW_RECORDS * 2
+        rows = 1000
         for records in blocks:
             self._check_lengths(records)
             # The slices grow, so that a file with thousands of sparse keys shows this before it fills the memory.
@@ -72,18 +72,18 @@ class _Keys:
         while records.height > FEW_RECORDS and failures < _FAILED_SHAPES:
             before = records.height
             if shape := Shape.of(records[UNPARSED][failures * before // _FAILED_SHAPES]):
-                written = shape.extract(records[UNPARSED])
-                fits = written.to_series(-1).is_not_null()
+                fits = shape.fits(records[UNPARSED])
                 if fits.any():
-                    frames.append(self._named(values_of(written.filter(fits)), shape, records[ORIGIN].filter(fits)))
+                    frames.append(self._by_shape(records.filter(fits), shape))
                 records = records.filter(~fits)
             failures += records.height > before * 0.9
         return frames, records
 
-    def _named(self, values: pl.DataFrame, shape: Shape, origins: pl.Series) -> pl.DataFrame:
-        self._note(shape.names, origins[0])
+    def _by_shape(self, records: pl.DataFrame, shape: Shape) -> pl.DataFrame:
+        self._note(shape.names, records[ORIGIN][0])
+        values = shape.extract(records[UNPARSED])
         values.columns = [self._fields[name] for name in shape.names]
-        return values.with_columns(origins)
+        return values.with_columns(records[ORIGIN])
 
     def _carefully(self, records: pl.DataFrame) -> pl.DataFrame:
         rows: list[dict[str, str | None]] = []

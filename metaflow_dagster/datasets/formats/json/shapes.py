@@ -19,16 +19,20 @@ _ESCAPE = (
     rf'\\(?:["\\/bfnrt]|u(?:[0-9a-cefA-CEF]{_HEX}{{3}}|[dD](?:[0-7]|[89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]){_HEX}{{2}}))'
 )
 _WORD = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?|true|false|null"
-_ITEM = rf'(?:{_WORD}|"[^"\\,\x00-\x1f]*")'
-_VALUE = rf'((?:{_WORD})|"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"|\[(?:{_ITEM}(?:, ?{_ITEM})*)?\])'
-_GROUPS = 15  # with more in one pattern, Polars falls back on a far slower engine
+_ITEM = rf'(?:{_WORD}|"[^"\\,\]\x00-\x1f]*")'
+_VALUE = rf'(?:{_WORD}|"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"|\[(?:{_ITEM}(?:, ?{_ITEM})*)?\])'
+# Polars captures quickly only with a small pattern of at most 15 groups, so one pattern checks and a loose one captures.
+_LOOSE_KEY = r'[ \t\r\n,{}]*"[^"]*"[ \t\r\n]*:'
+_LOOSE_VALUE = rf'{_SPACE}("(?:[^"\\]|\\.)*"|[-+.0-9a-zE]+|\[[^\]]*\])'
+_GROUPS = 14
 MAX_FIELDS = 90
 
 
 @dataclass(frozen=True)
 class Shape:
     names: list[str]
-    leads: list[str]  # the pattern of what stands before each value, and after the last
+    pattern: str  # of a valid record with these keys in this order
+    keys: list[int]  # how many keys stand before each value: more than one where an object starts
 
     @classmethod
     def of(cls, text: str) -> "Shape | None":
@@ -36,34 +40,46 @@ class Shape:
             names = list(flat_values(text))
         except BadRecord:
             return None
-        if not 0 < len(names) <= MAX_FIELDS or sum(map(len, names)) > 100 * MAX_FIELDS:
+        if not 0 < len(names) <= MAX_FIELDS or sum(map(len, names)) > 100 * MAX_FIELDS or '"' in "".join(names):
             return None
-        return cls(names, "".join(_pattern(parse(text))).split("\0"))
+        record = parse(text)
+        return cls(names, f"^{_SPACE}{_pattern(record)}{_SPACE}$", list(_keys(record, 1)))
+
+    def fits(self, texts: pl.Series) -> pl.Series:
+        return texts.to_frame("text").select(pl.col("text").str.contains(self.pattern)).to_series()
 
     def extract(self, texts: pl.Series) -> pl.DataFrame:
-        """One column per name, with its value as written; all NULL for a record that has another shape."""
-        frame = texts.to_frame("rest")
+        """One column per name, from records that fit."""
+        frame = texts.to_frame("rest").lazy()
         for start in range(0, len(self.names), _GROUPS):
-            stop = min(start + _GROUPS, len(self.names))
-            last = stop == len(self.names)
-            end = f"{self.leads[-1]}{_SPACE}" if last else r"([ \t\r\n,}](?s:.*))"
-            pattern = "^" + _SPACE + "".join(lead + _VALUE for lead in self.leads[start:stop]) + end + "$"
-            fields = [*map(str, range(start, stop)), *([] if last else ["rest"])]
-            groups = pl.col("rest").str.extract_groups(pattern).struct.rename_fields(fields)
-            frame = frame.with_columns(groups).unnest("rest")
-        return frame
+            places = range(start, min(start + _GROUPS, len(self.names)))
+            pattern = "^" + "".join(_LOOSE_KEY * self.keys[place] + _LOOSE_VALUE for place in places)
+            groups = pl.col("rest").str.extract_groups(pattern + r"([ \t\r\n,}](?s:.*))")
+            frame = frame.with_columns(groups.struct.rename_fields([*map(str, places), "rest"])).unnest("rest")
+        return _values(frame.drop("rest").collect())
 
 
-def _pattern(record: dict[str, Any]) -> Iterator[str]:
-    """NUL stands for each value."""
-    for place, (key, value) in enumerate(record.items()):
-        yield ("," if place else r"\{") + _SPACE + literal(json.dumps(key, ensure_ascii=False)) + f"{_SPACE}:{_SPACE}"
-        yield from _pattern(value) if value and type(value) is dict else "\0"
-        yield _SPACE
-    yield r"\}"
+def _pattern(record: dict[str, Any]) -> str:
+    members = (
+        _SPACE.join(
+            ("", literal(json.dumps(key, ensure_ascii=False)), ":", _pattern(value) if _nests(value) else _VALUE, "")
+        )
+        for key, value in record.items()
+    )
+    return r"\{" + ",".join(members) + r"\}"
 
 
-def values_of(written: pl.DataFrame) -> pl.DataFrame:
+def _keys(record: dict[str, Any], first: int) -> Iterator[int]:
+    for place, value in enumerate(record.values()):
+        count = 1 if place else first
+        yield from _keys(value, count + 1) if _nests(value) else [count]
+
+
+def _nests(value: Any) -> bool:
+    return type(value) is dict and bool(value)
+
+
+def _values(written: pl.DataFrame) -> pl.DataFrame:
     """JSON values as the text that the careful path gives."""
     every = pl.all().str
     escapes, lists = (
@@ -74,7 +90,7 @@ def values_of(written: pl.DataFrame) -> pl.DataFrame:
 
 def _value(name: str, escapes: bool, lists: bool) -> pl.Expr:
     written = pl.col(name)
-    value: pl.Expr = pl.when(written != "null").then(written.str.strip_prefix('"').str.strip_suffix('"'))
+    value: pl.Expr = pl.when(written != "null").then(written.str.strip_chars('"'))
     if lists:
         compact = written.str.replace_all(", ", ",", literal=True)
         value = pl.when(written.str.starts_with("[")).then(compact).otherwise(value)

@@ -18,7 +18,7 @@ from metaflow_dagster.delimited.limits import check_columns
 from metaflow_dagster.frames.names import source_field
 from metaflow_dagster.metadata.specs import DatasetSpec
 
-_BEYOND = "there is a value to the right of the last column; name its column in the header, or clear it"
+_BEYOND = "there is a value outside the header's columns; name its column in the header, or clear it"
 _UNCALCULATED = " holds a formula that was never calculated; open the workbook in Excel and save it"
 
 
@@ -29,6 +29,7 @@ class Sheet:
     dataset: DatasetSpec
     names: tuple[str, ...] = ()
     above: int = 0  # how many rows lie above the first record
+    margin: int = 0  # how many columns left of the table hold nothing but titles
 
     def find_header(self, expected: Collection[str], place: str) -> None:
         self.above = self.dataset.skip_rows or 0
@@ -39,21 +40,26 @@ class Sheet:
             self.names = numbered(len(rows[0]))
         else:
             found = find_header(rows, expected) if self.dataset.skip_rows is None else 0
-            self.above, self.names = list(head)[found], tuple(rows[found][: extent(rows[found])])
+            self.margin = min(len(row) - extent(row[::-1]) for row in rows[found:])
+            self.above, self.names = list(head)[found], tuple(rows[found][self.margin : extent(rows[found])])
         check_columns(len(self.names), place)
 
     def frames(self, content: Content) -> Iterator[pl.DataFrame]:
         rows, line = islice(self._rows(), self.above, None), self.above + 1
         while batch := list(islice(rows, chunk_rows(self.cells.width) // 10 + 1)):
-            columns = (spelt(cells) for cells in zip(*batch, strict=True))
+            columns = [spelt(cells) for cells in zip(*batch, strict=True)]
+            columns = columns[self.margin :] + columns[: self.margin]
             frame = pl.DataFrame([pl.Series(source_field(at), cells, pl.String) for at, cells in enumerate(columns)])
             frame = frame.select(pl.when(pl.all() != "").then(pl.all()))
             yield self._data(frame.with_columns(numbers(origin(content, line), len(batch))), content)
             line += len(batch)
 
     def _rows(self) -> Iterator[list[Any]]:
-        """From the sheet's first row, and from its first column that has any content."""
-        return iter(()) if self.cells.start is None else self.cells.iter_rows(preserve_errors=True)
+        """From the first row. The library leaves out empty columns on the left, which count if there is no header."""
+        if self.cells.start is None:
+            return iter(())
+        left: list[Any] = [] if self.dataset.header else [""] * self.cells.start[1]
+        return (left + row for row in self.cells.iter_rows(preserve_errors=True))
 
     def _head(self) -> dict[int, list[str]]:
         """The first rows by number, with each run of empty ones cut to one."""
