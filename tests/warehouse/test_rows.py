@@ -2,6 +2,8 @@
 
 from datetime import date, datetime, time
 from decimal import Decimal
+from itertools import product
+from random import Random
 
 import polars as pl
 import pytest
@@ -187,3 +189,61 @@ def test_a_missing_table_is_named(warehouse):
     assert warehouse.describe("dw.none") is None
     with pytest.raises(Unavailable, match=r"dw\.none"):
         warehouse.count("dw.none")
+
+
+def test_many_rows_are_updated_and_found_before_and_after_they_are_committed(warehouse):
+    size = 150_000
+    warehouse.alter(CreateTable("dw.part", PART))
+    rows = pl.select(id=pl.int_range(2 * size, dtype=pl.Int32), code=pl.lit("old"), size=7)
+    warehouse.insert("dw.part", rows.head(size))
+    with warehouse.transaction():
+        warehouse.insert("dw.part", rows.tail(size))
+        moves = rows.gather_every(2).select("id", new=pl.col("id") + 2, code=pl.col("id").cast(pl.String))
+        assert warehouse.update("dw.part", moves, ["id"], {"new": "id", "code": "code"}) == size
+        found = warehouse.read("dw.part", PART, keys=moves.select(id="new"))
+        assert_frame_equal(found.sort("id"), moves.select(id="new", code="code", size=7))
+    assert (warehouse.count("dw.part"), warehouse.count("dw.part", [Condition("code", "=", "old")])) == (2 * size, size)
+
+
+def test_keys_with_every_pattern_of_nulls(warehouse):
+    columns = dict.fromkeys("abcde", INT)
+    rows = pl.DataFrame(list(product([None, 0, 1], repeat=5)), dict.fromkeys(columns, pl.Int32), orient="row")
+    warehouse.alter(CreateTable("dw.t", columns))
+    warehouse.insert("dw.t", rows)
+    keys = rows.gather_every(2)
+    assert_frame_equal(warehouse.read("dw.t", columns, keys=keys), keys, check_row_order=False)
+
+
+@pytest.mark.parametrize("offset", [1, 3, 13])
+def test_slices_of_frames_in_several_pieces_are_written_whole(warehouse, offset):
+    columns = {kind.kind: kind for kind in EXTREMES}
+    piece = pl.DataFrame([pl.Series(k.kind, [*values, None] * 60, dtype_of(k)) for k, values in EXTREMES.items()])
+    for rows in [piece.slice(offset, 250), pl.concat([piece, piece], rechunk=False).slice(offset, 400)]:
+        with warehouse.transaction(commit=False):
+            warehouse.alter(CreateTable("dw.every", columns))
+            warehouse.insert("dw.every", rows)
+            assert_frame_equal(warehouse.read("dw.every", columns), rows, check_exact=True)
+
+
+def test_decimals_of_every_precision_and_scale(warehouse):
+    shapes = [(p, s) for p in (1, 3, 4, 5, 18, 19, 37, 38) for s in {0, 1, p // 2, p - 1, p}]
+    columns = {f"d{p}_{s}": ColumnType("decimal", precision=p, scale=s) for p, s in shapes}
+    chance = Random(1)
+
+    def values(kind):
+        limit = 10**kind.precision - 1
+        digits = [limit, -limit, 0, *(chance.randint(-limit, limit) // 10 ** (n % kind.precision) for n in range(300))]
+        return [Decimal(f"{number}e-{kind.scale}") for number in digits]
+
+    rows = pl.DataFrame([pl.Series(name, values(kind), dtype_of(kind)) for name, kind in columns.items()])
+    warehouse.alter(CreateTable("dw.t", columns))
+    warehouse.insert("dw.t", rows)
+    assert_frame_equal(warehouse.read("dw.t", columns), rows, check_exact=True)
+
+
+def test_text_sorts_by_code_point_and_a_lone_column_keeps_its_nulls(warehouse):
+    ordered = ["", "\r", "B", "a", "é", "\ufeffx", None, None]
+    warehouse.alter(CreateTable("dw.t", {"a": TEXT}))
+    warehouse.insert("dw.t", pl.DataFrame({"a": ordered[::-1]}))
+    assert pl.concat(warehouse.stream("dw.t", {"a": TEXT}, order_by=["a"]))["a"].to_list() == ordered
+    assert warehouse.read("dw.t", {"a": TEXT}, [Condition("a", ">", "é")]).item() == "\ufeffx"

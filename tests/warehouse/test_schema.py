@@ -135,9 +135,10 @@ def test_an_adopted_table_with_odd_types_and_defaults(site, size):
 def test_an_adopted_star_with_keys_and_indexes_can_be_altered_and_updated(site):
     site.sql("""create schema dw;
         create table dw.parent (id integer primary key, code text not null unique, size integer);
-        create table dw.child (id integer primary key, parent integer references dw.parent (id), size integer);
+        create table dw.child (id integer primary key, parent integer references dw.parent (id), size integer,
+                               weight integer);
         create index by_size on dw.child (size); create index by_parent_size on dw.parent (size);
-        insert into dw.parent values (1, 'a', 1), (2, 'b', 1); insert into dw.child values (1, 1, 1)""")
+        insert into dw.parent values (1, 'a', 1), (2, 'b', 1); insert into dw.child values (1, 1, 1, 1)""")
     warehouse = site.open()
     with warehouse.transaction():
         for table in ["dw.parent", "dw.child"]:
@@ -145,7 +146,7 @@ def test_an_adopted_star_with_keys_and_indexes_can_be_altered_and_updated(site):
         assert warehouse.update("dw.parent", pl.DataFrame({"id": [1], "code": "a", "gone": True}), ["id"]) == 1
         assert warehouse.update("dw.child", pl.DataFrame({"id": [1], "parent": 2, "size": 3}), ["id"]) == 1
     with warehouse.transaction():
-        warehouse.alter(WidenColumn("dw.child", "size", BIGINT))
+        warehouse.alter(WidenColumn("dw.child", "weight", BIGINT))
         warehouse.alter(RenameColumn("dw.child", "gone", "deleted"))
     with pytest.raises(Unavailable, match=r"(?i)foreign key"):
         warehouse.insert("dw.child", pl.DataFrame({"id": [2], "parent": 9}))

@@ -1,7 +1,7 @@
 """The tables and their columns, kept in memory. While the file is held, nothing else can change them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from threading import Lock
 
 import duckdb
@@ -10,38 +10,45 @@ from metaflow_dagster.warehouse.base import StoredColumn
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified
 from metaflow_dagster.warehouse.duck.types import stored_column
 
+_TABLES = f"""
+    SELECT schema_name || '.' || table_name,
+           index_count = 0 AND NOT contains(sql, ' GENERATED ') AND NOT EXISTS (
+               FROM duckdb_triggers() g WHERE g.schema_name = t.schema_name AND g.table_name = t.table_name)
+    FROM duckdb_tables() t WHERE database_name = '{DATABASE}' AND NOT contains(schema_name, '.')
+"""
+
 
 @dataclass(frozen=True)
 class StoredTable:
     name: str
     columns: tuple[StoredColumn, ...]
+    plain: bool  # it has no key, index, trigger or generated column, as only an adopted table can
 
     def column(self, name: str) -> StoredColumn | None:
         return next((column for column in self.columns if column.name == name), None)
 
 
-Tables = Mapping[str, StoredTable | None]  # by name without case; None once dropped
+@dataclass(frozen=True)
+class Contents:
+    tables: dict[str, StoredTable | None] = field(default_factory=dict)  # by name without case; None once dropped
+    ensured: set[str] = field(default_factory=set)  # CREATE IF NOT EXISTS statements that need not be run again
 
 
 class Catalog:
-    """What is committed. `tables` is replaced and never changed, so a transaction can keep it as its snapshot."""
+    """`committed` is replaced and never changed, so a transaction can keep it as its snapshot."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self.tables: Tables = _all_tables(connection)
-        self.committing = Lock()
+        found: Mapping[str, bool] = dict(connection.execute(_TABLES).fetchall())
+        self.committed = Contents({name.casefold(): read_table(connection, name, found[name]) for name in found})
+        self._lock = Lock()
 
-    def commit(self, changes: Tables) -> None:
-        self.tables = {**self.tables, **changes}
+    def commit(self, changes: Contents) -> None:
+        if changes.tables or changes.ensured:
+            with self._lock:
+                before = self.committed
+                self.committed = Contents(before.tables | changes.tables, before.ensured | changes.ensured)
 
 
-def read_table(connection: duckdb.DuckDBPyConnection, name: str) -> StoredTable:
+def read_table(connection: duckdb.DuckDBPyConnection, name: str, plain: bool) -> StoredTable:
     relation = connection.sql(f"FROM {qualified(name)}")
-    return StoredTable(name, tuple(map(stored_column, relation.columns, map(str, relation.types))))
-
-
-def _all_tables(connection: duckdb.DuckDBPyConnection) -> Tables:
-    names = connection.execute(
-        f"SELECT schema_name || '.' || table_name FROM duckdb_tables() "
-        f"WHERE database_name = '{DATABASE}' AND NOT contains(schema_name, '.')"
-    ).fetchall()
-    return {name.casefold(): read_table(connection, name) for (name,) in names}
+    return StoredTable(name, tuple(map(stored_column, relation.columns, map(str, relation.types))), plain)

@@ -7,18 +7,22 @@ import polars as pl
 
 from metaflow_dagster.warehouse.base import Columns, Condition, Where
 from metaflow_dagster.warehouse.duck.catalog import StoredTable
+from metaflow_dagster.warehouse.duck.inputs import Inputs
 from metaflow_dagster.warehouse.duck.quoting import qualified, quoted
-from metaflow_dagster.warehouse.duck.session import Inputs
 from metaflow_dagster.warehouse.duck.types import spelling
 
 _LONGEST_LIST = 32
+_MANY_KEYS = 2000
 
 
-def projection(columns: Columns) -> str:
-    return ", ".join(
-        f"t.{quoted(name)}::{spelling(column_type)} AS c{position}"
-        for position, (name, column_type) in enumerate(columns.items())
-    )
+def select(table: StoredTable, inputs: Inputs, columns: Columns, where: Where, keys: pl.DataFrame | None = None) -> str:
+    """With many keys, finding the rows' ids first spares DuckDB from reading the other columns of all the rest."""
+    rows = chosen_rows(table, inputs, where, keys)
+    wide_lookup = keys is not None and keys.height > _MANY_KEYS and len(columns) > 2 * keys.width
+    if wide_lookup and all(column.name.casefold() != "rowid" for column in table.columns):
+        rows = f"FROM {qualified(table.name)} t WHERE t.rowid IN (SELECT t.rowid {rows})"
+    values = (f"t.{quoted(name)}::{spelling(kind)} AS c{place}" for place, (name, kind) in enumerate(columns.items()))
+    return f"SELECT {', '.join(values)} {rows}"
 
 
 def chosen_rows(table: StoredTable, inputs: Inputs, where: Where, keys: pl.DataFrame | None = None) -> str:

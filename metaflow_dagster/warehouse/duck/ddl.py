@@ -3,15 +3,17 @@
 from dataclasses import replace
 
 from metaflow_dagster.warehouse import schema_changes as changes
+from metaflow_dagster.warehouse.duck.indexes import without_indexes
+from metaflow_dagster.warehouse.duck.inputs import Inputs
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal, qualified, quoted
-from metaflow_dagster.warehouse.duck.session import Inputs, Session
+from metaflow_dagster.warehouse.duck.session import Session
 from metaflow_dagster.warehouse.duck.types import spelling
 from metaflow_dagster.warehouse.duck.views import create_view, our_views
 from metaflow_dagster.warehouse.names import split
 
 
 def create_schema(session: Session, schema: str) -> None:
-    session.run(f"CREATE SCHEMA IF NOT EXISTS {DATABASE}.{quoted(schema)}")
+    session.ensure(f"CREATE SCHEMA IF NOT EXISTS {DATABASE}.{quoted(schema)}")
 
 
 def apply(session: Session, change: changes.SchemaChange) -> None:
@@ -23,7 +25,8 @@ def apply(session: Session, change: changes.SchemaChange) -> None:
         case changes.AddColumn():
             _add_column(session, change)
         case changes.WidenColumn(table, column, wider):
-            _alter(session, table, f"ALTER COLUMN {quoted(column)} TYPE {spelling(wider)}")
+            with without_indexes(session, session.table(table)):
+                _alter(session, table, f"ALTER COLUMN {quoted(column)} TYPE {spelling(wider)}")
         case changes.RenameColumn():
             _rename_column(session, change)
         case changes.CreateView():
@@ -59,7 +62,8 @@ def _alter(session: Session, table: str, action: str) -> None:
 
 
 def _rename_column(session: Session, change: changes.RenameColumn) -> None:
-    _alter(session, change.table, f"RENAME COLUMN {quoted(change.column)} TO {quoted(change.new_name)}")
+    with without_indexes(session, session.table(change.table)):
+        _alter(session, change.table, f"RENAME COLUMN {quoted(change.column)} TO {quoted(change.new_name)}")
     for view in our_views(session, change.table):
         flags = {change.new_name if flag == change.column else flag: on for flag, on in view.flags.items()}
         create_view(session, replace(view, flags=flags))

@@ -10,7 +10,7 @@ import polars as pl
 from metaflow_dagster.errors import Unavailable
 
 _REMEDIES = {
-    "entries that depend on it": "DuckDB cannot make this change to a table that a foreign key refers to: drop that key.",
+    "entries that depend on it": "DuckDB cannot change a table that a foreign key refers to: drop that key.",
     "an index depends on it": "Drop that index, run again, and then create it anew.",
     "PRIMARY KEY constraint specified": "DuckDB cannot widen such a column: recreate the table with the wider type.",
     "No space left": "Free some disk space and run again.",

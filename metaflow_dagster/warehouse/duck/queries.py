@@ -1,6 +1,7 @@
 """The queries that users write."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 
@@ -26,7 +27,20 @@ def users_query(session: Session, sql: str) -> Chunks:
             exact = relation.project(", ".join(columns))
         except _USERS_FAULTS as error:
             raise UsageError(f"The query cannot be run: {reason(error)}") from None
-        yield from in_chunks(exact, distinct(relation.columns))
+        yield from _interruptible(in_chunks(exact, distinct(relation.columns)), session.cursor)
+
+
+def _interruptible(chunks: Chunks, cursor: duckdb.DuckDBPyConnection) -> Chunks:
+    """DuckDB does not look for Ctrl-C while it works on a chunk, so another thread does the waiting."""
+    with ThreadPoolExecutor(1) as worker:
+        try:
+            while (chunk := worker.submit(next, chunks, None).result()) is not None:
+                yield chunk
+        except KeyboardInterrupt:
+            cursor.interrupt()
+            raise
+        finally:
+            worker.submit(chunks.close)
 
 
 def _one_select(cursor: duckdb.DuckDBPyConnection, sql: str) -> duckdb.DuckDBPyRelation:

@@ -1,12 +1,13 @@
 """Results as chunks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import duckdb
 import polars as pl
 from polars._plr import PyArrowCStreamReader
 
-from metaflow_dagster.warehouse.duck.session import Inputs, Session
+from metaflow_dagster.warehouse.duck.inputs import Inputs
+from metaflow_dagster.warehouse.duck.session import Session
 from metaflow_dagster.warehouse.names import renamed
 from metaflow_dagster.warehouse.streams import Chunks, chunk_rows
 
@@ -16,7 +17,7 @@ def streamed(session: Session, sql: str, inputs: Inputs, names: Sequence[str]) -
         yield from in_chunks(session.cursor.sql(sql, params=inputs.values), names)
 
 
-def in_chunks(relation: duckdb.DuckDBPyRelation, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+def in_chunks(relation: duckdb.DuckDBPyRelation, names: Sequence[str]) -> Chunks:
     """Polars' public batch reader reads ahead on a thread, which keeps the cursor busy if the caller gives up."""
     reader, limit = PyArrowCStreamReader(relation), chunk_rows(len(names))
     try:

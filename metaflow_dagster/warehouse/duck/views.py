@@ -2,8 +2,9 @@
 
 import json
 
+from metaflow_dagster.warehouse.duck.inputs import Inputs
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal, qualified, quoted
-from metaflow_dagster.warehouse.duck.session import Inputs, Session
+from metaflow_dagster.warehouse.duck.session import Session
 from metaflow_dagster.warehouse.names import split
 from metaflow_dagster.warehouse.schema_changes import CreateView
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
-from typing import cast
 
 import polars as pl
 
@@ -12,13 +11,16 @@ from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns, StoredColumn, Where
 from metaflow_dagster.warehouse.duck import ddl
 from metaflow_dagster.warehouse.duck.catalog import Catalog
-from metaflow_dagster.warehouse.duck.clauses import chosen_rows, frame_value, matching, projection
+from metaflow_dagster.warehouse.duck.clauses import chosen_rows, frame_value, select
 from metaflow_dagster.warehouse.duck.failures import reported
 from metaflow_dagster.warehouse.duck.file import held
+from metaflow_dagster.warehouse.duck.inputs import Inputs
+from metaflow_dagster.warehouse.duck.purging import rewrite_file
 from metaflow_dagster.warehouse.duck.queries import users_query
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
 from metaflow_dagster.warehouse.duck.results import streamed
-from metaflow_dagster.warehouse.duck.session import Inputs, Session
+from metaflow_dagster.warehouse.duck.session import Session
+from metaflow_dagster.warehouse.duck.updates import Update
 from metaflow_dagster.warehouse.holders import Patience
 from metaflow_dagster.warehouse.names import renamed
 from metaflow_dagster.warehouse.schema_changes import SchemaChange
@@ -56,11 +58,11 @@ class DuckDBWarehouse:
             found = self._session.run(f"SELECT schema_name FROM duckdb_schemas() WHERE database_name = '{DATABASE}'")
             present = {str(schema).casefold() for (schema,) in found}
             for schema in {schema for schema in schemas if schema.casefold() not in present}:
-                ddl.create_schema(self._session, schema)
+                self._session.run(f"CREATE SCHEMA IF NOT EXISTS {DATABASE}.{quoted(schema)}")
                 self._closing.callback(self._drop_if_empty, schema)
 
     def purge(self) -> None:
-        self._session.run(f"CHECKPOINT {DATABASE}")
+        rewrite_file(self._session)
 
     def transaction(self, commit: bool = True) -> AbstractContextManager[None]:
         return self._session.transaction(commit)
@@ -70,14 +72,14 @@ class DuckDBWarehouse:
 
     def next_id(self) -> int:
         self._create_sequence()
-        return self._number(f"SELECT nextval('{_SEQUENCE}')")
+        return self._session.number(f"SELECT nextval('{_SEQUENCE}')")
 
     def describe(self, table: str) -> tuple[StoredColumn, ...] | None:
         found = self._session.find(table)
         return found.columns if found else None
 
     def tables(self) -> list[str]:
-        return sorted(table.name for table in self._session.tables().values() if table)
+        return sorted(table.name for table in self._session.tables())
 
     def alter(self, change: SchemaChange) -> None:
         with self.transaction():
@@ -85,7 +87,7 @@ class DuckDBWarehouse:
 
     def read(self, table: str, columns: Columns, where: Where = (), keys: pl.DataFrame | None = None) -> pl.DataFrame:
         inputs = Inputs()
-        sql = f"SELECT {projection(columns)} {chosen_rows(self._session.table(table), inputs, where, keys)}"
+        sql = select(self._session.table(table), inputs, columns, where, keys)
         with self._session.running(inputs):
             return renamed(pl.DataFrame(self._session.cursor.sql(sql, params=inputs.values)), columns)
 
@@ -93,14 +95,14 @@ class DuckDBWarehouse:
         self, table: str, columns: Columns, where: Where = (), order_by: Sequence[str] = ()
     ) -> Iterator[pl.DataFrame]:
         inputs = Inputs()
-        sql = f"SELECT {projection(columns)} {chosen_rows(self._session.table(table), inputs, where)}"
+        sql = select(self._session.table(table), inputs, columns, where)
         if order_by:
             sql += f" ORDER BY {', '.join(f't.{quoted(name)}' for name in order_by)}"
         return self._session.stream.track(streamed(self._session, sql, inputs, list(columns)))
 
     def count(self, table: str, where: Where = ()) -> int:
         inputs = Inputs()
-        return self._number(f"SELECT count(*) {chosen_rows(self._session.table(table), inputs, where)}", inputs)
+        return self._session.number(f"SELECT count(*) {chosen_rows(self._session.table(table), inputs, where)}", inputs)
 
     def maximum(self, table: str, column: str, where: Where = ()) -> object:
         inputs, stored = Inputs(), self._session.table(table)
@@ -117,30 +119,20 @@ class DuckDBWarehouse:
             self._session.run(f"INSERT INTO {target} ({names}) SELECT {values} FROM {inputs.frame(rows)} f", inputs)
 
     def update(self, table: str, rows: pl.DataFrame, on: Sequence[str], to: Mapping[str, str] | None = None) -> int:
-        inputs, stored = Inputs(), self._session.table(table)
+        stored = self._session.table(table)
         to = {name: name for name in rows.columns if name not in on} if to is None else to
-        if rows.is_empty():
-            return 0
-        if not to:
-            keys = pl.DataFrame([rows.get_column(name) for name in on])
-            return self._number(f"SELECT count(*) {chosen_rows(stored, inputs, (), keys)}", inputs)
-        settings = ", ".join(f"{quoted(column)} = {frame_value(rows, name)}" for name, column in to.items())
-        source = f"FROM {inputs.frame(rows)} f WHERE {matching(stored, rows, on)}"
-        return self._number(f"UPDATE {qualified(stored.name)} t SET {settings} {source}", inputs)
+        return 0 if rows.is_empty() else Update(self._session, stored, rows, on, to).run()
 
     def delete(self, table: str, where: Where = (), keys: pl.DataFrame | None = None) -> int:
         inputs = Inputs()
-        return self._number(f"DELETE {chosen_rows(self._session.table(table), inputs, where, keys)}", inputs)
+        return self._session.number(f"DELETE {chosen_rows(self._session.table(table), inputs, where, keys)}", inputs)
 
     def query(self, sql: str) -> Iterator[pl.DataFrame]:
         return self._session.stream.track(users_query(self._session, sql))
 
-    def _number(self, sql: str, inputs: Inputs | None = None) -> int:
-        return cast(int, self._session.run(sql, inputs)[0][0])
-
     def _create_sequence(self) -> None:
         ddl.create_schema(self._session, BOOKKEEPING_SCHEMA)
-        self._session.run(f"CREATE SEQUENCE IF NOT EXISTS {_SEQUENCE}")
+        self._session.ensure(f"CREATE SEQUENCE IF NOT EXISTS {_SEQUENCE}")
 
     def _drop_if_empty(self, schema: str) -> None:
         if not any(table.casefold().startswith(f"{schema.casefold()}.") for table in self.tables()):

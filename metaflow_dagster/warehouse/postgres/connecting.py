@@ -63,8 +63,9 @@ def reported(settings: Settings) -> Iterator[None]:
     try:
         yield
     except (psycopg.Error, sa.exc.DBAPIError, sa.exc.PendingRollbackError, sa.exc.ArgumentError) as error:
-        message = redact(reason(getattr(error, "orig", None) or error), settings)
-        raise Unavailable(f"The warehouse {safe_url(settings.warehouse)} failed: {message}") from None
+        cause = reason(getattr(error, "orig", None) or error)
+        message = f"The warehouse {safe_url(settings.warehouse)} failed: {cause}"
+        raise Unavailable(redact(message, settings)) from None
 
 
 def reason(error: BaseException) -> str:

@@ -95,7 +95,8 @@ class Postgres:
 
     def copy_out(self, select: sa.Select[Any], columns: Columns) -> Iterator[pl.DataFrame]:
         compiled = select.compile(self.session.engine)
-        return copy_out(self.session, str(compiled), compiled.params, columns)
+        sql = str(compiled) if compiled.params else str(compiled).replace("%%", "%")  # psycopg does so only with values
+        return copy_out(self.session, sql, compiled.params, columns)
 
     def staged(self, rows: pl.DataFrame) -> AbstractContextManager[sa.FromClause]:
         return self._staging.staged(rows)

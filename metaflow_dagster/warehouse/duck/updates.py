@@ -1,0 +1,72 @@
+"""Writes a frame's values to the stored rows that it matches, in the way that suits the table."""
+
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from metaflow_dagster.warehouse.duck.catalog import StoredTable
+from metaflow_dagster.warehouse.duck.clauses import frame_value, matching
+from metaflow_dagster.warehouse.duck.indexes import may_be_indexed
+from metaflow_dagster.warehouse.duck.inputs import Inputs
+from metaflow_dagster.warehouse.duck.quoting import qualified, quoted
+from metaflow_dagster.warehouse.duck.session import Session
+
+_FEW_ROWS = 20
+_MANY_ROWS = 100_000
+_LARGE_TABLE = 1_500_000
+
+
+class Update:
+    def __init__(
+        self, session: Session, table: StoredTable, rows: pl.DataFrame, on: Sequence[str], to: Mapping[str, str]
+    ) -> None:
+        self._session, self._table, self._height = session, table, rows.height
+        self._inputs = Inputs()
+        self._target, self._source = qualified(table.name), self._inputs.frame(rows)
+        self._matches = matching(table, rows, on)
+        self._values = {column: frame_value(rows, name) for name, column in to.items()}
+        self._moves_keys = not set(on).isdisjoint(self._values)
+
+    def run(self) -> int:
+        if not self._table.plain:
+            return self._around_indexes()
+        return self._by_replacing() if self._replacing_is_cheaper() else self._in_place(self._values)
+
+    def _replacing_is_cheaper(self) -> bool:
+        """UPDATE keeps all its values in memory, and rewrites a whole row group's column for one changed value."""
+        if self._height <= _FEW_ROWS or not self._values.keys() <= {column.name for column in self._table.columns}:
+            return False
+        if self._height > _MANY_ROWS:
+            return True
+        kinds = {column.type.kind for column in self._table.columns if column.type and column.name in self._values}
+        return "text" in kinds and self._session.number(f"SELECT count(*) FROM {self._target}") > _LARGE_TABLE
+
+    def _in_place(self, values: Mapping[str, str], only: str = "true") -> int:
+        where = f"WHERE {self._matches} AND {only}"
+        if not values:
+            return self._number(f"SELECT count(*) FROM {self._target} t, {self._source} f {where}")
+        settings = ", ".join(f"{quoted(column)} = {value}" for column, value in values.items())
+        return self._number(f"UPDATE {self._target} t SET {settings} FROM {self._source} f {where}")
+
+    def _by_replacing(self) -> int:
+        values = (self._values.get(column.name, f"t.{quoted(column.name)}") for column in self._table.columns)
+        matched = f"SELECT {', '.join(values)} FROM {self._target} t JOIN {self._source} f ON {self._matches}"
+        with self._session.transaction():
+            self._number(f"CREATE TEMP TABLE _mfd_updated AS {matched}")
+            count = self._number(f"DELETE FROM {self._target} t USING {self._source} f WHERE {self._matches}")
+            self._session.run(f"INSERT INTO {self._target} FROM _mfd_updated")
+            self._session.run("DROP TABLE _mfd_updated")
+        return count
+
+    def _around_indexes(self) -> int:
+        """To set an indexed column DuckDB deletes the row, even for the same value, and a foreign key may forbid it."""
+        indexed = may_be_indexed(self._session, self._table) & self._values.keys()
+        if not indexed or self._moves_keys:
+            return self._in_place(self._values)
+        same = " AND ".join(f"t.{quoted(column)} IS NOT DISTINCT FROM {self._values[column]}" for column in indexed)
+        others = {column: value for column, value in self._values.items() if column not in indexed}
+        with self._session.transaction():
+            return self._in_place(others, same) + self._in_place(self._values, f"NOT ({same})")
+
+    def _number(self, sql: str) -> int:
+        return self._session.number(sql, self._inputs)
