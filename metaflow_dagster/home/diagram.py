@@ -12,7 +12,7 @@ _MARKS = re.compile(r"(?<![^\W_])[_. ]|[_. ](?![^\W_])|[^\w. ]")
 
 
 def diagram(catalog: Catalog, select: Sequence[str] = ()) -> str:
-    """The selected tables with what they read and refer to. Rows flow along solid arrows; dotted ones are references."""
+    """The selected tables with what they read and refer to. Solid arrows carry rows; dotted ones refer."""
     tables = catalog.select(select)
     neighbours = (name for table in tables for name in (*catalog.sources(table.name), *catalog.parents(table.name)))
     names = dict.fromkeys([*(table.name for table in tables), *neighbours])

@@ -10,8 +10,9 @@ from metaflow_dagster.cli.reports.wording import counted, number
 from metaflow_dagster.cli.terminal import say, table, write
 
 if TYPE_CHECKING:
+    from metaflow_dagster.home.adf.exporting import MappingExport
+    from metaflow_dagster.home.adf.importing import MappingImport
     from metaflow_dagster.home.discovery import Drafted
-    from metaflow_dagster.home.results import MappingExport, MappingImport
 
 
 def show_new_home(path: Path) -> None:
@@ -49,4 +50,4 @@ def show_exported(exported: "MappingExport") -> None:
 def show_imported(imported: "MappingImport") -> None:
     for note in imported.notes:
         say(note, "yellow", err=True)
-    say(f"{imported.table}: added {counted(len(imported.columns), 'column')} to metadata_seeds/columns.csv.")
+    say(f"{imported.table}: added or changed {counted(len(imported.columns), 'column')} in metadata_seeds/columns.csv.")

@@ -1,0 +1,124 @@
+"""Drafts seeds for one source, and adds them to the home only if the result is valid."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from metaflow_dagster.errors import MetadataError, Refused, UsageError
+from metaflow_dagster.home.discovery.draft import Draft
+from metaflow_dagster.home.discovery.naming import Names
+from metaflow_dagster.home.discovery.places import Place, locate
+from metaflow_dagster.home.discovery.seed_writing import Row, SeedRows, seed_rows
+from metaflow_dagster.home.seed_edits import add_rows, write_atomically
+from metaflow_dagster.metadata.catalog import build_catalog
+from metaflow_dagster.metadata.secrets import safe_url
+from metaflow_dagster.metadata.seed_layouts import FOLDER
+from metaflow_dagster.metadata.seeds import Seeds, read_seeds
+from metaflow_dagster.metadata.settings import read_settings
+from metaflow_dagster.metadata.specs import TableSpec
+
+_SETTINGS = "settings.toml"
+_SEEDS = ("datasets.csv", "tables.csv", "columns.csv")
+
+
+@dataclass(frozen=True)
+class DraftedTable:
+    table: str
+    load: str
+    columns: int
+    business_key: tuple[str, ...]
+    parents: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Drafted:
+    tables: tuple[DraftedTable, ...]
+    notes: tuple[str, ...]  # what was left out or guessed, and what is still to do
+
+
+def discover(home: Path, source: str) -> Drafted:
+    """`source` is a folder, a file, a database file, a URL, or the name of a connection."""
+    seeds = read_seeds(home) if any((home / FOLDER / name).exists() for name in _SEEDS) else None
+    settings = seeds.settings if seeds else read_settings(home)
+    place, existing = locate(settings, source), _existing(seeds)
+    draft = _draft(place, existing)
+    if not draft.tables and not draft.notes:
+        raise UsageError(
+            f"{safe_url(source)} has no table, and no CSV, Parquet, JSON or xlsx file. Give another source."
+        )
+    rows = seed_rows(draft, place.connection.name, settings, seeds, Names(table.name for table in existing))
+    if rows.tables:
+        _write(home, place, rows)
+    if rows.tables and place.variable:
+        draft.notes.append(f"No secret was written down. Set {place.variable} in the environment or in .env.")
+    return Drafted(tuple(_summaries(rows)), tuple(draft.notes))
+
+
+def _existing(seeds: Seeds | None) -> list[TableSpec]:
+    """A wildcard covers its files, but leaves a database's tables free to be drafted as dimensions."""
+    return [*build_catalog(seeds).tables.values(), *seeds.wildcards] if seeds else []
+
+
+def _draft(place: Place, existing: list[TableSpec]) -> Draft:
+    if place.connection.kind == "database":
+        from metaflow_dagster.home.discovery.from_database import draft_database
+
+        return draft_database(place.connection, existing)
+    from metaflow_dagster.home.discovery.from_files import draft_files
+
+    return draft_files(place, existing)
+
+
+def _write(home: Path, place: Place, rows: SeedRows) -> None:
+    settings = home / FOLDER / _SETTINGS
+    with _all_or_nothing(home) as before:
+        if place.url:  # at first without its variable, which may not be set yet
+            _add_connection(
+                settings, before[settings], place, safe_url(place.connection.url) if place.variable else None
+            )
+        for name, added in zip(_SEEDS, (rows.datasets, rows.tables, rows.columns), strict=True):
+            add_rows(home, name, added)
+        try:
+            build_catalog(read_seeds(home))
+        except MetadataError as error:
+            raise Refused(f"The draft does not fit the seeds, so they were left as they were:\n{error}") from None
+        if place.variable:
+            _add_connection(settings, before[settings], place)
+
+
+def _add_connection(file: Path, before: bytes | None, place: Place, stand_in: str | None = None) -> None:
+    name, url = (json.dumps(text, ensure_ascii=False) for text in (place.connection.name, stand_in or place.url))
+    key = place.connection.name if place.connection.name.isascii() else name
+    table = f"{chr(10) if before else ''}[connections.{key}]\nurl = {url}\n"
+    write_atomically(
+        file, (before or b"") + table.replace("\n", "\r\n" if b"\r\n" in (before or b"") else "\n").encode()
+    )
+
+
+@contextmanager
+def _all_or_nothing(home: Path) -> Iterator[dict[Path, bytes | None]]:
+    files = [home / FOLDER / name for name in (_SETTINGS, *_SEEDS)]
+    before = {file: file.read_bytes() if file.exists() else None for file in files}
+    try:
+        yield before
+    except BaseException:
+        for file, content in before.items():
+            if content is None:
+                file.unlink(missing_ok=True)
+            elif file.read_bytes() != content:
+                write_atomically(file, content)
+        raise
+
+
+def _summaries(rows: SeedRows) -> Iterator[DraftedTable]:
+    by_table: dict[str, list[Row]] = defaultdict(list)
+    for row in rows.columns:
+        by_table[row["table"]].append(row)
+    for table in rows.tables:
+        columns = by_table[table["table"]]
+        key = tuple(column["column"] for column in columns if column.get("key") == "business")
+        parents = tuple(dict.fromkeys(column["references"] for column in columns if "references" in column))
+        yield DraftedTable(table["table"], table["load"], len(columns), key, parents)

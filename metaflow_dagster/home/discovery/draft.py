@@ -1,0 +1,40 @@
+"""What discovery has learnt of a source, before anything is given a name in the seeds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from metaflow_dagster.metadata.column_types import ColumnType
+from metaflow_dagster.metadata.specs import LoadKind
+
+
+@dataclass(frozen=True)
+class DraftColumn:
+    header: str
+    type: ColumnType | None
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class DraftReference:
+    columns: tuple[int, ...]  # positions, in the order of the parent's key
+    parent: str  # the parent's `place`
+
+
+@dataclass
+class DraftTable:
+    place: str  # tells it from the source's other tables
+    name: str  # as the source calls it
+    dataset: str  # a name to suggest for its dataset; tables with one `path` share it
+    path: str
+    columns: tuple[DraftColumn, ...]
+    key: tuple[int, ...]  # positions, rising
+    load: LoadKind
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    references: list[DraftReference] = field(default_factory=list)
+
+
+@dataclass
+class Draft:
+    tables: list[DraftTable] = field(default_factory=list)
+    known: dict[str, str] = field(default_factory=dict)  # by place, the parents that the seeds already have
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,82 @@
+"""Guesses keys and references in files. Both the name and every value must agree, since a wrong key loses rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import polars as pl
+
+from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.frames.names import source_field
+from metaflow_dagster.home.discovery.draft import DraftColumn, DraftReference, DraftTable
+from metaflow_dagster.home.discovery.naming import words
+
+FILE = "file"  # beside a set's values: which file each row came from
+
+_GENERAL = frozenset(["id", "key", "code", "no", "nr", "num", "number", "ref", "uuid", "guid"])
+_KEY_WORDS = _GENERAL | {"sku", "isbn", "ean", "iban", "symbol", "line", "day", "date"}
+_KEY_KINDS = ("text", "int", "bigint", "uuid", "date")
+_LONGEST_KEY = 3
+_LEAST_FOUND = 0.9  # of a column's distinct values, in the parent
+
+
+def may_be_key(column: DraftColumn) -> bool:
+    last = next(reversed(words(column.header)), "")
+    return last in _KEY_WORDS and column.type is not None and column.type.kind in _KEY_KINDS
+
+
+def names_table(header: str, table: str) -> bool:
+    """Whether this is `region`, `region_id` or `home_region_code`, for the table `regions`."""
+    parts = words(header)
+    parts = parts[:-1] if parts and parts[-1] in _GENERAL else parts
+    endings = ("".join(parts[n:]) for n in range(len(parts)))
+    return any(bare(table) in (word, f"{word}s", f"{word}es", f"{word[:-1]}ies") for word in endings)
+
+
+def find_key(name: str, columns: Sequence[DraftColumn], values: pl.DataFrame, scope: Sequence[int]) -> tuple[int, ...]:
+    """The first candidate that is never empty and never repeats within a file. `scope` joins it where files overlap."""
+    for key in _candidates(name, columns) if values.height else ():
+        fields = list(map(source_field, key))
+        if not values.select(fields).null_count().sum_horizontal().item() and is_unique(values, [FILE, *fields]):
+            return (*key, *(n for n in scope if values.n_unique([*fields, source_field(n)]) > values.n_unique(fields)))
+    return ()
+
+
+def is_unique(values: pl.DataFrame, fields: Sequence[str]) -> bool:
+    return values.n_unique(fields) == values.height
+
+
+def _candidates(name: str, columns: Sequence[DraftColumn]) -> Iterator[tuple[int, ...]]:
+    usable = [n for n, column in enumerate(columns) if may_be_key(column) and not column.optional]
+    usable = [n for n in usable if sum(c.header.casefold() == columns[n].header.casefold() for c in columns) == 1]
+    for n in usable:
+        parts = words(columns[n].header)
+        if parts == ["id"] or (parts[-1] in _GENERAL and len(parts) > 1 and names_table("".join(parts[:-1]), name)):
+            yield (n,)
+    for length in range(1, _LONGEST_KEY + 1):
+        if usable[:length] == list(range(length)):
+            yield tuple(range(length))
+
+
+def find_references(
+    child: DraftTable, tables: Sequence[DraftTable], values: Mapping[str, pl.DataFrame]
+) -> Iterator[DraftReference]:
+    """`values` has each table's distinct values as text, by place."""
+    parents = [table for table in tables if len(table.key) == 1]
+    for n, column in enumerate(child.columns):
+        if child.key == (n,) or source_field(n) not in values[child.place]:
+            continue
+        named = (parent for parent in parents if _points_at(column, parent))
+        own = values[child.place][source_field(n)].drop_nulls().unique()
+        found = [p for p in named if _mostly_in(own, values[p.place][source_field(p.key[0])])]
+        if len(found) == 1:
+            yield DraftReference((n,), found[0].place)
+
+
+def _points_at(column: DraftColumn, parent: DraftTable) -> bool:
+    key = parent.columns[parent.key[0]]
+    same_name = bare(column.header) == bare(key.header) and bare(key.header) not in _GENERAL
+    fits = key.type is not None and column.type is not None and key.type.holds(column.type)
+    return fits and (same_name or names_table(column.header, parent.name))
+
+
+def _mostly_in(own: pl.Series, keys: pl.Series) -> bool:
+    return len(own) > 0 and own.is_in(keys.implode()).sum() >= _LEAST_FOUND * len(own)

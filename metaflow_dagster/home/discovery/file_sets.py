@@ -1,0 +1,98 @@
+"""Sorts files into the sets that look like deliveries of one table, and finds the path that matches each set."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from itertools import pairwise
+
+from metaflow_dagster.conform.likeness import bare
+
+Headers = Mapping[str, Sequence[str]]  # by path
+Matching = Callable[[str], set[str]]  # the paths that a pattern finds
+
+_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-/_.]?)(\d\d)\2(\d\d)(?!\d)")
+_PIECE = re.compile(r"\[.\]|\{[^}]*\}|\d+")
+_FOLDER = "{folder}"
+
+
+@dataclass(frozen=True)
+class FileSet:
+    pattern: str
+    paths: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        """The last part of the path that says something, above any folder that varies."""
+        fixed = self.pattern.partition(_FOLDER)[0] or self.pattern
+        parts = re.sub(r"\.\w+(\.gz)?$|\{[^}]*\}|\[0-9\]\*", "", fixed, flags=re.IGNORECASE).split("/")
+        return next((part.strip("_-. ") for part in reversed(parts) if bare(part)), "")
+
+
+def escaped(path: str) -> str:
+    """The pattern for exactly this path."""
+    return re.sub(r"[*?\[{}]|^\s|\s$", r"[\g<0>]", path)
+
+
+def file_sets(root: str, headers: Headers, matching: Matching) -> list[FileSet]:
+    """Only what lies below the folder `root` may vary. Files are joined only if the pattern finds no others."""
+
+    def fits(pattern: str, paths: Sequence[str]) -> bool:
+        return matching(pattern) == set(paths) and _alike([headers[path] for path in paths])
+
+    sets = list(_by_name(root, list(headers), fits))
+    return _across_folders(root, sets, headers, fits)
+
+
+def _by_name(root: str, paths: Sequence[str], fits: Callable[[str, Sequence[str]], bool]) -> Iterator[FileSet]:
+    """Names that differ only in their date, or else only in their date and numbers."""
+    groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for path in paths:
+        dated = _dated(escaped(path.removeprefix(root)))
+        numbered = _PIECE.sub(lambda piece: "[0-9]*" if piece[0].isdigit() else piece[0], dated)
+        groups[escaped(root) + numbered][escaped(root) + dated].append(path)
+    for numbered, by_date in groups.items():
+        every = [path for some in by_date.values() for path in some]
+        if len(by_date) > 1 and fits(numbered, every):
+            yield FileSet(numbered, tuple(every))
+            continue
+        for dated, some in by_date.items():
+            together = fits(dated, some)
+            yield from [FileSet(dated, tuple(some))] if together else (FileSet(escaped(p), (p,)) for p in some)
+
+
+def _dated(pattern: str) -> str:
+    for found in _DATE.finditer(pattern):
+        try:
+            date(int(found[1]), int(found[3]), int(found[4]))
+        except ValueError:
+            continue
+        layout = "{date}" if found[2] in ("", "-") else f"{{date:%Y{found[2]}%m{found[2]}%d}}"
+        return pattern[: found.start()] + layout + pattern[found.end() :]
+    return pattern
+
+
+def _across_folders(
+    root: str, sets: Sequence[FileSet], headers: Headers, fits: Callable[[str, Sequence[str]], bool]
+) -> list[FileSet]:
+    """Joins subject/north/... and subject/south/...; the folder's name becomes a column, so nothing is lost."""
+    rivals: dict[str, list[FileSet]] = defaultdict(list)
+    for each in sets:
+        parts = re.split(r"/(?![^{]*\})", each.pattern)
+        for n in range(root.count("/") + 1, len(parts) - 1):
+            if "{" not in parts[n]:
+                rivals["/".join([*parts[:n], _FOLDER, *parts[n + 1 :]])].append(each)
+    left = dict.fromkeys(sets)
+    for pattern, group in rivals.items():
+        paths = [path for each in group for path in each.paths]
+        has_column = any(bare(name) == "folder" for path in paths for name in headers[path])
+        if len(group) > 1 and all(each in left for each in group) and not has_column and fits(pattern, paths):
+            left = dict.fromkeys([*(each for each in left if each not in group), FileSet(pattern, tuple(paths))])
+    return list(left)
+
+
+def _alike(headers: Sequence[Sequence[str]]) -> bool:
+    """Each file shares more than half of its columns with the one before: drift, and not another table."""
+    names = [set(map(bare, header)) for header in headers if header]
+    return all(2 * len(one & other) > max(len(one), len(other)) for one, other in pairwise(names))

@@ -1,0 +1,77 @@
+"""Drafts tables from what a database declares: its columns, primary keys and foreign keys."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+
+from metaflow_dagster.datasets.databases import Databases, SourceTable
+from metaflow_dagster.home.discovery.draft import Draft, DraftColumn, DraftReference, DraftTable
+from metaflow_dagster.metadata.placeholders import fill_known
+from metaflow_dagster.metadata.specs import ConnectionSpec, TableSpec
+
+
+def draft_database(connection: ConnectionSpec, existing: Sequence[TableSpec]) -> Draft:
+    with closing(Databases()) as databases:
+        sources = {_place(table.schema, table.name): table for table in databases.describe(connection)}
+    loaded = {
+        fill_known(table.dataset.path, table.parameters).casefold(): table
+        for table in existing
+        if table.dataset and table.dataset.connection.name == connection.name
+    }
+    draft = Draft()
+    for place, source in sources.items():
+        if table := loaded.get(place.casefold()):
+            draft.known |= {place: table.name} if _can_be_parent(table, source) else {}
+        else:
+            draft.tables.append(_table(connection, source))
+    _add_references(draft, sources)
+    if left := len(sources) - len(draft.tables):
+        draft.notes.append(f"The seeds already load {left} of the source's tables. Their rows were left as they are.")
+    return draft
+
+
+def _place(schema: str, name: str) -> str:
+    return f"{schema}.{name}"
+
+
+def _key(source: SourceTable) -> tuple[int, ...]:
+    return tuple(n for n, column in enumerate(source.columns) if column.name in source.primary_key)
+
+
+def _can_be_parent(table: TableSpec, source: SourceTable) -> bool:
+    key = [source.columns[n].name.casefold() for n in _key(source)]
+    sources = [str(column.source[0][0]).casefold() if column.source else "" for column in table.business_key]
+    return table.load == "merge" and table.surrogate_key is not None and not table.versioned and sources == key
+
+
+def _table(connection: ConnectionSpec, source: SourceTable) -> DraftTable:
+    by_parameter = "|" not in source.name  # which would end the parameter's value
+    return DraftTable(
+        place=_place(source.schema, source.name),
+        name=source.name,
+        dataset=f"{connection.name}_{source.schema}",
+        path=f"{source.schema}.{'{table}' if by_parameter else source.name}",
+        columns=tuple(DraftColumn(column.name, column.type) for column in source.columns),
+        key=_key(source),
+        load="merge" if source.primary_key else "replace",
+        parameters={"table": source.name} if by_parameter else {},
+    )
+
+
+def _add_references(draft: Draft, sources: Mapping[str, SourceTable]) -> None:
+    """SQLite keeps a foreign key as it was typed, so names are compared without case."""
+    places = {place.casefold(): place for place in (*draft.known, *(table.place for table in draft.tables))}
+    for table in draft.tables:
+        positions = {column.header.casefold(): n for n, column in enumerate(table.columns)}
+        for foreign in sources[table.place].foreign_keys:
+            parent = places.get(_place(foreign.parent_schema, foreign.parent).casefold(), "")
+            key = [sources[parent].columns[n].name.casefold() for n in _key(sources[parent])] if parent else []
+            pairs = dict(zip(map(str.casefold, foreign.parent_columns), foreign.columns, strict=False))
+            if key and pairs.keys() == set(key):
+                table.references.append(
+                    DraftReference(tuple(positions[pairs[part].casefold()] for part in key), parent)
+                )
+            else:
+                draft.notes.append(
+                    f"{table.place}: no reference was drafted for {', '.join(foreign.columns)}, which does not point "
+                    f"at the business key of a drafted table ({foreign.parent})."
+                )

@@ -1,0 +1,110 @@
+"""Names a draft's datasets, tables and columns, and turns them into rows of the seeds."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.home.discovery.draft import Draft, DraftReference, DraftTable
+from metaflow_dagster.home.discovery.naming import Names, plain
+from metaflow_dagster.home.seed_edits import source_cell
+from metaflow_dagster.metadata.seeds import Seeds
+from metaflow_dagster.metadata.settings import Settings
+
+Row = dict[str, str]
+
+_KEY_ENDING = re.compile(r"(?<=.)(_(?i:id|key|code|no)|(?<=[a-z0-9])(Id|ID|Key|Code|No))$")
+
+
+@dataclass
+class SeedRows:
+    datasets: list[Row] = field(default_factory=list)
+    tables: list[Row] = field(default_factory=list)
+    columns: list[Row] = field(default_factory=list)
+
+
+def seed_rows(draft: Draft, connection: str, settings: Settings, seeds: Seeds | None, taken: Names) -> SeedRows:
+    """`taken` are the names of the tables that are already there."""
+    schema = _schema(draft, seeds)
+    names = draft.known | {table.place: taken.take(f"{schema}.{plain(table.name, 'data')}") for table in draft.tables}
+    rows = SeedRows()
+    datasets = _datasets(draft, connection, seeds, rows)
+    for table in draft.tables:
+        name = names[table.place]
+        own = {"table": name.partition(".")[2]}
+        parameters = "|".join(f"{key}={value}" for key, value in table.parameters.items() if own.get(key) != value)
+        rows.tables.append(
+            {"table": name, "source": datasets[table.path], "load": table.load, "parameters": parameters}
+        )
+        rows.columns.extend({"table": name, **row} for row in _columns(table, names, settings))
+    return rows
+
+
+def _schema(draft: Draft, seeds: Seeds | None) -> str:
+    """`dw`, unless rows that are already in the seeds would reach the new tables there."""
+    if seeds is None:
+        return "dw"
+    wildcard = any(table.name.casefold() == "dw.*" for table in seeds.tables)
+    names = (f"dw.{plain(table.name, 'data')}" for table in draft.tables)
+    globbed = any(pattern != name.casefold() for name in names for pattern in seeds.columns.patterns_for(name))
+    spelt = (table.name.partition(".")[0] for table in seeds.tables)
+    return "draft" if wildcard or globbed else next((schema for schema in spelt if schema.casefold() == "dw"), "dw")
+
+
+def _datasets(draft: Draft, connection: str, seeds: Seeds | None, rows: SeedRows) -> dict[str, str]:
+    """The dataset for each path. A database's that is already there serves its new tables too."""
+    present = seeds.datasets.values() if seeds else ()
+    names = Names(dataset.name for dataset in present)
+    by_path = {d.path: d.name for d in present if d.connection.name == connection and not d.holds_files}
+    for table in draft.tables:
+        if table.path not in by_path:
+            name = by_path[table.path] = names.take(plain(table.dataset, "source"))
+            rows.datasets.append(
+                {"dataset": name, "path": table.path, "connection": connection * (connection != "home")}
+            )
+    return by_path
+
+
+def _columns(table: DraftTable, tables: Mapping[str, str], settings: Settings) -> Iterator[Row]:
+    """Each source column is kept, also where a reference is made from it."""
+    names = Names(settings.audit_columns.values())
+    own = [names.take(plain(column.header, f"column_{n}")) for n, column in enumerate(table.columns, 1)]
+    sources = _sources(table)
+    if table.key:
+        surrogate = names.take(_key_name(tables[table.place].partition(".")[2]))
+        yield {"column": surrogate, "type": "bigint", "key": "surrogate"}
+    for n, column in enumerate(table.columns):
+        yield {
+            "column": own[n],
+            "type": str(column.type or ""),
+            "key": "business" if n in table.key else "",
+            "source": "" if sources[n] == own[n] else sources[n],
+            "optional": "true" if column.optional else "",
+        }
+    for reference in table.references:
+        yield {
+            "column": names.take(_key_name(_role(reference, own, tables))),
+            "source": " + ".join(sources[n] for n in reference.columns),
+            "references": tables[reference.parent],
+            "optional": "true" if any(table.columns[n].optional for n in reference.columns) else "",
+        }
+
+
+def _sources(table: DraftTable) -> list[str]:
+    """A column is found by its position only where its header cannot tell it apart, or cannot be written down."""
+    headers = [column.header for column in table.columns]
+    return [
+        source_cell(header) if bare(header) and header.isprintable() and headers.count(header) == 1 else f"#{n}"
+        for n, header in enumerate(headers, 1)
+    ]
+
+
+def _role(reference: DraftReference, columns: list[str], tables: Mapping[str, str]) -> str:
+    if len(reference.columns) > 1:
+        return tables[reference.parent].partition(".")[2]
+    return _KEY_ENDING.sub("", columns[reference.columns[0]])
+
+
+def _key_name(stem: str) -> str:
+    """In the style of the name that it is made from."""
+    return f"{stem}Key" if re.fullmatch(r"[A-Z][^_]*[a-z][^_]*", stem) else f"{stem}_key"
