@@ -46,12 +46,12 @@ class Mapping:
         """The columns that this delivery lacks."""
         return frozenset(column.spec.name for column in self._bound if all(feed.absent for feed in column.feeds))
 
-    @property
-    def fed_by(self) -> abc.Mapping[str, str]:
-        """The path parameter that alone feeds a business-key column, by the column's name."""
-        single = (column.feeds[0] for column in self._bound if len(column.feeds) == 1)
-        sources = {f.column: self._sources.columns[f.position] for f in single if f.key and f.position is not None}
-        return {name: source.name for name, source in sources.items() if source.origin == "parameter"}
+    def sources_of(self, column: str) -> list[str]:
+        """The source columns that a column is made from."""
+        feeds = (
+            feed for bound in self._bound if bound.spec.name.casefold() == column.casefold() for feed in bound.feeds
+        )
+        return [self._sources.labels[at] for feed in feeds for at in feed.positions]
 
     @property
     def sensitive_sources(self) -> frozenset[str]:

@@ -1,0 +1,1 @@
+"""One delivery into one table, and the rules for what is loaded when."""

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from metaflow_dagster.conform.drift import Drift
+from metaflow_dagster.frames.reading import SourceColumn
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,19 @@ class RunResult:
     @property
     def ok(self) -> bool:
         return all(table.ok for table in self.tables)
+
+
+@dataclass(frozen=True)
+class NotedSchema:
+    """What a delivery's columns were, where that differed from the delivery before."""
+
+    table: str
+    dataset: str | None
+    delivery: str
+    at: datetime
+    columns: tuple[SourceColumn, ...]
+    drift: tuple[Drift, ...]
+    held: bool
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,64 @@
+"""Frames kept for a second pass: in memory up to a budget, and on disk past it."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+
+MEMORY_BUDGET = 256 * 2**20
+
+
+class Spool:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.rows = 0
+        self._folder = folder
+        self._chunks: list[pl.DataFrame | Path] = []
+        self._bytes = 0
+        self._overflow: tempfile.TemporaryDirectory[str] | None = None
+
+    def append(self, frame: pl.DataFrame) -> None:
+        self.rows += frame.height
+        self._bytes += int(frame.estimated_size())
+        self._chunks.append(frame if self._bytes <= MEMORY_BUDGET else self._spill(frame))
+
+    def _spill(self, frame: pl.DataFrame) -> Path:
+        if self._overflow is None:
+            if self._folder:
+                self._folder.mkdir(parents=True, exist_ok=True)
+            self._overflow = tempfile.TemporaryDirectory(prefix="spool-", dir=self._folder, ignore_cleanup_errors=True)
+        path = Path(self._overflow.name, f"{len(self._chunks)}.arrow")
+        frame.write_ipc(path)
+        return path
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        for chunk in self._chunks:
+            if isinstance(chunk, Path):
+                with chunk.open("rb") as file:
+                    yield pl.read_ipc(file)
+            else:
+                yield chunk
+
+    def close(self) -> None:
+        self._chunks.clear()
+        if self._overflow:
+            self._overflow.cleanup()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def regrouped(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+    """The same rows in frames of at most `rows`, with small neighbours joined and no empty one."""
+    waiting: list[pl.DataFrame] = []
+    for piece in (piece for frame in frames for piece in frame.iter_slices(rows)):
+        if waiting and sum(frame.height for frame in waiting) + piece.height > rows:
+            yield pl.concat(waiting, how="diagonal")
+            waiting = []
+        waiting.append(piece)
+    if waiting:
+        yield waiting[0] if len(waiting) == 1 else pl.concat(waiting, how="diagonal")

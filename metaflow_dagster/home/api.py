@@ -1,0 +1,234 @@
+"""`Home` mirrors the commands. Each method imports what it needs, so that a command pays only for its own work."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from metaflow_dagster.home.harvest import expand, harvest
+from metaflow_dagster.metadata.seeds import read_seeds
+from metaflow_dagster.metadata.settings import read_settings
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from metaflow_dagster.datasets.stores.base import SourceFile
+    from metaflow_dagster.home.adf.exporting import MappingExport
+    from metaflow_dagster.home.adf.importing import MappingImport
+    from metaflow_dagster.home.discovery.discover import Drafted
+    from metaflow_dagster.home.harvest import Harvested
+    from metaflow_dagster.home.history import SchemaEvent
+    from metaflow_dagster.home.hooks import Hooks
+    from metaflow_dagster.home.profile import ColumnProfile
+    from metaflow_dagster.home.results import Erased, Reject, Settled, Status
+    from metaflow_dagster.loading.loader import Loader
+    from metaflow_dagster.loading.results import NotedSchema, OnProgress, RunResult
+    from metaflow_dagster.metadata.catalog import Catalog
+    from metaflow_dagster.metadata.specs import TableSpec
+
+Params = Mapping[str, str]
+Select = Sequence[str] | str
+_NONE: Params = MappingProxyType({})
+
+
+class Home:
+    """A folder with seeds. They are read anew by every call."""
+
+    def __init__(self, path: Path | str | None = None) -> None:
+        self.path = Path(path or os.environ.get("MFD_HOME") or ".").expanduser().resolve()
+
+    def __repr__(self) -> str:
+        return f"Home({str(self.path)!r})"
+
+    @classmethod
+    def init(cls, path: Path | str | None = None) -> Home:
+        """Writes the sample home."""
+        from metaflow_dagster.home.sample import write_sample
+
+        home = cls(path)
+        write_sample(home.path)
+        return home
+
+    def catalog(self) -> Catalog:
+        """The tables, with `schema.*` expanded as last harvested. Opens neither the warehouse nor a source."""
+        return expand(read_seeds(self.path), fresh=False)[0]
+
+    def validate(self) -> Catalog:
+        """Raises `MetadataError` with every problem in the seeds."""
+        return self.catalog()
+
+    def run(self, select: Select = (), params: Params = _NONE, progress: OnProgress | None = None) -> RunResult:
+        """Loads all that is pending. A held delivery is in the result, and raises nothing."""
+        from metaflow_dagster.home import runs
+
+        catalog, failures = expand(read_seeds(self.path), fresh=True)
+        tables = _selected(catalog, select)
+        return runs.with_hooks(
+            catalog.settings,
+            tables,
+            lambda: runs.with_failures(
+                runs.run(catalog, tables, params, progress), _concerning(failures, tables, select)
+            ),
+        )
+
+    def plan(self, select: Select = (), params: Params = _NONE, progress: OnProgress | None = None) -> RunResult:
+        """A run that is rolled back."""
+        from metaflow_dagster.home import runs
+
+        catalog, failures = expand(read_seeds(self.path), fresh=True)
+        tables = _selected(catalog, select)
+        return runs.with_failures(runs.plan(catalog, tables, params, progress), _concerning(failures, tables, select))
+
+    def accept(self, table: str, progress: OnProgress | None = None, params: Params = _NONE) -> RunResult:
+        """Loads the table's held delivery past the guard that held it."""
+        from metaflow_dagster.home import runs
+
+        return runs.accept(self.catalog(), table, params, progress)
+
+    def skip(self, table: str) -> Settled:
+        """Passes over the table's held delivery until it changes."""
+        from metaflow_dagster.home.results import Settled
+        from metaflow_dagster.loading.repairs.skip import skip
+
+        with self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
+            return Settled(name, skip(loader, loader.catalog.table(name)))
+
+    def undo(self, table: str) -> Settled:
+        """Takes back the table's last load, and skips its delivery."""
+        from metaflow_dagster.home.results import Settled
+        from metaflow_dagster.loading.repairs.undo import undo
+
+        with self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
+            load = undo(loader.catalog, loader.ledger, loader.catalog.table(name))
+        return Settled(name, load.delivery, load.counts)
+
+    def reload(
+        self, select: Select, since: datetime | None = None, params: Params = _NONE, progress: OnProgress | None = None
+    ) -> RunResult:
+        """Loads settled deliveries again under today's metadata. Raises `Refused`, changing nothing, if it cannot."""
+        from metaflow_dagster.home.runs import open_loader
+        from metaflow_dagster.loading.repairs.reload import reload
+
+        catalog = self.catalog()
+        with open_loader(catalog, params, progress, drafting=True) as loader:
+            return reload(loader, _selected(catalog, select), since)
+
+    def erase(self, table: str, key: Sequence[str] | str) -> Erased:
+        """Blanks a member's sensitive columns for good. `key` has one value per part of the business key."""
+        from metaflow_dagster.home.erasing import erase
+
+        with self._existing() as loader:
+            return erase(loader, loader.catalog.table(table), [key] if isinstance(key, str) else list(key))
+
+    def status(self, select: Select = ()) -> Status:
+        from metaflow_dagster.home.results import Status
+        from metaflow_dagster.home.status import table_status
+
+        with self._existing() as loader:
+            names = _selected(loader.catalog, select) if select else loader.catalog.tables
+            return Status(tuple(table_status(loader, loader.catalog.table(name)) for name in names))
+
+    def rejects(self, table: str | None = None, limit: int = 100) -> tuple[Reject, ...]:
+        from metaflow_dagster.home.rejects import rejects
+
+        with self._existing() as loader:
+            return rejects(loader.catalog, loader.ledger, table, limit)
+
+    def query(self, sql: str) -> pl.DataFrame:
+        """The result of one SELECT on the warehouse."""
+        import polars as pl
+
+        from metaflow_dagster.home.runs import warehouse_or_stand_in
+
+        with warehouse_or_stand_in(read_settings(self.path), None, create=False) as warehouse:
+            return pl.concat(warehouse.query(sql), how="vertical_relaxed")
+
+    def profile(self, table: str) -> tuple[ColumnProfile, ...]:
+        from metaflow_dagster.home.profile import profile
+
+        with self._existing() as loader:
+            audit = list(loader.catalog.settings.audit_columns.values())
+            return profile(loader.ledger.warehouse, loader.catalog.table(table), audit)
+
+    def harvest(self) -> Harvested:
+        """Records in the repository the seeds, what the connections hold, and the schemas that loads have seen."""
+        return harvest(read_seeds(self.path), self._noted_schemas())
+
+    def history(self, table: str | None = None) -> tuple[SchemaEvent, ...]:
+        """How the sources' columns have changed."""
+        from metaflow_dagster.home.history import history
+
+        return history(read_seeds(self.path), self._noted_schemas(), table)
+
+    def discover(self, source: str) -> Drafted:
+        """Adds draft seeds for a folder, a file, a database or a connection."""
+        from metaflow_dagster.home.discovery.discover import discover
+
+        return discover(self.path, source)
+
+    def mapping(self, table: str) -> MappingExport:
+        """The table's mapping as Azure Data Factory's TabularTranslator."""
+        from metaflow_dagster.home.adf.exporting import export_mapping
+
+        return export_mapping(self.catalog(), table)
+
+    def import_mapping(self, table: str, file: Path | str) -> MappingImport:
+        from metaflow_dagster.home.adf.importing import import_mapping
+
+        return import_mapping(self.path, self.catalog(), table, file)
+
+    def diagram(self, select: Select = ()) -> str:
+        """Tables, references and lineage as Mermaid."""
+        from metaflow_dagster.home.diagram import diagram
+
+        return diagram(self.catalog(), _listed(select))
+
+    def files(self, table: TableSpec, params: Params = _NONE) -> list[SourceFile]:
+        """The files that the table's dataset holds now, loaded or not. Needs no warehouse."""
+        from metaflow_dagster.loading.deliveries.sources import Sources
+
+        with Sources(params) as sources:
+            return sources.files(table)
+
+    def loader(
+        self, params: Params = _NONE, progress: OnProgress | None = None, read_databases_after: datetime | None = None
+    ) -> AbstractContextManager[Loader]:
+        """Holds the warehouse for an orchestrator, which calls `load(table)` for each step of a batch."""
+        from metaflow_dagster.home.runs import open_loader
+
+        return open_loader(self.catalog(), params, progress, read_databases_after)
+
+    def hooks(self) -> Hooks:
+        from metaflow_dagster.home.hooks import Hooks
+
+        return Hooks(read_settings(self.path))
+
+    def _existing(self) -> AbstractContextManager[Loader]:
+        from metaflow_dagster.home.runs import open_loader
+
+        return open_loader(self.catalog(), _NONE, None, create=False)
+
+    def _noted_schemas(self) -> list[NotedSchema]:
+        from metaflow_dagster.loading.ledger.schemas import noted_schemas
+
+        with self._existing() as loader:
+            return [seen for spec in loader.catalog.tables.values() for seen in noted_schemas(loader.ledger, spec)]
+
+
+def _listed(select: Select) -> Sequence[str]:
+    return [select] if isinstance(select, str) else select
+
+
+def _selected(catalog: Catalog, select: Select) -> list[str]:
+    return [table.name for table in catalog.select(_listed(select))]
+
+
+def _concerning(failures: Mapping[str, str], tables: Sequence[str], select: Select) -> dict[str, str]:
+    """The wildcards that could not be searched, and whose tables this run was asked for."""
+    schemas = {f"{name.partition('.')[0]}.*".casefold() for name in tables}
+    return {name: reason for name, reason in failures.items() if not select or name.casefold() in schemas}

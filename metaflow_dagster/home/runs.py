@@ -1,0 +1,119 @@
+"""`run`, `plan` and `accept`: the same batches, committed or rolled back."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from metaflow_dagster.errors import MetaflowError, Refused, Unavailable, UsageError, suggestion
+from metaflow_dagster.home.hooks import Hooks
+from metaflow_dagster.loading.batches import batch_runner, run_batches
+from metaflow_dagster.loading.deliveries.sources import Sources
+from metaflow_dagster.loading.ledger.records import now
+from metaflow_dagster.loading.loader import Loader
+from metaflow_dagster.loading.repairs.skip import held_delivery
+from metaflow_dagster.loading.results import OnProgress, Progress, RunResult, TableResult
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.path_patterns import PathPattern
+from metaflow_dagster.metadata.placeholders import placeholder_names
+from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.warehouse import open_warehouse
+from metaflow_dagster.warehouse.base import Warehouse
+
+
+@contextmanager
+def warehouse_or_stand_in(settings: Settings, progress: OnProgress | None, create: bool) -> Iterator[Warehouse]:
+    """Where there is no DuckDB file and none is to be made, an empty one in a scratch folder serves."""
+
+    def waiting(text: str) -> None:
+        if progress:
+            progress(Progress("waiting", "", text))
+
+    with ExitStack() as stack:
+        warehouse = open_warehouse(settings, waiting, create)
+        if warehouse is None:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            url = f"duckdb:///{(folder / 'warehouse.duckdb').as_posix()}"
+            warehouse = open_warehouse(replace(settings, home=folder, warehouse=url), waiting)
+        assert warehouse
+        yield stack.enter_context(closing(warehouse))
+
+
+@contextmanager
+def open_loader(
+    catalog: Catalog,
+    params: Mapping[str, str],
+    progress: OnProgress | None,
+    read_databases_after: datetime | None = None,
+    *,
+    drafting: bool = False,
+    create: bool = True,
+) -> Iterator[Loader]:
+    _check_parameters(catalog, params)
+    with warehouse_or_stand_in(catalog.settings, progress, create) as warehouse, Sources(params) as sources:
+        yield Loader(catalog, warehouse, sources, progress, read_databases_after, drafting)
+
+
+def _check_parameters(catalog: Catalog, params: Mapping[str, str]) -> None:
+    known: set[str] = set()
+    for dataset in catalog.datasets.values() if params else ():
+        known |= {*PathPattern(dataset.path).parameters} if dataset.holds_files else placeholder_names(dataset.path)
+        known |= placeholder_names(dataset.query or "")
+    for name in sorted(set(params) - known):
+        raise UsageError(f"No dataset has the parameter '{name}'.{suggestion(name, known)}")
+
+
+def run(catalog: Catalog, tables: Sequence[str], params: Mapping[str, str], progress: OnProgress | None) -> RunResult:
+    with open_loader(catalog, params, progress, now()) as loader, batch_runner(loader, tables) as batch:
+        return run_batches(loader, tables, batch)
+
+
+def plan(catalog: Catalog, tables: Sequence[str], params: Mapping[str, str], progress: OnProgress | None) -> RunResult:
+    with (
+        open_loader(catalog, params, progress, now(), drafting=True, create=False) as loader,
+        loader.locked(tables),
+        loader.ledger.transaction(commit=False),
+    ):
+        loader.ledger.create()
+        return run_batches(loader, tables, lambda names: [loader.step(catalog.table(name)) for name in names])
+
+
+def accept(catalog: Catalog, table: str, params: Mapping[str, str], progress: OnProgress | None) -> RunResult:
+    spec = catalog.table(table)
+    with open_loader(catalog, params, progress, now()) as loader, loader.locked([spec.name]):
+        hold = held_delivery(loader, spec)
+        if hold.guard is None:
+            raise Refused(f"What holds {spec.name} is no guard that could be lifted.\n{hold.reason}")
+        loader.accepting = spec.name
+        result = loader.step(spec)
+    return RunResult((result,), 1, sum(load.seconds for load in result.loads))
+
+
+def with_hooks(settings: Settings, tables: Sequence[str], work: Callable[[], RunResult]) -> RunResult:
+    hooks = Hooks(settings)
+    try:
+        hooks.before(tables)
+        result = work()
+    except BaseException as error:
+        _report_failure(hooks, error)
+        raise
+    try:
+        hooks.after(result)
+    except Unavailable as error:
+        return with_failures(result, {"[hooks]": str(error)})
+    return result
+
+
+def _report_failure(hooks: Hooks, error: BaseException) -> None:
+    """Only our own messages are known to hold no secret. The run's error matters more than the hook's."""
+    try:
+        hooks.failed(str(error) if isinstance(error, MetaflowError) else type(error).__name__)
+    except Unavailable as also:
+        error.add_note(str(also))
+
+
+def with_failures(result: RunResult, failures: Mapping[str, str]) -> RunResult:
+    extra = tuple(TableResult(name, failure=reason) for name, reason in failures.items())
+    return replace(result, tables=result.tables + extra)

@@ -1,0 +1,108 @@
+"""Which files are pending, and how they form deliveries."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from metaflow_dagster.datasets.stores.base import SourceFile
+from metaflow_dagster.errors import Held
+from metaflow_dagster.loading.deliveries.delivery import Delivery
+from metaflow_dagster.loading.deliveries.scope import scoping_parameters
+from metaflow_dagster.loading.ledger.history import History
+from metaflow_dagster.loading.ledger.records import Load
+from metaflow_dagster.metadata.specs import TableSpec
+
+
+class PendingFiles:
+    """`redo` are loads that `reload` is to make again; their files count as changed."""
+
+    def __init__(
+        self,
+        spec: TableSpec,
+        history: History,
+        files: Sequence[SourceFile],
+        digest: Callable[[SourceFile], str],
+        redo: Collection[int] = (),
+    ) -> None:
+        self._spec, self._history, self._files, self._digest, self._redo = spec, history, files, digest, redo
+        self._scoping = scoping_parameters(spec)
+        self.touched: list[SourceFile] = []  # the same content under a new signature
+
+    def deliveries(self) -> list[Delivery]:
+        changed = {file.path for file in self._files if self._changed(file)}
+        if self._spec.load == "consolidate":
+            return self._consolidated(changed)
+        if not changed:
+            return []
+        groups: dict[Hashable, list[SourceFile]] = defaultdict(list)
+        for file in self._files:
+            groups[self._group(file.path, file.date, file.parameters)].append(file)
+        earlier: dict[Hashable, list[Load]] = defaultdict(list)
+        for load in self._history.standing:
+            earlier[self._group(next(iter(load.files), ""), load.date, load.parameters)].append(load)
+        newest = {self._scope(load.parameters): load for load in self._history.standing if load.id not in self._redo}
+        pending = [
+            self._in_time(self._delivery(files, earlier[group]), newest)
+            for group, files in groups.items()
+            if any(file.path in changed for file in files)
+        ]
+        return sorted(pending, key=lambda delivery: delivery.time or datetime.max)
+
+    def _changed(self, file: SourceFile) -> bool:
+        load = self._history.by_path.get(file.path)
+        if load is None or load.id in self._redo:
+            return True
+        digest, signature = load.files[file.path]
+        if signature == file.signature:
+            return False
+        if same := digest == self._digest(file):
+            self.touched.append(file)
+        return not same
+
+    def _scope(self, parameters: Mapping[str, str]) -> tuple[str | None, ...]:
+        return tuple(parameters.get(name) for name in self._scoping)
+
+    def _group(self, path: str, date: datetime | None, parameters: Mapping[str, str]) -> Hashable:
+        return (date, self._scope(parameters)) if date and self._spec.needs_complete_deliveries else path
+
+    def _consolidated(self, changed: set[str]) -> list[Delivery]:
+        present = {file.path for file in self._files}
+        settled = self._history.settled[-1:]
+        if not changed and present == {path for load in settled for path in load.files}:
+            return []
+        date = max((file.date for file in self._files if file.date), default=None)
+        redone = tuple(load for load in self._history.standing[-1:] if load.id in self._redo)
+        if not present:
+            message = f"All the files of {self._spec.name} are gone. Put them back, or `mfd skip {self._spec.name}`."
+            return [Delivery("no files", obstacle=Held(message))]
+        return [Delivery(_name(self._files), date, tuple(self._files), corrects=redone)]
+
+    def _delivery(self, files: list[SourceFile], earlier: list[Load]) -> Delivery:
+        first = files[0]
+        shared = {name: value for name, value in first.parameters.items() if len(files) == 1 or name in self._scoping}
+        delivery = Delivery(_name(files), first.date, tuple(files), shared)
+        if first.date:
+            return replace(delivery, corrects=tuple(earlier), obstacle=self._incomplete(files, earlier))
+        if redone := tuple(load for load in earlier if load.id in self._redo):
+            return replace(delivery, corrects=redone)
+        return replace(delivery, extends=tuple(earlier)) if self._spec.load == "append" else delivery
+
+    def _incomplete(self, files: list[SourceFile], earlier: list[Load]) -> Held | None:
+        gone = sorted({path for load in earlier for path in load.files} - {file.path for file in files})
+        if not gone:
+            return None
+        return Held(
+            f"{_name(files)} belongs to a delivery that was loaded with {', '.join(gone[:3])}, which is gone. Put it "
+            f"back; or, if the delivery is complete without it, run `mfd accept {self._spec.name}`.",
+            guard="files_gone",
+        )
+
+    def _in_time(self, delivery: Delivery, newest: dict[tuple[str | None, ...], Load]) -> Delivery:
+        last = newest.get(self._scope(delivery.parameters))
+        late = self._spec.load == "replace" and delivery.date and last and last.date and delivery.date < last.date
+        return replace(delivery, outdated=True) if late else delivery
+
+
+def _name(files: Sequence[SourceFile]) -> str:
+    return files[0].path if len(files) == 1 else f"{files[0].path} and {len(files) - 1:,} more"

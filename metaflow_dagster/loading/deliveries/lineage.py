@@ -1,0 +1,56 @@
+"""The groups of tables that are tied together, as sources or by references."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+
+from metaflow_dagster.metadata.catalog import Catalog
+
+
+def reach(starts: Iterable[str], step: Callable[[str], Iterable[str]]) -> list[str]:
+    """The starts, and all that any number of steps lead to."""
+    found = list(dict.fromkeys(starts))
+    seen = set(found)
+    for name in found:
+        new = [other for other in dict.fromkeys(step(name)) if other not in seen]
+        seen.update(new)
+        found += new
+    return found
+
+
+class Lineage:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._families: dict[str, tuple[str, ...]] = {}
+        self.locks = cache(self._locks)
+        self.needs = cache(self._needs)
+
+    def dependents(self, table: str) -> list[str]:
+        return [name for name in self._catalog.dependents(table) if self._catalog.table(name).active]
+
+    def sources(self, table: str) -> list[str]:
+        return [name for name in self._catalog.sources(table) if self._catalog.table(name).active]
+
+    def family(self, table: str) -> tuple[str, ...]:
+        """The active tables that feed this one or are fed by it, through any number of others."""
+        if table not in self._families:
+            family = tuple(reach([table], lambda name: [*self.sources(name), *self.dependents(name)]))
+            self._families.update(dict.fromkeys(family, family))
+        return self._families[table]
+
+    def roots(self, table: str) -> list[str]:
+        """Those of its family that read files or databases."""
+        return [name for name in self.family(table) if not self._catalog.sources(name)]
+
+    def _needs(self, table: str) -> list[str]:
+        """The active tables that must load before it, however far upstream."""
+        upstream = reach(
+            [table], lambda name: (n for n in self._catalog.upstream(name) if self._catalog.table(n).active)
+        )
+        return upstream[1:]
+
+    def _locks(self, table: str) -> frozenset[str]:
+        """All that a load of the table may write, or must see unchanged."""
+        spec = self._catalog.table(table)
+        children = self._catalog.children(table) if spec.versioned else ()
+        written = reach([table, *children], self._catalog.parents)
+        return frozenset([*written, *self.family(table), *self._catalog.sources(table)])

@@ -1,0 +1,1 @@
+"""Warehouse tables as one load sees them: their layout, keys, members and journal."""

@@ -1,0 +1,111 @@
+"""What the ledger remembers of a table's design, to tell a safe change of the metadata from one that loses data."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from metaflow_dagster.errors import Held
+from metaflow_dagster.frames.names import value_field
+from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, TEXT, TIMESTAMP
+from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
+
+AUDIT_TYPES = {
+    "inserted": TIMESTAMP,
+    "last_updated": TIMESTAMP,
+    "row_hash": TEXT,
+    "load_id": BIGINT,
+    "is_deleted": BOOLEAN,
+    "is_inferred": BOOLEAN,
+    "valid_from": TIMESTAMP,
+    "valid_to": TIMESTAMP,
+    "is_current": BOOLEAN,
+}
+FILE = "file"  # in place of the kind of load, for a file target
+VERSION_ROLES = ("valid_from", "valid_to", "is_current")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Plain JSON values, and columns as fields. The names here are part of the stored format."""
+
+    load: str
+    types: dict[str, str]  # also of columns that are no longer mapped
+    key: list[str]
+    surrogate: str | None
+    tracked: list[str]
+    references: dict[str, str]
+    audit: dict[str, str]  # role: column
+    view: bool
+    comments: str  # a fingerprint
+    adopted_until: str | None = None  # deliveries before this time would rewrite adopted history
+    rebuild: bool = False  # a column became type 2, and the journal has not been replayed since
+
+    @property
+    def versioned(self) -> bool:
+        return "valid_from" in self.audit
+
+    def stored(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def renamed(self, fields: Mapping[str, str]) -> "Layout":
+        def new(name: str) -> str:
+            return fields.get(name, name)
+
+        return replace(
+            self,
+            types={new(name): kind for name, kind in self.types.items()},
+            key=[new(name) for name in self.key],
+            surrogate=self.surrogate and new(self.surrogate),
+            tracked=[new(name) for name in self.tracked],
+            references={new(name): parent for name, parent in self.references.items()},
+        )
+
+
+def layout_of(spec: TableSpec, columns: Sequence[ColumnSpec], audit: Mapping[str, str], old: Layout | None) -> Layout:
+    """`columns` have types, and include the surrogate key."""
+    named = {value_field(column.name): column for column in columns}
+    tracked = [name for name, column in named.items() if column.scd == 2 and not column.key]
+    key = [name for name, column in named.items() if column.key == "business"]
+    versioned = spec.versioned or bool(old and old.versioned)
+    return Layout(
+        load=FILE if spec.target else spec.load,
+        types={**(old.types if old else {}), **{name: str(column.type) for name, column in named.items()}},
+        key=old.key if old and set(key) in (set(old.key), set()) else key,  # its first order orders the key book
+        surrogate=next((name for name, column in named.items() if column.key == "surrogate"), None),
+        tracked=tracked + [name for name in (old.tracked if old else ()) if name not in named],
+        references={name: column.references.casefold() for name, column in named.items() if column.references},
+        audit={role: audit[role] for role in AUDIT_TYPES if versioned or role not in VERSION_ROLES},
+        view=versioned or spec.has_deletes,
+        comments=_fingerprint([spec.description, *(f"{n}={c.description}" for n, c in named.items() if c.description)]),
+        adopted_until=old and old.adopted_until,
+        rebuild=bool(old and (old.rebuild or (set(tracked) - set(old.tracked)) & set(old.types))),
+    )
+
+
+def _fingerprint(texts: list[str]) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:12] if any(texts) else ""
+
+
+def refuse_losses(spec: TableSpec, old: Layout, new: Layout, reloading: bool) -> None:
+    def refuse(change: str, why: str) -> Held:
+        return Held(f"{spec.place}: {spec.name} {change}, which {why}. Change it back, or load into a new table.")
+
+    if old.load != new.load and not (old.load in ("replace", "consolidate") and new.load != "merge"):
+        raise refuse(f"was loaded by {old.load} and is now {new.load}", "would lose or double stored rows")
+    if new.load == "merge" and set(old.key) != set(new.key):
+        raise refuse(f"had the business key {_listed(old.key)} and now has {_listed(new.key)}", "would mix up members")
+    if old.surrogate and old.surrogate != new.surrogate:
+        raise refuse(f"no longer has the surrogate key {_listed([old.surrogate])}", "would strand references to it")
+    if dropped := [name for name in old.tracked if name not in new.tracked]:
+        raise refuse(f"kept the history of {_listed(dropped)} and no longer does", "would overwrite that history")
+    moved = [name for name, parent in new.references.items() if old.references.get(name, parent) != parent]
+    if moved and not reloading:
+        raise Held(
+            f"{spec.place}: {_listed(moved)} of {spec.name} now refers to another table, but its rows hold keys of "
+            f"{old.references[moved[0]]}. Change it back, or run `mfd reload {spec.name}`."
+        )
+
+
+def _listed(fields: Sequence[str]) -> str:
+    return ", ".join(f"'{name[1:]}'" for name in fields)

@@ -1,0 +1,146 @@
+"""A table of the catalog, open for one load."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Protocol
+
+import polars as pl
+
+from metaflow_dagster.frames.dtypes import dtype_of
+from metaflow_dagster.frames.names import value_field
+from metaflow_dagster.loading.ledger.blobs import Blobs
+from metaflow_dagster.loading.ledger.history import History
+from metaflow_dagster.loading.tables.evolution import Design
+from metaflow_dagster.loading.tables.field_table import FieldTable
+from metaflow_dagster.loading.tables.keys import Keys
+from metaflow_dagster.merge.fields import IS_CURRENT, IS_DELETED, IS_INFERRED, KEY, VALID_FROM, VALID_TO
+from metaflow_dagster.merge.shape import Shape
+from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
+from metaflow_dagster.warehouse.base import Condition, Warehouse
+
+_OPEN_YEAR = 9999
+
+
+class Versions(Protocol):
+    """What a table needs of a versioned parent. A member's anchor is the first key that it was ever given."""
+
+    def anchors(self, keys: pl.Series) -> pl.Series: ...
+
+    def keys_of(self, anchors: pl.Series) -> pl.DataFrame: ...
+
+    def point(self, anchors: pl.Series, as_of: pl.Series | None) -> pl.Series: ...
+
+
+class Parents(Protocol):
+    def versions(self, table: str) -> Versions | None:
+        """None if references to the table do not choose between versions."""
+
+
+def as_stored(field: str) -> str:
+    """Where fetched rows keep a business key's reference as it is stored, beside its anchor."""
+    return f"@{field}"
+
+
+def live_rows(versioned: bool) -> list[Condition]:
+    flags = {IS_DELETED: False, IS_INFERRED: False} | ({IS_CURRENT: True} if versioned else {})
+    return [Condition(field, "=", value) for field, value in flags.items()]
+
+
+class Table:
+    """Rows go in and out with anchors for references, so that they compare by parent member and not by version."""
+
+    def __init__(
+        self,
+        spec: TableSpec,
+        columns: Sequence[ColumnSpec],
+        design: Design,
+        history: History,
+        parents: Parents,
+        warehouse: Warehouse,
+        blobs: Blobs,
+    ) -> None:
+        self.spec, self.design, self.history = spec, design, history
+        self.name, self.layout = spec.name, design.layout
+        self.columns = {value_field(column.name): column for column in columns}
+        self.stored = FieldTable(warehouse, spec.name, design.names, design.types)
+        self.blobs = blobs
+        self.created = False
+        self.undo_floor = 0  # set by a change that earlier loads' undo data would not fit
+        self.rows = 0  # as the ledger has counted them; for reports and estimates only
+        self._parents = parents
+
+    @cached_property
+    def shape(self) -> Shape:
+        values = {field: column for field, column in self.columns.items() if not column.key}
+        return Shape(
+            self.name,
+            dtypes={field: dtype_of(self.design.types[field]) for field in (*self.columns, *self.layout.key)},
+            key=tuple(self.layout.key),
+            fixed=tuple(field for field, column in values.items() if column.scd == 0),
+            tracked=tuple(field for field, column in values.items() if column.scd == 2),
+            versioned=self.layout.versioned,
+            own_times=self.spec.changed_at is not None,
+        )
+
+    @cached_property
+    def keys(self) -> Keys:
+        return Keys(self.stored, self.shape if self.spec.load == "merge" else None, self.blobs, self.history.last_key)
+
+    @property
+    def has_surrogate(self) -> bool:
+        return self.layout.surrogate is not None
+
+    def fetch(self, members: pl.DataFrame, fields: Iterable[str] | None = None) -> pl.DataFrame:
+        """All the rows of the members with these business keys."""
+        for field, versions in self._pointing(members.columns):
+            keys = versions.keys_of(members[field]).cast(members.schema[field])
+            members = members.join(keys, left_on=field, right_on="anchor", how="left")
+            members = members.with_columns(pl.coalesce(KEY, field).alias(field)).drop(KEY)
+        return self.anchored(self.stored.read(fields or self.design.names, keys=members))
+
+    def anchored(self, rows: pl.DataFrame) -> pl.DataFrame:
+        for field, versions in self._pointing(rows.columns):
+            kept = [rows[field].alias(as_stored(field))] if field in self.layout.key else []
+            rows = rows.with_columns(versions.anchors(rows[field]).cast(rows.schema[field]).alias(field), *kept)
+        if VALID_TO in rows.columns and self.layout.adopted_until:
+            rows = rows.with_columns(pl.when(pl.col(VALID_TO).dt.year() < _OPEN_YEAR).then(VALID_TO))
+        return rows
+
+    def pointed(self, rows: pl.DataFrame) -> pl.DataFrame:
+        for field, versions in self._pointing(rows.columns):
+            keys = versions.point(rows[field], rows.get_column(self.as_of(field) or "", default=None))
+            rows = rows.with_columns(keys.cast(rows.schema[field]).alias(field))
+        return rows
+
+    def as_of(self, field: str) -> str | None:
+        """The field whose time chooses the version for a reference; None for the latest."""
+        name = self.columns[field].as_of
+        return None if name in (None, "current") else value_field(name or "")
+
+    def _pointing(self, fields: Sequence[str]) -> list[tuple[str, Versions]]:
+        parents = ((field, self.columns[field].references) for field in fields if field in self.columns)
+        return [(field, found) for field, name in parents if name and (found := self._parents.versions(name))]
+
+    def identities(self, fetched: pl.DataFrame) -> pl.DataFrame:
+        """The stored values that single out each of these rows."""
+        if self.has_surrogate:
+            return fetched.select(KEY)
+        key = (pl.col(as_stored(f) if as_stored(f) in fetched.columns else f).alias(f) for f in self.layout.key)
+        return fetched.select(*key, *([VALID_FROM] if self.layout.versioned else []))
+
+    def insert(self, rows: pl.DataFrame) -> None:
+        self.stored.insert(self.pointed(rows))
+        self.rows += rows.height
+
+    def update(self, before: pl.DataFrame, after: pl.DataFrame) -> None:
+        old, new = self.identities(before), self.pointed(after)
+        if old.equals(new.select(old.columns)):
+            self.stored.update(new, on=old.columns)
+        else:
+            self.stored.move(old, new)
+
+    def remove(self, fetched: pl.DataFrame) -> None:
+        if not fetched.is_empty():
+            self.rows -= self.stored.delete(keys=self.identities(fetched))
+            if self.has_surrogate and self.layout.versioned:
+                self.keys.retire(fetched)

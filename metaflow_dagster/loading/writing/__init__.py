@@ -1,0 +1,1 @@
+"""From a reading to changes in a table or a file."""

@@ -1,0 +1,71 @@
+"""`append`, `replace` and `consolidate`: rows go in as they come, and earlier loads' rows may go out."""
+
+from collections.abc import Callable, Collection, Iterator
+
+import polars as pl
+
+from metaflow_dagster.errors import Held
+from metaflow_dagster.frames.spool import Spool, regrouped
+from metaflow_dagster.loading.deliveries.delivery import Delivery
+from metaflow_dagster.loading.ledger.records import Load
+from metaflow_dagster.loading.tables.table import Table
+from metaflow_dagster.loading.tables.work import Work
+from metaflow_dagster.loading.writing.applying import apply
+from metaflow_dagster.loading.writing.deletes import guard_deletes
+from metaflow_dagster.loading.writing.intake import Intake
+from metaflow_dagster.loading.writing.merging import BUCKET_VALUES
+from metaflow_dagster.loading.writing.tally import Tally
+from metaflow_dagster.merge.change_set import ChangeSet, as_new
+from metaflow_dagster.merge.fields import LOAD_ID
+from metaflow_dagster.merge.row_hash import row_hashes
+from metaflow_dagster.warehouse.base import Condition, Where
+
+
+def replaced_loads(table: Table, delivery: Delivery) -> list[Load]:
+    """The loads whose rows make way for the delivery's."""
+    if table.spec.load == "append":
+        return list(delivery.corrects)
+    newest = table.history.newest_by_scope()
+    return [load for load in newest if load.parameters == delivery.parameters or not delivery.parameters]
+
+
+def add_rows(
+    work: Work, intake: Intake, delivery: Delivery, accepted: Collection[str], spool: Callable[[], Spool]
+) -> Tally:
+    table, tally = intake.table, Tally()
+    if not table.created and (where := _replaced_rows(table, delivery)) is not None:
+        _remove(intake, where, accepted, spool(), tally)
+    if table.name in work.reloading and table.has_surrogate and delivery.corrects:
+        table.keys.offer(table.keys.given(load.id for load in delivery.corrects))
+    for rows in _new_rows(intake, work):
+        apply(ChangeSet(table.name, rows, rows.clear(), rows.clear(), rows.clear()), table, work, tally)
+        tally.inserted += rows.height
+    return tally
+
+
+def _replaced_rows(table: Table, delivery: Delivery) -> Where | None:
+    if table.spec.load != "append" and not delivery.parameters:
+        return []
+    loads = [load.id for load in replaced_loads(table, delivery)]
+    return [Condition(LOAD_ID, "in", loads)] if loads else None
+
+
+def _remove(intake: Intake, where: Where, accepted: Collection[str], old: Spool, tally: Tally) -> None:
+    table, place = intake.table, intake.reading.place
+    for rows in table.stored.stream(table.design.names, where):
+        old.append(rows)
+    if table.spec.load != "append":
+        guard_deletes(table.spec, place, old.rows - intake.spool.rows, old.rows, accepted)
+    elif table.spec.watermark and intake.read < old.rows:
+        raise Held(f"{place} no longer has {old.rows - intake.read:,} of the rows that {table.name} took from it.")
+    for rows in old:
+        table.blobs.put("rows", rows)
+        tally.show(table, rows, None)
+    tally.deleted = table.stored.delete(where)
+    table.rows -= tally.deleted
+
+
+def _new_rows(intake: Intake, work: Work) -> Iterator[pl.DataFrame]:
+    dtypes = intake.table.shape.dtypes
+    for rows in regrouped(intake.rows(), max(1, BUCKET_VALUES // max(len(dtypes), 12))):
+        yield as_new(rows.with_columns(row_hashes(rows, dtypes)), work.stamp)

@@ -1,0 +1,137 @@
+"""The first pass over a delivery: conform it, look up its parents, and keep the rows that may change something."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from metaflow_dagster.conform.mapping import Mapping
+from metaflow_dagster.frames.names import CHANGED_AT, RECORD, value_field
+from metaflow_dagster.frames.reading import Reading
+from metaflow_dagster.frames.spool import Spool
+from metaflow_dagster.loading.tables.table import Table
+from metaflow_dagster.loading.writing.bad_rows import BadRows, shown
+from metaflow_dagster.loading.writing.erasures import Erasures
+from metaflow_dagster.loading.writing.references import References
+from metaflow_dagster.merge.duplicates import OTHER, find_duplicates
+
+
+@dataclass
+class Intake:
+    """Writes nothing to the table, so that a delivery is held before the costly part of its load."""
+
+    table: Table
+    reading: Reading
+    mapping: Mapping
+    references: References
+    bad: BadRows
+    erasures: Erasures
+    spool: Spool
+    progress: Callable[[int], None]
+    read: int = 0  # records that passed `where`
+    _dropped: list[pl.Series] = field(default_factory=list)
+    _key_hashes: list[pl.Series] = field(default_factory=list)
+
+    @property
+    def absent(self) -> frozenset[str]:
+        return frozenset(map(value_field, self.mapping.absent)) - set(self.table.layout.key)
+
+    def take(self, sift: Callable[[pl.DataFrame], pl.DataFrame] | None = None) -> None:
+        """`sift` sees every good row, and gives back those to keep."""
+        merging = self.table.spec.load == "merge"
+        for chunk in self.reading.chunks():
+            self.bad.check(total=None)
+            rows, bad = self._conformed(chunk)
+            self.read += rows.height + bad.height
+            self.bad.add(bad, chunk)
+            self.references.note(rows)
+            if merging:
+                self._key_hashes.append(self._key_hash(rows))
+            self.spool.append(sift(rows) if sift else rows)
+            self.progress(self.read)
+        if merging:
+            self._settle_duplicates()
+        self.bad.check(self.read)
+        self._turn_away(self.references.settle_own(self.kept))
+        self.bad.check(self.read)
+        self.references.guard(self.reading.place)
+
+    def _conformed(self, chunk: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        conformed = self.mapping.conform(chunk)
+        rows, rejected = self.references.look_up(conformed.rows)
+        bad = self.references.look_up_key(conformed.bad)
+        if rejected := [part for part in rejected if part.height]:
+            bad = pl.concat([self._as_bad(part) for part in [bad, *rejected] if part.height], how="diagonal_relaxed")
+        wider = {f: dtype for f, dtype in self.table.shape.dtypes.items() if rows.schema[f] != dtype}
+        return self.erasures.blank(rows.cast(wider) if wider else rows), bad  # type: ignore[arg-type]
+
+    def _as_bad(self, rows: pl.DataFrame) -> pl.DataFrame:
+        key = [field for field in self._key_fields if field in rows.columns]
+        return rows.select(RECORD, pl.col("column").cast(pl.String), "reason", "keyed", *key)
+
+    @property
+    def _key_fields(self) -> list[str]:
+        """A reference is told by its parts for as long as its parent is missing."""
+        return [*self.table.layout.key, *self.references.parts(self.table.layout.key)]
+
+    @property
+    def _identity(self) -> list[str]:
+        return [*self._key_fields, *([CHANGED_AT] if self.table.shape.own_times else [])]
+
+    def _key_hash(self, rows: pl.DataFrame) -> pl.Series:
+        return rows.select(self._identity).hash_rows()
+
+    def _settle_duplicates(self) -> None:
+        """Keys are compared by 64-bit hash first, and only those that seem to repeat are read again in full."""
+        hashes = pl.concat(self._key_hashes).sort()
+        self._key_hashes = [hashes]
+        suspects = hashes.filter(hashes == hashes.shift()).unique().implode()
+        if not suspects.list.len().item():
+            return
+        again = (self._conformed(chunk)[0] for chunk in self.reading.chunks())
+        chunks = self.spool if self.spool.rows == hashes.len() else again
+        rows = pl.concat(rows.filter(self._key_hash(rows).is_in(suspects)) for rows in chunks)
+        duplicates = find_duplicates(rows, self._identity)
+        self._dropped.append(duplicates.repeats)
+        if not duplicates.conflicts.is_empty():
+            self._turn_away(self._explained(duplicates.conflicts))
+
+    def _explained(self, conflicts: pl.DataFrame) -> pl.DataFrame:
+        key = self.table.spec.business_key or [self.table.columns[field] for field in self.table.layout.key]
+        others = conflicts[OTHER].unique().sort()
+        place = pl.col(OTHER).replace_strict(others, self.reading.locate(others.to_list()))
+        remedy = "at the same changed_at time" if self.table.shape.own_times else "and no changed_at to order them"
+        reason = pl.concat_str(
+            pl.lit("the key "),
+            shown(conflicts, self.table.layout.key, any(column.sensitive for column in key)),
+            pl.lit(" is also at "),
+            place,
+            pl.lit(f", with other values {remedy}. Keep one row, or add a column to the business key."),
+        )
+        return conflicts.with_columns(column=pl.lit(None, pl.String), reason=reason, keyed=True)
+
+    def _turn_away(self, rows: pl.DataFrame) -> None:
+        if not rows.is_empty():
+            self._dropped.append(rows[RECORD])
+            self.bad.add(self._as_bad(rows))
+
+    def kept(self, spool: Spool | None = None) -> Iterator[pl.DataFrame]:
+        """The spooled rows, without those that were found to be repeated or bad."""
+        dropped = pl.concat(self._dropped).implode() if self._dropped else None
+        for rows in spool or self.spool:
+            yield rows if dropped is None else rows.filter(~pl.col(RECORD).is_in(dropped))
+
+    def rows(self) -> Iterator[pl.DataFrame]:
+        """The rows to write, with every parent found, inferred or taken as unknown."""
+        parts = self.references.parts(self.table.columns)
+        return (self.references.settled(rows).drop(parts) for rows in self.kept())
+
+    def bad_keys(self) -> tuple[pl.DataFrame, bool]:
+        """The members whose rows were bad, and whether every bad row's key could be read."""
+        key, parts = self.table.layout.key, self.references.parts(self.table.layout.key)
+        members, readable = [self.table.stored.empty(key)], True
+        for bad in self.bad.rows:
+            readable &= bad["keyed"].all()
+            found = (pl.col(part).is_null() for part in parts if part in bad.columns)
+            members.append(bad.filter("keyed", *found).select(key).cast(members[0].schema))
+        return pl.concat(members).unique(), readable

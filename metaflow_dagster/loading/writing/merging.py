@@ -1,0 +1,186 @@
+"""Merges a delivery into a table, a bucket of whole members at a time."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from datetime import datetime
+
+import polars as pl
+
+from metaflow_dagster.errors import Held
+from metaflow_dagster.frames.names import CHANGED_AT, DELETE
+from metaflow_dagster.frames.spool import Spool, regrouped
+from metaflow_dagster.loading.deliveries.delivery import Delivery
+from metaflow_dagster.loading.tables.table import live_rows
+from metaflow_dagster.loading.tables.work import Work
+from metaflow_dagster.loading.writing.applying import apply
+from metaflow_dagster.loading.writing.deletes import ScopeFinder, guard_deletes
+from metaflow_dagster.loading.writing.intake import Intake
+from metaflow_dagster.loading.writing.live_rows import LiveRows
+from metaflow_dagster.loading.writing.tally import Tally
+from metaflow_dagster.loading.writing.timeline import timeline_of
+from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, LOAD_ID, VALID_FROM, VALID_TO, Kind
+from metaflow_dagster.merge.replay import Merge
+from metaflow_dagster.merge.shape import Moment, Timeline, in_scope
+from metaflow_dagster.merge.stored_events import kind
+from metaflow_dagster.warehouse.base import Condition
+
+BUCKET_VALUES = 6_000_000  # rows times columns
+
+
+class Merging:
+    def __init__(
+        self, work: Work, intake: Intake, delivery: Delivery, accepted: Collection[str], spool: Callable[[], Spool]
+    ) -> None:
+        self._work, self._intake, self._delivery, self._accepted = work, intake, delivery, accepted
+        self._table = table = intake.table
+        self._key = table.layout.key
+        self._journal = work.journal(table.name)
+        self._journalled = bool(
+            self._journal.exists or delivery.corrects or delivery.date or delivery.one_load or table.shape.own_times
+        )
+        self._timeline = self._timeline_with(
+            Moment(work.stamp.load_id, delivery.time or work.stamp.time, intake.absent)
+        )
+        self._restless = self._find_restless()
+        parts = intake.references.parts(table.columns)
+        self._live = LiveRows(table, self._restless, parts, work.unknown_field(table), spool(), spool())
+        self._live_then = 0
+        self.tally = Tally()
+
+    def _timeline_with(self, current: Moment) -> Timeline:
+        return timeline_of(self._table, self._delivery, current) if self._journalled else Timeline((current,), current)
+
+    def _find_restless(self) -> pl.DataFrame:
+        later, table = self._timeline.later, self._table
+        if table.created or not (later or (table.shape.own_times and table.spec.deletes_missing)):
+            return table.stored.empty(self._key)
+        unjournalled = table.anchored(table.stored.read(self._key, [Condition(LOAD_ID, "in", later)]))
+        journalled = self._journal.members([Condition(AT, ">=", self._timeline.current.at)])
+        return pl.concat([unjournalled.select(self._key), journalled, self._of_corrected()]).unique()
+
+    def _of_corrected(self) -> pl.DataFrame:
+        """The members of which the corrected deliveries said more than "the same"."""
+        corrected, table = list(self._timeline.corrected), self._table
+        if not corrected:
+            return table.stored.empty(self._key)
+        times = [load.at for load in self._delivery.corrects]
+        marks = [(LOAD_ID, corrected), *((VALID_FROM, times), (VALID_TO, times)) * table.layout.versioned]
+        rows = [table.anchored(table.stored.read(self._key, [Condition(f, "in", values)])) for f, values in marks]
+        entries = self._journal.members([Condition(DELIVERY, "in", corrected)])
+        return pl.concat([*(part.select(self._key) for part in rows), entries]).unique()
+
+    def run(self) -> dict[str, str] | None:
+        """Gives the delivery's scope, if it is complete."""
+        table, intake = self._table, self._intake
+        was_empty = table.created and not intake.references.all
+        scope = ScopeFinder(intake, self._delivery)
+        sifts = not (table.created or table.shape.own_times or intake.absent)
+        intake.take(lambda rows: self._live.sift(scope.see(rows)) if sifts else scope.see(rows))
+        bad, readable = intake.bad_keys()
+        current = replace(self._timeline.current, scope=scope.find(readable, self.tally.notes))
+        if current.scope is not None:
+            self._timeline = self._timeline_with(current)
+        live = table.stored.count(live_rows(table.layout.versioned)) if self._limits_a_feed() else 0
+        for news in self._buckets(self._others(bad)):
+            self._merge(news, was_empty)
+        guard_deletes(table.spec, intake.reading.place, self.tally.deleted, live or self._live_total, self._accepted)
+        self._note_unchanged()
+        table.layout = replace(table.layout, rebuild=False)
+        return None if current.scope is None else dict(current.scope)
+
+    @property
+    def _live_total(self) -> int:
+        return self._live_then + sum(same.height for same in self._intake.kept(self._live.same))
+
+    def _limits_a_feed(self) -> bool:
+        return bool(self._table.spec.deletes_where and self._table.spec.max_deletes)
+
+    def _others(self, bad: pl.DataFrame) -> pl.DataFrame:
+        """Events for members that may have no row here: bad, missing, or just to be replayed."""
+        scope, told = self._timeline.current.scope, []
+        if scope is not None:
+            missing = self._restless if self._table.created else pl.concat([self._live.unmatched(), self._restless])
+            for same in self._intake.kept(self._live.same) if bad.height else ():
+                bad = bad.join(same, on=self._key, how="anti", nulls_equal=True)
+            told += [(bad, Kind.BAD), (missing.filter(in_scope(scope)), Kind.DELETE)]
+        told.append((self._of_corrected(), Kind.NOTHING))
+        if self._table.layout.rebuild:
+            told.append((self._journal.members(), Kind.NOTHING))
+        events = pl.concat(members.with_columns(kind(event)) for members, event in told)
+        return events.unique(self._key, keep="first", maintain_order=True) if events.height else events
+
+    def _buckets(self, others: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        shape, at = self._table.shape, self._timeline.current.at
+        later = sum(moment.at >= at for moment in self._timeline.snapshots)
+        size = max(1, BUCKET_VALUES // max(len(shape.dtypes), 12) // (1 + (later if shape.fixed else min(later, 3))))
+
+        def chunks() -> Iterator[pl.DataFrame]:
+            nonlocal others
+            for rows in self._whole_members(size) if shape.own_times else self._intake.rows():
+                if others.height:
+                    others = others.join(rows, on=self._key, how="anti", nulls_equal=True, maintain_order="left")
+                yield self._events(rows)
+            unsaid = (pl.lit(None, shape.dtypes[field]).alias(field) for field in shape.values)
+            yield others.with_columns(pl.lit(at).alias(AT), *unsaid)
+
+        return (chunk for chunk in chunks() if chunk.height) if shape.own_times else regrouped(chunks(), size)
+
+    def _whole_members(self, size: int) -> Iterator[pl.DataFrame]:
+        """A member's bucket is that of its first row, which keeps new keys in source order."""
+        if self._intake.spool.rows <= size:
+            yield pl.concat(self._intake.rows())
+            return
+        hashes = pl.concat(rows.select(self._key).hash_rows() for rows in self._intake.rows()).to_frame("hash")
+        buckets = hashes.with_row_index().select(pl.col("index").min().over("hash") // size).to_series()
+        for bucket in buckets.unique().sort():
+            start, parts = 0, []
+            for rows in self._intake.rows():
+                parts.append(rows.filter(buckets.slice(start, rows.height) == bucket))
+                start += rows.height
+            yield pl.concat(parts)
+
+    def _events(self, rows: pl.DataFrame) -> pl.DataFrame:
+        shape, current = self._table.shape, self._timeline.current
+        event = pl.when(DELETE).then(kind(Kind.DELETE)).otherwise(kind(Kind.ROW)) if DELETE in rows else kind(Kind.ROW)
+        time = pl.col(CHANGED_AT) if shape.own_times else pl.lit(current.at)
+        events = rows.select(*shape.dtypes, event, time.alias(AT))
+        if shape.own_times and current.scope is not None:
+            present = rows.select(self._key).unique().with_columns(kind(Kind.PRESENT), pl.lit(current.at).alias(AT))
+            return pl.concat([events, present], how="diagonal")
+        return events
+
+    def _merge(self, news: pl.DataFrame, was_empty: bool) -> None:
+        table, timeline = self._table, self._timeline
+        earliest: datetime = news[AT].min() if table.shape.own_times else timeline.current.at  # type: ignore[assignment]
+        self._refuse_before_adoption(earliest)
+        since = BEGINNING if table.shape.own_times and timeline.corrected else earliest
+        members = news.select(self._key).unique() if table.shape.own_times else news.select(self._key)
+        stored = table.stored.empty(table.design.names) if was_empty else table.fetch(members)
+        in_order = not (timeline.later or table.shape.own_times)
+        entries = None if was_empty else self._journal.fetch(members, None if in_order else since)
+        merged = Merge(table.shape, timeline, self._work.stamp, since, self._journalled)(news, stored, entries)
+        self._journal.remove(merged.entries_removed)
+        self._journal.add(merged.entries_added)
+        apply(merged.changes, table, self._work, self.tally)
+        self.tally.inserted += merged.inserted
+        self.tally.updated += merged.updated
+        self.tally.deleted += merged.deleted
+        self._live_then += merged.live
+
+    def _refuse_before_adoption(self, time: datetime) -> None:
+        until = self._table.layout.adopted_until
+        if until and time < datetime.fromisoformat(until):
+            raise Held(
+                f"{self._intake.reading.place} has changes of {time}, and the history that {self._table.name} had "
+                f"when it was adopted runs to {until.replace('T', ' ')}. Use `mfd skip {self._table.name}`."
+            )
+
+    def _note_unchanged(self) -> None:
+        """Outside a snapshot, the journal must know that an ignored row came: a late change may yet precede it."""
+        current = self._timeline.current
+        self._journal.remove_markers(list(self._timeline.corrected))
+        if self._journalled and current.scope is None:
+            ids = (pl.lit(current.id, pl.Int64).alias(field) for field in (DELIVERY, LOAD_ID))
+            marker = [pl.lit(current.at).alias(AT), kind(Kind.SAME), *ids]
+            for same in regrouped(self._intake.kept(self._live.same), 1_000_000):
+                self._journal.add(same.with_columns(marker))

@@ -1,0 +1,100 @@
+"""Between full events and the journal, which keeps only what cannot be told from a member's earlier state."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+
+import polars as pl
+
+from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, KIND, MEMBER, NO_DELIVERY, Kind
+from metaflow_dagster.merge.shape import Moment, Shape, Timeline, in_scope
+from metaflow_dagster.merge.states import ALIVE, BORN, LAST, WAS_ALIVE, is_kind, play, state
+from metaflow_dagster.merge.stored_events import kind
+
+ENTRY = (AT, DELIVERY, KIND)  # with the member, these identify a journal entry
+
+
+def spelt_out(
+    past: pl.DataFrame, news: pl.DataFrame, shape: Shape, timeline: Timeline, since: datetime
+) -> pl.DataFrame:
+    """The past events with what they leave unsaid filled in, before the news can change what it would mean."""
+    implied = list(_implied(past, news, shape, timeline, since))
+    if not implied and not (past[KIND] == Kind.SAME).any():
+        return past
+    played = play(pl.concat([past, *implied], how="diagonal"), shape, timeline)
+    seen = kind(Kind.PRESENT if shape.own_times else Kind.ROW)
+    return played.select(
+        MEMBER,
+        AT,
+        DELIVERY,
+        pl.when(is_kind(Kind.SAME))
+        .then(kind(Kind.ROW))
+        .when(is_kind(Kind.IMPLIED))
+        .then(pl.when(ALIVE).then(seen).otherwise(kind(Kind.DELETE)))
+        .otherwise(KIND),
+        *(pl.when(is_kind(Kind.ROW)).then(field).otherwise(state(field)).alias(field) for field in shape.values),
+    )
+
+
+def entries(played: pl.DataFrame, shape: Shape, timeline: Timeline) -> pl.DataFrame:
+    """What the journal must keep of these played events."""
+    complete = pl.col(DELIVERY).is_in(timeline.complete)
+    same = is_kind(Kind.ROW) & WAS_ALIVE & ~pl.any_horizontal(False, *_differences(shape, timeline))
+    implied = complete & (
+        (same & (not shape.own_times)) | (is_kind(Kind.DELETE) & ~WAS_ALIVE) | (is_kind(Kind.PRESENT) & WAS_ALIVE)
+    )
+    marked = played.with_columns(pl.when(same).then(kind(Kind.SAME)).otherwise(KIND), _implied=implied)
+    kept = marked.filter(~pl.col("_implied"), ~is_kind(Kind.NOTHING, Kind.PIN))
+    return kept.select(MEMBER, *ENTRY, *(pl.when(is_kind(Kind.ROW)).then(field) for field in shape.values))
+
+
+def tombstones(played: pl.DataFrame, had_rows: pl.Series) -> pl.DataFrame:
+    """Entries that stop the stored row of a member that was corrected away from being read as its history."""
+    gone = played.filter(LAST, ~pl.col(BORN), pl.col(MEMBER).is_in(had_rows.implode()))
+    return gone.select(MEMBER).with_columns(
+        pl.lit(BEGINNING).alias(AT), pl.lit(NO_DELIVERY, pl.Int64).alias(DELIVERY), kind(Kind.NOTHING)
+    )
+
+
+def _differences(shape: Shape, timeline: Timeline) -> Iterator[pl.Expr]:
+    for field in shape.values:
+        differs = pl.col(field).ne_missing(pl.col(state(field)).shift())
+        lacking = timeline.lacking(field)
+        yield differs & ~pl.col(DELIVERY).is_in(lacking) if lacking else differs
+
+
+def _implied(
+    past: pl.DataFrame, news: pl.DataFrame, shape: Shape, timeline: Timeline, since: datetime
+) -> Iterator[pl.DataFrame]:
+    by_scope: dict[tuple[tuple[str, str], ...], list[Moment]] = defaultdict(list)
+    for moment in timeline.snapshots:
+        if moment.at >= since:
+            by_scope[tuple((moment.scope or {}).items())].append(moment)
+    explicit = past.filter(is_kind(Kind.PRESENT, Kind.DELETE, Kind.BAD)) if shape.own_times else past
+    for scope, moments in by_scope.items():
+        members = news.filter(in_scope(dict(scope))).select(MEMBER, AT)
+        events = pl.concat([members, past.select(MEMBER, AT).join(members, on=MEMBER, how="semi")])
+        pairs = _telling_pairs(events, sorted(moments, key=lambda moment: moment.at), every=bool(shape.fixed))
+        yield pairs.join(explicit, on=[MEMBER, DELIVERY], how="anti").with_columns(kind(Kind.IMPLIED))
+
+
+def _telling_pairs(events: pl.DataFrame, moments: list[Moment], every: bool) -> pl.DataFrame:
+    """The members and snapshots whose meeting can matter.
+
+    Of a run of snapshots that repeat a member, only the first can come to differ from the state before it. That does
+    not hold for type 0 columns, whose state ignores what later rows say.
+    """
+    times = pl.Series([moment.at for moment in moments], dtype=pl.Datetime("us"))
+    ids = pl.Series([moment.id for moment in moments], dtype=pl.Int64)
+    turns = [n for n, moment in enumerate(moments) if every or n == 0 or moment.absent != moments[n - 1].absent]
+    following = events.select(MEMBER, number=times.search_sorted(events[AT]))
+    pairs = pl.concat(
+        [
+            following,
+            following.with_columns(pl.col("number") + 1),
+            events.select(pl.col(MEMBER).unique()).join(pl.DataFrame({"number": turns}).cast(pl.UInt32), how="cross"),
+        ]
+    )
+    pairs = pairs.filter(pl.col("number") < len(moments)).unique()
+    numbers = pairs["number"]
+    return pairs.select(MEMBER).with_columns(times.gather(numbers).alias(AT), ids.gather(numbers).alias(DELIVERY))

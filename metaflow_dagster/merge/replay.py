@@ -1,0 +1,139 @@
+"""The merge: plays each member's past together with the news of it, and compares the outcome with what is stored."""
+
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+import polars as pl
+
+from metaflow_dagster.merge.change_set import ChangeSet, as_new, opened, reconcile
+from metaflow_dagster.merge.fields import (
+    AT,
+    DELIVERY,
+    IS_INFERRED,
+    KIND,
+    LOAD_ID,
+    MEMBER,
+    VALID_FROM,
+    Kind,
+)
+from metaflow_dagster.merge.journal import ENTRY, entries, spelt_out, tombstones
+from metaflow_dagster.merge.row_hash import row_hashes
+from metaflow_dagster.merge.shape import Shape, Stamp, Timeline
+from metaflow_dagster.merge.states import WAS_ALIVE, is_kind, play
+from metaflow_dagster.merge.stored_events import pins, stored_events
+from metaflow_dagster.merge.versions import OLD, wanted_rows
+
+_NONE = pl.DataFrame()
+
+
+@dataclass(frozen=True)
+class Merged:
+    changes: ChangeSet
+    entries_added: pl.DataFrame = field(default_factory=pl.DataFrame)
+    entries_removed: pl.DataFrame = field(default_factory=pl.DataFrame)
+    inserted: int = 0  # members that had no real row before
+    updated: int = 0
+    deleted: int = 0  # members that were live at the delivery's time, and that it deletes
+    live: int = 0  # members that it names and that were live at its time
+
+
+@dataclass(frozen=True)
+class Merge:
+    shape: Shape
+    timeline: Timeline
+    stamp: Stamp
+    since: datetime  # nothing before this time changes
+    journalled: bool
+
+    def __call__(self, news: pl.DataFrame, stored: pl.DataFrame | None, journal: pl.DataFrame | None) -> Merged:
+        """`news` are events in source order; `stored` and `journal` hold all there is of their members."""
+        news, members = self._numbered(news)
+        stored, journal = self._of(members, stored), self._of(members, journal)
+        newcomer = news.select(self._is_newcomer(stored, journal)).to_series()
+        if newcomer.all():
+            return Merged(
+                ChangeSet(self.shape.table, self._first_rows(news), _NONE, _NONE, _NONE), inserted=news.height
+            )
+        assert stored is not None
+        merged = self._replay(news.filter(~newcomer), members, stored, journal)
+        if not newcomer.any():
+            return merged
+        inserted = pl.concat([merged.changes.inserted, self._first_rows(news.filter(newcomer))], how="diagonal")
+        changes = replace(merged.changes, inserted=inserted.sort(MEMBER, maintain_order=True))
+        return replace(merged, changes=changes, inserted=merged.inserted + int(newcomer.sum()))
+
+    def _numbered(self, news: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        if not self.shape.own_times:
+            news = news.with_row_index(MEMBER)
+            return news, news.select(MEMBER, *self.shape.key)
+        members = news.select(self.shape.key).unique(maintain_order=True).with_row_index(MEMBER)
+        return news.join(members, on=self.shape.key, nulls_equal=True, maintain_order="left"), members
+
+    def _of(self, members: pl.DataFrame, rows: pl.DataFrame | None) -> pl.DataFrame | None:
+        if rows is None or rows.is_empty():
+            return None if rows is None else rows.with_row_index(MEMBER)
+        return rows.join(members, on=self.shape.key, nulls_equal=True)
+
+    def _is_newcomer(self, stored: pl.DataFrame | None, journal: pl.DataFrame | None) -> pl.Expr:
+        """A member whose whole history is one row of this delivery needs neither a replay nor a journal."""
+        simple = not self.shape.own_times and all(moment.at < self.since for moment in self.timeline.snapshots)
+        known = (pl.col(MEMBER).is_in(rows[MEMBER].implode()) for rows in (stored, journal) if rows is not None)
+        return is_kind(Kind.ROW) & simple & ~pl.any_horizontal(False, *known)
+
+    def _first_rows(self, news: pl.DataFrame) -> pl.DataFrame:
+        validity = opened(pl.col(AT)) if self.shape.versioned else []
+        rows = news.select(MEMBER, *self.shape.dtypes, *validity)
+        return as_new(rows.with_columns(row_hashes(rows, self.shape.dtypes)), self.stamp)
+
+    def _replay(
+        self, news: pl.DataFrame, members: pl.DataFrame, stored: pl.DataFrame, journal: pl.DataFrame | None
+    ) -> Merged:
+        shape, timeline = self.shape, self.timeline
+        stored = stored.sort([MEMBER, VALID_FROM] if shape.versioned else MEMBER).with_row_index(OLD)
+        past = spelt_out(self._past(stored, journal), news, shape, timeline, self.since)
+        corrected = pl.col(DELIVERY).is_in(list(timeline.corrected))
+        current = pl.lit(timeline.current.id, pl.Int64).alias(DELIVERY)
+        events = [past.filter(~corrected), news.select(MEMBER, AT, KIND, *shape.values, current)]
+        played = play(pl.concat(events + ([pins(stored, shape)] if shape.versioned else []), how="diagonal"), *self._in)
+        changes = reconcile(self._keyed(wanted_rows(played, stored, shape), members), stored, shape, self.stamp)
+        real = stored.filter(~pl.col(IS_INFERRED))[MEMBER]
+        merged = _counted(changes, played, real, past.filter(corrected, is_kind(Kind.ROW))[MEMBER], timeline)
+        if not self.journalled:
+            return merged
+        added = pl.concat([entries(played, shape, timeline), tombstones(played, real)], how="diagonal")
+        if journal is not None:
+            merged = replace(merged, entries_removed=journal.join(added, on=[MEMBER, *ENTRY], how="anti"))
+            added = added.join(journal, on=[MEMBER, *ENTRY], how="anti")
+        written_by = pl.lit(self.stamp.load_id, pl.Int64).alias(LOAD_ID)
+        return replace(merged, entries_added=self._keyed(added, members).with_columns(written_by))
+
+    @property
+    def _in(self) -> tuple[Shape, Timeline]:
+        return self.shape, self.timeline
+
+    def _past(self, stored: pl.DataFrame, journal: pl.DataFrame | None) -> pl.DataFrame:
+        if journal is None:
+            return pl.concat(stored_events(stored, *self._in), how="diagonal")
+        told = journal.filter(is_kind(Kind.ROW, Kind.NOTHING))[MEMBER]
+        untold = stored_events(stored.filter(~pl.col(MEMBER).is_in(told.implode())), *self._in)
+        return pl.concat([journal.select(MEMBER, *ENTRY, *self.shape.values), *untold], how="diagonal")
+
+    def _keyed(self, rows: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
+        return rows.hstack(members.select(self.shape.key)[rows[MEMBER]])
+
+
+def _counted(
+    changes: ChangeSet, played: pl.DataFrame, real: pl.Series, were_here: pl.Series, timeline: Timeline
+) -> Merged:
+    """`were_here` are the members that the corrected delivery had, which count as live at its time."""
+    member = pl.col(MEMBER)
+    told = played.select(MEMBER, KIND, DELIVERY, live=WAS_ALIVE | member.is_in(were_here.implode()))
+    live = told.filter(pl.col(DELIVERY) == timeline.current.id, "live")
+    deleted = live.filter(is_kind(Kind.DELETE))[MEMBER].unique()
+    written = (changes.inserted[MEMBER], changes.after.filter("_changed")[MEMBER], changes.removed[MEMBER])
+    touched = pl.concat(written).unique()
+    known = touched.is_in(real.implode())
+    updated = int((known & ~touched.is_in(deleted.implode())).sum())
+    return Merged(
+        changes, inserted=int((~known).sum()), updated=updated, deleted=deleted.len(), live=live[MEMBER].n_unique()
+    )

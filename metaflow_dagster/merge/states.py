@@ -1,0 +1,61 @@
+"""Plays events in time order, giving each member's state after each of them."""
+
+import polars as pl
+
+from metaflow_dagster.merge.fields import AT, DELIVERY, KIND, MEMBER, RANK, Kind
+from metaflow_dagster.merge.shape import Shape, Timeline
+
+ALIVE = "_alive"
+BORN = "_born"  # the member has had a row
+
+FIRST = pl.col(MEMBER).ne_missing(pl.col(MEMBER).shift())
+LAST = pl.col(MEMBER).ne_missing(pl.col(MEMBER).shift(-1))
+WAS_ALIVE = pl.col(ALIVE).shift(fill_value=False) & ~FIRST
+
+_ROW_NUMBER = pl.int_range(pl.len(), dtype=pl.UInt32)
+_START = "_start"
+
+
+def state(field: str) -> str:
+    return f"={field}"
+
+
+def is_kind(*kinds: Kind) -> pl.Expr:
+    return pl.col(KIND) == int(kinds[0]) if len(kinds) == 1 else pl.col(KIND).is_in([int(kind) for kind in kinds])
+
+
+def play(events: pl.DataFrame, shape: Shape, timeline: Timeline) -> pl.DataFrame:
+    """The events, sorted, with ALIVE, BORN and the `state` of each value."""
+    ordered = events.with_columns(timeline.rank()).sort(MEMBER, AT, RANK, KIND)
+    ordered = ordered.with_columns(pl.when(FIRST).then(_ROW_NUMBER).forward_fill().alias(_START))
+    lacking = {field: timeline.lacking(field) for field in shape.values}
+    givers = {ids: f"_giver{number}" for number, ids in enumerate({(), *lacking.values()})}
+    ordered = ordered.with_columns(_latest(_gives(ids)).alias(name) for ids, name in givers.items())
+    born = pl.col(givers[()]).is_not_null()
+    lives = is_kind(Kind.ROW) | (is_kind(Kind.PRESENT) & born)
+    return ordered.with_columns(
+        born.alias(BORN),
+        lives.gather(_latest(lives | is_kind(Kind.DELETE, Kind.ENDED))).fill_null(False).alias(ALIVE),
+        *(
+            pl.col(field)
+            .gather(_first(field, ids) if field in shape.fixed else pl.col(givers[ids]))
+            .alias(state(field))
+            for field, ids in lacking.items()
+        ),
+    ).drop(_START, *givers.values())
+
+
+def _gives(lacking: tuple[int, ...]) -> pl.Expr:
+    return is_kind(Kind.ROW) & ~pl.col(DELIVERY).is_in(lacking) if lacking else is_kind(Kind.ROW)
+
+
+def _latest(condition: pl.Expr) -> pl.Expr:
+    """The number of the member's last row so far that meets the condition."""
+    number = pl.when(condition).then(_ROW_NUMBER).forward_fill()
+    return pl.when(number >= pl.col(_START)).then(number)
+
+
+def _first(field: str, lacking: tuple[int, ...]) -> pl.Expr:
+    """The number of the member's first row so far that has a value for the field."""
+    gives = _gives(lacking) & pl.col(field).is_not_null()
+    return _latest(gives & (FIRST | _latest(gives).shift().is_null()))
