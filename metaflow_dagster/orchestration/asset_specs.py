@@ -34,6 +34,11 @@ def source_specs(tables: Iterable[TableSpec], catalog: Catalog, names: Names) ->
     return list({spec.key: spec for table in tables for spec in _source_of(table, catalog, names)}.values())
 
 
+def source_key(table: TableSpec, catalog: Catalog, names: Names) -> dg.AssetKey:
+    """Of a table that reads files."""
+    return _source_of(table, catalog, names)[0].key
+
+
 def column_schema(table: TableSpec, types: Iterable[tuple[str, str]]) -> dg.TableSchema:
     declared = {column.name.casefold(): column for column in table.columns}
     return dg.TableSchema([_column(name, kind, declared.get(name.casefold())) for name, kind in types])

@@ -1,7 +1,7 @@
 """Runs batches, each a run of the partitioned job, until nothing is left that can load."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -9,34 +9,17 @@ from typing import Any
 import dagster as dg
 from dagster._core.storage.tags import PARTITION_NAME_TAG
 
+from metaflow_dagster.loading.deliveries.lineage import reach
 from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.orchestration.checks import remedy
-from metaflow_dagster.orchestration.names import Names
-from metaflow_dagster.orchestration.runs import Run, combined, now, request_tags
+from metaflow_dagster.orchestration.materializations import summary
+from metaflow_dagster.orchestration.partitions import open_key
+from metaflow_dagster.orchestration.runs import Run, combined, request_tags
 
 JOB = "load_batch"
 _MOST_IDLE_CRASHES = 2
 NEVER_RAN = "Its step did not finish. The run's log says why."
-
-
-def new_key() -> str:
-    return f"{now():%Y-%m-%d_%H-%M-%S.%f}"[:-3]
-
-
-def ensure_a_key(instance: dg.DagsterInstance, names: Names) -> None:
-    """The UI cannot materialize a partitioned asset that has no partition."""
-    if not instance.get_dynamic_partitions(names.own("batches")):
-        instance.add_dynamic_partitions(names.own("batches"), [new_key()])
-
-
-def reach(tables: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-    """`tables`, and all that can be reached from them."""
-    found, edge = set(), set(tables)
-    while edge:
-        found |= edge
-        edge = {name for table in edge for name in neighbours(table)} - found
-    return found
 
 
 def blocked(catalog: Catalog, results: Iterable[TableResult]) -> dict[str, str]:
@@ -101,7 +84,8 @@ class Batches:
         if self._idle > _MOST_IDLE_CRASHES or not (loaded or missed):
             self._results += [TableResult(name, failure=NEVER_RAN) for name in missed]
             return []
-        wanted = reach({name for name, result in latest.items() if result.pending} | missed, self.catalog.dependents)
+        pending = {name for name, result in latest.items() if result.pending}
+        wanted = set(reach(pending | missed, self.catalog.dependents))
         return [name for name in self.tables if name in wanted and name not in stopped]
 
     def result(self) -> RunResult:
@@ -109,14 +93,18 @@ class Batches:
         tables += tuple(TableResult(name, failure=reason) for name, reason in self.unsearched.items())
         return RunResult(tables, self._count, time.monotonic() - self._started)
 
+    def summary(self) -> str:
+        lines = [summary(table) for table in self.result().tables if table.loads or not table.ok]
+        return "\n".join(lines) or "Nothing to load."
+
     def warning(self) -> str | None:
         pending = [f"{table.table} ({table.pending:,})" for table in self.result().tables if table.pending]
         reason = "They wait for a table that is held or was not selected."
         return f"Deliveries are still pending: {', '.join(pending)}. {reason}" if pending else None
 
     def _execute(self, tables: Sequence[str]) -> str:
-        names, instance, key = self.leader.names, self.leader.instance, new_key()
-        instance.add_dynamic_partitions(names.own("batches"), [key])
+        names, instance = self.leader.names, self.leader.instance
+        key = open_key(instance, names)
         tags = self.leader.batch_tags() | request_tags(names, self.read_after, self.params)
         # Built anew, since a harvest may have found tables that the leader's definitions lack.
         arguments: Any = str(self.catalog.settings.home), names.prefix, list(tables), key

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -40,6 +41,7 @@ def build_definitions(home: Home | str | os.PathLike[str] | None = None, prefix:
 def code_location() -> dg.Definitions:
     """The home as a code location of its own, which stays up to show broken seeds and to notice their repair."""
     path = Home().path
+    warnings.filterwarnings("ignore", "Parameter `owners`")  # Dagster passes it to itself when it copies a sensor
     try:
         return _definitions(path, Names(), alone=True)
     except MetadataError as error:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
+from dagster._core.storage.asset_check_execution_record import COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES
 
 from metaflow_dagster.loading.results import Hold, TableResult
 from metaflow_dagster.metadata.specs import TableSpec
@@ -11,7 +12,6 @@ from metaflow_dagster.orchestration import markdown
 
 NAME = "deliveries"
 _MOST_FINDINGS = 100
-_LOOK_BACK = 10  # runs; those in which the step was skipped left no result
 
 Finding = tuple[str, str, str, str]  # what, delivery, column, detail
 
@@ -26,9 +26,16 @@ def verdict(
 ) -> dg.AssetCheckResult:
     """A step that had nothing to load repeats the warnings about the last deliveries, which still stand."""
     if not (result.loads or result.hold or result.stale):
-        history = instance.event_log_storage.get_asset_check_execution_history(dg.AssetCheckKey(key, NAME), _LOOK_BACK)
-        last = next((record.evaluation for record in history if record.evaluation), None)
-        if last and not last.passed and last.severity == dg.AssetCheckSeverity.WARN:
+        storage, check = instance.event_log_storage, dg.AssetCheckKey(key, NAME)
+        history = storage.get_asset_check_execution_history(
+            check, 1, status=COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES
+        )
+        last = history[0].evaluation if history else None
+        if (
+            isinstance(last, dg.AssetCheckEvaluation)
+            and not last.passed
+            and last.severity == dg.AssetCheckSeverity.WARN
+        ):
             return dg.AssetCheckResult(
                 passed=False, severity=last.severity, description=last.description, metadata=last.metadata
             )

@@ -36,11 +36,7 @@ def _place_for_steps(settings: Settings, context: dg.InitExecutorContext) -> dg.
         from metaflow_dagster.orchestration.celery_steps import WatchedCeleryExecutor
 
         return WatchedCeleryExecutor(settings, context.instance)
-    if (
-        settings.warehouse.startswith("duckdb")
-        or settings.parallel == 1
-        or len(context.job.get_definition().nodes) == 1
-    ):
+    if not settings.on_postgresql or settings.parallel == 1 or len(context.job.get_definition().nodes) == 1:
         return InProcessExecutor(_RETRIES)
     return MultiprocessExecutor(_RETRIES, max_concurrent=settings.parallel)
 
@@ -72,6 +68,7 @@ class _Conductor(dg.Executor):
             yield from events
             first = run.results()
             batches.finish(batches.take_in(tables, first))
+        context.log.info(batches.summary())
         if warning := batches.warning():
             context.log.warning(warning)
         if all(result.ok for result in first) and not batches.result().ok:

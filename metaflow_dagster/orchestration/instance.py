@@ -26,11 +26,12 @@ def prepare_instance(settings: Settings) -> dict[str, str]:
 def _config(settings: Settings) -> dict[str, object]:
     config: dict[str, object] = {
         "telemetry": {"enabled": False},
+        "python_logs": {"python_log_level": "INFO"},  # on the console; the UI still has every event
         "nux": {"enabled": False},
         "run_monitoring": {"enabled": True, "start_timeout_seconds": 300},
         "retention": {"sensor": {"purge_after_days": {"skipped": 1, "failure": 30, "success": -1}}},
     }
-    if settings.warehouse.startswith("duckdb"):  # more runs would only wait for its lock
+    if not settings.on_postgresql:  # more runs would only wait for DuckDB's lock
         config["concurrency"] = {"runs": {"max_concurrent_runs": 1}}
     if settings.dagster_storage:
         config["storage"] = {"postgres": {"postgres_url": {"env": STORAGE_VARIABLE}}}

@@ -6,10 +6,10 @@ from pathlib import Path
 import dagster as dg
 
 from metaflow_dagster.errors import MetaflowError
+from metaflow_dagster.loading.deliveries.lineage import reach
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.orchestration.batches import Batches, problems, reach
+from metaflow_dagster.orchestration.batches import Batches, problems
 from metaflow_dagster.orchestration.lifecycle import conducting
-from metaflow_dagster.orchestration.materializations import summary
 from metaflow_dagster.orchestration.names import Names
 from metaflow_dagster.orchestration.resources import RepositoryResource
 from metaflow_dagster.orchestration.runs import Run, leading_tags
@@ -84,7 +84,7 @@ def database_schedule(cron: str, load: dg.JobDefinition, home: Path, names: Name
         repository = RepositoryResource(path=str(home))
         catalog = repository.catalog()
         sources = [table.name for table in catalog.select(()) if reads_database(table)]
-        select = [*sorted(reach(sources, catalog.dependents))]
+        select = reach(sources, catalog.dependents)
         select += [f"{table.name}+" for table in repository.wildcards() if table.active and reads_database(table)]
         return dg.RunRequest(run_config=load_config(select)) if select else dg.SkipReason("No table reads a database.")
 
@@ -102,7 +102,7 @@ def _load(context: dg.OpExecutionContext, names: Names) -> None:
     batches = Batches(run, catalog, tables, context.op_config["params"], run.read_after, unsearched)
     with conducting(run, repository.home, tables, batches.result):
         batches.finish(tables)
-    context.log.info("\n".join(map(summary, batches.result().tables)) or "There is no table to load.")
+    context.log.info(batches.summary())
     if warning := batches.warning():
         context.log.warning(warning)
     if not batches.result().ok:

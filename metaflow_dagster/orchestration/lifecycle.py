@@ -25,7 +25,8 @@ def conducting(run: Run, home: Home, tables: Sequence[str], result: Callable[[],
             yield
         except BaseException as error:
             run.set_state("reported")
-            hooks.failed(f"Dagster run {run.run.run_id} failed: {_reason(error)}")
+            with hook_errors_logged():
+                hooks.failed(f"Dagster run {run.run.run_id} failed: {_reason(error)}")
             raise
         run.set_state("reported")
         hooks.after(result())
@@ -47,11 +48,18 @@ def report(run: Run, home: Home, result: RunResult | None) -> None:
         return
     run.set_state("reported")
     _life(run, home).unlink(missing_ok=True)
-    try:
+    with hook_errors_logged():
         if result is None:
             home.hooks().failed(f"Dagster run {run.run.run_id} ended before all its tables had loaded.")
         else:
             home.hooks().after(result)
+
+
+@contextmanager
+def hook_errors_logged() -> Iterator[None]:
+    """For a hook whose failure must not hide the one that it reports, nor stop the sensor."""
+    try:
+        yield
     except MetaflowError as error:
         logging.getLogger("dagster").warning("%s", error)
 

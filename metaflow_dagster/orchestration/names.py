@@ -39,7 +39,8 @@ class Names:
         return f"mfd_{self.job(name)}"
 
     def tag(self, name: str) -> str:
-        return f"mfd/{self.job(name)}"
+        """The UI hides a tag that is named so."""
+        return f".dagster/{self.own(name)}"
 
     def key(self, *path: str) -> dg.AssetKey:
         return dg.AssetKey([self.prefix, *path] if self.prefix else path)

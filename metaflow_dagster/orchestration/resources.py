@@ -47,7 +47,7 @@ class RepositoryResource(_HomeResource):
 
     def catalog(self) -> Catalog:
         """The catalog as the seeds give it now."""
-        return Home(self.path).catalog()
+        return self.home.catalog()
 
     def wildcards(self) -> tuple[TableSpec, ...]:
         return read_seeds(Path(self.path)).wildcards

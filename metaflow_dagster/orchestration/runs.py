@@ -52,10 +52,10 @@ class Run:
     @property
     def is_led(self) -> bool:
         """Whether another run started this one. A re-execution inherits the tag, but stands alone."""
-        return self._tag("led_by") is not None and self.run.parent_run_id is None
+        return self.names.own("led_by") in self.run.tags and self.run.parent_run_id is None
 
     def batch_tags(self) -> dict[str, str]:
-        return {self.names.tag("led_by"): self.run.run_id}
+        return {self.names.own("led_by"): self.run.run_id}
 
     def later_batches(self) -> list[dg.DagsterRun]:
         runs = self.instance.get_runs(dg.RunsFilter(tags=self.batch_tags()), ascending=True)

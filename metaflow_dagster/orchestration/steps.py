@@ -29,7 +29,8 @@ def merge_op(table: str, prefix: str = "") -> dg.OpDefinition:
         spec = warehouse.home.catalog().table(table)
         result = _load(context, warehouse, names, spec.name, lambda: [spec.name])
         warehouse.close()
-        yield _output(spec, result)
+        _fail_unless_ok(result)
+        yield dg.Output(None, metadata=load_metadata(spec, result))
 
     return _op(names.own(names.step(table)), names, body, ins={"after": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing))
 
@@ -54,6 +55,7 @@ def table_asset(
         keys_by_input_name=inputs,
         keys_by_output_name={"result": spec.key},
         check_specs_by_output_name={"check": check},
+        backfill_policy=dg.BackfillPolicy.single_run(),  # any number of keys loads the same: what is next
     )
 
 
@@ -75,7 +77,11 @@ def _asset_events(context: dg.OpExecutionContext, table: TableSpec, catalog: Cat
     if table.name == warehouse.last_table:
         warehouse.close()  # the steps of other projects' assets come next, and may want the file
     if result.ok:
-        yield _output(table, result)
+        # A run for many keys materializes each of them, and its rows must be counted once.
+        dg.AssetExecutionContext(context).add_asset_metadata(
+            load_metadata(table, result), names.table_key(table.name), _last_key(context)
+        )
+        yield dg.Output(None)
     if result.ok or result.hold:
         yield checks.verdict(table, result, names.table_key(table.name), context.instance)
     _fail_unless_ok(result)
@@ -101,9 +107,8 @@ def _load(
     return result
 
 
-def _output(table: TableSpec, result: TableResult) -> dg.Output[None]:
-    _fail_unless_ok(result)
-    return dg.Output(None, metadata=load_metadata(table, result))
+def _last_key(context: dg.OpExecutionContext) -> str | None:
+    return context.partition_key_range.end if context.has_partitions else None
 
 
 def _fail_unless_ok(result: TableResult) -> None:

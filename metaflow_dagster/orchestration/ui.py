@@ -15,9 +15,9 @@ from filelock import FileLock, Timeout
 
 from metaflow_dagster.errors import UsageError
 from metaflow_dagster.home import Home
-from metaflow_dagster.orchestration.batches import ensure_a_key
 from metaflow_dagster.orchestration.instance import prepare_instance
 from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration.partitions import ensure_a_key
 
 HOST = "127.0.0.1"
 

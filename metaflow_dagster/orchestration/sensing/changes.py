@@ -4,10 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from hashlib import sha256
 
+import dagster as dg
+
+from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.errors import MetaflowError
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.secrets import safe_url
 from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.orchestration.asset_specs import source_key
+from metaflow_dagster.orchestration.names import Names
 from metaflow_dagster.orchestration.resources import DatasetsResource
 from metaflow_dagster.orchestration.sensing.cursor import Cursor
 
@@ -18,6 +23,7 @@ QUIET_SECONDS = 3  # by the sensor's clock, so a store's own may be wrong
 class Changes:
     settled: dict[str, str] = field(default_factory=dict)  # table to its new mark
     unready: set[str] = field(default_factory=set)  # still changing, or could not be listed
+    arrivals: dict[str, list[SourceFile]] = field(default_factory=dict)  # of settled tables whose files changed
     errors: list[str] = field(default_factory=list)
 
 
@@ -37,18 +43,38 @@ def find_changes(
     changes = Changes()
     for name, seeds in marks.items():
         try:
-            mark = seeds + _files_mark(catalog.tables[name], datasets)
+            files = datasets.files(catalog.tables[name]) if _has_files(catalog.tables[name]) else []
         except MetaflowError as error:
             changes.unready.add(name)
             changes.errors.append(str(error))
             continue
+        listing = digest([(file.path, file.signature) for file in files])
+        mark = seeds + listing
         if mark == cursor.seen.get(name):
             cursor.changing.pop(name, None)
         elif _is_quiet(name, mark, cursor, now):
             changes.settled[name] = mark
+            if files and not cursor.seen.get(name, "").endswith(listing):
+                changes.arrivals[name] = files
         else:
             changes.unready.add(name)
     return changes
+
+
+def arrivals(changes: Changes, catalog: Catalog, names: Names) -> list[dg.AssetMaterialization]:
+    """New files, as events of the external assets that stand for the sources."""
+    sources = {source_key(catalog.tables[name], catalog, names): files for name, files in changes.arrivals.items()}
+    return [
+        dg.AssetMaterialization(
+            key,
+            metadata={
+                "files": len(files),
+                "bytes": sum(file.size for file in files),
+                "latest file": max(files, key=lambda file: file.modified).path,
+            },
+        )
+        for key, files in sources.items()
+    ]
 
 
 def unharvested(catalog: Catalog, wildcards: tuple[TableSpec, ...], datasets: DatasetsResource) -> list[str]:
@@ -74,10 +100,6 @@ def _is_quiet(name: str, mark: str, cursor: Cursor, now: float) -> bool:
 def _has_files(table: TableSpec) -> bool:
     dataset = table.dataset
     return table.active and dataset is not None and dataset.holds_files and dataset.connection.active
-
-
-def _files_mark(table: TableSpec, datasets: DatasetsResource) -> str:
-    return digest([(file.path, file.signature) for file in datasets.files(table)]) if _has_files(table) else ""
 
 
 def _meaning(value: object) -> object:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from metaflow_dagster.loading.deliveries.lineage import reach
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.orchestration import runs
-from metaflow_dagster.orchestration.batches import reach
 from metaflow_dagster.orchestration.jobs import reads_database
 from metaflow_dagster.orchestration.sensing.changes import Changes
 from metaflow_dagster.orchestration.sensing.cursor import Cursor
@@ -24,7 +24,7 @@ def choose(catalog: Catalog, changes: Changes, cursor: Cursor, now: float) -> Ch
     databases = {name for name in changes.settled if reads_database(catalog.tables[name])}
     mended = databases & cursor.held  # the others wait for the schedule
     causes = (set(changes.settled) - databases | mended | cursor.due | retry | aged) - changes.unready
-    chosen = reach(causes, lambda name: _affected(name, catalog, cursor) - changes.unready)
+    chosen = set(reach(causes, lambda name: _affected(name, catalog, cursor) - changes.unready))
     tables = [table.name for table in catalog.select(()) if table.name in chosen]
     read_after = runs.now() if mended else cursor.read_after if retry & chosen else None
     _note_request(set(tables), changes, cursor, now)

@@ -24,6 +24,7 @@ class Cursor(BaseModel):
 
     held: set[str] = set()
     waiting: set[str] = set()  # can load only after another table has
+    failed_keys: list[str] = []  # the batches in which that happened
     stale_at: dict[str, float] = {}  # when to run a table so that its check can fail
 
     unharvested: str = ""  # the new values of {table} for which a harvest was last asked

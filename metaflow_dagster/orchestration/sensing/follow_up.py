@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import dagster as dg
+from dagster._core.storage.tags import PARTITION_NAME_TAG, SENSOR_NAME_TAG
 
 from metaflow_dagster.home import Home
 from metaflow_dagster.loading.results import RunResult, TableResult
@@ -11,12 +12,12 @@ from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.orchestration import lifecycle
 from metaflow_dagster.orchestration.batches import NEVER_RAN, outcome
 from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration.partitions import KEYS_KEPT
 from metaflow_dagster.orchestration.runs import Run, leading_tags
 from metaflow_dagster.orchestration.sensing.cursor import Cursor
 
 RETRY_SECONDS = (0, 60, 600, 3600)  # after these, a failure waits for a change or for a person
 _LOST_SECONDS = 120
-_SENSOR_TAG = "dagster/sensor_name"
 
 
 def follow_up(
@@ -49,7 +50,7 @@ def _take_in(run: Run, record: dg.RunRecord, home: Home, catalog: Catalog, curso
     lifecycle.fail_later_batches(run)
     batches = [run.run, *run.later_batches()]
     results = [result for batch in batches for result in run.results(batch.run_id)]
-    ours = run.run.tags.get(_SENSOR_TAG) == run.names.own("sensor")
+    ours = run.run.tags.get(SENSOR_NAME_TAG) == run.names.own("sensor")
     asked = {name for batch in batches for name in _tables(batch, catalog, run.names)}
     if ours:
         asked, cursor.requested = asked | cursor.requested, set()
@@ -58,6 +59,7 @@ def _take_in(run: Run, record: dg.RunRecord, home: Home, catalog: Catalog, curso
     seconds = (record.end_time or now) - (record.start_time or now)
     lifecycle.report(run, home, None if died else RunResult(tables, len(batches), seconds))
     _note_tables(tables, catalog, cursor, now)
+    _note_failed_keys(batches, cursor)
     if run.run.status == dg.DagsterRunStatus.CANCELED:
         cursor.waiting |= {table.table for table in tables if table.failure}
         return
@@ -93,6 +95,11 @@ def _note_tables(tables: Sequence[TableResult], catalog: Catalog, cursor: Cursor
     cursor.waiting = cursor.waiting - ran | {table.table for table in tables if table.waits_for or table.pending}
     for table in tables:
         _note_age(table, catalog, cursor, now)
+
+
+def _note_failed_keys(batches: Sequence[dg.DagsterRun], cursor: Cursor) -> None:
+    keys = [batch.tags.get(PARTITION_NAME_TAG) for batch in batches if not batch.is_success]
+    cursor.failed_keys = [*cursor.failed_keys, *filter(None, keys)][-KEYS_KEPT:]
 
 
 def _note_age(table: TableResult, catalog: Catalog, cursor: Cursor, now: float) -> None:

@@ -2,20 +2,27 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import dagster as dg
 from dagster._core.definitions.target import ExecutableDefinition
 
-from metaflow_dagster.errors import MetadataError, MetaflowError
+from metaflow_dagster.errors import MetadataError
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.orchestration import batches
+from metaflow_dagster.orchestration import batches, partitions
 from metaflow_dagster.orchestration.jobs import load_config
+from metaflow_dagster.orchestration.lifecycle import hook_errors_logged
 from metaflow_dagster.orchestration.names import Names
 from metaflow_dagster.orchestration.resources import DatasetsResource, RepositoryResource
 from metaflow_dagster.orchestration.runs import leading_tags, request_tags
-from metaflow_dagster.orchestration.sensing.changes import Changes, digest, find_changes, seed_marks, unharvested
+from metaflow_dagster.orchestration.sensing.changes import (
+    Changes,
+    arrivals,
+    digest,
+    find_changes,
+    seed_marks,
+    unharvested,
+)
 from metaflow_dagster.orchestration.sensing.choosing import Choice, choose
 from metaflow_dagster.orchestration.sensing.cursor import Cursor
 from metaflow_dagster.orchestration.sensing.follow_up import follow_up
@@ -58,8 +65,7 @@ class _Tick:
         cursor.problems = ""
         if self._reloader.reload(self._context, version(catalog)):
             return self._skip("The catalog has changed, and the definitions were reloaded.")
-        if not self._context.cursor:
-            batches.ensure_a_key(self._context.instance, self._names)
+        self._tend_keys()
         marks = seed_marks(catalog)
         busy = follow_up(self._context.instance, self._datasets.home, catalog, self._names, cursor, self._now)
         cursor.forget_all_but(set(marks))
@@ -69,24 +75,31 @@ class _Tick:
         if self._has_new_tables(catalog):
             return dg.SensorResult([dg.RunRequest(job_name=self._names.job("harvest"))], cursor=cursor.text())
         choice = choose(catalog, changes, cursor, self._now)
-        return self._request(choice, catalog) if choice.tables else self._skip(self._why_idle(changes))
+        return self._request(choice, catalog, changes) if choice.tables else self._skip(self._why_idle(changes))
 
     def broken(self, problems: str, strict: bool) -> dg.SensorResult:
         if self._cursor.problems != digest(problems):
             self._cursor.problems = digest(problems)
-            with suppress(MetaflowError):  # the hooks are in the settings, which may be what is broken
+            with hook_errors_logged():  # the hooks are in the settings, which may be what is broken
                 self._datasets.home.hooks().failed(problems)
         if not strict:
             self._reloader.reload(self._context, digest(problems))
         return self._skip(f"Nothing loads until the seeds are fixed.\n{problems}")
+
+    def _tend_keys(self) -> None:
+        instance, cursor = self._context.instance, self._cursor
+        partitions.ensure_a_key(instance, self._names)
+        mended = not (cursor.held or cursor.waiting or cursor.retry or cursor.requested)
+        if partitions.retire_keys(instance, self._names, cursor.failed_keys if mended else ()) and mended:
+            cursor.failed_keys = []
 
     def _has_new_tables(self, catalog: Catalog) -> bool:
         new = unharvested(catalog, self._repository.wildcards(), self._datasets)
         asked, self._cursor.unharvested = self._cursor.unharvested, digest(new) if new else ""
         return bool(new) and asked != self._cursor.unharvested
 
-    def _request(self, choice: Choice, catalog: Catalog) -> dg.SensorResult:
-        names, key = self._names, batches.new_key()
+    def _request(self, choice: Choice, catalog: Catalog, changes: Changes) -> dg.SensorResult:
+        names, key = self._names, partitions.next_key(self._context.instance, self._names)
         tags = leading_tags(names) | request_tags(names, choice.read_after)
         if self._reloader.loaded != version(catalog):  # only the `load` job knows tables that these definitions lack
             request = dg.RunRequest(job_name=names.job("load"), run_config=load_config(choice.tables), tags=tags)
@@ -95,6 +108,7 @@ class _Tick:
         return dg.SensorResult(
             [dg.RunRequest(job_name=names.job(batches.JOB), partition_key=key, asset_selection=keys, tags=tags)],
             dynamic_partitions_requests=[names.batches.build_add_request([key])],
+            asset_events=arrivals(changes, catalog, names),
             cursor=self._cursor.text(),
         )
 
