@@ -88,7 +88,10 @@ class Warehouse(Protocol):
     def stream(
         self, table: str, columns: Columns, where: Where = (), order_by: Sequence[str] = ()
     ) -> Iterator[pl.DataFrame]:
-        """Like `read`, in at least one chunk of bounded size. No other call may be made until it is exhausted."""
+        """Like `read`, in at least one chunk of bounded size. Any other call gives the stream up.
+
+        Only `order_by` promises an order: text goes by code point, and NULL comes last.
+        """
 
     def count(self, table: str, where: Where = ()) -> int: ...
 
@@ -109,5 +112,5 @@ class Warehouse(Protocol):
     def query(self, sql: str) -> Iterator[pl.DataFrame]:
         """Streams the result of one SELECT that a user wrote; anything else is a `UsageError`.
 
-        Repeated column names are made distinct. No other call may be made until it is exhausted.
+        Repeated column names are made distinct. Any other call gives the stream up.
         """

@@ -63,3 +63,10 @@ def test_a_query_sees_its_own_transaction_which_may_then_go_on_writing(warehouse
             warehouse.insert("dw.t", pl.DataFrame({"id": [1]}))
             assert result(warehouse, "select count(*) from dw.t").item() == count
     assert warehouse.count("dw.t") == 2
+
+
+def test_duckdbs_own_ways_to_ask(duck):
+    warehouse = duck.open()
+    warehouse.alter(CreateTable("dw.t", {"id": INT}))
+    assert result(warehouse, "describe dw.t")["column_name"].to_list() == ["id"]
+    assert result(warehouse, "show all tables")["name"].to_list() == ["t"]

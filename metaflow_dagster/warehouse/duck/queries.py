@@ -1,7 +1,6 @@
 """The queries that users write."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 
@@ -15,6 +14,8 @@ from metaflow_dagster.warehouse.names import distinct
 from metaflow_dagster.warehouse.streams import Chunks
 
 _USERS_FAULTS = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.SyntaxException)
+_RESULT = "_mfd_result"
+_READS_CATALOG = re.compile(r'"(?:SHOW_REF|information_schema|pg_catalog|duckdb_\w+)"', re.IGNORECASE)
 _FINER = {"TIMESTAMP_NS", "TIME_NS"}
 _WRITING_NODE = re.compile(r'"type":"(?:INSERT|UPDATE|DELETE|MERGE|COPY)\w*_NODE"|^\{"error":true')
 
@@ -22,34 +23,31 @@ _WRITING_NODE = re.compile(r'"type":"(?:INSERT|UPDATE|DELETE|MERGE|COPY)\w*_NODE
 def users_query(session: Session, sql: str) -> Chunks:
     with session.transaction(commit=False, read_only=True), session.running():
         try:
-            relation = _one_select(session.cursor, sql)
-            columns = (f"#{place}::{_exact_type(relation, place)} AS c{place}" for place in _places(relation))
-            exact = relation.project(", ".join(columns))
+            names, result = _run(session.cursor, sql)
         except _USERS_FAULTS as error:
             raise UsageError(f"The query cannot be run: {reason(error)}") from None
-        yield from _interruptible(in_chunks(exact, distinct(relation.columns)), session.cursor)
+        columns = (f"#{place}::{_exact_type(result, place)} AS c{place}" for place in range(1, len(names) + 1))
+        yield from in_chunks(result.project(", ".join(columns)), distinct(names))
+        session.cursor.execute(f"DROP TABLE IF EXISTS {_RESULT}")
 
 
-def _interruptible(chunks: Chunks, cursor: duckdb.DuckDBPyConnection) -> Chunks:
-    """DuckDB does not look for Ctrl-C while it works on a chunk, so another thread does the waiting."""
-    with ThreadPoolExecutor(1) as worker:
-        try:
-            while (chunk := worker.submit(next, chunks, None).result()) is not None:
-                yield chunk
-        except KeyboardInterrupt:
-            cursor.interrupt()
-            raise
-        finally:
-            worker.submit(chunks.close)
+def _run(cursor: duckdb.DuckDBPyConnection, sql: str) -> tuple[list[str], duckdb.DuckDBPyRelation]:
+    """The columns' names and the result. Ctrl-C can stop DuckDB while it fills a table, but not while it streams."""
+    tree, sql = _checked_tree(cursor, sql), _without_semicolon(sql)
+    relation = cursor.sql(sql)
+    if _READS_CATALOG.search(tree):  # it would list that table
+        return relation.columns, relation
+    cursor.execute(f"CREATE OR REPLACE TEMP TABLE {_RESULT} AS FROM (\n{sql}\n)").fetchall()
+    return relation.columns, cursor.sql(f"FROM {_RESULT}")
 
 
-def _one_select(cursor: duckdb.DuckDBPyConnection, sql: str) -> duckdb.DuckDBPyRelation:
+def _checked_tree(cursor: duckdb.DuckDBPyConnection, sql: str) -> str:
     """A SELECT may write in a WITH clause, and inside a load's transaction nothing else would stop it."""
     kinds = [statement.type for statement in cursor.extract_statements(sql)]
     [(tree,)] = cursor.execute("SELECT json_serialize_sql($1::VARCHAR)", [sql]).fetchall()
     if kinds != [duckdb.StatementType.SELECT] or _WRITING_NODE.search(tree):
         raise UsageError("A query must be one SELECT statement, which only reads.")
-    return cursor.sql(_without_semicolon(sql))
+    return str(tree)
 
 
 def _without_semicolon(sql: str) -> str:
@@ -62,17 +60,11 @@ def _without_semicolon(sql: str) -> str:
     return text[:end].decode()
 
 
-def _places(relation: duckdb.DuckDBPyRelation) -> range:
-    return range(1, len(relation.columns) + 1)
-
-
 def _exact_type(relation: duckdb.DuckDBPyRelation, place: int) -> str:
     """The type that holds all the column's values, which is text if no other does."""
     own = str(relation.types[place - 1])
-    if (
-        own == "HUGEINT"
-        and relation.filter(f"length(ltrim(#{place}::VARCHAR, '-')) > {MAX_PRECISION}").limit(1).fetchall()
-    ):
+    too_long = f"length(ltrim(#{place}::VARCHAR, '-')) > {MAX_PRECISION}"
+    if own == "HUGEINT" and relation.filter(too_long).limit(1).fetchall():
         return "VARCHAR"
     column_type = stored_column("", own).type
     return own if own in _FINER else spelling(column_type) if column_type else "VARCHAR"

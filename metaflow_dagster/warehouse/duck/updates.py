@@ -13,6 +13,7 @@ from metaflow_dagster.warehouse.duck.session import Session
 
 _FEW_ROWS = 20
 _MANY_ROWS = 100_000
+_MANY_CELLS = 1_500_000
 _LARGE_TABLE = 1_500_000
 
 
@@ -36,7 +37,7 @@ class Update:
         """UPDATE keeps all its values in memory, and rewrites a whole row group's column for one changed value."""
         if self._height <= _FEW_ROWS or not self._values.keys() <= {column.name for column in self._table.columns}:
             return False
-        if self._height > _MANY_ROWS:
+        if self._height > _MANY_ROWS or self._height * len(self._values) > _MANY_CELLS:
             return True
         kinds = {column.type.kind for column in self._table.columns if column.type and column.name in self._values}
         return "text" in kinds and self._session.number(f"SELECT count(*) FROM {self._target}") > _LARGE_TABLE

@@ -38,7 +38,7 @@ class Clauses:
     def __init__(self, server: Server, stored: ServerTable, staging: ExitStack) -> None:
         self._server, self._staging, self.stored = server, staging, stored
         self._types = {column.name: column.type for column in stored.columns}
-        columns = (sa.column(sa.quoted_name(name, True)) for name in self._types)
+        columns: list[sa.ColumnClause[Any]] = [sa.column(sa.quoted_name(name, True)) for name in self._types]
         self.table = sa.table(sa.quoted_name(stored.name, True), *columns, schema=sa.quoted_name(stored.schema, True))
 
     def column(self, name: str) -> Expression:
