@@ -1,0 +1,103 @@
+import errno
+import os
+import time
+
+import pytest
+
+from metaflow_dagster.datasets.stores import open_store, walking
+from metaflow_dagster.errors import Held, StillChanging, Unavailable
+from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
+
+not_on_windows = pytest.mark.skipif(os.name == "nt", reason="links and raw bytes in names need Unix")
+
+
+def put(root, *paths):
+    for path in paths:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text("a\n")
+
+
+def lister(root):
+    connection = ConnectionSpec("share", "folder", str(root))
+    store = open_store(connection)
+    return store, lambda path, **parameters: store.files(DatasetSpec("feed", path, connection), parameters)
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    folders, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: folders.append(path) or scandir(path))
+    return folders
+
+
+def test_the_metadata_may_point_outside_the_connection(tmp_path):
+    put(tmp_path, "home [1]/x", "data/a.csv")
+    store, files = lister(tmp_path / "home [1]")
+    for path in ("../data/a.csv", f"{tmp_path.as_posix()}/data/a.csv"):
+        (file,) = files(path.replace("a.csv", "*.csv"))
+        with store.local(file) as local:
+            assert (file.path, local.read_text()) == (path, "a\n")
+
+
+def test_a_folder_that_cannot_be_read_is_not_an_empty_one(tmp_path, monkeypatch):
+    def denied(path):  # real permissions would not stop root
+        raise PermissionError(errno.EACCES, "Permission denied", path)
+
+    put(tmp_path, "in/a.csv")
+    monkeypatch.setattr(os, "scandir", denied)
+    with pytest.raises(Unavailable, match="'share': Permission denied"):
+        lister(tmp_path)[1]("in/*.csv")
+
+
+def test_a_file_in_the_way_of_a_target_is_reported(tmp_path):
+    put(tmp_path, "out")
+    with pytest.raises(Unavailable, match=r"write .*out/a\.csv"), lister(tmp_path)[0].stage("out/a.csv", ".a"):
+        pytest.fail("there is nowhere to write")
+
+
+def test_only_folders_that_can_hold_a_match_are_opened(tmp_path, opened):
+    put(tmp_path, *(f"in/{table}/2026/a.csv" for table in "abc"), "in/a/old/a.csv")
+    assert len(lister(tmp_path)[1]("in/{table}/{date:%Y}/*.csv", table="a")) == 1
+    assert len(opened) == 2
+
+
+def test_tables_share_a_listing_until_the_folder_changes(tmp_path, opened, monkeypatch):
+    monkeypatch.setattr(walking, "_SETTLED_SECONDS", 0.05)
+    monkeypatch.setattr(walking, "_SHARED_SECONDS", 60)
+    put(tmp_path, "a_1.csv", "b_1.csv")
+    time.sleep(0.1)
+    files = lister(tmp_path)[1]
+    assert [len(files("{table}_*.csv", table=table)) for table in "abc"] == [1, 1, 0]
+    assert len(opened) == 1
+    put(tmp_path, "c_1.csv")
+    assert len(files("{table}_*.csv", table="c")) == 1
+
+
+def test_half_a_file_is_not_a_bad_file(tmp_path):
+    put(tmp_path, "a.csv")
+    store, files = lister(tmp_path)
+    with pytest.raises(StillChanging), store.local(files("*.csv")[0]) as local:
+        local.write_text("a\n1\n")
+        raise Held("a quote is not closed")
+
+
+@not_on_windows
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    put(tmp_path, "in/a.csv", "far/b.csv")
+    (tmp_path / "in/link").symlink_to(tmp_path / "far")
+    (tmp_path / "far/back").symlink_to(tmp_path / "in")
+    assert [file.path for file in lister(tmp_path)[1]("in/**/*.csv")] == ["in/a.csv", "in/link/b.csv"]
+
+
+@not_on_windows
+def test_a_link_to_nothing_is_reported(tmp_path):
+    (tmp_path / "a.csv").symlink_to(tmp_path / "gone")
+    with pytest.raises(Unavailable, match=r"a\.csv"):
+        lister(tmp_path)[1]("*.csv")
+
+
+@not_on_windows
+def test_a_name_that_is_not_text_is_reported(tmp_path):
+    put(tmp_path, os.fsdecode(b"caf\xe9.csv"))
+    with pytest.raises(Held, match=r"caf\?\.csv"):
+        lister(tmp_path)[1]("*.csv")
