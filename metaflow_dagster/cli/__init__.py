@@ -1,5 +1,15 @@
 """The `mfd` command. It reads arguments and prints results; `Home` does the work."""
 
-from metaflow_dagster.cli.app import main
+from collections.abc import Sequence
 
-__all__ = ["main"]
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs `mfd` and gives its exit code."""
+    try:
+        from metaflow_dagster.cli.app import invoke
+
+        return invoke(arguments)
+    except KeyboardInterrupt:  # before there is anything to report, or while the first one is reported
+        return INTERRUPTED

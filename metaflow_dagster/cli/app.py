@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer.core import TyperGroup
 
-from metaflow_dagster.cli import failures, terminal
+from metaflow_dagster.cli import INTERRUPTED, failures, terminal
 from metaflow_dagster.cli.commands import inspecting, loading, repairing, starting
 from metaflow_dagster.cli.invocation import Invocation
 
@@ -67,8 +67,7 @@ def build() -> TyperGroup:
     return group
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs `mfd` and gives its exit code."""
+def invoke(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     invocation = Invocation(json="--json" in words)  # a usage error may come before the option is parsed
     terminal.tolerate_any_text()
@@ -78,4 +77,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(error, SystemExit):
             raise
         return failures.explain(error, invocation)
-    return failures.explain(KeyboardInterrupt(), invocation) if code == failures.INTERRUPTED else int(code or 0)
+    return failures.explain(KeyboardInterrupt(), invocation) if code == INTERRUPTED else int(code or 0)

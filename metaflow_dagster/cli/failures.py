@@ -6,12 +6,10 @@ from contextlib import suppress
 
 import typer
 
-from metaflow_dagster.cli import terminal
+from metaflow_dagster.cli import INTERRUPTED, terminal
 from metaflow_dagster.cli.invocation import Invocation
 from metaflow_dagster.cli.json_text import to_json
 from metaflow_dagster.errors import MetadataError, MetaflowError
-
-INTERRUPTED = 130
 
 
 def explain(error: BaseException, invocation: Invocation) -> int:
@@ -36,7 +34,7 @@ def _describe(error: BaseException, invocation: Invocation) -> tuple[str, str, i
     if isinstance(error, typer.TyperException):
         return "UsageError", error.format_message(), error.exit_code
     if isinstance(error, MetaflowError):
-        return type(error).__name__, str(error), error.exit_code
+        return type(error).__name__, "\n".join([str(error), *getattr(error, "__notes__", ())]), error.exit_code
     text = _without_secrets(str(error), invocation)
     if isinstance(error, OSError):
         return "Unavailable", text, 1

@@ -39,6 +39,11 @@ def write(text: str) -> None:
         typer.echo(text.encode(errors="backslashreplace"), nl=False)
 
 
+def width() -> int | None:
+    """The terminal's width, or None if the output is piped."""
+    return typer.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> None:
     """Aligned columns; those numbered in `right` are set flush right. Only a terminal gets wrapping."""
     cells = [[one_line(cell) for cell in row] for row in (header, *rows)]

@@ -14,6 +14,7 @@ from metaflow_dagster.metadata.specs import ConnectionSpec, TableSpec
 if TYPE_CHECKING:
     from metaflow_dagster.loading.results import NotedSchema
     from metaflow_dagster.repository import Repository
+    from metaflow_dagster.repository.sources import Source
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ def _harvest(
     """After a failure, what was not seen is not taken to be gone."""
     from metaflow_dagster.home.surveys import Surveyor
 
-    sources = []
+    sources: list[Source] = []
     with closing(Surveyor()) as surveyor:
         for survey in surveyor.surveys(connection, catalog):
             try:

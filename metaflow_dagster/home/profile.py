@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from metaflow_dagster.errors import UsageError
+from metaflow_dagster.home.time_text import time_text
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 from metaflow_dagster.warehouse.base import StoredColumn, Warehouse
 
@@ -67,8 +68,9 @@ def _measures(column: StoredColumn) -> tuple[str, ...]:
 
 def _value(column: pl.Series) -> Any:
     """Dates outside Python's years 1 to 9999 are given as text."""
-    if isinstance(column.dtype, pl.Date | pl.Datetime) and not column.dt.year().is_between(1, 9999).all():
-        return column.dt.to_string("iso").item()
+    if isinstance(column.dtype, pl.Date | pl.Datetime):
+        text = time_text(column).item()
+        return column.item() if text and re.match(r"(?!0000)\d{4}-", text) else text
     return column.item()
 
 

@@ -108,3 +108,9 @@ def test_query_prints_a_table_or_csv_and_only_reads(mfd, parts):
     assert mfd("query", select).out == "code  qty\nP1      5\nP2      7\n"
     assert mfd("query", select, "--csv").out == "code,qty\nP1,5\nP2,7\n"
     mfd("query", "delete from dw.part", code=2)
+
+
+def test_infinite_and_far_dates_are_printed_as_they_are(mfd, parts):
+    values = "'infinity'::date a, '-infinity'::timestamp b, date '12000-01-02' c, null::date d"
+    assert rows(mfd, f"select {values}") == [("infinity", "-infinity", "+12000-01-02", None)]
+    assert "Cast it to text" in mfd("query", "select date '999999-01-01'", code=2).err

@@ -141,3 +141,10 @@ def test_a_log_hears_of_waits_at_once_and_of_work_only_when_it_is_long(capsys, m
     with progress.shown("Loading") as show:
         show(Progress("working", "dw.part", "in/1.csv", 2000))
     assert capsys.readouterr().err == "dw.part: in/1.csv (2,000 rows)\n"
+
+
+def test_rows_too_wide_for_the_terminal_are_shown_one_value_to_a_line(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "40")
+    frames.show_frame(pl.DataFrame({f"column_{n}": [n] for n in range(9)}))
+    assert words(capsys)[:9] == [[f"column_{n}", str(n)] for n in range(9)]

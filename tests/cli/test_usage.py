@@ -103,3 +103,12 @@ def test_the_shell_completes_table_names(mfd, parts):
     asking = {"_MFD_COMPLETE": "complete_bash", "COMP_WORDS": "mfd undo dw.p", "COMP_CWORD": "2"}
     done = subprocess.run([sys.executable, "-m", "metaflow_dagster"], env=os.environ | asking, capture_output=True)
     assert done.stdout.split() == [b"dw.part"]
+
+
+def test_ui_serves_this_home_on_the_port_and_passes_on_the_exit_code(mfd, parts, monkeypatch, tmp_path):
+    served = []
+    monkeypatch.setattr(
+        "metaflow_dagster.orchestration.ui.serve", lambda home, port: served.append((home.path, port)) or 3
+    )
+    mfd("ui", "--port", "3456", code=3)
+    assert served == [(tmp_path.resolve(), 3456)]

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
+import xlsxwriter
 
 from metaflow_dagster.errors import Refused, UsageError
 from metaflow_dagster.home import Home
@@ -117,6 +118,26 @@ def test_numbered_files_are_one_table_only_if_their_columns_agree(home):
         home, {"a/x1.csv": "id,v\n1,a\n", "a/x2.csv": "id,v\n2,b\n", "b/t1.csv": "p,q\n1,2\n", "b/t2.csv": "r,s\n1,2\n"}
     )
     assert set(shapes(discover(home, "."))) == {"dw.x", "dw.t1", "dw.t2"}
+
+
+def test_dated_files_are_one_table_however_far_their_columns_drift(home):
+    put(home, {"firm/2026-03-01.csv": "code,name\nA,x\n", "firm/2026-03-02.csv": "code,title,city\nB,y,z\n"})
+    assert shapes(discover(home, "firm")) == {"dw.firm": ("merge", ("code",), ())}
+    assert loaded(home, "select code, name, title from dw.firm order by 1") == [("A", "x", None), ("B", None, "y")]
+
+
+def test_a_file_without_a_header_keeps_its_first_row_but_years_may_head_columns(home):
+    put(home, {"bare.csv": "1,Nut,2026-03-01\n2,Bolt,2026-03-02\n", "years.csv": "town,2024,2025\nAshby,5,6\n"})
+    discover(home, ".")
+    assert loaded(home, 'select count(*), (select max("2025") from dw.years) from dw.bare') == [(2, 6)]
+
+
+def test_each_sheet_of_a_workbook_is_a_table(home):
+    with xlsxwriter.Workbook(home / "book.xlsx") as book:
+        for name in ("shops", "towns"):
+            book.add_worksheet(name).write_column(0, 0, ["code", name])
+    discover(home, "book.xlsx")
+    assert loaded(home, "select s.code, t.code from dw.book_shops s, dw.book_towns t") == [("shops", "towns")]
 
 
 def test_types_and_keys_are_judged_on_the_last_row_too(home):

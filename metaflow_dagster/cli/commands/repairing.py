@@ -15,7 +15,7 @@ commands = typer.Typer()
 
 
 @commands.command()
-def accept(context: typer.Context, table: Table) -> None:
+def accept(context: typer.Context, table: Table, params: Params = None) -> None:
     """Load a held delivery past the guard that held it.
 
     Only a limit such as max_deletes or max_rejects can be lifted, and for this delivery alone. A wrong value is never
@@ -27,7 +27,7 @@ def accept(context: typer.Context, table: Table) -> None:
     """
     call = invocation(context)
     with progress.shown("Loading") as on_progress:
-        result = call.home.accept(table, on_progress)
+        result = call.home.accept(table, on_progress, parameters(params))
     call.report(result, runs.show_run)
 
 

@@ -1,25 +1,40 @@
 """A query's rows as a table, JSON or CSV."""
 
-import sys
-
 import polars as pl
 
 from metaflow_dagster.cli.json_text import to_json
 from metaflow_dagster.cli.reports.wording import cell, counted
-from metaflow_dagster.cli.terminal import say, table, write
+from metaflow_dagster.cli.terminal import one_line, say, table, width, write
+from metaflow_dagster.home.time_text import time_text
 
 MOST_ROWS_ON_A_TERMINAL = 200
+_UNBROKEN = 20  # characters
 _SLICE = 20_000
 
 
 def show_frame(frame: pl.DataFrame) -> None:
-    shown = frame.head(MOST_ROWS_ON_A_TERMINAL) if sys.stdout.isatty() else frame
+    shown = frame.head(MOST_ROWS_ON_A_TERMINAL) if width() else frame
     rows = [[cell(value) for value in row] for row in _with_times_as_text(shown, " ").iter_rows()]
-    table(frame.columns, rows, right=[n for n, dtype in enumerate(frame.dtypes) if dtype.is_numeric()])
+    if rows and _too_wide(frame.columns, rows):
+        _show_records(frame.columns, rows)
+    else:
+        table(frame.columns, rows, right=[n for n, dtype in enumerate(frame.dtypes) if dtype.is_numeric()])
     if shown.height < frame.height:
         say(f"The first {shown.height} of {counted(frame.height, 'row')}. --csv and --json print them all.")
-    elif sys.stdout.isatty():
+    elif width():
         say(f"{counted(frame.height, 'row')}.")
+
+
+def _too_wide(names: list[str], rows: list[list[str]]) -> bool:
+    """Whether a terminal would have to break even short values."""
+    needed = (min(max(map(len, column)), _UNBROKEN) + 2 for column in zip(names, *rows, strict=True))
+    return (screen := width()) is not None and sum(needed) > screen
+
+
+def _show_records(names: list[str], rows: list[list[str]]) -> None:
+    indent = max(map(len, names))
+    for row in rows:
+        say("".join(one_line(f"{name:<{indent}}  {value}") + "\n" for name, value in zip(names, row, strict=True)))
 
 
 def write_json(frame: pl.DataFrame) -> None:
@@ -39,16 +54,8 @@ def write_csv(frame: pl.DataFrame) -> None:
 
 
 def _with_times_as_text(frame: pl.DataFrame, separator: str) -> pl.DataFrame:
-    """Python's own times have neither nanoseconds nor years past 9999. Names become positions, never patterns."""
-    return pl.DataFrame([_time_text(column.alias(f"c{n}"), separator) for n, column in enumerate(frame)])
-
-
-def _time_text(column: pl.Series, separator: str) -> pl.Series:
-    if isinstance(column.dtype, pl.Datetime):
-        return column.dt.to_string(f"%Y-%m-%d{separator}%H:%M:%S%.f{'%:z' if column.dtype.time_zone else ''}")
-    if column.dtype == pl.Time:
-        return column.dt.to_string("%H:%M:%S%.f")
-    return column.dt.to_string("iso") if column.dtype.is_temporal() else column
+    """Names become positions, so that Polars takes none for a pattern."""
+    return pl.DataFrame([time_text(column.alias(f"c{n}"), separator) for n, column in enumerate(frame)])
 
 
 def _flat(column: pl.Series) -> pl.Series:

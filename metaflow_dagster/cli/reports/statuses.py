@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from metaflow_dagster.cli.reports.runs import show_hold
 from metaflow_dagster.cli.reports.wording import counted, first_few, moment, number
-from metaflow_dagster.cli.terminal import say, table
+from metaflow_dagster.cli.terminal import say, table, width
 
 if TYPE_CHECKING:
     from metaflow_dagster.home.results import Status, TableStatus
@@ -18,7 +18,7 @@ _BY_URGENCY = ("held", "failed", "stale", "needs reload", "waiting", "pending", 
 
 def show_status(status: "Status", everything: bool) -> None:
     if not status.tables:
-        say("There are no tables yet. Add them to metadata_seeds/tables.csv, or draft them with `mfd discover`.")
+        say("There are no tables yet. `mfd harvest` finds those of a schema.* row, and `mfd discover` drafts others.")
         return
     by_urgency = sorted(status.tables, key=lambda entry: (_BY_URGENCY.index(entry.state), not entry.quarantined))
     shown = status.tables if everything or len(status.tables) <= MOST_TABLES else by_urgency[:MOST_TABLES]
@@ -28,7 +28,8 @@ def show_status(status: "Status", everything: bool) -> None:
     say()
     _show_reasons(by_urgency, everything)
     states = ", ".join(f"{count:,} {state}" for state, count in Counter(entry.state for entry in by_urgency).items())
-    say(f"{counted(len(status.tables), 'table')}: {states}.", "green" if status.ok else "red")
+    hint = " `mfd run` loads what is pending." if any(entry.state == "pending" for entry in status.tables) else ""
+    say(f"{counted(len(status.tables), 'table')}: {states}.{hint}", "green" if status.ok else "red")
 
 
 def _show_tables(entries: Sequence["TableStatus"]) -> None:
@@ -42,15 +43,22 @@ def _show_tables(entries: Sequence["TableStatus"]) -> None:
         "last delivery": [entry.last_delivery or "" for entry in entries],
     }
     header = [name for name, cells in columns.items() if any(cells)]
+    if (screen := width()) and "last delivery" in header:
+        room = screen - sum(max(map(len, [name, *columns[name]])) + 2 for name in header[:-1])
+        columns["last delivery"] = [_end_of(text, max(room, 16)) for text in columns["last delivery"]]
     right = [n for n, name in enumerate(header) if name in ("rows", "pending", "quarantined")]
     table(header, list(zip(*(columns[name] for name in header), strict=True)), right)
+
+
+def _end_of(text: str, room: int) -> str:
+    return text if len(text) <= room else "..." + text[3 - room :]
 
 
 def _show_reasons(entries: Sequence["TableStatus"], everything: bool) -> None:
     """Tables that are in one state for one reason share a paragraph."""
     groups: dict[object, list[TableStatus]] = defaultdict(list)
     for entry in entries:
-        if entry.hold or entry.remedy or (entry.reason and entry.state not in ("loaded", "inactive")):
+        if entry.state not in ("pending", "inactive") and (entry.hold or entry.remedy or entry.reason):
             groups[entry.table if entry.hold else (entry.state, entry.reason, entry.remedy)].append(entry)
     shown = list(groups.values())[: None if everything else MOST_REASONS]
     for group in shown:
@@ -61,9 +69,13 @@ def _show_reasons(entries: Sequence["TableStatus"], everything: bool) -> None:
 
 def _show_group(group: Sequence["TableStatus"]) -> None:
     first = group[0]
-    if first.hold and first.state == "held":
+    if first.hold and first.reason in ("", first.hold.reason):
         show_hold(first.hold)
         return
-    say(f"{first.state.capitalize()}: {', '.join(first_few([entry.table for entry in group]))}", "yellow")
+    heading = f"{first.state.capitalize()}: {', '.join(first_few([entry.table for entry in group]))}"
+    if first.state == "waiting":
+        say(f"{heading}. {first.reason}", "yellow")
+        return
+    say(heading, "yellow")
     say("\n".join(line for line in (first.reason, first.remedy and f"Next: {first.remedy}") if line), indent=2)
     say()

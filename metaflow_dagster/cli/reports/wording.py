@@ -43,5 +43,5 @@ def cell(value: object) -> str:
 
 def ways_out(hold: "Hold") -> str:
     table = quote(hold.table)
-    accept = f"`mfd accept {table}` loads it anyway; " if hold.guard else ""
-    return f"Fix it and run again. Or: {accept}`mfd skip {table}` passes it over."
+    accept = f"`mfd accept {table}` loads it anyway; " if hold.guard and "mfd accept" not in hold.reason else ""
+    return f"Every run tries it again; {accept}`mfd skip {table}` passes it over."

@@ -24,11 +24,12 @@ class DraftReference:
 class DraftTable:
     place: str  # tells it from the source's other tables
     name: str  # as the source calls it
-    dataset: str  # a name to suggest for its dataset; tables with one `path` share it
+    dataset: str  # a name to suggest for its dataset; tables with one `path` and `options` share it
     path: str
     columns: tuple[DraftColumn, ...]
     key: tuple[int, ...]  # positions, rising
     load: LoadKind
+    options: Mapping[str, str] = field(default_factory=dict)  # further cells of datasets.csv
     parameters: Mapping[str, str] = field(default_factory=dict)
     references: list[DraftReference] = field(default_factory=list)
 

@@ -23,6 +23,12 @@ def may_be_key(column: DraftColumn) -> bool:
     return last in _KEY_WORDS and column.type is not None and column.type.kind in _KEY_KINDS
 
 
+def may_relate(column: DraftColumn, tables: Sequence[str]) -> bool:
+    """Whether its values are needed, to judge a key or a reference."""
+    comparable = column.type is not None and column.type.kind in _KEY_KINDS
+    return may_be_key(column) or (comparable and any(names_table(column.header, table) for table in tables))
+
+
 def names_table(header: str, table: str) -> bool:
     """Whether this is `region`, `region_id` or `home_region_code`, for the table `regions`."""
     parts = words(header)

@@ -11,6 +11,7 @@ from metaflow_dagster.conform.likeness import bare
 
 Headers = Mapping[str, Sequence[str]]  # by path
 Matching = Callable[[str], set[str]]  # the paths that a pattern finds
+Fits = Callable[[str, Sequence[str]], bool]  # whether a pattern finds just these paths, and their columns are alike
 
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-/_.]?)(\d\d)\2(\d\d)(?!\d)")
 _PIECE = re.compile(r"\[.\]|\{[^}]*\}|\d+")
@@ -41,12 +42,12 @@ def file_sets(root: str, headers: Headers, matching: Matching) -> list[FileSet]:
     def fits(pattern: str, paths: Sequence[str]) -> bool:
         return matching(pattern) == set(paths) and _alike([headers[path] for path in paths])
 
-    sets = list(_by_name(root, list(headers), fits))
+    sets = list(_by_name(root, list(headers), fits, matching))
     return _across_folders(root, sets, headers, fits)
 
 
-def _by_name(root: str, paths: Sequence[str], fits: Callable[[str, Sequence[str]], bool]) -> Iterator[FileSet]:
-    """Names that differ only in their date, or else only in their date and numbers."""
+def _by_name(root: str, paths: Sequence[str], fits: Fits, matching: Matching) -> Iterator[FileSet]:
+    """Names that differ only in their date belong together. If their numbers differ too, the columns decide."""
     groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for path in paths:
         dated = _dated(escaped(path.removeprefix(root)))
@@ -58,7 +59,7 @@ def _by_name(root: str, paths: Sequence[str], fits: Callable[[str, Sequence[str]
             yield FileSet(numbered, tuple(every))
             continue
         for dated, some in by_date.items():
-            together = fits(dated, some)
+            together = matching(dated) == set(some)
             yield from [FileSet(dated, tuple(some))] if together else (FileSet(escaped(p), (p,)) for p in some)
 
 
@@ -73,9 +74,7 @@ def _dated(pattern: str) -> str:
     return pattern
 
 
-def _across_folders(
-    root: str, sets: Sequence[FileSet], headers: Headers, fits: Callable[[str, Sequence[str]], bool]
-) -> list[FileSet]:
+def _across_folders(root: str, sets: Sequence[FileSet], headers: Headers, fits: Fits) -> list[FileSet]:
     """Joins subject/north/... and subject/south/...; the folder's name becomes a column, so nothing is lost."""
     rivals: dict[str, list[FileSet]] = defaultdict(list)
     for each in sets:

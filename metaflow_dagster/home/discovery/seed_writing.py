@@ -34,7 +34,7 @@ def seed_rows(draft: Draft, connection: str, settings: Settings, seeds: Seeds | 
         own = {"table": name.partition(".")[2]}
         parameters = "|".join(f"{key}={value}" for key, value in table.parameters.items() if own.get(key) != value)
         rows.tables.append(
-            {"table": name, "source": datasets[table.path], "load": table.load, "parameters": parameters}
+            {"table": name, "source": datasets[table.place], "load": table.load, "parameters": parameters}
         )
         rows.columns.extend({"table": name, **row} for row in _columns(table, names, settings))
     return rows
@@ -52,17 +52,19 @@ def _schema(draft: Draft, seeds: Seeds | None) -> str:
 
 
 def _datasets(draft: Draft, connection: str, seeds: Seeds | None, rows: SeedRows) -> dict[str, str]:
-    """The dataset for each path. A database's that is already there serves its new tables too."""
+    """Each table's dataset, by place. A database's that is already there serves its new tables too."""
     present = seeds.datasets.values() if seeds else ()
     names = Names(dataset.name for dataset in present)
-    by_path = {d.path: d.name for d in present if d.connection.name == connection and not d.holds_files}
+    made: dict[tuple[str, ...], str]
+    made = {(d.path,): d.name for d in present if d.connection.name == connection and not d.holds_files}
+    datasets = {}
     for table in draft.tables:
-        if table.path not in by_path:
-            name = by_path[table.path] = names.take(plain(table.dataset, "source"))
-            rows.datasets.append(
-                {"dataset": name, "path": table.path, "connection": connection * (connection != "home")}
-            )
-    return by_path
+        if (identity := (table.path, *table.options.values())) not in made:
+            made[identity] = names.take(plain(table.dataset, "source"))
+            where = {"path": table.path, "connection": "" if connection == "home" else connection}
+            rows.datasets.append({"dataset": made[identity], **where, **table.options})
+        datasets[table.place] = made[identity]
+    return datasets
 
 
 def _columns(table: DraftTable, tables: Mapping[str, str], settings: Settings) -> Iterator[Row]:

@@ -1,0 +1,31 @@
+"""Dates and times as exact text. Python's own have no nanoseconds, no year past 9999 and no infinity."""
+
+import polars as pl
+
+from metaflow_dagster.errors import UsageError
+
+_FARTHEST_DAY = 94_000_000  # from 1970: about as far as Polars can write a date
+_PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+
+
+def time_text(column: pl.Series, separator: str = " ") -> pl.Series:
+    """ISO 8601, with `separator` between the date and the time. A column of another type stays as it is."""
+    if isinstance(column.dtype, pl.Datetime):
+        layout = f"%Y-%m-%d{separator}%H:%M:%S%.f{'%:z' if column.dtype.time_zone else ''}"
+        return _written(column, layout, 2**63 - 1, _PER_DAY[column.dtype.time_unit])
+    if column.dtype == pl.Date:
+        return _written(column, "%Y-%m-%d", 2**31 - 1, 1)
+    if column.dtype == pl.Time:
+        return column.dt.to_string("%H:%M:%S%.f")
+    return column.dt.to_string("iso") if column.dtype == pl.Duration else column
+
+
+def _written(column: pl.Series, layout: str, infinity: int, per_day: int) -> pl.Series:
+    """Both warehouses keep infinity as the largest number that the type can hold."""
+    frame, number = column.to_frame("v"), pl.col("v").to_physical()
+    finite = number.is_between(-infinity, infinity, closed="none")
+    if frame.select((finite & ((number // per_day).abs() > _FARTHEST_DAY)).any()).item():
+        raise UsageError("A date lies more than 250,000 years away, too far to be printed. Cast it to text in a query.")
+    endless = pl.when(number > 0).then(pl.lit("infinity")).when(number < 0).then(pl.lit("-infinity"))
+    text = pl.when(finite).then("v").dt.to_string(layout)
+    return frame.select(pl.coalesce(text, endless).alias(column.name)).to_series()
