@@ -1,6 +1,7 @@
 """The queries that users write."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import duckdb
 
@@ -16,6 +17,7 @@ from metaflow_dagster.warehouse.streams import Chunks
 _USERS_FAULTS = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.SyntaxException)
 _RESULT = "_mfd_result"
 _READS_CATALOG = re.compile(r'"(?:SHOW_REF|information_schema|pg_catalog|duckdb_\w+)"', re.IGNORECASE)
+_POLL_SECONDS = 0.1
 _FINER = {"TIMESTAMP_NS", "TIME_NS"}
 _WRITING_NODE = re.compile(r'"type":"(?:INSERT|UPDATE|DELETE|MERGE|COPY)\w*_NODE"|^\{"error":true')
 
@@ -32,13 +34,27 @@ def users_query(session: Session, sql: str) -> Chunks:
 
 
 def _run(cursor: duckdb.DuckDBPyConnection, sql: str) -> tuple[list[str], duckdb.DuckDBPyRelation]:
-    """The columns' names and the result. Ctrl-C can stop DuckDB while it fills a table, but not while it streams."""
+    """The columns' names and the result. DuckDB can be interrupted while it fills a table, but not while it streams."""
     tree, sql = _checked_tree(cursor, sql), _without_semicolon(sql)
     relation = cursor.sql(sql)
     if _READS_CATALOG.search(tree):  # it would list that table
         return relation.columns, relation
-    cursor.execute(f"CREATE OR REPLACE TEMP TABLE {_RESULT} AS FROM (\n{sql}\n)").fetchall()
+    _run_interruptibly(cursor, f"CREATE OR REPLACE TEMP TABLE {_RESULT} AS FROM (\n{sql}\n)")
     return relation.columns, cursor.sql(f"FROM {_RESULT}")
+
+
+def _run_interruptibly(cursor: duckdb.DuckDBPyConnection, sql: str) -> None:
+    """DuckDB looks for Ctrl-C only between tasks, and one task can be the whole query."""
+    with ThreadPoolExecutor(1) as worker:
+        running = worker.submit(lambda: cursor.execute(sql).fetchall())
+        try:
+            while not wait([running], _POLL_SECONDS).done:
+                pass
+        finally:
+            while not running.done():
+                cursor.interrupt()
+                wait([running], _POLL_SECONDS)
+        running.result()
 
 
 def _checked_tree(cursor: duckdb.DuckDBPyConnection, sql: str) -> str:
