@@ -48,8 +48,8 @@ class FileReading:
             formats = [format_of(file.path, self._dataset, self._store.place(file.path)) for file in self._files]
             contents = list(zip(self._contents, formats, strict=True))
             self._parts = open_parts(contents, self._dataset, self._expected, Shelf(resources.enter_context(Spool())))
-            self._from_paths = path_columns(self._files, self._dataset)
             self._joined = join_columns(self._parts)
+            self._from_paths = path_columns(self._files, self._dataset, self._joined.columns)
             self._as_read = len(self._parts) == 1 and bool(self._joined.columns)
             if not self._joined.columns:
                 self._joined = Joined(self._presumed(), self._joined.places)

@@ -1,6 +1,7 @@
 """The columns that a delivery gets from its files' paths.
 
-They follow the data's own and replace none: where a name is used twice, mapping sees both.
+They follow the data's own and replace none: a parameter named like a data column is spelt like it too, so that
+mapping finds two and does not choose.
 """
 
 import re
@@ -16,11 +17,14 @@ from metaflow_dagster.metadata.specs import DatasetSpec
 _TIME_IN_LAYOUT = re.compile(r"\{date:[^}]*%[HIMSfTRXczs]")
 
 
-def path_columns(files: Sequence[SourceFile], dataset: DatasetSpec) -> list[tuple[SourceColumn, pl.Series]]:
+def path_columns(
+    files: Sequence[SourceFile], dataset: DatasetSpec, data: Sequence[SourceColumn]
+) -> list[tuple[SourceColumn, pl.Series]]:
     """Each column, with its value for each file."""
+    spelt = {column.name.casefold(): column.name for column in data}
     columns = [
         (
-            SourceColumn(name, origin="parameter"),
+            SourceColumn(spelt.get(name.casefold(), name), origin="parameter"),
             pl.Series([file.parameters.get(name, "").strip() or None for file in files], dtype=pl.String),
         )
         for name in dict.fromkeys(name for file in files for name in file.parameters)

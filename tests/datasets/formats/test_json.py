@@ -110,3 +110,8 @@ def test_the_fast_and_the_careful_path_agree(shared_folder, records, escaped):
     careful = shared_folder.one(text, "a.jsonl")
     with patch("metaflow_dagster.datasets.formats.json.part.FEW_RECORDS", 0):
         assert shared_folder.one(text, "a.jsonl") == careful
+
+
+def test_an_empty_document_is_a_failed_export(folder):
+    with pytest.raises(Held, match="empty"):
+        folder.one("", "a.json")

@@ -73,8 +73,9 @@ def test_typed_numbers_beside_text_take_its_decimal_mark(folder):
 
 
 def test_a_path_never_replaces_a_data_column(folder):
-    folder.put("north/2026-03-01.csv", "region,date\nsouth,today\n")
+    folder.put("north/2026-03-01.csv", "Region,date\nsouth,today\n")
     read = folder.read("{region}/{date}.csv")
+    assert read.names == ["Region", "date", "Region", "date"]
     assert [column.origin for column in read.columns] == ["data", "data", "parameter", "date"]
     assert read.rows == [("south", "today", "north", dt.date(2026, 3, 1))]
 

@@ -40,9 +40,11 @@ def test_cells(folder, cell, text):
 
 
 def test_a_table_far_from_the_corner(folder):
-    save(folder, data={"C3": "Parts", "C5000": "id", "D5000": 2026, "C5001": "a", "D9000": 2.5})
+    save(
+        folder, data={"C3": "Parts", "C5000": "id", "D5000": 2026, "C5001": "a", "D5001": 1, "C9000": "b", "D9000": 2.5}
+    )
     read = folder.read()
-    assert (read.names, read.rows) == (["id", "2026"], [("a", None), (None, "2.5")])
+    assert (read.names, read.rows) == (["id", "2026"], [("a", "1"), ("b", "2.5")])
     assert read.places == ["a.xlsx:5001", "a.xlsx:9000"]
 
 

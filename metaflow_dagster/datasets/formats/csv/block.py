@@ -96,13 +96,24 @@ def _spanning(data: bytes, layout: Layout, final: bool, returns: bool) -> Block:
 
 def _read(records: pl.DataFrame, data: bytes, layout: Layout, quoted: bool, spanning: bool = False) -> pl.DataFrame:
     unusual = records.filter(~pl.col(_USUAL))
-    if _polars_can_read(layout) and b"\0" not in data and (not quoted or _all_tidy(unusual, layout)):
+    readable = _polars_can_read(layout) and b"\0" not in data
+    if readable and (not quoted or _all_tidy(unusual, layout)):
         return _quickly(records, data, layout, quoted, spanning)
+    if readable and 10 * unusual.height > records.height:
+        records = _unpadded(records, layout)
+        unusual = records.filter(~pl.col(_USUAL))
     usual = records.filter(_USUAL)
     if usual.is_empty():
         return _carefully(unusual, layout)
-    frames = [_quickly(usual, fast.joined(usual[UNPARSED]), layout, quoted, spanning), _carefully(unusual, layout)]
-    return pl.concat(frames, how="diagonal").sort(ORIGIN)
+    frame = _quickly(usual, fast.joined(usual[UNPARSED]), layout, quoted, spanning)
+    return pl.concat([frame, _carefully(unusual, layout)], how="diagonal").sort(ORIGIN) if unusual.height else frame
+
+
+def _unpadded(records: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Records that only spaces around their quotes kept from being usual lose those spaces."""
+    tight = fast.without_padding(records[UNPARSED], layout.dialect)
+    usual = tight.to_frame().select(fast.is_usual(layout, quoted=True).alias(_USUAL)).to_series()
+    return records.with_columns(tight.zip_with(usual, records[UNPARSED]), usual)
 
 
 def _all_tidy(records: pl.DataFrame, layout: Layout) -> bool:

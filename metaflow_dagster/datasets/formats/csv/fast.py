@@ -74,6 +74,21 @@ def is_usual(layout: Layout, quoted: bool) -> pl.Expr:
     return is_tidy(dialect) & (outside.str.count_matches(dialect.delimiter, literal=True) == layout.width - 1)
 
 
+def without_padding(records: pl.Series, dialect: Dialect) -> pl.Series:
+    """Removes the spaces around the quoted fields of each record that has no quote inside a value.
+
+    Spaces that go from just inside a quote as well would have been trimmed anyway.
+    """
+    quote, separator, pad = literal(dialect.quote), dialect.separator, f"[{dialect.padding}]"
+    field = rf"(?:{pad}*{quote}[^{quote}]*{quote}{pad}*|[^{quote}{separator}\r\n]*)"
+    text = pl.col(UNPARSED)
+    tight = text.str.strip_chars(" \t".replace(dialect.delimiter, ""))
+    tight = tight.str.replace_all(f"{separator}{pad}+{quote}", (dialect.delimiter + dialect.quote).replace("$", "$$"))
+    tight = tight.str.replace_all(f"{quote}{pad}+{separator}", (dialect.quote + dialect.delimiter).replace("$", "$$"))
+    simple = text.str.contains(f"^{field}(?:{separator}{field})*$")
+    return records.to_frame(UNPARSED).select(pl.when(simple).then(tight).otherwise(text)).to_series()
+
+
 def _tidy_quoted(dialect: Dialect) -> str:
     quote = literal(dialect.quote)
     return f"(?:{quote}[^{quote}]*{quote})+"

@@ -4,6 +4,7 @@ import polars as pl
 
 from metaflow_dagster.delimited.dialect import SPACES, Dialect, literal
 
+_SMALL_BYTES = 2**19
 _WIDE_SPACES = "|".join(space for space in SPACES if not space.isascii())
 
 
@@ -17,10 +18,10 @@ def trim(frame: pl.DataFrame, data: bytes, dialect: Dialect, quoted: bool, spann
     spaces = [space for space in " \t\v\f" if space.encode() in data and (quoted or space != dialect.delimiter)]
     if data.isascii() and not (spaces or quoted):
         return frame
-    text = pl.Series([data]).cast(pl.String)
     if not data.isascii():
-        spaces += text.str.extract_all(_WIDE_SPACES)[0].unique().to_list()
-    if not spanning and not _may_need_it(text, data, spaces, dialect, quoted):
+        spaces += _text(data).str.extract_all(_WIDE_SPACES)[0].unique().to_list()
+    quicker = not spanning and (not quoted or len(data) < _SMALL_BYTES)
+    if quicker and not _may_need_it(data, spaces, dialect, quoted):
         return frame
     values = pl.all()
     needs = values == ""
@@ -30,11 +31,15 @@ def trim(frame: pl.DataFrame, data: bytes, dialect: Dialect, quoted: bool, spann
     return frame.with_columns(trimmed(pl.col(needy))) if needy else frame
 
 
-def _may_need_it(text: pl.Series, data: bytes, spaces: list[str], dialect: Dialect, quoted: bool) -> bool:
-    """Whether a space stands next to anything that can bound a value. This is far quicker than asking each value."""
+def _may_need_it(data: bytes, spaces: list[str], dialect: Dialect, quoted: bool) -> bool:
+    """Whether a space stands next to anything that can bound a value. Many quotes make this slow to tell."""
     bounds = dialect.delimiter + "\r\n" + (dialect.quote if quoted else "")
     pairs = [pair for space in spaces for bound in bounds for pair in (space + bound, bound + space)]
     pairs += [dialect.quote * 2] if quoted else []
     if data.startswith(tuple(space.encode() for space in spaces)):
         return True
-    return bool(pairs) and bool(text.str.contains("|".join(map(literal, pairs))).item())
+    return bool(pairs) and bool(_text(data).str.contains("|".join(map(literal, pairs))).item())
+
+
+def _text(data: bytes) -> pl.Series:
+    return pl.Series([data]).cast(pl.String)

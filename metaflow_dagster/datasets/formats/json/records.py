@@ -62,6 +62,8 @@ class _Cutter:
         return records
 
     def finish(self) -> None:
+        if self._array is None:
+            raise Held(f"{self._content.place}: the file is empty, without even []. Deliver it again, or skip it.")
         if b"".join(self._rest.split()) not in ((b"]", b",]") if self._array else (b"",)):
             raise self._fault()
 

@@ -21,7 +21,7 @@ _ESCAPE = (
 _WORD = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?|true|false|null"
 _ITEM = rf'(?:{_WORD}|"[^"\\,\]\x00-\x1f]*")'
 _VALUE = rf'(?:{_WORD}|"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"|\[(?:{_ITEM}(?:, ?{_ITEM})*)?\])'
-# Polars captures quickly only with a small pattern of at most 15 groups, so one pattern checks and a loose one captures.
+# Polars captures quickly only with a small pattern of at most 15 groups, so one checks and a loose one captures.
 _LOOSE_KEY = r'[ \t\r\n,{}]*"[^"]*"[ \t\r\n]*:'
 _LOOSE_VALUE = rf'{_SPACE}("(?:[^"\\]|\\.)*"|[-+.0-9a-zE]+|\[[^\]]*\])'
 _GROUPS = 14
