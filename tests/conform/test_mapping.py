@@ -168,9 +168,9 @@ def test_an_optional_reference_comes_whole_or_not_at_all():
     assert "no column 'b'" in held(text("a", "1"), reference, key_parts=parts)
 
 
-def test_fed_by_names_the_parameters_in_the_key():
+def test_a_column_knows_its_sources():
     delivery = text("code;div;shop", "P;n;s", div=PARAMETER, shop=PARAMETER)
-    assert bound(delivery, CODE, column("part", source="div", key="business"), column("shop")).fed_by == {"part": "div"}
+    assert bound(delivery, CODE, column("part", source="div", key="business")).sources_of("Part") == ["div"]
 
 
 def test_bad_rows_give_their_keys_where_they_can():
