@@ -47,6 +47,9 @@ def discover(
     Adds rows with types, keys and references to the seeds, in an empty folder too. It never overwrites a row, and
     never writes a password. Read the draft before you load it.
 
+    A database's keys are those that it declares. Files whose names differ only in a date are one table. A key is
+    guessed where a name such as id or code and every value agree. Ambiguous dates and decimal commas stay text.
+
     \b
     Examples:
       mfd discover incoming
