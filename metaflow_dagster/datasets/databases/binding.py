@@ -23,7 +23,7 @@ class Syntax:
     def pieces(self, sql: str) -> list[re.Match[str]]:
         text = r"""'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*\"""" if self.mysql else r"[Nn]?'(?:[^']|'')*'"
         pattern = (
-            rf"(?P<comment>(?:{'--(?![^ ])|#|--(?=[^!-~])' if self.mysql else '--'})[^\n]*|/\*.*?\*/)|(?P<text>{text})"
+            rf"(?P<comment>(?:{'--(?![!-~])|#' if self.mysql else '--'})[^\n]*|/\*.*?\*/)|(?P<text>{text})"
             r"|(?P<foreign>[Ee]'(?:[^'\\]|\\.|'')*'|\$(?P<tag>\w*)\$.*?\$(?P=tag)\$)"
             r'|(?P<name>"(?:[^"]|"")*"|`[^`]*`' + (r"|\[[^\]]*\]" if self.brackets else "") + ")"
             rf"|(?P<word>(?:\w|{_PLACEHOLDER})+)|."

@@ -7,7 +7,9 @@ from contextlib import closing, contextmanager
 from datetime import datetime
 from decimal import Decimal
 from functools import cache
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import duckdb
 
@@ -18,7 +20,6 @@ from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.specs import ConnectionSpec
-from metaflow_dagster.metadata.urls import database_file
 
 _HERE = "database_name = current_database() AND schema_name = $1"
 _SCHEMAS = "SELECT schema_name FROM duckdb_schemas() WHERE database_name = current_database()"
@@ -56,7 +57,7 @@ class DuckSource:
     default_schema = "main"
 
     def __init__(self, connection: ConnectionSpec) -> None:
-        path = database_file(connection.url)
+        path = Path(unquote(connection.url.partition(":///")[2].partition("?")[0]))
         if not path.is_file():
             raise Unavailable(f"there is no file {path}. Correct the url in settings.toml.")
         options: dict[str, Any] = dict(connection.options)

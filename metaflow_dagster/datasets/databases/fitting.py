@@ -6,9 +6,11 @@ import polars as pl
 
 from metaflow_dagster.datasets.databases.base import Field
 from metaflow_dagster.frames.dtypes import dtype_of
+from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.column_types import MAX_PRECISION
 
-_DAY, _CLOCK = r"[1-9]\d{3}-\d\d-\d\d", r"\d\d:\d\d:[0-5]\d(?:\.\d{1,6})?"
+_DAY, _CLOCK = r"[1-9]\d{3}-\d\d-\d\d", r"\d\d:\d\d:[0-5]\d(?:\.\d{1,6}0{0,3})?"
+_MOMENT = "%Y-%m-%d %H:%M:%S%.f"
 _EPOCH = date(1970, 1, 1).toordinal()
 _CALENDAR_DAYS = date.min.toordinal() - _EPOCH, date.max.toordinal() + 1 - _EPOCH
 _TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
@@ -38,6 +40,20 @@ def fit(values: pl.Series, field: Field) -> pl.Series:
     return fitted if fitted is not None and fitted.null_count() == values.null_count() else as_text(values)
 
 
+def comparable(values: pl.Series, column: SourceColumn) -> pl.Series:
+    """A reading's column in the order of its type, with NULL for values that do not fit, and times without a zone.
+
+    One such value turns a whole column into text, where 9 comes after 10 and "infinity" after every date.
+    """
+    if values.dtype == pl.String and column.type and column.type.kind == "timestamp":
+        text = values.str.replace(r"(\.\d{6})\d+", "$1")
+        return _naive(text).fill_null(_zoned(text).dt.replace_time_zone(None))
+    if values.dtype == pl.String and column.type:
+        typed = _from_text(values, dtype_of(column.type))
+        return values if typed is None else typed
+    return values.dt.replace_time_zone(None) if isinstance(values.dtype, pl.Datetime) else values
+
+
 def declared_dtype(field: Field) -> pl.DataType:
     if field.type is None:
         return pl.String()
@@ -45,6 +61,8 @@ def declared_dtype(field: Field) -> pl.DataType:
 
 
 def as_text(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.Boolean:
+        values = values.cast(pl.Int8)  # as it stands in the databases whose flags can hold other numbers too
     return values.bin.encode("hex") if values.dtype == pl.Binary else values.cast(pl.String)
 
 
@@ -70,22 +88,32 @@ def _attempt(values: pl.Series, target: pl.DataType) -> pl.Series | None:
 
 def _from_text(text: pl.Series, target: pl.DataType) -> pl.Series | None:
     if isinstance(target, pl.Decimal):
-        exact = _all(text, rf"-?\d+(?:\.\d{{0,{target.scale}}}0*)?")
-        return text.cast(target, strict=False) if exact else None
+        return _only(text, rf"-?\d+(?:\.\d{{0,{target.scale}}}0*)?").cast(target, strict=False)
     if target.is_numeric():
         return text.cast(target, strict=False)
-    if target == pl.Date and _all(text, _DAY):
-        return text.str.to_date("%Y-%m-%d", strict=False)
-    if target == pl.Time and _all(text, _CLOCK):
-        return text.str.to_time("%H:%M:%S%.f", strict=False)
-    if isinstance(target, pl.Datetime) and not target.time_zone and _all(text, f"{_DAY}[ T]{_CLOCK}"):
-        spaced = text.str.replace("T", " ", literal=True)
-        return spaced.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
+    if target == pl.Date:
+        return _only(text, _DAY).str.to_date("%Y-%m-%d", strict=False)
+    if target == pl.Time:
+        return _only(text, _CLOCK).str.to_time("%H:%M:%S%.f", strict=False)
+    if target == pl.Datetime:
+        naive = _naive(text)
+        return naive if naive.null_count() == text.null_count() else _zoned(text)
     return None
 
 
-def _all(text: pl.Series, pattern: str) -> bool:
-    return text.str.contains(f"^{pattern}$").all()
+def _naive(text: pl.Series) -> pl.Series:
+    whole = _only(text, f"{_DAY}(?:[ T]{_CLOCK})?").str.replace("T", " ", literal=True)
+    return whole.str.replace(r"^(.{10})$", "$1 00:00:00").str.to_datetime(_MOMENT, time_unit="us", strict=False)
+
+
+def _zoned(text: pl.Series) -> pl.Series:
+    whole = _only(text, rf"{_DAY}[ T]{_CLOCK}(?:Z|[+-]\d\d:\d\d)").str.replace_many(["T", "Z"], [" ", "+00:00"])
+    return whole.str.to_datetime(f"{_MOMENT}%:z", time_unit="us", time_zone="UTC", strict=False)
+
+
+def _only(text: pl.Series, pattern: str) -> pl.Series:
+    fits = text.str.contains(f"^{pattern}$")
+    return text if fits.all() else text.set(~fits.fill_null(True), None)
 
 
 def _within_calendar(values: pl.Series, dtype: pl.Date | pl.Datetime) -> pl.Series:

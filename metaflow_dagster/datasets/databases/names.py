@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from metaflow_dagster.datasets.databases.base import Source, TableName
 from metaflow_dagster.errors import Held, Unavailable, suggestion
-from metaflow_dagster.metadata.placeholders import fill, fill_known, placeholder_names
+from metaflow_dagster.metadata.placeholders import fill, placeholder_names
 
 _PIECE = re.compile(r'"((?:[^"]|"")+)"|\[([^\]]+)\]|`([^`]+)`|([^.]+)')
 _ANY_TABLE = "\0"
@@ -15,10 +15,6 @@ def split_path(path: str) -> tuple[str, str]:
     """The schema, empty for the default one, and the table. Split before filling in, as a value may hold a dot."""
     pieces = [double.replace('""', '"') or "".join(others) for double, *others in _PIECE.findall(path)]
     return ".".join(pieces[:-1]), "".join(pieces[-1:])
-
-
-def shown(path: str, parameters: Mapping[str, str]) -> str:
-    return fill_known(path, parameters)
 
 
 def find_table(source: Source, path: str, parameters: Mapping[str, str]) -> TableName:

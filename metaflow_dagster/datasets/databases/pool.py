@@ -10,6 +10,7 @@ from metaflow_dagster.datasets.databases.base import Request, Source, SourceTabl
 from metaflow_dagster.datasets.databases.drivers import open_source
 from metaflow_dagster.datasets.databases.reading import DatabaseReading
 from metaflow_dagster.errors import Held, MetaflowError, Unavailable
+from metaflow_dagster.metadata.placeholders import fill_known
 from metaflow_dagster.metadata.secrets import redact
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
 from metaflow_dagster.metadata.wildcards import FoundTable
@@ -47,7 +48,7 @@ class Databases:
         since: tuple[str, object] | None = None,
     ) -> DatabaseReading:
         """`since` is a column and a value: only rows from that value on are read, and those where it is NULL."""
-        what = names.shown(dataset.path, parameters)
+        what = fill_known(dataset.path, parameters)
 
         def reading(source: Source) -> DatabaseReading:
             table = dataset.query or names.find_table(source, dataset.path, parameters)

@@ -37,6 +37,7 @@ class Flavour:
     defaults: ClassVar[Mapping[str, Mapping[str, object]]] = {}  # by driver, its arguments for connecting
     by_name: ClassVar[Mapping[str, ColumnType]] = {}  # by the name of the dialect's type class
     system_schemas: ClassVar[str] = "information_schema"  # a regular expression
+    schemas_are_databases: ClassVar[bool] = False  # then a URL that names one is about that one alone
     syntax: ClassVar[Syntax] = Syntax()
 
     def engine(self, url: sa.URL, options: Mapping[str, object]) -> sa.Engine:
@@ -44,7 +45,9 @@ class Flavour:
             url = url.set(drivername=f"{url.drivername}+{self.driver}")
         defaults = self.defaults.get(url.get_driver_name(), {})
         arguments = {name: value for name, value in defaults.items() if name not in url.query} | dict(options)
-        return sa.create_engine(url, connect_args=arguments, pool_pre_ping=True, max_overflow=-1)
+        return sa.create_engine(
+            url, connect_args=arguments, poolclass=sa.QueuePool, pool_pre_ping=True, max_overflow=-1
+        )
 
     def field(self, name: str, sql_type: SqlType) -> Field:
         if known := self.by_name.get(type(sql_type).__name__):

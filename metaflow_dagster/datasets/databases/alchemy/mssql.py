@@ -18,7 +18,11 @@ _ISO_WITH_A_SPACE = sa.literal_column("121")
 
 class SqlServer(Flavour):
     driver = "mssqlpython"
-    defaults: ClassVar = {"pyodbc": {"timeout": CONNECT_SECONDS}, "pymssql": {"login_timeout": CONNECT_SECONDS}}
+    defaults: ClassVar = {
+        "mssqlpython": {"timeout": CONNECT_SECONDS},
+        "pyodbc": {"timeout": CONNECT_SECONDS},
+        "pymssql": {"login_timeout": CONNECT_SECONDS},
+    }
     by_name: ClassVar[Mapping[str, ColumnType]] = {
         **dict.fromkeys(("TIMESTAMP", "ROWVERSION"), types.BIGINT),  # a counter, and so a good watermark
         "MONEY": decimal_type(19, 4),

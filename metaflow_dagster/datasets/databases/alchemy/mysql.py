@@ -17,8 +17,9 @@ _UNSIGNED_BIGINT = decimal_type(20, 0)
 _TINY, _DECIMAL = 1, 246
 _RESULT_TYPES: dict[int, type[SqlType]] = {
     **dict.fromkeys((_TINY, 2, 9, 13), sa.Integer),
-    **dict.fromkeys((4, 5), sa.Double),
     3: sa.BigInteger,
+    4: mysql.FLOAT,
+    5: sa.Double,
     7: mysql.TIMESTAMP,
     10: sa.Date,
     11: sa.Time,
@@ -37,11 +38,14 @@ class MySql(Flavour):
         "YEAR": types.INT,
     }
     system_schemas = "information_schema|performance_schema|mysql|sys"
+    schemas_are_databases = True
     syntax = Syntax(mysql=True)
 
     def engine(self, url: sa.URL, options: Mapping[str, object]) -> sa.Engine:
         engine = super().engine(url, options)
         sa.event.listen(engine, "connect", _use_utc)
+        if engine.driver == "pymysql":
+            sa.event.listen(engine, "do_connect", _connect_in_time)
         return engine
 
     def field(self, name: str, sql_type: SqlType) -> Field:
@@ -69,6 +73,13 @@ class MySql(Flavour):
         if description[1] == _TINY and description[3] == 1:
             return mysql.TINYINT(display_width=1)
         return _RESULT_TYPES.get(description[1], sa.types.NullType)()
+
+
+def _connect_in_time(dialect: Any, _: object, arguments: Sequence[object], options: Mapping[str, object]) -> Any:
+    """PyMySQL would wait for ever for a greeting. A limit on reading ends that, but must not outlast the login."""
+    connection = dialect.connect(*arguments, **{**options, "read_timeout": options["connect_timeout"]})
+    connection._read_timeout = options.get("read_timeout")
+    return connection
 
 
 def _use_utc(connection: Any, _: object) -> None:

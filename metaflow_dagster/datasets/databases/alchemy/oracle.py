@@ -1,14 +1,15 @@
 """Oracle."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import oracle
 
 from metaflow_dagster.datasets.databases.alchemy.flavour import Expression, Flavour, SqlType
 from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Field, decimal_type
+from metaflow_dagster.errors import Held
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import ColumnType
 
@@ -29,7 +30,7 @@ class Oracle(Flavour):
     )
 
     def field(self, name: str, sql_type: SqlType) -> Field:
-        if isinstance(sql_type, oracle.FLOAT):  # a decimal number, despite its name
+        if isinstance(sql_type, oracle.FLOAT | sa.REAL | sa.DOUBLE_PRECISION):  # decimal numbers, despite their names
             return Field(name, numeric=True)
         if isinstance(sql_type, oracle.NUMBER):  # which SQLAlchemy counts among the integers
             precision = sql_type.precision or (None if sql_type.scale is None else 38)
@@ -54,6 +55,12 @@ class Oracle(Flavour):
             mark.replace(tzinfo=None).isoformat(" ", "microseconds"), "YYYY-MM-DD HH24:MI:SS.FF"
         )
         return sa.or_((sa.func.sys_extract_utc(column) if _is_zoned(sql_type) else column) >= exact, column.is_(None))
+
+    def result_type(self, description: Sequence[Any]) -> SqlType:
+        name, driver_type = description[0], description[1].name
+        if driver_type in ("DB_TYPE_TIMESTAMP_TZ", "DB_TYPE_TIMESTAMP_LTZ"):
+            raise Held(f"the driver would drop the time zone of '{name}'. Select SYS_EXTRACT_UTC({name}) in its place.")
+        return super().result_type(description)
 
 
 def _is_zoned(sql_type: SqlType) -> bool:

@@ -1,15 +1,12 @@
 """Teradata and SAP HANA, whose dialects are packages of their own, and the choice of a flavour."""
 
-from collections.abc import Mapping
 from importlib import import_module
 from typing import ClassVar
 
 import sqlalchemy as sa
 
 from metaflow_dagster.datasets.databases.alchemy.flavour import Expression, Flavour, SqlType
-from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS
-from metaflow_dagster.metadata import column_types as types
-from metaflow_dagster.metadata.column_types import ColumnType
+from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Field
 
 _BUILT_IN = {
     "sqlite": ("sqlite", "Sqlite"),
@@ -22,8 +19,12 @@ _BUILT_IN = {
 
 class Teradata(Flavour):
     defaults: ClassVar = {"teradatasql": {"logon_timeout": str(CONNECT_SECONDS)}}
-    by_name: ClassVar[Mapping[str, ColumnType]] = dict.fromkeys(("BYTE", "VARBYTE", "BLOB"), types.BINARY)
     system_schemas = r"dbc|dbcmngr|all|default|public|crashdumps|sqlj|sys(admin|bar|jdbc|lib|spatial|temfe|u\w+)|td_\w+"
+
+    def field(self, name: str, sql_type: SqlType) -> Field:
+        if type(sql_type).__name__ == "NUMBER" and (getattr(sql_type, "precision", None) or 0) <= 0:
+            return Field(name, numeric=True)  # no size was declared
+        return super().field(name, sql_type)
 
 
 class Hana(Flavour):

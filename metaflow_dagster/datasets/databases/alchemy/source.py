@@ -49,6 +49,8 @@ class AlchemySource:
         return keys
 
     def describe(self, schema: str) -> list[SourceTable]:
+        if self._flavour.schemas_are_databases and self.default_schema not in ("", schema):
+            return []
         names = self.names(schema)
         keys = self.primary_keys(schema, names)
         references = self._inspector.get_multi_foreign_keys(schema, kind=ObjectKind.TABLE)

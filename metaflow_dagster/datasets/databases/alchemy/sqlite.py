@@ -27,7 +27,12 @@ _DECLARED: tuple[tuple[str, type[SqlType]], ...] = (
     ("^TIME$", sa.Time),
 )
 _DECIMAL = re.compile(r"(?:NUMERIC|DECIMAL|NUMBER) *\( *([1-9]\d*) *(?:, *(\d+) *)?\)")
-_COLUMNS = sa.text("SELECT name, type FROM pragma_table_xinfo(:name, :schema) WHERE hidden <> 1")
+# A view says BLOB of a column that has no declared type at all.
+_COLUMNS = sa.text(
+    """SELECT name, CASE WHEN type <> 'BLOB' THEN type
+        WHEN EXISTS (SELECT 1 FROM sqlite_master m WHERE m.name = :name AND m.type = 'table') THEN type ELSE '' END
+    FROM pragma_table_xinfo(:name, :schema) WHERE hidden <> 1"""
+)
 
 
 class Sqlite(Flavour):
@@ -41,7 +46,9 @@ class Sqlite(Flavour):
         return engine
 
     def table_types(self, connection: sa.Connection, schema: str, name: str) -> list[tuple[str, SqlType]]:
-        rows = connection.execute(_COLUMNS, {"name": name, "schema": schema})
+        rows = connection.execute(_COLUMNS, {"name": name, "schema": schema}).all()
+        if not rows:
+            raise Unavailable("it is no longer there.")
         return [(column, _sql_type(declared.upper())) for column, declared in rows]
 
     def query_types(self, connection: sa.Connection, query: sa.TextClause) -> list[tuple[str, SqlType]]:
@@ -49,9 +56,11 @@ class Sqlite(Flavour):
         sql = query.compile(connection, compile_kwargs={"literal_binds": True})
         connection.exec_driver_sql(f"CREATE TEMP VIEW _mfd_shape AS {sql}")
         try:
-            return self.table_types(connection, "temp", "_mfd_shape")
+            columns = self.table_types(connection, "temp", "_mfd_shape")
         finally:
             connection.exec_driver_sql("DROP VIEW temp._mfd_shape")
+        names = {name for name, _ in columns}  # the view has numbered those that repeat
+        return [(base if (base := re.sub(r":\d+$", "", name)) in names else name, type_) for name, type_ in columns]
 
     def from_mark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
         timed = isinstance(mark, date) or isinstance(sql_type, sa.Date | sa.DateTime)

@@ -1,5 +1,6 @@
 """The SELECT for one read, in any dialect."""
 
+from array import array
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -9,7 +10,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from metaflow_dagster.datasets.databases.alchemy.flavour import Expression, Flavour, SqlType
-from metaflow_dagster.datasets.databases.base import Request, TableName, watermark_position
+from metaflow_dagster.datasets.databases.base import Field, Request, TableName, watermark_position
 from metaflow_dagster.datasets.databases.binding import Binder
 
 Columns = Sequence[tuple[str, SqlType]]
@@ -60,7 +61,7 @@ class Statements:
             fields = [self._flavour.field(*column) for column in columns]
             position = watermark_position(fields, since[0])
             name, sql_type = columns[position]
-            conditions.append(self._flavour.from_mark(sa.column(name), sql_type, _in_utc(since[1])))
+            conditions.append(self._flavour.from_mark(sa.column(name), sql_type, _mark(since[1], fields[position])))
         return conditions
 
     def _quoted(self, name: str) -> str:
@@ -70,7 +71,10 @@ class Statements:
         return quoted.replace("%%", "%") if preparer.quote("%").count("%") == 2 else quoted
 
 
-def _in_utc(mark: object) -> object:
+def _mark(mark: object, field: Field) -> object:
+    """As the column holds it: a four-byte 0.7 is a little less than the 0.7 that came of it."""
+    if field.single and isinstance(mark, float):
+        return array("f", [mark])[0]
     return mark.astimezone(UTC).replace(tzinfo=None) if isinstance(mark, datetime) and mark.tzinfo else mark
 
 

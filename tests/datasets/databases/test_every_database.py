@@ -1,0 +1,147 @@
+"""One behaviour for SQLite, DuckDB, PostgreSQL and MariaDB."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date, datetime
+from decimal import Decimal
+
+import pytest
+
+from metaflow_dagster.datasets.databases import Databases, ForeignKey
+from metaflow_dagster.errors import Held, Unavailable
+from metaflow_dagster.metadata.wildcards import FoundTable
+
+PARTS = """create table part (id integer primary key, code varchar(40), price decimal(10,2));
+    insert into part values (1, 'a', 1.5), (2, '', 2), (3, null, null), (4, ' 50% o''k: ', 0.07)"""
+STAR = """create table t_kind (b integer, a integer, primary key (a, b));
+    create table "t_Order.Lines" (id integer primary key, x integer, y integer,
+        foreign key (x, y) references t_kind (a, b));
+    create view t_view as select a from t_kind; create table other (n integer)"""
+
+
+def test_a_table_comes_with_its_key_and_the_same_rows_each_time(erp):
+    erp.run(PARTS)
+    with Databases() as databases, databases.read(erp.dataset(f"{erp.schema}.{{table}}"), {"table": "PART"}) as reading:
+        if erp.kind != "duckdb":  # whose file is held
+            erp.run("delete from part")
+        assert (reading.primary_key, str(reading.columns[2].type)) == (("id",), "decimal(10,2)")
+        assert reading.locate([1]) == [f"erp:{erp.schema}.PART, row 2"]
+        for _ in range(2):
+            assert next(reading.chunks()).rows() == [
+                (0, 1, "a", Decimal("1.50")),
+                (1, 2, "", Decimal("2.00")),
+                (2, 3, None, None),
+                (3, 4, " 50% o'k: ", Decimal("0.07")),
+            ]
+
+
+def test_no_rows_still_give_the_columns(erp):
+    erp.run(PARTS)
+    columns, rows = erp.read("part", where="id < 0")
+    assert (columns, rows) == (erp.read("part")[0], [])
+    assert [column.name for column in erp.read("select id, price from part where id < 0")[0]] == ["id", "price"]
+
+
+def test_where_runs_at_the_source_and_stays_apart_from_the_watermark(erp):
+    erp.run(PARTS)
+    where = "id = 1 or code like '%0% o''k:%' -- the odd one"
+    for source in ("part", "with p as (select * from part) select * from p order by id; -- all"):
+        assert erp.first_column(source, where=where) == [1, 4]
+        assert erp.first_column(source, where=where, since=("ID", 2)) == [4]
+
+
+@pytest.mark.parametrize("value", ["' or '1'='1", "\\' or 1=1 -- ", "a'; drop table part; --", ":x %s $1 ?", "{id}"])
+def test_a_parameter_is_a_value(erp, value):
+    erp.run(PARTS)
+    assert erp.first_column("select id from part where code = '{code}' or code = {code}", code=value) == []
+    assert erp.first_column("select '<{code}>' as a -- {unknown}", code=value) == [f"<{value}>"]
+
+
+def test_parameters_as_numbers_names_and_braces(erp):
+    erp.run(PARTS + '; create view "a ""%b:c`" as select * from part')
+    query = "select id, '{{n}}' as b from {table} where id * 2 > {n} and price < {most} order by id limit {n}"
+    assert erp.read(query, table='a "%b:c`', n="2", most="2.5")[1] == [(2, "{n}"), (4, "{n}")]
+    with pytest.raises(Held, match=r"feed\.sql.*\{n\}"):
+        erp.read(query, table="part", most="1")
+
+
+def test_odd_names_stay_names(erp):
+    erp.run('create table "a.b ""%c:d" ("x ""%y:z" integer, "select" integer, "^.*$" integer)')
+    erp.run('insert into "a.b ""%c:d" values (1, 2, 3), (0, 0, 0)')
+    columns, rows = erp.read(f"{erp.schema}.{{table}}", since=('x "%y:z', 1), table='a.b "%c:d')
+    assert ([column.name for column in columns], rows) == (['x "%y:z', "select", "^.*$"], [(1, 2, 3)])
+
+
+def test_a_name_that_repeats_in_a_query_keeps_both_columns(erp):
+    columns, rows = erp.read("select 1 as a, 2 as a")
+    assert ([column.name for column in columns], rows) == (["a", "a"], [(1, 2)])
+
+
+@pytest.mark.parametrize(
+    ("type_name", "before", "tie"),
+    [
+        ("bigint", "9007199254740992", "9007199254740993"),
+        ("decimal(10,2)", "0.06", "0.07"),
+        ("float4", "0.6", "0.7"),
+        ("double precision", "0.1", "0.30000000000000004"),
+        ("date", "'2026-02-28'", "'2026-03-01'"),
+        ("timestamp(6)", "'2026-03-01 10:00:00.000001'", "'2026-03-01T10:00:00.000002'"),
+        ("varchar(5)", "'a'", "'b''c'"),
+    ],
+)
+def test_a_watermark_keeps_ties_and_nulls(erp, type_name, before, tie):
+    erp.run(f"create table t (n integer, mark {type_name} null)")
+    erp.run(f"insert into t values (1, {before}), (2, {tie}), (3, null)")
+    for source in ("t", "select * from t"):
+        assert erp.first_column(source, since=("mark", erp.read(source)[1][1][1])) == [2, 3]
+
+
+def test_a_lookback_may_be_finer_than_its_column(erp):
+    erp.run("create table t (n integer, d date); insert into t values (1, '2026-03-01'), (2, '2026-03-02')")
+    assert erp.first_column("t", since=("n", Decimal("1.5"))) == [2]
+    assert erp.first_column("t", since=("d", datetime(2026, 3, 1, 22))) == [2]
+    assert erp.first_column("t", since=("d", date(2026, 3, 1))) == [1, 2]
+
+
+def test_a_wildcard_finds_tables_and_views_with_their_keys(erp):
+    erp.run(STAR)
+    with Databases() as databases:
+        found = databases.tables(erp.dataset(f"{erp.schema}.t_{{table}}"), {"schema": "staging"})
+    assert found == [FoundTable("Order.Lines", ("id",)), FoundTable("kind", ("a", "b")), FoundTable("view")]
+
+
+def test_describing_gives_columns_keys_and_references(erp):
+    erp.run(STAR)
+    with Databases() as databases:
+        other, lines, kind, view = databases.describe(erp.connection)
+    assert (other.schema, other.name, other.primary_key, other.is_view) == (erp.schema, "other", (), False)
+    assert lines.foreign_keys == (ForeignKey(("x", "y"), erp.schema, "t_kind", ("a", "b")),)
+    assert (kind.columns, kind.primary_key, view.is_view) == (erp.read("t_kind")[0], ("a", "b"), True)
+
+
+def test_a_failure_names_its_cause_and_spares_other_tables(erp):
+    erp.run(PARTS)
+    with Databases() as databases:
+        for source, where, says in [
+            ("parts", None, "mean 'part'"),
+            ("part", "colour = 1", "colour"),
+            ("x.y", "", "'x'"),
+        ]:
+            with pytest.raises(Unavailable, match=f"'erp'.*{says}"):
+                databases.read(erp.dataset(source), {}, where)
+        with pytest.raises(Held, match="Did you mean 'price'"):
+            databases.read(erp.dataset("part"), {}, None, ("prize", 1))
+        with pytest.raises(Held, match="more than one statement"):
+            databases.read(erp.dataset("select 1; delete from part"), {})
+        with databases.read(erp.dataset("part"), {}) as reading:
+            assert next(reading.chunks()).height == 4
+
+
+def test_threads_share_a_database(erp):
+    erp.run(";".join(f"create table t{n} as select {n} as n" for n in range(16)))
+
+    def read(number):
+        with databases.read(erp.dataset(f"t{number}"), {}) as reading:
+            return next(reading.chunks())["s0"].item()
+
+    with Databases() as databases, ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(read, range(16))) == list(range(16))
