@@ -72,6 +72,14 @@ def test_a_database_is_drafted_with_its_keys_and_loads_unedited(home):
     assert loaded(home, boss) == [("S", "Quill")]
 
 
+def test_a_table_with_an_awkward_name_loads_or_is_named_as_left_out(home):
+    database(
+        home / "odd.db", 'create table "a|b{x}" (n int); insert into "a|b{x}" values (1); create table " c" (n int)'
+    )
+    assert "'main. c'" in discover(home, "odd.db").notes[0]
+    assert loaded(home, "select n from dw.a_b_x") == [(1,)]
+
+
 def test_a_second_discovery_only_adds_what_is_new(home):
     database(home / "shop.db", SHOP)
     discover(home, "shop.db")

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from metaflow_dagster.datasets.databases import Databases, SourceTable
 from metaflow_dagster.home.discovery.draft import Draft, DraftColumn, DraftReference, DraftTable
-from metaflow_dagster.metadata.placeholders import fill_known
+from metaflow_dagster.metadata.placeholders import fill_known, literal
 from metaflow_dagster.metadata.specs import ConnectionSpec, TableSpec
 
 
@@ -21,10 +21,12 @@ def draft_database(connection: ConnectionSpec, existing: Sequence[TableSpec]) ->
     for place, source in sources.items():
         if table := loaded.get(place.casefold()):
             draft.known |= {place: table.name} if _can_be_parent(table, source) else {}
+        elif source.name != source.name.strip():
+            draft.notes.append(f"Left out: '{place}' starts or ends with a space. Read it through a .sql query.")
         else:
             draft.tables.append(_table(connection, source))
     _add_references(draft, sources)
-    if left := len(sources) - len(draft.tables):
+    if left := sum(place.casefold() in loaded for place in sources):
         draft.notes.append(f"The seeds already load {left} of the source's tables. Their rows were left as they are.")
     return draft
 
@@ -49,7 +51,7 @@ def _table(connection: ConnectionSpec, source: SourceTable) -> DraftTable:
         place=_place(source.schema, source.name),
         name=source.name,
         dataset=f"{connection.name}_{source.schema}",
-        path=f"{source.schema}.{'{table}' if by_parameter else source.name}",
+        path=f"{literal(source.schema)}.{'{table}' if by_parameter else literal(source.name)}",
         columns=tuple(DraftColumn(column.name, column.type) for column in source.columns),
         key=_key(source),
         load="merge" if source.primary_key else "replace",
