@@ -19,7 +19,7 @@ from metaflow_dagster.orchestration.runs import Run, combined, request_tags
 
 JOB = "load_batch"
 _MOST_IDLE_CRASHES = 2
-NEVER_RAN = "Its step did not finish. The run's log says why."
+NEVER_RAN = "Its step did not finish. The log of its batch says why."
 
 
 def blocked(catalog: Catalog, results: Iterable[TableResult]) -> dict[str, str]:

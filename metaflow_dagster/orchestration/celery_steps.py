@@ -22,7 +22,7 @@ from metaflow_dagster.metadata.secrets import redact
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.orchestration.celery_app import celery_executor
 
-LOST_SECONDS = 30
+LOST_SECONDS = 20
 _ASK_SECONDS = 3
 
 
@@ -35,6 +35,7 @@ class WatchedCeleryExecutor(dg.Executor):
             )
         self._settings = settings
         self._celery = celery_executor(settings)
+        self.app_args = self._celery.app_args
 
     @property
     def retries(self) -> RetryMode:
@@ -43,7 +44,7 @@ class WatchedCeleryExecutor(dg.Executor):
     def execute(
         self, plan_context: PlanOrchestrationContext, execution_plan: ExecutionPlan
     ) -> Iterator[dg.DagsterEvent]:
-        app = make_app(self._celery.app_args())
+        app = make_app(self.app_args())
         try:
             if not app.control.ping(timeout=_ASK_SECONDS, limit=1):
                 plan_context.log.warning("No Celery worker answers. The steps wait until one is started.")

@@ -51,6 +51,10 @@ class _Conductor(dg.Executor):
     def retries(self) -> RetryMode:
         return self._steps.retries
 
+    def __getattr__(self, name: str) -> object:
+        """Celery's loop asks the run's executor for its settings."""
+        return getattr(self._steps, name)
+
     def execute(
         self, plan_context: PlanOrchestrationContext, execution_plan: ExecutionPlan
     ) -> Iterator[dg.DagsterEvent]:

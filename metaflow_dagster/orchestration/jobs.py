@@ -97,8 +97,11 @@ def reads_database(table: TableSpec) -> bool:
 
 def _load(context: dg.OpExecutionContext, names: Names) -> None:
     run, repository = Run(context.instance, context.run, names), getattr(context.resources, names.own("repository"))
-    catalog, unsearched = repository.expand(search=run.read_after is not None)
-    tables = [table.name for table in catalog.select(context.op_config["select"])]
+    catalog, failures = repository.expand(search=run.read_after is not None)
+    select = context.op_config["select"]
+    tables = [table.name for table in catalog.select(select)]
+    schemas = {f"{name.partition('.')[0]}.*".casefold() for name in tables}
+    unsearched = {name: reason for name, reason in failures.items() if not select or name.casefold() in schemas}
     batches = Batches(run, catalog, tables, context.op_config["params"], run.read_after, unsearched)
     with conducting(run, repository.home, tables, batches.result):
         batches.finish(tables)

@@ -3,8 +3,8 @@
 Their configuration is the home's path alone. Addresses and secrets are read from its settings where they are used.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.errors import MetaflowError
 from metaflow_dagster.home import Home
 from metaflow_dagster.home.harvest import Harvested, expand, record_seeds
+from metaflow_dagster.loading.deliveries.sources import Sources
 from metaflow_dagster.loading.results import OnProgress, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.seeds import read_seeds
@@ -24,6 +25,9 @@ from metaflow_dagster.metadata.specs import TableSpec
 
 if TYPE_CHECKING:
     import polars as pl
+
+
+Listing = Callable[[TableSpec], list[SourceFile]]
 
 
 class _HomeResource(dg.ConfigurableResource):  # type: ignore[type-arg]
@@ -37,9 +41,11 @@ class _HomeResource(dg.ConfigurableResource):  # type: ignore[type-arg]
 class DatasetsResource(_HomeResource):
     """The folders and object stores that the tables read."""
 
-    def files(self, table: TableSpec) -> list[SourceFile]:
-        """The table's ready files. Needs no warehouse."""
-        return self.home.files(table)
+    @contextmanager
+    def listing(self) -> Iterator[Listing]:
+        """Gives any table's ready files. Tables that look in one place share a listing. Needs no warehouse."""
+        with Sources({}) as sources:
+            yield sources.files
 
 
 class RepositoryResource(_HomeResource):

@@ -47,7 +47,7 @@ def table_asset(
         lambda context: _asset_events(context, table, catalog, names),
         ins={name: dg.In(dg.Nothing) for name in inputs},
         out={"result": dg.Out(dg.Nothing), "check": dg.Out(dg.Nothing, is_required=False)},
-        tags={"dagster/priority": str(priority)},
+        tags={"dagster/priority": str(priority)} if catalog.settings.executor == "local" else {},
     )
     return dg.AssetsDefinition(
         node_def=op,

@@ -27,8 +27,10 @@ class Daemon:
         self.now += after
         if self.definitions is None:
             self.reload()
-        context = dg.build_sensor_context(self.instance, self.cursor, definitions=self.definitions)
-        tick = self.definitions.resolve_sensor_def("mfd_sensor").evaluate_tick(context)
+        with dg.SensorEvaluationContext(
+            self.instance.get_ref(), cursor=self.cursor, definitions=self.definitions
+        ) as context:
+            tick = self.definitions.resolve_sensor_def("mfd_sensor").evaluate_tick(context)
         self.cursor, self.skipped = tick.cursor, tick.skip_message
         for request in tick.dynamic_partitions_requests or ():
             self.instance.add_dynamic_partitions(request.partitions_def_name, request.partition_keys)

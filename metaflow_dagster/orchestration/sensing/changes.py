@@ -13,7 +13,7 @@ from metaflow_dagster.metadata.secrets import safe_url
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.orchestration.asset_specs import source_key
 from metaflow_dagster.orchestration.names import Names
-from metaflow_dagster.orchestration.resources import DatasetsResource
+from metaflow_dagster.orchestration.resources import Listing
 from metaflow_dagster.orchestration.sensing.cursor import Cursor
 
 QUIET_SECONDS = 3  # by the sensor's clock, so a store's own may be wrong
@@ -37,24 +37,22 @@ def seed_marks(catalog: Catalog) -> dict[str, str]:
     return {table.name: digest(shared, _meaning(table)) for table in catalog.select(())}
 
 
-def find_changes(
-    catalog: Catalog, marks: Mapping[str, str], datasets: DatasetsResource, cursor: Cursor, now: float
-) -> Changes:
+def find_changes(catalog: Catalog, marks: Mapping[str, str], listing: Listing, cursor: Cursor, now: float) -> Changes:
     changes = Changes()
     for name, seeds in marks.items():
         try:
-            files = datasets.files(catalog.tables[name]) if _has_files(catalog.tables[name]) else []
+            files = listing(catalog.tables[name]) if _has_files(catalog.tables[name]) else []
         except MetaflowError as error:
             changes.unready.add(name)
             changes.errors.append(str(error))
             continue
-        listing = digest([(file.path, file.signature) for file in files])
-        mark = seeds + listing
+        listed = digest([(file.path, file.signature) for file in files])
+        mark = seeds + listed
         if mark == cursor.seen.get(name):
             cursor.changing.pop(name, None)
         elif _is_quiet(name, mark, cursor, now):
             changes.settled[name] = mark
-            if files and not cursor.seen.get(name, "").endswith(listing):
+            if files and not cursor.seen.get(name, "").endswith(listed):
                 changes.arrivals[name] = files
         else:
             changes.unready.add(name)
@@ -77,13 +75,13 @@ def arrivals(changes: Changes, catalog: Catalog, names: Names) -> list[dg.AssetM
     ]
 
 
-def unharvested(catalog: Catalog, wildcards: tuple[TableSpec, ...], datasets: DatasetsResource) -> list[str]:
+def unharvested(catalog: Catalog, wildcards: tuple[TableSpec, ...], listing: Listing) -> list[str]:
     """The tables that files have come for, and that the repository does not know yet."""
     known = {name.casefold() for name in catalog.tables}
     found: set[str] = set()
     for wildcard in filter(_has_files, wildcards):
         try:
-            found |= {wildcard.name[:-1] + file.parameters["table"] for file in datasets.files(wildcard)}
+            found |= {wildcard.name[:-1] + file.parameters["table"] for file in listing(wildcard)}
         except MetaflowError:
             continue  # its tables report the same error
     return sorted(name for name in found if name.casefold() not in known)

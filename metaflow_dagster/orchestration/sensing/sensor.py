@@ -69,10 +69,12 @@ class _Tick:
         marks = seed_marks(catalog)
         busy = follow_up(self._context.instance, self._datasets.home, catalog, self._names, cursor, self._now)
         cursor.forget_all_but(set(marks))
-        changes = find_changes(catalog, marks, self._datasets, cursor, self._now)
+        with self._datasets.listing() as listing:
+            changes = find_changes(catalog, marks, listing, cursor, self._now)
+            new_tables = unharvested(catalog, self._repository.wildcards(), listing)
         if busy:
             return self._skip(f"Run {busy[:8]} is still at work.")
-        if self._has_new_tables(catalog):
+        if self._needs_harvest(new_tables):
             return dg.SensorResult([dg.RunRequest(job_name=self._names.job("harvest"))], cursor=cursor.text())
         choice = choose(catalog, changes, cursor, self._now)
         return self._request(choice, catalog, changes) if choice.tables else self._skip(self._why_idle(changes))
@@ -93,8 +95,8 @@ class _Tick:
         if partitions.retire_keys(instance, self._names, cursor.failed_keys if mended else ()) and mended:
             cursor.failed_keys = []
 
-    def _has_new_tables(self, catalog: Catalog) -> bool:
-        new = unharvested(catalog, self._repository.wildcards(), self._datasets)
+    def _needs_harvest(self, new: list[str]) -> bool:
+        """Once for each set of new tables, so that a harvest that fails is not repeated."""
         asked, self._cursor.unharvested = self._cursor.unharvested, digest(new) if new else ""
         return bool(new) and asked != self._cursor.unharvested
 
