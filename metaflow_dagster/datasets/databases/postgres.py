@@ -8,7 +8,7 @@ from functools import cache
 from queue import Empty, SimpleQueue
 from typing import Any
 
-import adbc_driver_postgresql
+import adbc_driver_postgresql  # type: ignore[import-untyped]
 import psycopg
 from adbc_driver_manager import AdbcConnection, AdbcStatement
 from psycopg.conninfo import conninfo_to_dict, make_conninfo

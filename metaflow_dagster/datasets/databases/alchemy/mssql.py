@@ -13,7 +13,7 @@ from metaflow_dagster.datasets.databases.binding import Syntax
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import ColumnType
 
-_ISO_WITH_A_SPACE = sa.literal_column("121")
+_ISO_WITH_A_SPACE: Expression = sa.literal_column("121")
 
 
 class SqlServer(Flavour):
