@@ -11,6 +11,7 @@ from metaflow_dagster.delimited.limits import MAX_COLUMNS, check_columns
 from metaflow_dagster.errors import Held
 
 NO_DELIMITER = "\x1f"  # stands in for the separator of a file that is declared to have none
+_MOST_RECORDS, _MOST_CELLS = 100_000, 20_000  # that are looked at
 _DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe"}
 _EXCEL_HINT = re.compile(rf'"?sep=([^\w\r\n"])"?[,;\t]*{LINE_END}', re.IGNORECASE)
 
@@ -49,7 +50,7 @@ def find_layout(text: str, place: str, options: Options) -> Layout:
     hint = _EXCEL_HINT.match(text)
     start = hint.end() if hint else 0
     delimiters = _delimiters(text, options, hint[1] if hint else None)
-    guesses = [_guess(text, start, Dialect(delimiter, options.quote), options) for delimiter in delimiters]
+    guesses = [_guess(text, start, Dialect(delimiter, options.quote), options, place) for delimiter in delimiters]
     best = _choose(guesses, place, options)
     _check(best, place)
     return best.layout
@@ -64,10 +65,10 @@ def _delimiters(text: str, options: Options, hinted: str | None) -> list[str]:
     return [default, *(each for each in _DELIMITERS if each != default and each in text)]
 
 
-def _guess(text: str, start: int, dialect: Dialect, options: Options) -> _Guess:
+def _guess(text: str, start: int, dialect: Dialect, options: Options, place: str) -> _Guess:
     records = dialect.records(text[start:])
     skipped = list(islice(records, options.skip_rows or 0))
-    head = _head(records)
+    head = _head(records, place)
     rows = [record.cells for record in head]
     if not any(map(any, rows)):
         return _Guess(Layout(dialect, (), 0, len(text), count_lines(text) + 1), (0, False, 0), None)
@@ -88,15 +89,19 @@ def numbered(count: int) -> tuple[str, ...]:
     return tuple(f"column{number}" for number in range(1, count + 1))
 
 
-def _head(records: Iterable[Record]) -> list[Record]:
+def _head(records: Iterable[Record], place: str) -> list[Record]:
     """The first records, with each run of empty ones cut to one."""
     head: list[Record] = []
     filled = 0
-    for record in records:
+    for count, record in enumerate(records):
         if any(record.cells) or (head and any(head[-1].cells)):
-            head.append(record)
+            head.append(
+                record._replace(cells=record.cells[:_MOST_CELLS]) if len(record.cells) > _MOST_CELLS else record
+            )
         filled += any(record.cells)
-        if filled == HEAD_ROWS:
+        if count == _MOST_RECORDS and not filled:
+            raise Held(f"{place}: the file starts with more than {_MOST_RECORDS:,} empty rows. Remove them.")
+        if filled == HEAD_ROWS or count == _MOST_RECORDS:
             break
     return head
 

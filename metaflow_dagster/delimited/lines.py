@@ -21,17 +21,17 @@ def text_blocks(blocks: Callable[[], Iterable[bytes]], place: str, encoding: str
 
 def line_blocks(blocks: Callable[[], Iterable[bytes]], place: str, encoding: str | None) -> Iterator[bytes]:
     """Each block ends with a line end, the last one too."""
-    rest, given = b"", 0
+    rest, given = bytearray(), 0
     for block in text_blocks(blocks, place, encoding):
         cut = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
         if cut:
             yield b"".join((rest, memoryview(block)[:cut])) if rest else block[:cut]
-            given += len(rest) + cut
-        rest = block[cut:] if cut else rest + block
+            rest, given = bytearray(), given + len(rest) + cut
+        rest += memoryview(block)[cut:]
         if len(rest) > MAX_RECORD_BYTES:
             raise too_long(f"{place}:{_line_after(as_utf8(blocks(), encoding), given)}")
-    if rest := rest.removesuffix(_END_OF_FILE):
-        yield rest + b"\n"
+    if last := bytes(rest).removesuffix(_END_OF_FILE):
+        yield last + b"\n"
 
 
 def has_lone_return(data: bytes) -> bool:

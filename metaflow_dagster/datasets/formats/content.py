@@ -78,7 +78,7 @@ class Content:
                 while block := unpacked.read(size):
                     self.check_expansion(total := total + len(block))
                     yield block
-        except (EOFError, OSError, isal_zlib.IsalError) as fault:
+        except (EOFError, OSError, isal_zlib.error) as fault:  # type: ignore[misc]
             raise Held(f"{self.place}: the gzip data is damaged or cut short ({fault}). Deliver it again.") from None
 
     def _settle(self, digest: str) -> None:

@@ -43,3 +43,9 @@ def test_short_lines_under_a_wide_header_come_in_bounded_chunks(folder):
     with folder.open(skip_rows=0) as reading:
         heights = [chunk.height for chunk in reading.chunks()]
     assert sum(heights) == 40_000 and max(heights) * 500 < 2 * CHUNK_CELLS
+
+
+def test_records_below_very_many_empty_rows_are_never_taken_for_none(folder):
+    with pytest.raises(Held, match="100,000 empty rows"):
+        folder.one("\n" * 100_001 + "1,2\n", header=False)
+    assert folder.one("a,b\n" + "\n" * 100_001 + "1,2\n").places == ["a.csv:100003"]
