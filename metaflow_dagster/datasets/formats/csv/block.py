@@ -9,7 +9,7 @@ from metaflow_dagster.datasets.formats.csv import careful, fast
 from metaflow_dagster.datasets.formats.csv.trimming import trim
 from metaflow_dagster.delimited.dialect import LINE_END
 from metaflow_dagster.delimited.layout import Layout
-from metaflow_dagster.delimited.lines import has_lone_return
+from metaflow_dagster.delimited.lines import count_line_ends, has_lone_return
 from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
 
 _USUAL = "usual"
@@ -18,12 +18,15 @@ _TEXT = pl.col(UNPARSED)
 
 @dataclass(frozen=True)
 class Block:
-    frame: pl.DataFrame  # a row for every record, empty ones too; ORIGIN is its line in the block, from 0
+    frame: pl.DataFrame  # a row for every record, unless all are empty; ORIGIN is its line in the block, from 0
     lines: int  # how many lines those records take
     rest: bytes = b""  # a last record that the next block must finish
 
 
 def parse(data: bytes, layout: Layout, final: bool) -> Block:
+    if data.isspace():
+        fields = dict.fromkeys(map(source_field, range(len(layout.names))), pl.String())
+        return Block(pl.DataFrame(schema={**fields, ORIGIN: pl.Int64()}), count_line_ends(data))
     dialect = layout.dialect
     quoted = bool(dialect.quote) and dialect.quote.encode() in data
     returns = has_lone_return(data)
@@ -125,7 +128,7 @@ def _quickly(records: pl.DataFrame, data: bytes, layout: Layout, quoted: bool, s
     frame = fast.read_fields(data, layout, quoted)
     frame = trim(frame, data, layout.dialect, quoted, spanning).with_columns(records[ORIGIN])
     extras = [source_field(place) for place in range(len(layout.names), layout.width)]
-    suspect = ~records[_USUAL]
+    suspect = ~records[_USUAL] & (records[UNPARSED] != "")
     for extra in extras:
         suspect |= frame[extra].is_not_null()
     frame = frame.drop(extras)
