@@ -10,6 +10,7 @@ from metaflow_dagster.metadata.path_tokens import ANY_DEPTH, fixed_name
 
 _SETTLED_SECONDS = 2  # the coarsest clock of a file system: a younger folder can change without showing it
 _SHARED_SECONDS = 2  # mounted object stores never update a folder's times, so no listing is kept for long
+_NO_SUCH_SHARE = (53, 67)  # Windows' codes for a server or share out of reach, which Python counts as "not found"
 
 
 class _Listing(NamedTuple):
@@ -55,7 +56,9 @@ class Walker:
     def _list(self, folder: str) -> _Listing:
         try:
             return self._list_existing(os.path.join(self._root, folder))  # noqa: PTH118 - pathlib is slow here
-        except (FileNotFoundError, NotADirectoryError):
+        except (FileNotFoundError, NotADirectoryError) as error:
+            if getattr(error, "winerror", None) in _NO_SUCH_SHARE:
+                raise
             return _Listing((0, 0), [], [])
 
     def _list_existing(self, path: str) -> _Listing:

@@ -95,6 +95,14 @@ def test_a_watermark_keeps_ties_and_nulls(erp, type_name, before, tie):
         assert erp.first_column(source, since=("mark", erp.read(source)[1][1][1])) == [2, 3]
 
 
+@pytest.mark.parametrize("erp", ["mariadb"], indirect=True)
+@pytest.mark.parametrize("type_name", ["date", "datetime", "timestamp"])
+def test_a_watermark_does_not_hide_a_zero_date(erp, type_name):
+    erp.run(f"create table t (n integer, d {type_name}); insert into t values (1, '0000-00-00'), (2, '2026-01-01')")
+    for source in ("t", "select * from t"):
+        assert erp.first_column(source, since=("d", date(2026, 3, 1))) == [1]
+
+
 def test_a_lookback_may_be_finer_than_its_column(erp):
     erp.run("create table t (n integer, d date); insert into t values (1, '2026-03-01'), (2, '2026-03-02')")
     assert erp.first_column("t", since=("n", Decimal("1.5"))) == [2]

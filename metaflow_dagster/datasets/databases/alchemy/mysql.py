@@ -69,6 +69,11 @@ class MySql(Flavour):
             return column.op("+")(sa.literal_column("0e0"))
         return column
 
+    def from_mark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
+        """A zero date stands for an unknown one, so like NULL it is never behind the mark."""
+        condition = super().from_mark(column, sql_type, mark)
+        return sa.or_(condition, column < "0001-01-01") if isinstance(sql_type, sa.Date | sa.DateTime) else condition
+
     def result_type(self, description: Sequence[Any]) -> SqlType:
         if description[1] == _TINY and description[3] == 1:
             return mysql.TINYINT(display_width=1)
