@@ -1,0 +1,1 @@
+"""Times whole processes of metaflow_dagster beside its peers. See `python -m benchmarks --help`."""

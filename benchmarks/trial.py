@@ -1,0 +1,107 @@
+"""One tool on one workload: set up once, then copied, timed and checked."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from benchmarks import cache
+from benchmarks.checks import verify
+from benchmarks.inputs import input_folder, let_settle, megabytes
+from benchmarks.machine import describe_machine
+from benchmarks.postgres import Database, source_database
+from benchmarks.process import measure
+from benchmarks.specs import Result, Workload
+from benchmarks.tools import Places, Tool
+
+
+@dataclass(frozen=True)
+class Trial:
+    workload: Workload
+    tool: Tool
+    server: str = ""
+    keep: Path | None = None
+
+    def prepare(self) -> None:
+        """Builds what can be cached: the inputs, the tool's environment, and the state before the timed step."""
+        self._source(len(self.workload.steps) - 1)
+        _ = self._state
+
+    def run(self, check: bool) -> Result:
+        database = self._database(f"run_{os.getpid()}")
+        with tempfile.TemporaryDirectory(dir=self._state[0].parent, prefix="run-") as scratch:
+            try:
+                return self._time(Path(scratch), database, check)
+            finally:
+                self._keep(Path(scratch), "after")
+                if database:
+                    database.drop()
+
+    def _time(self, folder: Path, database: Database | None, check: bool) -> Result:
+        command = self._restore(folder, database)
+        self._keep(folder, "before", command)
+        taken = measure(command, folder)
+        stored = database.megabytes() if database else megabytes(folder, "warehouse.duckdb*")
+        if check:
+            warehouse = database.url if database else folder / "warehouse.duckdb"
+            verify(self.workload, warehouse, self.tool.current, taken.output)
+        size = megabytes(input_folder(self.workload.steps[-1].files))
+        figures = round(taken.peak_mb), round(stored, 1), round(size, 3)
+        return Result(self.tool.versions, describe_machine(), [round(taken.seconds, 3)], *figures)
+
+    def _restore(self, folder: Path, database: Database | None) -> list[str]:
+        """Copies the set-up state, and gives the timed step's command."""
+        state, template = self._state
+        shutil.copytree(state, folder, dirs_exist_ok=True)
+        for file in folder.glob("*.duckdb"):
+            with file.open("r+b") as copy:
+                os.fsync(copy.fileno())  # or the tool's first commit would pay for writing the copy out
+        if database:
+            database.create(template)
+        return self._command(len(self.workload.steps) - 1, folder, database)
+
+    @cached_property
+    def _state(self) -> tuple[Path, Database | None]:
+        work = self.workload
+        label = f"{self.tool.name}_{cache.digest(work.steps[:-1], work.seeds, work.job, work.postgres_warehouse)}"
+        stamp = cache.digest(
+            self.tool.code, self.tool.versions, Database(self.server, "").url * work.postgres_warehouse
+        )
+        database = self._database(label)
+        if not database:
+            return cache.cached(f"states/{label}", stamp, lambda folder: self._set_up(folder, None)), None
+        if database.stamp() != stamp:
+            shutil.rmtree(cache.root() / "states" / label, ignore_errors=True)
+        state = cache.cached(
+            f"states/{label}", stamp, lambda folder: database.fill(stamp, lambda: self._set_up(folder, database))
+        )
+        return state, database
+
+    def _set_up(self, folder: Path, database: Database | None) -> None:
+        for number in range(-1 if self.tool.warms_up else 0, len(self.workload.steps) - 1):
+            measure(self._command(number, folder, database), folder)
+
+    def _command(self, number: int, folder: Path, database: Database | None) -> list[str]:
+        places = Places(folder, self._source(max(number, 0)), database.url if database else None)
+        return self.tool.command(self.workload, number, places)
+
+    def _source(self, number: int) -> str:
+        folder = input_folder(self.workload.steps[number].files)
+        if self.workload.postgres_source and self.workload.job:
+            return source_database(self.server, folder, self.workload.job).url
+        let_settle(folder)
+        return folder.as_posix()
+
+    def _database(self, label: str) -> Database | None:
+        return Database(self.server, label) if self.workload.postgres_warehouse else None
+
+    def _keep(self, folder: Path, moment: str, command: list[str] | None = None) -> None:
+        if self.keep:
+            copy = self.keep / self.workload.name / self.tool.name / moment
+            shutil.rmtree(copy, ignore_errors=True)
+            shutil.copytree(folder, copy)
+            if command:
+                (copy / "command.txt").write_text(subprocess.list2cmdline(command) + "\n")

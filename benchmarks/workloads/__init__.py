@@ -1,0 +1,22 @@
+"""Every workload, by group."""
+
+from benchmarks.specs import Workload
+from benchmarks.workloads import compared, overheads, shapes, variants
+
+Groups = dict[str, list[Workload]]
+
+
+def all_workloads(scale: float) -> Groups:
+    million = max(2000, round(1_000_000 * scale))
+    return {
+        "core": compared.core(million),
+        "large": compared.large(million),
+        "sources": compared.sources(million),
+        "postgres": compared.postgres(million),
+        "formats": variants.formats(million),
+        "history": variants.history(million),
+        "memory": variants.memory(million),
+        "dagster": overheads.dagster(),
+        "startup": overheads.startup(million),
+        "shapes": shapes.shapes(million),
+    }
