@@ -44,7 +44,7 @@ class PathMatcher:
         """Raises ValueError if the path's date is impossible."""
         if not self._dates:
             return None
-        return read_date(tuple(self._dates.values()), tuple(map(match.group, self._dates)), timezone)  # type: ignore[arg-type]
+        return read_date(tuple(self._dates.values()), tuple(map(match.group, self._dates)), timezone)
 
     def _part_regex(self, index: int, capture: bool) -> str:
         part, is_file = self.parts[index], index == len(self.parts) - 1
