@@ -115,12 +115,8 @@ class Bringer:
         return BoundColumn(spec, (Feed(value_field(name), name, conversion, at, None, bool(rule.key), rule.sensitive),))
 
     def _absent(self, name: str) -> BoundColumn:
-        rule = next((rule for rule in self._rules if _would_take(rule, name)), _PLAIN)
+        rule = next((rule for rule in self._rules if rule.brings(name)), _PLAIN)
         return self._column(rule, name, self.stored[name], None)
-
-
-def _would_take(rule: ColumnSpec, name: str) -> bool:
-    return not rule.source or any(each.kind == "pattern" and re.search(each.value, name) for each in rule.source[0])
 
 
 def _spelt_as_stored(names: Mapping[int, str], stored: Collection[str], exactly: bool) -> dict[int, str]:

@@ -126,8 +126,10 @@ def _score(
 
 
 def _choose(guesses: Sequence[_Guess], place: str, options: Options) -> _Guess:
-    best = max(guesses, key=lambda guess: (guess.score, len(guess.layout.names)))
-    rivals = [guess for guess in guesses if guess.score == best.score and len(guess.layout.names) > 1]
+    """Of two that fit equally well, the one that has to take the other's header for a title loses."""
+    best = max(guesses, key=lambda guess: (guess.score, -guess.layout.line, len(guess.layout.names)))
+    alike = (guess for guess in guesses if (guess.score, guess.layout.line) == (best.score, best.layout.line))
+    rivals = [guess for guess in alike if len(guess.layout.names) > 1]
     if options.decimal == "," and len(rivals) > 1:
         rivals = [guess for guess in rivals if guess.layout.dialect.delimiter != ","]
     if len(rivals) > 1:

@@ -7,7 +7,8 @@ from typing import Self
 
 import polars as pl
 
-MEMORY_BUDGET = 256 * 2**20
+MEMORY_BUDGET = 320 * 2**20
+_VIEW_BYTES = 16  # what a text takes besides its characters, which Polars' estimate leaves out
 
 
 class Spool:
@@ -20,7 +21,7 @@ class Spool:
 
     def append(self, frame: pl.DataFrame) -> None:
         self.rows += frame.height
-        self._bytes += int(frame.estimated_size())
+        self._bytes += int(frame.estimated_size()) + _VIEW_BYTES * frame.height * frame.dtypes.count(pl.String())
         self._chunks.append(frame if self._bytes <= MEMORY_BUDGET else self._spill(frame))
 
     def _spill(self, frame: pl.DataFrame) -> Path:

@@ -9,7 +9,7 @@ import polars as pl
 
 from metaflow_dagster.errors import UsageError
 from metaflow_dagster.home.time_text import time_text
-from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
+from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.warehouse.base import StoredColumn, Warehouse
 
 MASK = "***"
@@ -77,12 +77,7 @@ def _value(column: pl.Series) -> Any:
 def _is_sensitive(spec: TableSpec, name: str) -> bool:
     folded = name.casefold()
     declared = [c for c in spec.columns if folded in (c.name.casefold(), (c.renamed_from or "").casefold())]
-    return any(column.sensitive for column in declared or [rule for rule in spec.rules if _brings(rule, name)])
-
-
-def _brings(rule: ColumnSpec, name: str) -> bool:
-    selectors = [selector for alternatives in rule.source for selector in alternatives]
-    return not selectors or any(s.kind != "pattern" or re.search(s.value, name, re.IGNORECASE) for s in selectors)
+    return any(column.sensitive for column in declared or [rule for rule in spec.rules if rule.brings(name)])
 
 
 def _quoted(name: str) -> str:

@@ -1,5 +1,6 @@
 """The seeds as frozen, typed values."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -83,6 +84,11 @@ class ColumnSpec:
     description: str = ""
     extras: Mapping[str, str] = field(default_factory=dict)
     place: str = field(default="", compare=False)
+
+    def brings(self, name: str) -> bool:
+        """For a `*` rule: whether it takes a source column of this name."""
+        selectors = [selector for alternatives in self.source for selector in alternatives]
+        return not selectors or any(s.kind != "pattern" or re.search(s.value, name) for s in selectors)
 
 
 @dataclass(frozen=True)

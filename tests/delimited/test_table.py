@@ -43,3 +43,8 @@ def test_a_quote_that_does_not_end_its_cell(read):
 @pytest.mark.parametrize("word", ["é", "½°µ", "Å€ñü–“", "„Gruß“ für"])  # noqa: RUF001
 def test_short_text_keeps_its_letters(read, word, encoding):
     assert read(f"table\n{word}\n".encode(encoding))[1] == [(2, [word])]
+
+
+def test_semicolons_with_one_decimal_comma_in_every_row(tmp_path):
+    (tmp_path / "a.csv").write_text("item;price\nnut;1,50\nbolt;2,25\nnail;0,10\n")
+    assert read_table(tmp_path / "a.csv", "a.csv", ())[0] == ["item", "price"]

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-import fastexcel
 import polars as pl
+from python_calamine import CalamineError, CalamineWorkbook
 
 from metaflow_dagster.datasets.files import read_files
 from metaflow_dagster.datasets.formats.names import format_of
@@ -91,9 +91,9 @@ class _Folder:
         if self._format(file) != "xlsx":
             return []
         try:
-            with self._store.local(file) as path:
-                names = fastexcel.read_excel(path).sheet_names
-        except fastexcel.FastExcelError:
+            with self._store.local(file) as path, CalamineWorkbook.from_path(path) as workbook:
+                names = workbook.sheet_names
+        except CalamineError:
             return []
         return names if len(names) > 1 else []
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Literal
 
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.loading.tables.layout import AUDIT_TYPES, Layout, layout_of, refuse_losses
 from metaflow_dagster.merge.fields import BEGINNING, KEY, NO_DELIVERY
-from metaflow_dagster.metadata.column_types import TEXT, ColumnType
+from metaflow_dagster.metadata.column_types import INT, TEXT, ColumnType
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.warehouse.base import StoredColumn
@@ -78,7 +79,21 @@ class Evolution:
             replace(column, type=column.type or stored.get(value_field(column.name), TEXT if column.key else None))
             for column in self.spec.columns
         )
-        return [column for column in typed if column.type and column.key != "surrogate"]
+        return [column for column in typed if column.type and column.key != "surrogate"] + self._brought()
+
+    def _brought(self) -> list[ColumnSpec]:
+        """The stored columns that came by a `*` rule, by on_drift=add or as a source's primary key."""
+        if not (self.old and (self.spec.rules or self.spec.on_drift == "add")):
+            return []
+        declared, columns = {value_field(column.name) for column in self.spec.columns}, []
+        for name, kind in self.stored_types().items():
+            if (field := value_field(name)) not in declared and field in self.old.types:
+                rule = next((rule for rule in self.spec.rules if rule.brings(name)), ColumnSpec(name))
+                key: Literal["business"] | None = "business" if field in self.old.key else None
+                columns.append(
+                    replace(rule, name=name, type=kind, key=key, scd=2 if field in self.old.tracked else rule.scd)
+                )
+        return columns
 
     def design(self, mapped: Sequence[ColumnSpec], time: datetime, reloading: bool) -> Design:
         columns = [*filter(None, [self.spec.surrogate_key]), *mapped]
@@ -111,6 +126,8 @@ class Evolution:
         assert column.type
         declared = self.old and self.old.types.get(value_field(column.name))
         narrowed = declared and declared != str(column.type) and not column.type.holds(parse_type(declared))
+        if field == KEY and stored.type == INT and declared in (None, str(column.type)):
+            return INT  # an adopted key is likely a primary key, which DuckDB cannot widen
         if stored.type and not narrowed:
             if stored.type.holds(column.type) or (field == "_row_hash" and stored.type.kind == "binary"):
                 return stored.type

@@ -5,11 +5,13 @@ from functools import cached_property
 
 import polars as pl
 
+from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import RECORD
 from metaflow_dagster.loading.ledger.blobs import BlobKind, Blobs
 from metaflow_dagster.loading.tables.field_table import FieldTable
 from metaflow_dagster.merge.fields import BEGINNING, KEY, VALID_FROM
 from metaflow_dagster.merge.shape import Shape
+from metaflow_dagster.metadata.column_types import INT
 
 
 class Keys:
@@ -71,6 +73,8 @@ class Keys:
             stored = self._table.warehouse.maximum(self._table.name, self._table.names[KEY])
             self.last = max(self._last_given, int(stored or 0))  # type: ignore[call-overload]
         self.last += count
+        if self._table.types[KEY] == INT and self.last >= 2**31:
+            raise Held(f"{self._table.name} has run out of 32-bit keys. Widen '{self._table.names[KEY]}' to bigint.")
         return pl.int_range(self.last - count + 1, self.last + 1, dtype=pl.Int64, eager=True)
 
     def _spare_keys(self, rows: pl.DataFrame) -> pl.Series | None:

@@ -39,7 +39,6 @@ class Layout:
     view: bool
     comments: str  # a fingerprint
     adopted_until: str | None = None  # deliveries before this time would rewrite adopted history
-    rebuild: bool = False  # a column became type 2, and the journal has not been replayed since
 
     @property
     def versioned(self) -> bool:
@@ -78,8 +77,7 @@ def layout_of(spec: TableSpec, columns: Sequence[ColumnSpec], audit: Mapping[str
         audit={role: audit[role] for role in AUDIT_TYPES if versioned or role not in VERSION_ROLES},
         view=versioned or spec.has_deletes,
         comments=_fingerprint([spec.description, *(f"{n}={c.description}" for n, c in named.items() if c.description)]),
-        adopted_until=old and old.adopted_until,
-        rebuild=bool(old and (old.rebuild or (set(tracked) - set(old.tracked)) & set(old.types))),
+        adopted_until=old.adopted_until if old else None,
     )
 
 

@@ -37,8 +37,13 @@ class Parents(Protocol):
 
 
 def as_stored(field: str) -> str:
-    """Where fetched rows keep a business key's reference as it is stored, beside its anchor."""
+    """Where fetched rows keep a value as it is stored, beside the value as the merge sees it."""
     return f"@{field}"
+
+
+def _with_far_ends(rows: pl.DataFrame) -> pl.DataFrame:
+    """An adopted version that ended in the year 9999 goes on doing so for as long as it is open."""
+    return rows.with_columns(pl.coalesce(VALID_TO, as_stored(VALID_TO))) if as_stored(VALID_TO) in rows else rows
 
 
 def live_rows(versioned: bool) -> list[Condition]:
@@ -103,14 +108,18 @@ class Table:
             kept = [rows[field].alias(as_stored(field))] if field in self.layout.key else []
             rows = rows.with_columns(versions.anchors(rows[field]).cast(rows.schema[field]).alias(field), *kept)
         if VALID_TO in rows.columns and self.layout.adopted_until:
-            rows = rows.with_columns(pl.when(pl.col(VALID_TO).dt.year() < _OPEN_YEAR).then(VALID_TO))
+            end, far = pl.col(VALID_TO), pl.col(VALID_TO).dt.year() >= _OPEN_YEAR
+            rows = rows.with_columns(pl.when(~far).then(end), pl.when(far).then(end).alias(as_stored(VALID_TO)))
         return rows
 
     def pointed(self, rows: pl.DataFrame) -> pl.DataFrame:
         for field, versions in self._pointing(rows.columns):
             keys = versions.point(rows[field], rows.get_column(self.as_of(field) or "", default=None))
             rows = rows.with_columns(keys.cast(rows.schema[field]).alias(field))
-        return rows
+        return _with_far_ends(rows)
+
+    def keep_for_undo(self, fetched: pl.DataFrame) -> None:
+        self.blobs.put("rows", _with_far_ends(fetched).select(self.design.names.keys()))
 
     def as_of(self, field: str) -> str | None:
         """The field whose time chooses the version for a reference; None for the latest."""

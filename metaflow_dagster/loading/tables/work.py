@@ -18,6 +18,7 @@ from metaflow_dagster.loading.tables.journal_table import Journal
 from metaflow_dagster.loading.tables.layout import FILE, Layout, layout_of
 from metaflow_dagster.loading.tables.members import Members
 from metaflow_dagster.loading.tables.table import Table
+from metaflow_dagster.loading.writing.buckets import rebuild_history
 from metaflow_dagster.merge.fields import KEY
 from metaflow_dagster.merge.shape import Stamp
 from metaflow_dagster.metadata.catalog import Catalog
@@ -114,6 +115,9 @@ class Work:
             table.undo_floor = self.stamp.load_id - 1
         if table.has_surrogate and not old.surrogate:
             adopt_keys(table)
+        if (set(table.layout.tracked) - set(old.tracked)) & set(old.types):
+            rebuild_history(self, table)
+            table.undo_floor = self.stamp.load_id if self.journal(table.name).exists else self.stamp.load_id - 1
 
     def _lookups(self, table: Table) -> list[CreateIndex]:
         lookups = [table.layout.key] if table.spec.load == "merge" else []

@@ -13,7 +13,7 @@ from metaflow_dagster.loading.tables.work import Work
 from metaflow_dagster.loading.writing.applying import apply
 from metaflow_dagster.loading.writing.deletes import guard_deletes
 from metaflow_dagster.loading.writing.intake import Intake
-from metaflow_dagster.loading.writing.merging import BUCKET_VALUES
+from metaflow_dagster.loading.writing.buckets import bucket_rows
 from metaflow_dagster.loading.writing.tally import Tally
 from metaflow_dagster.merge.change_set import ChangeSet, as_new
 from metaflow_dagster.merge.fields import LOAD_ID
@@ -35,7 +35,7 @@ def add_rows(
     table, tally = intake.table, Tally()
     if not table.created and (where := _replaced_rows(table, delivery)) is not None:
         _remove(intake, where, accepted, spool(), tally)
-    if table.name in work.reloading and table.has_surrogate and delivery.corrects:
+    if table.name in work.reloading and table.has_surrogate and not table.spec.watermark:
         table.keys.offer(table.keys.given(load.id for load in delivery.corrects))
     for rows in _new_rows(intake, work):
         apply(ChangeSet(table.name, rows, rows.clear(), rows.clear(), rows.clear()), table, work, tally)
@@ -57,7 +57,10 @@ def _remove(intake: Intake, where: Where, accepted: Collection[str], old: Spool,
     if table.spec.load != "append":
         guard_deletes(table.spec, place, old.rows - intake.spool.rows, old.rows, accepted)
     elif table.spec.watermark and intake.read < old.rows:
-        raise Held(f"{place} no longer has {old.rows - intake.read:,} of the rows that {table.name} took from it.")
+        raise Held(
+            f"{place} no longer gives {old.rows - intake.read:,} of the rows that {table.name} took from it. To lose "
+            "them, drop the table and then reload it."
+        )
     for rows in old:
         table.blobs.put("rows", rows)
         tally.show(table, rows, None)
@@ -67,5 +70,5 @@ def _remove(intake: Intake, where: Where, accepted: Collection[str], old: Spool,
 
 def _new_rows(intake: Intake, work: Work) -> Iterator[pl.DataFrame]:
     dtypes = intake.table.shape.dtypes
-    for rows in regrouped(intake.rows(), max(1, BUCKET_VALUES // max(len(dtypes), 12))):
+    for rows in regrouped(intake.rows(), bucket_rows(intake.table.shape)):
         yield as_new(rows.with_columns(row_hashes(rows, dtypes)), work.stamp)

@@ -1,25 +1,31 @@
 """Writes a change set to its table, keeps what undo needs, and corrects the references that it affects."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import polars as pl
 
 from metaflow_dagster.loading.tables.table import Table
-from metaflow_dagster.loading.tables.work import Work
 from metaflow_dagster.loading.writing.tally import Tally
 from metaflow_dagster.merge.change_set import CHANGED, ChangeSet
 from metaflow_dagster.merge.fields import VALID_FROM
+
+if TYPE_CHECKING:
+    from metaflow_dagster.loading.tables.work import Work
 
 
 def apply(changes: ChangeSet, table: Table, work: Work, tally: Tally) -> None:
     if not changes.removed.is_empty():
         table.remove(changes.removed)
-        table.blobs.put("rows", changes.removed.select(table.design.names.keys()))
+        table.keep_for_undo(changes.removed)
         tally.show(table, changes.removed, None)
         if table.name in work.reloading and table.has_surrogate:
             table.keys.offer(changes.removed)
     if not changes.after.is_empty():
         table.update(changes.before, changes.after)
         before, after = (rows.filter(changes.after[CHANGED]) for rows in (changes.before, changes.after))
-        table.blobs.put("rows", before.select(table.design.names.keys()))
+        table.keep_for_undo(before)
         tally.show(table, before, after)
     if not changes.inserted.is_empty():
         inserted = table.keys.assign(changes.inserted) if table.has_surrogate else changes.inserted

@@ -10,21 +10,20 @@ from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import CHANGED_AT, DELETE
 from metaflow_dagster.frames.spool import Spool, regrouped
 from metaflow_dagster.loading.deliveries.delivery import Delivery
+from metaflow_dagster.loading.deliveries.lineage import reach
 from metaflow_dagster.loading.tables.table import live_rows
 from metaflow_dagster.loading.tables.work import Work
-from metaflow_dagster.loading.writing.applying import apply
-from metaflow_dagster.loading.writing.deletes import ScopeFinder, guard_deletes
+from metaflow_dagster.loading.writing.buckets import Buckets, bucket_rows, without_values
+from metaflow_dagster.loading.writing.deletes import guard_deletes
 from metaflow_dagster.loading.writing.intake import Intake
 from metaflow_dagster.loading.writing.live_rows import LiveRows
+from metaflow_dagster.loading.writing.scope_values import scope_values
 from metaflow_dagster.loading.writing.tally import Tally
 from metaflow_dagster.loading.writing.timeline import timeline_of
 from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, LOAD_ID, VALID_FROM, VALID_TO, Kind
-from metaflow_dagster.merge.replay import Merge
 from metaflow_dagster.merge.shape import Moment, Timeline, in_scope
 from metaflow_dagster.merge.stored_events import kind
 from metaflow_dagster.warehouse.base import Condition
-
-BUCKET_VALUES = 6_000_000  # rows times columns
 
 
 class Merging:
@@ -44,7 +43,6 @@ class Merging:
         self._restless = self._find_restless()
         parts = intake.references.parts(table.columns)
         self._live = LiveRows(table, self._restless, parts, work.unknown_field(table), spool(), spool())
-        self._live_then = 0
         self.tally = Tally()
 
     def _timeline_with(self, current: Moment) -> Timeline:
@@ -72,25 +70,31 @@ class Merging:
     def run(self) -> dict[str, str] | None:
         """Gives the delivery's scope, if it is complete."""
         table, intake = self._table, self._intake
-        was_empty = table.created and not intake.references.all
-        scope = ScopeFinder(intake, self._delivery)
+        was_empty = table.created and table.name not in reach(
+            self._work.catalog.parents(table.name), self._work.catalog.parents
+        )
         sifts = not (table.created or table.shape.own_times or intake.absent)
-        intake.take(lambda rows: self._live.sift(scope.see(rows)) if sifts else scope.see(rows))
+        intake.take(self._live.sift if sifts else None)
         bad, readable = intake.bad_keys()
-        current = replace(self._timeline.current, scope=scope.find(readable, self.tally.notes))
+        current = replace(self._timeline.current, scope=self._scope(readable))
         if current.scope is not None:
             self._timeline = self._timeline_with(current)
         live = table.stored.count(live_rows(table.layout.versioned)) if self._limits_a_feed() else 0
+        buckets = Buckets(self._work, table, self._timeline, self._journalled, was_empty, self.tally)
         for news in self._buckets(self._others(bad)):
-            self._merge(news, was_empty)
-        guard_deletes(table.spec, intake.reading.place, self.tally.deleted, live or self._live_total, self._accepted)
+            buckets.merge(news, self._since(news))
+        live = live or buckets.live + sum(same.height for same in intake.kept(self._live.same))
+        guard_deletes(table.spec, intake.reading.place, self.tally.deleted, live, self._accepted)
         self._note_unchanged()
-        table.layout = replace(table.layout, rebuild=False)
         return None if current.scope is None else dict(current.scope)
 
-    @property
-    def _live_total(self) -> int:
-        return self._live_then + sum(same.height for same in self._intake.kept(self._live.same))
+    def _scope(self, keys_readable: bool) -> dict[str, str] | None:
+        if not self._table.spec.deletes_missing:
+            return None
+        if not keys_readable:
+            self.tally.notes.append("A bad row's key could not be read, so no member was deleted for being missing.")
+            return None
+        return scope_values(self._work, self._table, self._delivery)
 
     def _limits_a_feed(self) -> bool:
         return bool(self._table.spec.deletes_where and self._table.spec.max_deletes)
@@ -104,15 +108,13 @@ class Merging:
                 bad = bad.join(same, on=self._key, how="anti", nulls_equal=True)
             told += [(bad, Kind.BAD), (missing.filter(in_scope(scope)), Kind.DELETE)]
         told.append((self._of_corrected(), Kind.NOTHING))
-        if self._table.layout.rebuild:
-            told.append((self._journal.members(), Kind.NOTHING))
         events = pl.concat(members.with_columns(kind(event)) for members, event in told)
         return events.unique(self._key, keep="first", maintain_order=True) if events.height else events
 
     def _buckets(self, others: pl.DataFrame) -> Iterator[pl.DataFrame]:
         shape, at = self._table.shape, self._timeline.current.at
         later = sum(moment.at >= at for moment in self._timeline.snapshots)
-        size = max(1, BUCKET_VALUES // max(len(shape.dtypes), 12) // (1 + (later if shape.fixed else min(later, 3))))
+        size = max(1, bucket_rows(shape) // (1 + (later if shape.fixed else min(later, 3))))
 
         def chunks() -> Iterator[pl.DataFrame]:
             nonlocal others
@@ -120,8 +122,7 @@ class Merging:
                 if others.height:
                     others = others.join(rows, on=self._key, how="anti", nulls_equal=True, maintain_order="left")
                 yield self._events(rows)
-            unsaid = (pl.lit(None, shape.dtypes[field]).alias(field) for field in shape.values)
-            yield others.with_columns(pl.lit(at).alias(AT), *unsaid)
+            yield without_values(others, shape, at)
 
         return (chunk for chunk in chunks() if chunk.height) if shape.own_times else regrouped(chunks(), size)
 
@@ -149,23 +150,12 @@ class Merging:
             return pl.concat([events, present], how="diagonal")
         return events
 
-    def _merge(self, news: pl.DataFrame, was_empty: bool) -> None:
-        table, timeline = self._table, self._timeline
-        earliest: datetime = news[AT].min() if table.shape.own_times else timeline.current.at  # type: ignore[assignment]
+    def _since(self, news: pl.DataFrame) -> datetime:
+        """The time before which these events change nothing."""
+        own_times = self._table.shape.own_times
+        earliest: datetime = news[AT].min() if own_times else self._timeline.current.at  # type: ignore[assignment]
         self._refuse_before_adoption(earliest)
-        since = BEGINNING if table.shape.own_times and timeline.corrected else earliest
-        members = news.select(self._key).unique() if table.shape.own_times else news.select(self._key)
-        stored = table.stored.empty(table.design.names) if was_empty else table.fetch(members)
-        in_order = not (timeline.later or table.shape.own_times)
-        entries = None if was_empty else self._journal.fetch(members, None if in_order else since)
-        merged = Merge(table.shape, timeline, self._work.stamp, since, self._journalled)(news, stored, entries)
-        self._journal.remove(merged.entries_removed)
-        self._journal.add(merged.entries_added)
-        apply(merged.changes, table, self._work, self.tally)
-        self.tally.inserted += merged.inserted
-        self.tally.updated += merged.updated
-        self.tally.deleted += merged.deleted
-        self._live_then += merged.live
+        return BEGINNING if own_times and self._timeline.corrected else earliest
 
     def _refuse_before_adoption(self, time: datetime) -> None:
         until = self._table.layout.adopted_until

@@ -40,5 +40,5 @@ def _shown(table: Table, rows: pl.DataFrame) -> list[Mapping[str, object]]:
     hidden = {name for name, column in table.columns.items() if column.sensitive}
     return [
         {table.design.names[name]: MASK if name in hidden and row[name] is not None else row[name] for name in fields}
-        for row in rows.iter_rows(named=True)
+        for row in table.pointed(table.anchored(rows)).iter_rows(named=True)
     ]
