@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from metaflow_dagster.errors import Unavailable
@@ -46,7 +47,7 @@ class Hooks:
         """The command line may hold a secret, so no message repeats it."""
         if not (command := self._settings.hooks.get(hook)):
             return
-        text = json.dumps({"hook": hook, "home": str(self._settings.home), **report}, default=str)
+        text = json.dumps({"hook": hook, "home": str(self._settings.home), **report}, default=datetime.isoformat)
         try:
             done = subprocess.run(
                 command, input=text.encode(), cwd=self._settings.home, stdout=subprocess.PIPE, check=False

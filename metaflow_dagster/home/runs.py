@@ -1,8 +1,9 @@
 """`run`, `plan` and `accept`: the same batches, committed or rolled back."""
 
+import logging
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -12,8 +13,9 @@ from metaflow_dagster.home.hooks import Hooks
 from metaflow_dagster.loading.batches import batch_runner, run_batches
 from metaflow_dagster.loading.deliveries.sources import Sources
 from metaflow_dagster.loading.ledger.records import now
+from metaflow_dagster.loading.leftovers import working_in
 from metaflow_dagster.loading.loader import Loader
-from metaflow_dagster.loading.repairs.skip import held_delivery
+from metaflow_dagster.loading.repairs.skip import find_held, held_delivery
 from metaflow_dagster.loading.results import OnProgress, Progress, RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.path_patterns import PathPattern
@@ -23,13 +25,18 @@ from metaflow_dagster.warehouse import open_warehouse
 from metaflow_dagster.warehouse.base import Warehouse
 
 
+def _log_waits(progress: Progress) -> None:
+    """For a caller that follows no progress. Where logging is not set up, warnings go to stderr."""
+    if progress.kind == "waiting":
+        logging.getLogger("metaflow_dagster").warning(progress.text)
+
+
 @contextmanager
 def warehouse_or_stand_in(settings: Settings, progress: OnProgress | None, create: bool) -> Iterator[Warehouse]:
     """Where there is no DuckDB file and none is to be made, an empty one in a scratch folder serves."""
 
     def waiting(text: str) -> None:
-        if progress:
-            progress(Progress("waiting", "", text))
+        (progress or _log_waits)(Progress("waiting", "", text))
 
     with ExitStack() as stack:
         warehouse = open_warehouse(settings, waiting, create)
@@ -52,8 +59,12 @@ def open_loader(
     create: bool = True,
 ) -> Iterator[Loader]:
     _check_parameters(catalog, params)
-    with warehouse_or_stand_in(catalog.settings, progress, create) as warehouse, Sources(params) as sources:
-        yield Loader(catalog, warehouse, sources, progress, read_databases_after, drafting)
+    with (
+        warehouse_or_stand_in(catalog.settings, progress, create) as warehouse,
+        working_in(catalog.settings.home) if create or drafting else nullcontext(),
+        Sources(params) as sources,
+    ):
+        yield Loader(catalog, warehouse, sources, progress or _log_waits, read_databases_after, drafting)
 
 
 def _check_parameters(catalog: Catalog, params: Mapping[str, str]) -> None:
@@ -86,8 +97,12 @@ def accept(catalog: Catalog, table: str, params: Mapping[str, str], progress: On
         hold = held_delivery(loader, spec)
         if hold.guard is None:
             raise Refused(f"What holds {spec.name} is no guard that could be lifted.\n{hold.reason}")
+        if not loader.holds.gone(spec):
+            find_held(loader, spec, hold)
         loader.accepting = spec.name
         result = loader.step(spec)
+    if result.ok and not result.loads:
+        raise Refused(f"Other tables must catch up before {spec.name} can take {hold.delivery}. Use `mfd run` first.")
     return RunResult((result,), 1, sum(load.seconds for load in result.loads))
 
 

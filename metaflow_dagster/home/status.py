@@ -1,71 +1,122 @@
 """What is loaded, pending, held or stale, why, and the command that fixes it."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from shlex import quote
 
 from metaflow_dagster.errors import Held, StillChanging, Unavailable
+from metaflow_dagster.frames.names import value_field
+from metaflow_dagster.home.rejects import quarantining
 from metaflow_dagster.home.results import TableStatus
+from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.fingerprint import mapping_fingerprint
-from metaflow_dagster.loading.loader import Loader, is_stale
-from metaflow_dagster.loading.tables.work import refuse_if_lost
+from metaflow_dagster.loading.holds import gone_reason
+from metaflow_dagster.loading.ledger.records import HoldRecord, Load
+from metaflow_dagster.loading.loader import Loader
+from metaflow_dagster.loading.staleness import is_stale
+from metaflow_dagster.loading.tables.work import design_is_current, refuse_if_lost
 from metaflow_dagster.metadata.specs import TableSpec
-
-_State = tuple[Any, str, str]  # state, reason, remedy
 
 
 def table_status(loader: Loader, spec: TableSpec) -> TableStatus:
-    history, hold = loader.ledger.history(spec.name), loader.ledger.hold(spec.name)
-    last = history.last
-    status = TableStatus(
-        spec.name,
-        "loaded" if last else "empty",
-        rows=history.rows,
-        last_delivery=last and last.delivery,
-        last_loaded_at=last and last.loaded_at,
-        last_counts=last and last.counts,
-        quarantined=sum(load.counts.rejected for load in history.standing),
-        hold=hold.shown() if hold and not hold.failed else None,
-    )
+    status, name = _as_last_loaded(loader, spec), quote(spec.name)
     if not spec.active:
         return replace(status, state="inactive")
     try:
         refuse_if_lost(spec, loader.ledger)
     except Held as error:
-        return replace(status, state="held", reason=str(error), remedy=f"mfd reload {spec.name}", rows=None)
+        return replace(status, state="held", reason=str(error), remedy=f"mfd reload {name}", rows=None)
     try:
-        pending = len(loader.pending.of(spec))
+        pending = loader.pending.of(spec)
+        return _Diagnosis(loader, spec, pending, replace(status, pending=len(pending))).first_trouble()
     except (Held, Unavailable, StillChanging) as error:
-        return replace(status, state="failed", reason=str(error), remedy=f"mfd run {spec.name}")
-    state = _held(loader, spec, pending) or _behind(loader, spec, pending) or (status.state, "", "")
-    return replace(status, state=state[0], reason=state[1], remedy=state[2], pending=pending)
+        return replace(status, state="failed", reason=str(error), remedy=f"mfd run {name}")
 
 
-def _held(loader: Loader, spec: TableSpec, pending: int) -> _State | None:
-    if hold := loader.ledger.hold(spec.name):
-        if gone := loader.holds.gone(spec):
-            return "held", f"{gone[0]} was held, and is gone.", f"mfd skip {spec.name}"
-        if hold.failed:
-            return "failed", hold.reason, f"mfd run {spec.name}"
-        return "held", hold.reason, f"mfd {'accept' if hold.guard else 'run'} {spec.name}"
-    if (blocker := loader.holds.blocker(spec)) and (pending or loader.catalog.sources(spec.name)):
-        return "waiting", f"It waits for {blocker}.", f"mfd status {blocker}"
-    return None
+def _as_last_loaded(loader: Loader, spec: TableSpec) -> TableStatus:
+    history, hold = loader.ledger.history(spec.name), loader.holds.standing(spec.name)
+    quarantined = sum(load.counts.rejected for load in quarantining(loader.ledger, spec))
+    shown = hold.shown() if hold and not hold.failed else None
+    status = TableStatus(spec.name, "empty", rows=history.rows, quarantined=quarantined, hold=shown)
+    if not (last := history.last):
+        return status
+    return replace(
+        status, state="loaded", last_delivery=last.delivery, last_loaded_at=last.loaded_at, last_counts=last.counts
+    )
 
 
-def _behind(loader: Loader, spec: TableSpec, pending: int) -> _State | None:
-    if is_stale(spec, loader.ledger):
-        return "stale", f"It has had no delivery within its max_age of {spec.max_age}.", f"mfd run {spec.name}"
-    if count := _loaded_otherwise(loader, spec):
-        reason = f"{count:,} of its loads {'was' if count == 1 else 'were'} made under another mapping."
-        return "needs reload", reason, f"mfd reload {spec.name}"
-    if pending:
-        return "pending", f"{pending:,} {'delivery waits' if pending == 1 else 'deliveries wait'}.", "mfd run"
-    return None
+@dataclass(frozen=True)
+class _Diagnosis:
+    loader: Loader
+    spec: TableSpec
+    pending: list[Delivery]
+    status: TableStatus
 
+    def first_trouble(self) -> TableStatus:
+        return self._held() or self._waiting() or self._stale() or self._to_reload() or self._behind() or self.status
 
-def _loaded_otherwise(loader: Loader, spec: TableSpec) -> int:
-    """Loads before the last reload do not count: it went back as far as it was asked to, or could."""
-    history, mapping = loader.ledger.history(spec.name), mapping_fingerprint(spec)
-    loads = history.newest_by_scope() if spec.load in ("replace", "consolidate") else history.standing
-    reloaded = max((load.id for load in loads if load.again), default=0)
-    return sum(load.mapping != mapping for load in loads if load.id >= reloaded)
+    def _command(self, verb: str) -> str:
+        return f"mfd {verb} {quote(self.spec.name)}"
+
+    def _held(self) -> TableStatus | None:
+        if gone := self.loader.holds.gone(self.spec):
+            return replace(self.status, state="held", reason=gone_reason(self.spec, gone), remedy=self._command("skip"))
+        if not (hold := self.loader.holds.standing(self.spec.name)):
+            return None
+        return replace(
+            self.status, state="failed" if hold.failed else "held", reason=hold.reason, remedy=self._way_out(hold)
+        )
+
+    def _way_out(self, hold: HoldRecord) -> str:
+        """`run` is for after the file or the metadata has been mended."""
+        if late := next((d for d in self.pending if d.name == hold.delivery and d.outdated and d.obstacle), None):
+            return f"{self._command('reload')} --from {late.date:%Y-%m-%d}"
+        return self._command("accept" if hold.guard else "run")
+
+    def _waiting(self) -> TableStatus | None:
+        blocker = self.loader.holds.blocker(self.spec)
+        if not (blocker and (self.pending or self.loader.catalog.sources(self.spec.name))):
+            return None
+        return replace(
+            self.status, state="waiting", reason=f"It waits for {blocker}.", remedy=f"mfd status {quote(blocker)}"
+        )
+
+    def _stale(self) -> TableStatus | None:
+        if not is_stale(self.spec, self.loader.ledger):
+            return None
+        advice = "One is pending." if self.pending else "None is pending, so see to its source first."
+        reason = f"It has had no delivery within its max_age of {self.spec.max_age}. {advice}"
+        return replace(self.status, state="stale", reason=reason, remedy=f"mfd run {quote('+' + self.spec.name)}")
+
+    def _to_reload(self) -> TableStatus | None:
+        if count := self._loaded_otherwise():
+            reason = f"{count:,} of its loads {'was' if count == 1 else 'were'} made under another mapping."
+        elif any(map(self._was_typed_otherwise, quarantining(self.loader.ledger, self.spec))):
+            reason = "Rows went to quarantine when a column had another type, and may fit now."
+        else:
+            return None
+        return replace(self.status, state="needs reload", reason=reason, remedy=self._command("reload"))
+
+    def _loaded_otherwise(self) -> int:
+        """Loads before the last reload do not count: it went back as far as it was asked to, or could."""
+        history, mapping = self.loader.ledger.history(self.spec.name), mapping_fingerprint(self.spec)
+        loads = history.newest_by_scope() if self.spec.load in ("replace", "consolidate") else history.standing
+        return sum(load.mapping != mapping for load in loads if load.id >= self._last_reload)
+
+    @cached_property
+    def _last_reload(self) -> int:
+        records = reversed(self.loader.ledger.history(self.spec.name).records)
+        return next((load.id for load in records if load.again), 0)
+
+    def _was_typed_otherwise(self, load: Load) -> bool:
+        then = load.layout["types"] if load.layout and load.id >= self._last_reload else {}
+        return any(then.get(value_field(c.name), str(c.type)) != str(c.type) for c in self.spec.columns if c.type)
+
+    def _behind(self) -> TableStatus | None:
+        if count := len(self.pending):
+            reason = f"{count:,} {'delivery waits' if count == 1 else 'deliveries wait'}."
+        elif not design_is_current(self.spec, self.loader.catalog, self.loader.ledger):
+            reason = "Its columns have changed in the seeds."
+        else:
+            return None
+        return replace(self.status, state="pending", reason=reason, remedy="mfd run")

@@ -1,7 +1,7 @@
 """The rules for held deliveries: what keeps a hold, what lifts it, and whom it stops."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from metaflow_dagster.errors import Held, MetaflowError
 from metaflow_dagster.loading.deliveries.delivery import Delivery
@@ -14,6 +14,8 @@ from metaflow_dagster.metadata.specs import TableSpec
 
 @dataclass(frozen=True)
 class Holds:
+    """A table has at most one hold. Its `files` outlast other trouble, so that none can vanish unnoticed."""
+
     ledger: Ledger
     sources: Sources
     lineage: Lineage
@@ -21,57 +23,87 @@ class Holds:
     def hold(
         self, spec: TableSpec, delivery: Delivery, error: Held, accepted: Collection[str] = (), seen: Load | None = None
     ) -> None:
-        old = self.ledger.hold(spec.name)
-        self.ledger.set_hold(
-            HoldRecord(
-                spec.name,
-                delivery.name,
-                str(error),
-                since=old.since if old and old.delivery == delivery.name else now(),
-                tried_at=now(),
-                guard=error.guard,
-                accepted=tuple(sorted(accepted)),
-                files=_signatures(delivery) or (old.files if old else {}),
-                schema=seen.schema if seen else None,
-                drift=seen.drift if seen else (),
-            )
-        )
+        hold = self._following(spec, delivery.name, str(error))
+        hold = replace(hold, guard=error.guard, accepted=sorted(accepted), files=_signatures(delivery) or hold.files)
+        self.ledger.set_hold(replace(hold, schema=seen.schema, drift=seen.drift) if seen else hold)
 
     def fail(self, spec: TableSpec, error: MetaflowError) -> None:
-        """If the warehouse cannot even record the failure, that error ends the run."""
-        old = self.ledger.hold(spec.name)
-        since, files = old.since if old and old.failed else now(), old.files if old else {}
-        self.ledger.set_hold(HoldRecord(spec.name, spec.name, str(error), since, now(), failed=True, files=files))
+        """If the warehouse cannot even record the failure, that failure ends the run."""
+        try:
+            self.ledger.set_hold(replace(self._following(spec, spec.name, str(error)), failed=True))
+        except MetaflowError:
+            raise error from None
 
-    def release(self, spec: TableSpec, retried: bool) -> None:
-        """A database's hold stands until the database has been read again."""
-        if retried or not (spec.dataset and spec.dataset.connection.kind == "database"):
+    def _following(self, spec: TableSpec, delivery: str, reason: str) -> HoldRecord:
+        old = self.ledger.hold(spec.name)
+        since = old.since if old and old.delivery == delivery else now()
+        return HoldRecord(spec.name, delivery, reason, since, now(), files=old.files if old else {})
+
+    def settle(self, spec: TableSpec, delivery: Delivery) -> None:
+        """In the delivery's own transaction, so that no crash leaves it both loaded and held."""
+        hold = self.ledger.hold(spec.name)
+        if hold and set(hold.files) <= set(_signatures(delivery)):
             self.ledger.release(spec.name)
+
+    def release(self, spec: TableSpec) -> None:
+        """Nothing is left to load. Yet a source that was not read cannot show that its delivery is mended."""
+        hold, connection = self.ledger.hold(spec.name), spec.dataset and spec.dataset.connection
+        unread = connection and (connection.kind == "database" or not connection.active)
+        switched_off = hold and hold.failed and not hold.files and connection and not connection.active
+        if switched_off or not unread:
+            self.ledger.release(spec.name)
+
+    def queue(self, spec: TableSpec) -> None:
+        """The table waits for others to catch up, which they never would if they waited for its hold."""
+        if (hold := self.ledger.hold(spec.name)) and not hold.queued:
+            self.ledger.set_hold(replace(hold, queued=True))
+
+    def standing(self, table: str) -> HoldRecord | None:
+        hold = self.ledger.hold(table)
+        return None if hold and hold.queued else hold
+
+    def blocker(self, spec: TableSpec) -> str | None:
+        return next(filter(self.standing, self.lineage.needs(spec.name)), None)
 
     def gone(self, spec: TableSpec) -> list[str]:
         """The held files that have disappeared. `consolidate` takes whatever is there, so it misses none."""
-        hold = self.ledger.hold(spec.name)
-        if not (hold and spec.dataset and spec.dataset.holds_files) or spec.load == "consolidate":
+        hold, dataset = self.ledger.hold(spec.name), spec.dataset
+        if not (hold and dataset and dataset.holds_files and dataset.connection.active) or spec.load == "consolidate":
             return []
-        return [path for path in hold.files if not self.sources.store(spec.dataset).exists(path)]
+        return [path for path in hold.files if not self.sources.store(dataset).exists(path)]
 
     def keep_if_gone(self, spec: TableSpec) -> bool:
-        hold, gone = self.ledger.hold(spec.name), self.gone(spec)
-        if hold and gone:
-            reason = f"{gone[0]} was held, and is gone. Put it back, or go on without it: `mfd skip {spec.name}`."
-            self.ledger.set_hold(HoldRecord(spec.name, hold.delivery, reason, hold.since, now(), files=hold.files))
+        if gone := self.gone(spec):
+            hold = self.ledger.hold(spec.name)
+            name = hold.delivery if hold and hold.delivery != spec.name else gone[0]
+            self.ledger.set_hold(self._following(spec, name, gone_reason(spec, gone)))
         return bool(gone)
 
-    def blocker(self, spec: TableSpec) -> str | None:
-        return next((name for name in self.lineage.needs(spec.name) if self.ledger.hold(name)), None)
+    def is_out_of_sight(self, spec: TableSpec) -> bool:
+        """Whether the run's parameters leave out a held file, which the table's other files must still wait for."""
+        hold, dataset = self.ledger.hold(spec.name), spec.dataset
+        if not (hold and hold.files and self.sources.parameters and dataset and dataset.holds_files):
+            return False
+        unseen = set(hold.files) - {file.path for file in self.sources.files(spec)}
+        return bool(unseen) and any(
+            f.path in unseen for f in self.sources.store(dataset).files(dataset, spec.parameters)
+        )
 
     def lifted(self, spec: TableSpec, delivery: Delivery, accepting: bool, reloading: bool) -> set[str]:
         """The guards that an operator has accepted for this delivery as it is now."""
         guards = {guard for load in delivery.corrects for guard in load.accepted} if reloading else set()
         hold = self.ledger.hold(spec.name)
-        if accepting and hold and hold.guard and hold.delivery == delivery.name and hold.files == _signatures(delivery):
+        if accepting and hold and hold.guard and is_as_held(delivery, hold):
             guards |= {hold.guard, *hold.accepted}
         return guards
+
+
+def is_as_held(delivery: Delivery, hold: HoldRecord) -> bool:
+    return delivery.name == hold.delivery and (not delivery.files or hold.files == _signatures(delivery))
+
+
+def gone_reason(spec: TableSpec, gone: list[str]) -> str:
+    return f"{gone[0]} was held, and is gone. Put it back, or go on without it: `mfd skip {spec.name}`."
 
 
 def _signatures(delivery: Delivery) -> dict[str, str]:

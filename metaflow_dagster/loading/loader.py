@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 from datetime import datetime
 
-from metaflow_dagster.errors import Held, MetaflowError, StillChanging
+from metaflow_dagster.errors import Held, MetaflowError, StillChanging, Unavailable
 from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.deliveries.lineage import Lineage
 from metaflow_dagster.loading.deliveries.pending import Pending
@@ -14,11 +14,14 @@ from metaflow_dagster.loading.deliveries.sources import Sources
 from metaflow_dagster.loading.deliveries.staging import Staging
 from metaflow_dagster.loading.holds import Holds
 from metaflow_dagster.loading.ledger.ledger import Ledger
-from metaflow_dagster.loading.ledger.records import Load, Outcome, now
+from metaflow_dagster.loading.ledger.records import Load, Outcome
+from metaflow_dagster.loading.ledger.retention import prune
 from metaflow_dagster.loading.load import Loading, new_record
 from metaflow_dagster.loading.outputs import Outputs
 from metaflow_dagster.loading.results import Counts, LoadResult, OnProgress, Progress, TableResult
+from metaflow_dagster.loading.staleness import is_stale
 from metaflow_dagster.loading.tables.work import Work, design_is_current, refuse_if_lost
+from metaflow_dagster.loading.writing.erasures import with_erased_masked
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.specs import TableSpec
@@ -40,7 +43,7 @@ class Loader:
         self.catalog, self.sources, self.progress = catalog, sources, progress or (lambda _: None)
         self.ledger = Ledger(warehouse)
         self.lineage = Lineage(catalog)
-        self.outputs = Outputs(sources, drafting)
+        self.outputs = Outputs(catalog, sources, drafting)
         self.pending = Pending(catalog, self.ledger, sources, read_databases_after)
         self.drafting = drafting
         self.accepting: str | None = None  # the table whose held delivery is to pass its guard
@@ -62,7 +65,11 @@ class Loader:
         if not self.drafting:
             self.ledger.create()
         with self.ledger.warehouse.locked(names, lambda text: self.progress(Progress("waiting", first, text))):
-            self.ledger.refresh(names)
+            changed = self.ledger.refresh({relative for name in names for relative in self.lineage.family(name)})
+            for name in set(changed) & set(names):  # another run may have loaded files that this one has not listed
+                self.sources.forget(self.catalog.table(name))
+            if self.drafting and self.ledger.exists:  # before the one transaction begins
+                self._publish(names)
             yield
 
     def load(self, table: str) -> TableResult:
@@ -76,117 +83,127 @@ class Loader:
         """The caller holds the locks."""
         loads: list[LoadResult] = []
         result = TableResult(spec.name)
-        for attempt in range(1, _ATTEMPTS + 1):
-            try:
-                result = self._step(spec, loads)
-            except StillChanging as error:
-                self.sources.forget(spec)
-                if attempt < _ATTEMPTS:
-                    continue
-                self.holds.fail(spec, error)
-            except Held as error:
-                self.holds.hold(spec, Delivery(spec.name), error)
-            except MetaflowError as error:
-                if self.drafting:  # the one transaction is spoilt
-                    raise
-                self.holds.fail(spec, error)
-            break
+        try:
+            result = self._persisting(spec, loads)
+        except Held as error:
+            self.holds.hold(spec, Delivery(spec.name), error)
+        except MetaflowError as error:
+            if self.drafting and not isinstance(error, StillChanging):  # the one transaction is spoilt
+                raise
+            self.holds.fail(spec, error)
         return self._described(spec, replace(result, loads=tuple(loads)))
 
+    def _persisting(self, spec: TableSpec, loads: list[LoadResult], attempts: int = _ATTEMPTS) -> TableResult:
+        try:
+            return self._step(spec, loads)
+        except StillChanging:
+            self.sources.forget(spec)
+            if attempts == 1 or self.drafting:  # within one transaction, the first try cannot be taken back
+                raise
+        except OSError as error:
+            raise Unavailable(f"A work file for {spec.name} failed: {error}. Check space and permissions.") from error
+        return self._persisting(spec, loads, attempts - 1)
+
     def _step(self, spec: TableSpec, loads: list[LoadResult]) -> TableResult:
-        self.outputs.publish(self.ledger.warehouse, spec)
+        self._publish([spec.name])
         if spec.name not in self.pending.redo.tables:
             refuse_if_lost(spec, self.ledger)
-            if self.holds.keep_if_gone(spec):
+            if self.holds.keep_if_gone(spec) or self.holds.is_out_of_sight(spec):
                 return TableResult(spec.name, pending=len(self.pending.of(spec)))
-        pending = self.pending.of(spec)
+        pending, sources = self.pending.of(spec), self.catalog.sources(spec.name)
         self._trust_signatures(spec)
-        if (blocker := self.holds.blocker(spec)) and (pending or spec.source_table):
+        if (blocker := self.holds.blocker(spec)) and (pending or sources):
             return TableResult(spec.name, waits_for=blocker, pending=len(pending))
+        self._publish(sources)
+        return TableResult(spec.name, pending=self._take(spec, pending, loads))
+
+    def _publish(self, tables: Collection[str]) -> None:
+        for name in tables:
+            self.outputs.publish(self.ledger.warehouse, self.catalog.table(name))
+
+    def _take(self, spec: TableSpec, pending: list[Delivery], loads: list[LoadResult]) -> int:
+        """Gives the number of deliveries that are left, not counting one that is held."""
         due, _ = Staging(self.pending, self.lineage).due(spec, pending)
-        for done, delivery in enumerate(due):
+        for done, delivery in enumerate(due, 1):
             if not self._attempt(spec, delivery, loads):
-                return TableResult(spec.name, pending=len(pending) - done - 1)
-        if len(due) == len(pending) or due:
-            self.holds.release(spec, retried=bool(due))
+                return len(pending) - done
         if not pending and not design_is_current(spec, self.catalog, self.ledger):
             self._alter(spec, loads)
-        return TableResult(spec.name, pending=len(pending) - len(due))
+        (self.holds.queue if len(due) < len(pending) else self.holds.release)(spec)
+        return len(pending) - len(due)
 
     def _attempt(self, spec: TableSpec, delivery: Delivery, loads: list[LoadResult]) -> bool:
         accepted = self.holds.lifted(spec, delivery, self.accepting == spec.name, bool(self.pending.redo.tables))
         self.progress(Progress("working", spec.name, delivery.name))
-        loading = None
-        try:
-            with self.ledger.transaction():
-                work = Work(self.catalog, self.ledger, spec.name, self.pending.redo)
-                if delivery.outdated and not delivery.obstacle and not keeps_each_date(spec):
-                    self.pass_over(work, spec, delivery, "outdated")
-                    return True
-
-                def progress(rows: int) -> None:
-                    self.progress(Progress("working", spec.name, delivery.name, rows))
-
-                loading = Loading(work, spec, delivery, accepted, self.sources, self.outputs, progress)
-                result = loading.run()
-        except Held as error:
-            self.holds.hold(spec, delivery, error, accepted, loading.record if loading else None)
+        if delivery.outdated and not delivery.obstacle and not keeps_each_date(spec):
+            self.pass_over(spec, delivery, "outdated")
+            return True
+        if not (result := self._load_or_hold(spec, delivery, accepted)):
             return False
         loads.append(result)
         if self.pending.redo.loads:
             done = [*delivery.corrects, *delivery.rereads, *_passed(self.ledger, spec, delivery)]
             self.pending.redo.loads.difference_update(load.id for load in done)
-        self.outputs.publish(self.ledger.warehouse, spec)
+        self._publish([spec.name])
         return True
 
-    def pass_over(self, work: Work, spec: TableSpec, delivery: Delivery, outcome: Outcome) -> None:
-        record = replace(new_record(work, spec, delivery), outcome=outcome, rows=self.ledger.history(spec.name).rows)
-        record.files = {file.path: self.sources.mark(spec, file) for file in delivery.files}
-        work.finish(record)
+    def _load_or_hold(self, spec: TableSpec, delivery: Delivery, accepted: set[str]) -> LoadResult | None:
+        def progress(rows: int) -> None:
+            self.progress(Progress("working", spec.name, delivery.name, rows))
+
+        history, loading = self.ledger.history(spec.name), None
+        floor, masked = history.undo_floor, with_erased_masked(spec, history)
+        try:
+            with self.ledger.transaction():
+                loading = Loading(self._work(spec), masked, delivery, accepted, self.sources, self.outputs, progress)
+                result = loading.run()
+                prune(self.ledger, spec, floor)
+                self.holds.settle(spec, delivery)
+        except Held as error:
+            self.holds.hold(spec, delivery, error, accepted, loading.record if loading else None)
+            return None
+        return result
+
+    def _work(self, spec: TableSpec) -> Work:
+        return Work(self.catalog, self.ledger, spec.name, self.pending.redo)
+
+    def pass_over(self, spec: TableSpec, delivery: Delivery, outcome: Outcome) -> None:
+        with self.ledger.transaction():
+            work, rows = self._work(spec), self.ledger.history(spec.name).rows
+            files = {file.path: self.sources.mark(spec, file) for file in delivery.files}
+            work.finish(replace(new_record(work, spec, delivery), outcome=outcome, rows=rows, files=dict(files)))
+            self.holds.settle(spec, delivery)
 
     def _alter(self, spec: TableSpec, loads: list[LoadResult]) -> None:
         """New metadata takes effect without waiting for a delivery."""
         with self.ledger.transaction():
-            work = Work(self.catalog, self.ledger, spec.name, self.pending.redo)
+            work = self._work(spec)
             work.table(spec.name)
             work.finish()
-        if work.ddl:
-            stamp = work.stamp
-            loads.append(
-                LoadResult(stamp.load_id, spec.name, "new metadata", stamp.time, Counts(), ddl=tuple(work.ddl))
-            )
+        if ddl := tuple(work.ddl):
+            loads.append(LoadResult(work.stamp.load_id, spec.name, "new metadata", work.stamp.time, Counts(), ddl=ddl))
 
     def _trust_signatures(self, spec: TableSpec) -> None:
         """Spares later runs from hashing files that were only touched, or were too young to trust."""
         history, amended = self.ledger.history(spec.name), {}
         for file in self.pending.touched.pop(spec.name, ()):
             load, mark = history.by_path[file.path], self.sources.mark(spec, file)
-            if mark[1] and isinstance(load.files, dict):
+            if mark[1] and mark[0] == load.files[file.path][0]:
                 load.files[file.path], amended[load.id] = mark, load
         if amended:
             self.ledger.amend(spec.name, list(amended.values()))
 
     def _described(self, spec: TableSpec, result: TableResult) -> TableResult:
-        history, hold = self.ledger.history(spec.name), None if result.waits_for else self.ledger.hold(spec.name)
+        hold = None if result.waits_for else self.holds.standing(spec.name)
         stored = None if spec.target or self.drafting else self.ledger.warehouse.describe(spec.name)
         return replace(
             result,
             hold=hold.shown() if hold and not hold.failed else None,
             failure=hold.reason if hold and hold.failed else None,
             stale=is_stale(spec, self.ledger),
-            rows=history.rows,
+            rows=self.ledger.history(spec.name).rows,
             columns={column.name: str(column.type or "other") for column in stored or ()},
         )
-
-
-def is_stale(spec: TableSpec, ledger: Ledger) -> bool:
-    """A reload does not count as a delivery."""
-    if spec.max_age is None:
-        return False
-    arrivals = [
-        load.loaded_at for load in ledger.history(spec.name).settled if load.outcome == "loaded" and not load.again
-    ]
-    return not arrivals or now() - max(arrivals) > spec.max_age
 
 
 def keeps_each_date(spec: TableSpec) -> bool:

@@ -32,6 +32,7 @@ COLUMNS: dict[str, Columns] = {
         "loaded_at": TIMESTAMP,
         **{f"rows_{name}": BIGINT for name in _COUNTS},
         "detail": TEXT,
+        "revision": BIGINT,  # rises whenever the row is written, which tells other processes to read it again
     },
     HOLDS: {
         "table_name": TEXT,
@@ -55,7 +56,7 @@ def exists(warehouse: Warehouse) -> bool:
     version = warehouse.maximum(FORMAT, "version")
     if version != VERSION:
         raise Refused(
-            f"The warehouse's ledger has format {version}, and this release reads formats up to {VERSION}. "
+            f"The warehouse's ledger has format {version}, and this release reads format {VERSION}. "
             "Upgrade metaflow_dagster; nothing was changed."
         )
     return True
@@ -66,6 +67,7 @@ def create(warehouse: Warehouse) -> None:
         warehouse.alter(CreateTable(table, columns))
     for table in (LOADS, BLOBS, REJECTS):
         warehouse.alter(CreateIndex(table, ("table_name", "load_id")))
+    warehouse.alter(CreateIndex(LOADS, ("table_name", "revision")))
     warehouse.insert(FORMAT, frame(FORMAT, [(VERSION,)]))
 
 
@@ -88,15 +90,15 @@ def _detail(record: object, defaults: dict[str, object], inherited: Sequence[str
     return json.dumps({name: value for name, value in values.items() if value != defaults[name]}, separators=(",", ":"))
 
 
-def load_row(load: Load, previous: Load | None) -> tuple[object, ...]:
+def load_row(load: Load, previous: Load | None, revision: int) -> tuple[object, ...]:
     same = [name for name in INHERITED if previous and getattr(previous, name) == getattr(load, name)]
     head = (load.id, load.table.casefold(), load.delivery, load.outcome, load.at, load.loaded_at)
-    return (*head, *asdict(load.counts).values(), _detail(load, _LOAD_DETAILS, same))
+    return (*head, *asdict(load.counts).values(), _detail(load, _LOAD_DETAILS, same), revision)
 
 
 def loads_of(rows: pl.DataFrame) -> Iterator[Load]:
     details: list[dict[str, Any]] = json.loads(f"[{','.join(rows['detail'].to_list())}]")
-    for row, detail in zip(rows.drop("detail").iter_rows(), details, strict=True):
+    for row, detail in zip(rows.drop("detail", "revision").iter_rows(), details, strict=True):
         yield Load(*row[:6], Counts(*row[6:]), **detail)  # type: ignore[call-arg]
 
 

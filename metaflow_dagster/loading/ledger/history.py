@@ -1,6 +1,6 @@
 """One table's records, oldest first, and what follows from them."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from metaflow_dagster.loading.ledger.records import INHERITED, Load
@@ -9,7 +9,8 @@ _SETTLES = ("loaded", "skipped", "undone", "outdated")
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, records: Iterable[Load] = (), revision: int = 0) -> None:
+        self.revision = revision  # of the row that was written last
         self.records: list[Load] = []
         self.by_id: dict[int, Load] = {}
         self.by_path: dict[str, Load] = {}  # the last record that settled each file
@@ -19,6 +20,8 @@ class History:
         self.undo_floor = 0
         self._standing: dict[int, Load] = {}
         self._renaming: list[Load] = []
+        for load in records:
+            self.add(load)
 
     def add(self, load: Load) -> None:
         for name in INHERITED:
@@ -65,6 +68,10 @@ class History:
         """For `replace`: the loads whose rows the table holds."""
         loads = (load for load in self._standing.values() if load.id not in but)
         return list({tuple(sorted(load.parameters.items())): load for load in loads}.values())
+
+    def quarantining(self, consolidated: bool) -> list[Load]:
+        """The loads whose bad rows are in quarantine. Each consolidation finds those of the one before it again."""
+        return [load for load in self.standing[-1 if consolidated else 0 :] if load.counts.rejected]
 
     def origin(self, load_id: int) -> int:
         load = self.by_id.get(load_id)

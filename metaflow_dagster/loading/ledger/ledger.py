@@ -1,8 +1,10 @@
 """Reads and writes the records of loads and holds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from copy import copy
+
+import polars as pl
 
 from metaflow_dagster.loading.ledger import format as stored
 from metaflow_dagster.loading.ledger.format import COLUMNS, HOLDS, LOADS
@@ -15,29 +17,27 @@ def of_table(table: str) -> Condition:
     return Condition("table_name", "=", table.casefold())
 
 
-@dataclass
-class _Memory:
-    """Shared by a run's threads, each of which touches only the tables that it has locked."""
-
-    histories: dict[str, History] = field(default_factory=dict)
-    holds: dict[str, HoldRecord] = field(default_factory=dict)
-    stale: set[str] = field(default_factory=set)
-
-
 class Ledger:
-    def __init__(self, warehouse: Warehouse, memory: _Memory | None = None) -> None:
+    """A run's threads share the histories, and each writes only to the tables that it has locked."""
+
+    def __init__(self, warehouse: Warehouse) -> None:
         self.warehouse = warehouse
-        self._memory = memory or _Memory()
-        self._written: set[str] = set()
-        self.exists = True
-        if memory is None:
-            self.exists = stored.exists(warehouse)
-            if self.exists:
-                self._read(None)
+        self._histories: dict[str, History] = {}
+        self._holds: dict[str, HoldRecord] = {}
+        self._unparsed: dict[str, pl.DataFrame] = {}
+        self._stale: set[str] = set()  # tables whose records were rolled back
+        self._written: dict[str, HoldRecord | None] = {}  # in this transaction, each with the hold that it had before
+        self.exists = stored.exists(warehouse)
+        self._read_holds()
+        if self.exists and not warehouse.parallel_processes:  # nobody else writes, so one query serves all tables
+            groups = warehouse.read(LOADS, COLUMNS[LOADS]).partition_by("table_name", as_dict=True)
+            self._unparsed = {str(name): rows for (name,), rows in groups.items()}
 
     def on(self, warehouse: Warehouse) -> "Ledger":
         """The same ledger, through another thread's connection."""
-        return Ledger(warehouse, self._memory)
+        other = copy(self)
+        other.warehouse, other._written = warehouse, {}
+        return other
 
     def create(self) -> None:
         if not self.exists:
@@ -46,65 +46,93 @@ class Ledger:
                     stored.create(self.warehouse)
             self.exists = True
 
-    def refresh(self, tables: Sequence[str]) -> None:
-        """Takes in what other processes did before these tables were locked."""
-        if self.warehouse.parallel_processes and self.exists:
-            self._read([table.casefold() for table in tables])
+    def refresh(self, tables: Iterable[str]) -> list[str]:
+        """Takes in what other processes did before these tables were locked, and gives those that they changed."""
+        if not self.warehouse.parallel_processes:
+            return []
+        self.exists = self.exists or stored.exists(self.warehouse)
+        self._read_holds()
+        changed = [table for table in tables if self.exists and self._is_behind(table)]
+        self._stale.update(table.casefold() for table in changed)
+        return changed
 
-    def _read(self, tables: list[str] | None) -> None:
-        where = [] if tables is None else [Condition("table_name", "in", tables)]
-        histories = {table: History() for table in tables or ()}
-        for load in stored.loads_of(self.warehouse.read(LOADS, COLUMNS[LOADS], where).sort("load_id")):
-            (histories.get(load.table) or histories.setdefault(load.table, History())).add(load)
-        self._memory.histories.update(histories)
-        self._memory.stale.difference_update(histories)
-        if tables is None or self.warehouse.parallel_processes:
-            holds = stored.holds_of(self.warehouse.read(HOLDS, COLUMNS[HOLDS]))
-            self._memory.holds = {hold.table: hold for hold in holds}
+    def _is_behind(self, table: str) -> bool:
+        if (known := self._histories.get(table.casefold())) is None:
+            self.history(table)
+            return False
+        revision = self.warehouse.maximum(LOADS, "revision", [of_table(table)])
+        return isinstance(revision, int) and revision > known.revision
+
+    def _read_holds(self) -> None:
+        """Into a dictionary of this thread's own, lest it overwrite what another has just held."""
+        holds = stored.holds_of(self.warehouse.read(HOLDS, COLUMNS[HOLDS])) if self.exists else ()
+        self._holds = {hold.table: hold for hold in holds}
 
     def history(self, table: str) -> History:
         name = table.casefold()
-        if name in self._memory.stale:
-            self._read([name])
-        return self._memory.histories.get(name) or self._memory.histories.setdefault(name, History())
+        if name in self._stale:
+            self._histories[name] = self._read_history(name)
+            self._stale.discard(name)
+        return self._histories.get(name) or self._histories.setdefault(name, self._read_history(name))
+
+    def _read_history(self, name: str) -> History:
+        rows = self._unparsed.get(name)
+        if self.exists and (name in self._stale or self.warehouse.parallel_processes):
+            rows = self.warehouse.read(LOADS, COLUMNS[LOADS], [of_table(name)])
+        if rows is None:
+            return History()
+        return History(stored.loads_of(rows.sort("load_id")), max(rows["revision"], default=0))
 
     @contextmanager
     def transaction(self, commit: bool = True) -> Iterator[None]:
-        outer, self._written = self._written, set()
+        outer, self._written = self._written, {}
         try:
             with self.warehouse.transaction(commit):
                 yield
         except BaseException:
-            self._memory.stale.update(self._written)
+            self._stale.update(self._written)
+            for name, hold in self._written.items():
+                self._remember(name, hold)
             raise
         finally:
             self._written |= outer
 
+    def _writing(self, table: str) -> str:
+        self._written.setdefault(table.casefold(), self.hold(table))
+        return table.casefold()
+
     def record(self, load: Load) -> None:
-        history = self.history(load.table)
+        history = self.history(self._writing(load.table))
         previous = history.records[-1] if history.records else None
-        self._written.add(load.table.casefold())
         history.add(load)
-        self.warehouse.insert(LOADS, stored.frame(LOADS, [stored.load_row(load, previous)]))
+        history.revision = max(history.revision, load.id)
+        self.warehouse.insert(LOADS, stored.frame(LOADS, [stored.load_row(load, previous, load.id)]))
 
     def amend(self, table: str, loads: Sequence[Load]) -> None:
         """Stores changes that were made to these records of the table."""
-        records, amended = self.history(table).records, {load.id for load in loads}
-        pairs = zip(records, [None, *records], strict=False)
-        rows = [stored.load_row(load, previous) for load, previous in pairs if load.id in amended]
-        self._memory.stale.add(table.casefold())
-        self.warehouse.update(LOADS, stored.frame(LOADS, rows), on=["load_id", "table_name"])
+        with self.transaction():
+            records, amended = self.history(self._writing(table)).records, {load.id for load in loads}
+            revision, pairs = self.warehouse.next_id(), zip(records, [None, *records], strict=False)
+            rows = [stored.load_row(load, previous, revision) for load, previous in pairs if load.id in amended]
+            self.warehouse.update(LOADS, stored.frame(LOADS, rows), on=["load_id", "table_name"])
+            self._histories[table.casefold()] = History(records, revision)
 
     def hold(self, table: str) -> HoldRecord | None:
-        return self._memory.holds.get(table.casefold())
+        return self._holds.get(table.casefold())
 
     def set_hold(self, hold: HoldRecord) -> None:
-        with self.warehouse.transaction():
+        with self.transaction():
             self.release(hold.table)
             self.warehouse.insert(HOLDS, stored.frame(HOLDS, [stored.hold_row(hold)]))
-        self._memory.holds[hold.table.casefold()] = hold
+            self._remember(self._writing(hold.table), hold)
 
     def release(self, table: str) -> None:
         if self.hold(table):
             self.warehouse.delete(HOLDS, [of_table(table)])
-            self._memory.holds.pop(table.casefold(), None)
+            self._remember(self._writing(table), None)
+
+    def _remember(self, name: str, hold: HoldRecord | None) -> None:
+        if hold:
+            self._holds[name] = hold
+        else:
+            self._holds.pop(name, None)

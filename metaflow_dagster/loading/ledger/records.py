@@ -32,9 +32,7 @@ class Load:
 
     # The delivery
     dated: bool = False
-    files: Mapping[str, Sequence[str]] = field(
-        default_factory=dict
-    )  # path: digest, and a signature that can be trusted
+    files: dict[str, Sequence[str]] = field(default_factory=dict)  # path: digest, and a signature if it is trusted
     parameters: Mapping[str, str] = field(default_factory=dict)
     upstream: Mapping[str, int] = field(default_factory=dict)  # source table: its load that this one took
     corrects: Sequence[int] = ()
@@ -63,7 +61,7 @@ class Load:
     rows: int | None = None
     last_key: int = 0
     undo_floor: int = 0  # this load and those before it can no longer be undone
-    erased: Mapping[str, Any] | None = None  # `key`: field to text, and `blank`: fields
+    erased: Mapping[str, Any] | None = None  # see `Erasure`
 
     @property
     def date(self) -> datetime | None:
@@ -74,6 +72,17 @@ INHERITED = ("schema", "fields", "layout")
 
 
 @dataclass(frozen=True)
+class Erasure:
+    """What one table must keep blank for one member."""
+
+    key: Sequence[str]  # fields
+    members: Sequence[Sequence[str | None]]  # their values as text; an upstream table may spell one key in several ways
+    blank: Sequence[str]  # fields
+    spellings: Sequence[Sequence[str | None]]  # of the key, by which bad rows are found
+    sources: Sequence[str]  # the source columns that feed the fields
+
+
+@dataclass(frozen=True)
 class HoldRecord:
     table: str
     delivery: str
@@ -81,6 +90,7 @@ class HoldRecord:
     since: datetime
     tried_at: datetime
     failed: bool = False  # nothing is known to be wrong with the input: something was unavailable
+    queued: bool = False  # other tables must catch up before it is tried again, so it stops none of them
     guard: str | None = None
     accepted: Sequence[str] = ()  # guards that were lifted for it before another held it
     files: Mapping[str, str] = field(default_factory=dict)  # path: signature

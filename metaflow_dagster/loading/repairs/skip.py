@@ -2,16 +2,18 @@
 
 from metaflow_dagster.errors import Refused, UsageError
 from metaflow_dagster.loading.deliveries.delivery import Delivery
+from metaflow_dagster.loading.holds import is_as_held
 from metaflow_dagster.loading.ledger.records import HoldRecord
 from metaflow_dagster.loading.loader import Loader
-from metaflow_dagster.loading.tables.work import Work
 from metaflow_dagster.metadata.specs import TableSpec
 
 
 def held_delivery(loader: Loader, spec: TableSpec) -> HoldRecord:
     hold = loader.ledger.hold(spec.name)
-    if hold is None or (hold.failed and not loader.holds.gone(spec)):
+    if hold is None:
         raise UsageError(f"{spec.name} has no held delivery. `mfd status` shows what is held.")
+    if hold.failed and not loader.holds.gone(spec):
+        raise Refused(f"{spec.name} failed, and no delivery is at fault. Mend this and run again.\n{hold.reason}")
     return hold
 
 
@@ -19,18 +21,21 @@ def skip(loader: Loader, spec: TableSpec) -> str:
     """Gives the delivery's name. The caller holds the locks."""
     hold = held_delivery(loader, spec)
     with loader.ledger.transaction():
-        if not loader.holds.gone(spec):
-            loader.pass_over(Work(loader.catalog, loader.ledger, spec.name), spec, _find(loader, spec, hold), "skipped")
+        if not (gone := loader.holds.gone(spec)):
+            loader.pass_over(spec, find_held(loader, spec, hold), "skipped")
         loader.ledger.release(spec.name)
-    return hold.delivery
+    return ", ".join(gone) or hold.delivery
 
 
-def _find(loader: Loader, spec: TableSpec, hold: HoldRecord) -> Delivery:
+def find_held(loader: Loader, spec: TableSpec, hold: HoldRecord) -> Delivery:
+    """An operator's word is for the delivery that they were shown, and not for what has taken its place."""
     if hold.delivery == spec.name:
-        raise Refused(f"{spec.name} itself is held, and not one delivery, so there is nothing to skip.\n{hold.reason}")
+        raise Refused(f"{spec.name} itself is held, and not one of its deliveries.\n{hold.reason}")
     if spec.dataset and not spec.dataset.holds_files and not loader.catalog.sources(spec.name):
         return Delivery(hold.delivery)
+    if spec.dataset and not spec.dataset.connection.active:
+        raise Refused(f"The connection '{spec.dataset.connection.name}' is not active. Set it so in settings.toml.")
     for delivery in loader.pending.of(spec):
-        if delivery.name == hold.delivery and all(hold.files.get(f.path) == f.signature for f in delivery.files):
+        if is_as_held(delivery, hold):
             return delivery
     raise Refused(f"{hold.delivery} has changed since it was held. Try it again first: `mfd run {spec.name}`.")
