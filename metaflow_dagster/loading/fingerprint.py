@@ -23,8 +23,8 @@ _DATASET = (
 
 
 def mapping_fingerprint(spec: TableSpec) -> str:
-    """Defaults are left out, so that a release that adds a setting does not change it. So are a column's own name
-    and type, since renaming and widening change no value."""
+    """Defaults are left out, so that a release that adds a setting does not change it. So is a column's type, and a
+    column goes by its former name, since widening and renaming change no value."""
     columns = sorted(_column(column) for column in (*spec.columns, *spec.rules))
     parts = [_settings(spec, _TABLE), _settings(spec.dataset, _DATASET) if spec.dataset else "", *columns]
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:12]
@@ -32,7 +32,7 @@ def mapping_fingerprint(spec: TableSpec) -> str:
 
 def _column(column: ColumnSpec) -> str:
     source = " + ".join("|".join(map(str, alternatives)) for alternatives in column.source)
-    return f"{source} {_settings(column, _COLUMN)}"
+    return f"{(column.renamed_from or column.name).casefold()} {source} {_settings(column, _COLUMN)}"
 
 
 def _settings(spec: TableSpec | ColumnSpec | DatasetSpec, names: tuple[str, ...]) -> str:

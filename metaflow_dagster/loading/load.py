@@ -6,15 +6,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from metaflow_dagster.conform.drift import find_drift
-from metaflow_dagster.conform.mapping import Mapping, bind
-from metaflow_dagster.errors import Held
+from metaflow_dagster.conform.mapping import bind
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.frames.reading import Reading
+from metaflow_dagster.loading.deliveries import queries
 from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.deliveries.readings import Opener
 from metaflow_dagster.loading.deliveries.sources import Sources
 from metaflow_dagster.loading.deliveries.watermark import Watermark
 from metaflow_dagster.loading.fingerprint import mapping_fingerprint
+from metaflow_dagster.loading.keying import keyed
 from metaflow_dagster.loading.ledger.records import Load, drift_of, drift_texts, schema_of, schema_texts
 from metaflow_dagster.loading.outputs import Outputs
 from metaflow_dagster.loading.results import Counts, LoadResult
@@ -24,11 +25,11 @@ from metaflow_dagster.loading.writing.bad_rows import BadRows
 from metaflow_dagster.loading.writing.erasures import Erasures
 from metaflow_dagster.loading.writing.intake import Intake
 from metaflow_dagster.loading.writing.merging import Merging
-from metaflow_dagster.loading.writing.publishing import write_target
+from metaflow_dagster.loading.writing.publishing import Publishing
 from metaflow_dagster.loading.writing.references import References
-from metaflow_dagster.loading.writing.repeats import Digesting, past_earlier_rows, refuse_copy
+from metaflow_dagster.loading.writing.repeats import Digesting, past_earlier_rows, past_reloaded_rows, refuse_copy
 from metaflow_dagster.loading.writing.tally import Tally
-from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
+from metaflow_dagster.metadata.specs import TableSpec
 
 UNDO_DEPTH = {"merge": 10, "append": 10, "replace": 1, "consolidate": 1}
 
@@ -77,7 +78,7 @@ class Loading:
             intake = self._intake(self._without_repeats(source, opener), opener)
             tally = self._write(intake, opener)
             self._quarantine(intake)
-            digests = source.digests() if self.delivery.files and hasattr(source, "digests") else {}
+            digests = opener.digests()
         self.record.files = {f.path: self.sources.mark(self.spec, f, digests[f.path]) for f in self.delivery.files}
         self._record(intake, tally)
         record, seconds = self.record, time.perf_counter() - started
@@ -91,38 +92,42 @@ class Loading:
         assert spec.dataset
         if spec.dataset.holds_files:
             return opener.files(spec, self.delivery)
-        if spec.dataset.connection.kind == "warehouse":
-            return opener.query(spec)
-        return opener.database(spec, self._watermark().since if spec.watermark else None)
+        if not queries.is_query(spec):
+            return opener.database(spec, self._watermark().since if spec.watermark else None)
+        reading = opener.query(spec)
+        if queries.changes_unseen(spec, self.work.catalog, self.sources.parameters):
+            self.record.digest = queries.digest(reading.chunks(), len(reading.columns))
+        return reading
 
     def _watermark(self) -> Watermark:
-        reread = {load.id for load in self.delivery.rereads}
-        earlier = [load for load in self._history.standing if load.id not in reread]
-        if self.spec.load == "append" and earlier and not earlier[-1].mark:
-            raise Held(f"{self.spec.name} has rows but no watermark. Start afresh with `mfd reload {self.spec.name}`.")
-        return Watermark(self.spec, earlier[-1] if earlier else None)
+        parameters = queries.used_parameters(self.spec, self.sources.parameters)
+        return Watermark(self.spec, self._history, self.delivery, parameters)
 
     def _note_schema(self, reading: Reading) -> None:
         before = self._history.records[-1].schema if self._history.records else None
         self.record.schema = schema_texts(reading.columns) if reading.columns else before
-        if before and before != self.record.schema:
+        if before and before != self.record.schema and not (self.work.reloading and self.delivery.corrects):
             self.record.drift = drift_texts(find_drift(schema_of(before), reading.columns))
 
     def _without_repeats(self, reading: Reading, opener: Opener) -> Reading:
         if self.spec.watermark:
             blobs = self.work.blobs(self.spec.name)
             reading, self.record.mark = self._watermark().new_rows(reading, opener.spool(), blobs)
+            self.delivery = replace(self.delivery, newer=self._watermark().newer(reading))
         elif self.spec.load == "append" and self.delivery.files:
-            reading = Digesting(reading)
-            self.delivery = past_earlier_rows(self.spec, self.delivery, reading, self.accepted)
+            reading = Digesting(reading, self.delivery.last_record)
+            if self.work.reloading:
+                self.delivery = past_reloaded_rows(self.spec, self.delivery, reading, self._history)
+            else:
+                self.delivery = past_earlier_rows(self.spec, self.delivery, reading, self.accepted)
         return reading
 
     def _intake(self, reading: Reading, opener: Opener) -> Intake:
-        spec, work = _keyed(self.spec, opener.primary_key, reading.place), self.work
+        spec, work = keyed(self.spec, opener.primary_key, reading.place), self.work
         evolution = work.evolution(spec)
         parts = {column.name: work.key_parts(column.references or "") for column in spec.references}
         audit = () if spec.target else work.catalog.settings.audit_columns.values()
-        mapping: Mapping = bind(spec, reading, evolution.stored_types(), parts, audit, accepted=self.accepted)
+        mapping = bind(spec, reading, evolution.stored_types(), parts, audit, accepted=self.accepted)
         table = work.open(evolution, mapping.columns)
         references = References(work, table, set(map(value_field, mapping.absent)), self.accepted)
         bad = BadRows(spec, reading, mapping, self.accepted, opener.spool())
@@ -135,15 +140,19 @@ class Loading:
             self.record.scope = merging.run()
             return merging.tally
         intake.take()
-        if isinstance(reading := intake.reading, Digesting):
-            refuse_copy(self.spec, self.delivery, reading, self._history, self.accepted)
-            self.record.records, self.record.digest = reading.records, reading.digest
-            self.record.extends = bool(self.delivery.extends)
+        if isinstance(intake.reading, Digesting):
+            self._note_rows(intake.reading)
         if not self.spec.target:
             return add_rows(self.work, intake, self.delivery, self.accepted, opener.spool)
-        arguments = self.work, intake, self.delivery, self.accepted, self.outputs, self.sources.parameters
-        tally, self.record.output = write_target(*arguments)
+        publishing = Publishing(self.work, intake, self.delivery, self.accepted, self.outputs)
+        tally, self.record.output = publishing.run(self.sources.parameters)
         return tally
+
+    def _note_rows(self, reading: Digesting) -> None:
+        if not self.work.reloading:
+            refuse_copy(self.spec, self.delivery, reading, self._history, self.accepted)
+        self.record.records, self.record.digest = reading.records, reading.digest
+        self.record.extends = bool(self.delivery.extends)
 
     def _quarantine(self, intake: Intake) -> None:
         sensitive = intake.mapping.sensitive_sources
@@ -152,12 +161,10 @@ class Loading:
         )
 
     def _record(self, intake: Intake, tally: Tally) -> None:
-        record, corrects, rejected = self.record, self.delivery.corrects, intake.bad.rows.rows
-        written = tally.inserted + tally.updated + (tally.deleted if self.spec.deletes_where else 0)
-        ignored = max(0, intake.read - rejected - written)
-        changes = tally.inserted, tally.updated, tally.deleted
-        record.counts = Counts(intake.read, *changes, ignored, rejected, self.work.inferred, tally.corrected)
-        record.changed = tally.changed or not self._history.version or bool(corrects)
+        record, corrects = self.record, self.delivery.corrects
+        record.counts = self._counts(intake, tally)
+        renewed = not self._history.version or bool(corrects or self.work.reloading)
+        record.changed = tally.changed or (renewed and not self.spec.target)
         record.outcome = "outdated" if self.delivery.outdated else "loaded"
         record.corrects = tuple(load.id for load in corrects)
         record.origin = min((self._history.origin(load.id) for load in corrects), default=0)
@@ -168,6 +175,13 @@ class Loading:
         self._prune_undo()
         self.work.finish(record)
 
+    def _counts(self, intake: Intake, tally: Tally) -> Counts:
+        rejected = intake.bad.rows.rows
+        written = tally.inserted + tally.updated + (tally.deleted if self.spec.deletes_where else 0)
+        changes = tally.inserted, tally.updated, tally.deleted
+        ignored = max(0, intake.read - rejected - written)
+        return Counts(intake.read, *changes, ignored, rejected, self.work.inferred, tally.corrected)
+
     def _prune_undo(self) -> None:
         floor = self._history.undo_floor
         if self.work.reloading:
@@ -177,20 +191,3 @@ class Loading:
         if too_old := undoable[: max(0, len(undoable) + 1 - UNDO_DEPTH[self.spec.load])]:
             self.record.undo_floor = too_old[-1]
             self.work.blobs(self.spec.name).forget_undo(too_old[-1])
-
-
-def _keyed(spec: TableSpec, primary_key: tuple[str, ...], place: str) -> TableSpec:
-    """A merge with no business key of its own takes the source's primary key."""
-    if spec.load != "merge" or spec.business_key:
-        return spec
-    if not primary_key:
-        raise Held(f"{spec.place}: {place} has no primary key. Name the business key of {spec.name} in columns.csv.")
-    columns = list(spec.columns)
-    for name in primary_key:
-        source = ((Selector("name", name),),)
-        mapped = (n for n, c in enumerate(columns) if str(c.source).casefold() == str(source).casefold() and not c.key)
-        if (position := next(mapped, None)) is None:
-            columns.append(ColumnSpec(name, key="business", source=source))
-        else:
-            columns[position] = replace(columns[position], key="business", scd=1)
-    return replace(spec, columns=tuple(columns))

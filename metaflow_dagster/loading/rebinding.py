@@ -11,7 +11,7 @@ from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import RECORD, source_field
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.frames.spool import Spool
-from metaflow_dagster.loading.deliveries.readings import Spooled
+from metaflow_dagster.loading.deliveries.spooled import Spooled
 from metaflow_dagster.loading.ledger.records import Texts, schema_of
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.column_types import TEXT

@@ -20,7 +20,10 @@ class Delivery:
     corrects: tuple[Load, ...] = ()
     extends: tuple[Load, ...] = ()  # for `append`: the earlier loads of an undated file that has changed
     rereads: tuple[Load, ...] = ()  # for a database: the loads whose rows a reload asks for again
+    newer: int = 0  # of the rows that it gives, those that lie past the mark which those loads left
+    last_record: int | None = None  # for a reload of a file that grew: how far it reached at the time
     outdated: bool = False  # for `replace`: a newer delivery has been loaded
+    late: bool = False  # for `replace`: the tables that it feeds have had a newer one
     obstacle: Held | None = None
 
     @property

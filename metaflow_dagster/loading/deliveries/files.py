@@ -1,13 +1,14 @@
 """Which files are pending, and how they form deliveries."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.errors import Held
 from metaflow_dagster.loading.deliveries.delivery import Delivery
+from metaflow_dagster.loading.deliveries.redo import Redo
 from metaflow_dagster.loading.deliveries.scope import scoping_parameters
 from metaflow_dagster.loading.ledger.history import History
 from metaflow_dagster.loading.ledger.records import Load
@@ -15,7 +16,7 @@ from metaflow_dagster.metadata.specs import TableSpec
 
 
 class PendingFiles:
-    """`redo` are loads that `reload` is to make again; their files count as changed."""
+    """A reload takes the files of the loads that it makes again and those held as late, and no others."""
 
     def __init__(
         self,
@@ -23,35 +24,42 @@ class PendingFiles:
         history: History,
         files: Sequence[SourceFile],
         digest: Callable[[SourceFile], str],
-        redo: Collection[int] = (),
+        redo: Redo,
     ) -> None:
         self._spec, self._history, self._files, self._digest, self._redo = spec, history, files, digest, redo
         self._scoping = scoping_parameters(spec)
         self.touched: list[SourceFile] = []  # the same content under a new signature
 
     def deliveries(self) -> list[Delivery]:
-        changed = {file.path for file in self._files if self._changed(file)}
+        changed = self._wanted_again() if self._redo.tables else {f.path for f in self._files if self._changed(f)}
         if self._spec.load == "consolidate":
             return self._consolidated(changed)
         if not changed:
             return []
+        newest = {self._scope(load.parameters): load for load in self._redo.so_far(self._history)}
+        pending = (delivery for group in self._groups(changed) for delivery in self._of_group(*group))
+        return sorted((self._in_time(each, newest) for each in pending), key=lambda each: each.time or datetime.max)
+
+    def _groups(self, changed: set[str]) -> Iterator[tuple[list[SourceFile], list[Load]]]:
+        """The files of each delivery that has a changed one, and the earlier loads of that delivery."""
         groups: dict[Hashable, list[SourceFile]] = defaultdict(list)
         for file in self._files:
             groups[self._group(file.path, file.date, file.parameters)].append(file)
         earlier: dict[Hashable, list[Load]] = defaultdict(list)
         for load in self._history.standing:
             earlier[self._group(next(iter(load.files), ""), load.date, load.parameters)].append(load)
-        newest = {self._scope(load.parameters): load for load in self._history.standing if load.id not in self._redo}
-        pending = [
-            self._in_time(self._delivery(files, earlier[group]), newest)
-            for group, files in groups.items()
-            if any(file.path in changed for file in files)
-        ]
-        return sorted(pending, key=lambda delivery: delivery.time or datetime.max)
+        return ((files, earlier[key]) for key, files in groups.items() if any(f.path in changed for f in files))
+
+    def _wanted_again(self) -> set[str]:
+        last = self._history.by_path
+        paths = {path for load in self._redo.left(self._history) for path in load.files}
+        paths |= {path for path, load in last.items() if load.id in self._redo.loads}
+        late = (file for file in self._files if (self._spec.name, file.path) in self._redo.late)
+        return paths | {file.path for file in late if self._changed(file)}
 
     def _changed(self, file: SourceFile) -> bool:
         load = self._history.by_path.get(file.path)
-        if load is None or load.id in self._redo:
+        if load is None:
             return True
         digest, signature = load.files[file.path]
         if signature == file.signature:
@@ -68,25 +76,33 @@ class PendingFiles:
 
     def _consolidated(self, changed: set[str]) -> list[Delivery]:
         present = {file.path for file in self._files}
-        settled = self._history.settled[-1:]
-        if not changed and present == {path for load in settled for path in load.files}:
+        last = {path for load in self._history.settled[-1:] for path in load.files}
+        redone = self._redo.left(self._history)
+        if not (redone if self._redo.tables else changed or present != last):
             return []
         date = max((file.date for file in self._files if file.date), default=None)
-        redone = tuple(load for load in self._history.standing[-1:] if load.id in self._redo)
         if not present:
             message = f"All the files of {self._spec.name} are gone. Put them back, or `mfd skip {self._spec.name}`."
             return [Delivery("no files", obstacle=Held(message))]
         return [Delivery(_name(self._files), date, tuple(self._files), corrects=redone)]
 
-    def _delivery(self, files: list[SourceFile], earlier: list[Load]) -> Delivery:
+    def _of_group(self, files: list[SourceFile], earlier: list[Load]) -> list[Delivery]:
         first = files[0]
         shared = {name: value for name, value in first.parameters.items() if len(files) == 1 or name in self._scoping}
         delivery = Delivery(_name(files), first.date, tuple(files), shared)
         if first.date:
-            return replace(delivery, corrects=tuple(earlier), obstacle=self._incomplete(files, earlier))
-        if redone := tuple(load for load in earlier if load.id in self._redo):
-            return replace(delivery, corrects=redone)
-        return replace(delivery, extends=tuple(earlier)) if self._spec.load == "append" else delivery
+            return [replace(delivery, corrects=tuple(earlier), obstacle=self._incomplete(files, earlier))]
+        if self._redo.tables:
+            return list(self._as_they_came(delivery, earlier))
+        return [replace(delivery, extends=tuple(earlier)) if self._spec.load == "append" else delivery]
+
+    def _as_they_came(self, delivery: Delivery, earlier: list[Load]) -> Iterator[Delivery]:
+        """An undated file that grew is loaded again in the same steps."""
+        latest = max(load.at for load in earlier)
+        for load in earlier:
+            if load.id in self._redo.loads:
+                grew_later = self._spec.load == "append" and load.at < latest
+                yield replace(delivery, corrects=(load,), last_record=load.records if grew_later else None)
 
     def _incomplete(self, files: list[SourceFile], earlier: list[Load]) -> Held | None:
         gone = sorted({path for load in earlier for path in load.files} - {file.path for file in files})

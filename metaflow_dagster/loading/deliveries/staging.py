@@ -1,13 +1,18 @@
 """Staging loses no history: which of a table's pending deliveries it may take in this batch."""
 
+from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import cache
 
+from metaflow_dagster.errors import MetaflowError
 from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.deliveries.lineage import Lineage, reach
 from metaflow_dagster.loading.deliveries.pending import Pending
 from metaflow_dagster.metadata.specs import TableSpec
 
-_UNDATED = datetime.min  # as a step: undated deliveries go first
+_UNDATED = datetime.min  # as a step: undated files go first
+
+Due = tuple[list[Delivery], str | None]  # the deliveries to take now, and the table that the others wait for
 
 
 class Staging:
@@ -15,29 +20,52 @@ class Staging:
 
     def __init__(self, pending: Pending, lineage: Lineage) -> None:
         self._pending, self._lineage, self._catalog = pending, lineage, pending.catalog
+        self._next_step = cache(self._find_next_step)
 
-    def due(self, spec: TableSpec, deliveries: list[Delivery]) -> tuple[list[Delivery], str | None]:
-        """The deliveries to take now, and what the next one waits for."""
+    def due(self, spec: TableSpec, deliveries: list[Delivery]) -> Due:
         waits_for = None
         if deliveries and self._lineage.dependents(spec.name) and not self._catalog.sources(spec.name):
             deliveries, waits_for = self._in_step(spec, deliveries)
         for parent in self._staged_parents(spec) if deliveries else ():
             if next_step := self._earliest(parent):
-                early = [d for d in deliveries if d.date and (next_step != _UNDATED and d.date < next_step)]
+                early = [delivery for delivery in deliveries if delivery.date and delivery.date < next_step]
                 deliveries, waits_for = early, parent if len(early) < len(deliveries) else waits_for
         return deliveries, waits_for
 
-    def _in_step(self, spec: TableSpec, deliveries: list[Delivery]) -> tuple[list[Delivery], str | None]:
-        behind = self._behind(self._lineage.family(spec.name))
-        step = self._last_step(self._lineage.roots(spec.name)) if behind else self._earliest(spec.name)
-        if step == _UNDATED and not deliveries[0].date:
-            mine = self._behind(reach([spec.name], self._lineage.dependents))
-            mine = mine or self._loaded_earlier(spec, deliveries[0])
-            return ([], mine) if mine else (deliveries[:1], None)
-        dates = {step, self._last_step([spec.name])} - {None}
-        first = deliveries[0].date
-        taken = [d for d in deliveries if d.date == first] if first in dates else []
-        return taken, None if taken else behind or self._first_root(spec.name)
+    def _in_step(self, spec: TableSpec, deliveries: list[Delivery]) -> Due:
+        first = deliveries[0]
+        taken = [delivery for delivery in deliveries if delivery.date == first.date] if first.date else [first]
+        if first.late or self._may_mend(spec, first):
+            return taken, None
+        waits_for = self._before_date(spec, first.date) if first.date else self._before_undated(spec, first)
+        return [] if waits_for else taken, waits_for
+
+    def _before_date(self, spec: TableSpec, date: datetime) -> str | None:
+        """A database that was just read holds nothing up: its rows go with the next date."""
+        roots = self._lineage.roots(spec.name)
+        if date == self._last_date([spec.name]):
+            return None
+        sources = [name for name in self._lineage.family(spec.name) if name not in roots or self._has_files(name)]
+        if behind := next(self._behind(sources), None):
+            return None if date == self._last_date(roots) else behind
+        return next((root for root in roots if (self._next_step(root) or date) < date), None)
+
+    def _before_undated(self, spec: TableSpec, delivery: Delivery) -> str | None:
+        behind = next(self._behind(self._fed(spec)), None) if self._pending.loads_so_far(spec.name) else None
+        return behind or self._loaded_earlier(spec, delivery)
+
+    def _may_mend(self, spec: TableSpec, delivery: Delivery) -> bool:
+        """Whether all that the table waits for is held, and the delivery takes the place of what was held there."""
+        fed, ledger = self._fed(spec), self._pending.ledger
+        held = [name for name in fed[1:] if (hold := ledger.hold(name)) and not hold.failed]
+        if not held or not set(self._behind(fed)) <= set(reach(held, self._lineage.dependents)):
+            return False
+        if spec.load == "consolidate" or not delivery.files:
+            return True
+        if delivery.date:
+            return delivery.date <= (self._last_date(self._lineage.roots(spec.name)) or _UNDATED)
+        last = ledger.history(spec.name).last
+        return last is not None and delivery.files[0].path in last.files
 
     def _loaded_earlier(self, spec: TableSpec, delivery: Delivery) -> str | None:
         """A reload takes undated files in the order in which they were first loaded, so that they meet as they did."""
@@ -47,33 +75,41 @@ class Staging:
                 return root
         return None
 
-    def _behind(self, sources: list[str] | tuple[str, ...]) -> str | None:
-        """A table that has yet to take something from one of these."""
+    def _fed(self, spec: TableSpec) -> list[str]:
+        """The table itself, and all that it feeds."""
+        return reach([spec.name], self._lineage.dependents)
+
+    def _behind(self, sources: Iterable[str]) -> Iterator[str]:
+        """The tables that have yet to take something from one of these."""
         for source in sources:
             for name in self._lineage.dependents(source):
-                if self._pending.is_behind(self._catalog.table(name), source) and not self._cannot_start(name):
-                    return name
-        return None
+                if self._pending.is_behind(self._catalog.table(name), source) and not self._starts_later(name):
+                    yield name
 
-    def _cannot_start(self, table: str) -> bool:
-        """Whether it lacks a source whose first delivery is pending, and lies at a later date."""
-        upstream = reach([table], self._lineage.sources)
-        roots = [name for name in upstream if not self._catalog.sources(name)]
-        return any(not self._pending.loads_so_far(name) and self._next_step(name) for name in roots)
+    def _starts_later(self, table: str) -> bool:
+        """Whether it lacks a source whose first delivery is pending at some date."""
+        roots = [name for name in reach([table], self._lineage.sources) if not self._catalog.sources(name)]
+        unstarted = (name for name in roots if not self._pending.loads_so_far(name))
+        return any(self._next_step(name) not in (None, _UNDATED) for name in unstarted)
 
-    def _next_step(self, root: str) -> datetime | None:
-        deliveries = self._pending.of(self._catalog.table(root))
+    def _has_files(self, root: str) -> bool:
+        dataset = self._catalog.table(root).dataset
+        return dataset is not None and dataset.holds_files
+
+    def _find_next_step(self, root: str) -> datetime | None:
+        """A folder that cannot be listed may hold any date. Its own table reports the failure."""
+        try:
+            deliveries = self._pending.of(self._catalog.table(root)) if self._has_files(root) else []
+        except MetaflowError:
+            return _UNDATED
         return (deliveries[0].date or _UNDATED) if deliveries else None
 
     def _earliest(self, table: str) -> datetime | None:
         return min(filter(None, map(self._next_step, self._lineage.roots(table))), default=None)
 
-    def _first_root(self, table: str) -> str:
-        return min(self._lineage.roots(table), key=lambda root: self._next_step(root) or datetime.max)
-
-    def _last_step(self, roots: list[str]) -> datetime | None:
-        loads = [load for root in roots for load in self._pending.loads_so_far(root)[-1:]]
-        return (max(loads, key=lambda load: load.id).date or _UNDATED) if loads else None
+    def _last_date(self, roots: list[str]) -> datetime | None:
+        loads = [load for root in roots for load in self._pending.loads_so_far(root)[-1:] if load.dated]
+        return max(loads, key=lambda load: load.id).at if loads else None
 
     def _staged_parents(self, spec: TableSpec) -> list[str]:
         """Parents that advance a date at a time, and that do not in turn wait for this table."""

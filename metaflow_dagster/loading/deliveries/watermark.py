@@ -1,8 +1,10 @@
 """Reads only a database's new rows, losing none and repeating none."""
 
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -12,103 +14,153 @@ from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import RECORD, source_field
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.frames.spool import Spool
-from metaflow_dagster.loading.deliveries.readings import Spooled
+from metaflow_dagster.loading.deliveries import marks, window
+from metaflow_dagster.loading.deliveries.delivery import Delivery
+from metaflow_dagster.loading.deliveries.spooled import Spooled
 from metaflow_dagster.loading.ledger.blobs import Blobs
+from metaflow_dagster.loading.ledger.history import History
 from metaflow_dagster.loading.ledger.records import Load
-from metaflow_dagster.merge.row_hash import encoded, stable_hashes
+from metaflow_dagster.metadata.column_types import DATE
 from metaflow_dagster.metadata.specs import TableSpec
 
-_PARSERS: dict[str, Any] = {
+_PARSERS: dict[str, Callable[[str], object]] = {
     "int": int,
     "float": float,
     "Decimal": Decimal,
     "str": str,
     "bytes": bytes.fromhex,
-    "date": date.fromisoformat,
     "datetime": datetime.fromisoformat,
 }
-_OCCURRENCE = "_occurrence"
 
 
 @dataclass(frozen=True)
 class Watermark:
-    """The next read starts at `since`: the mark less the lookback. The rows from there on, and those with no value,
-    are the window. The ledger keeps a hash of each of their values, by which they are known when read again."""
+    """The next read starts at `since`: the mark less the lookback. The rows from there on, and those with no mark,
+    are the window."""
 
     spec: TableSpec
-    last: Load | None  # the load that left the mark
+    history: History
+    delivery: Delivery
+    parameters: Mapping[str, str]  # those of the run that the source uses
+
+    @cached_property
+    def _last(self) -> Load | None:
+        """The load that left the mark. A merge can afford to read everything again, so it starts afresh in doubt."""
+        reread = {load.id for load in self.delivery.rereads}
+        earlier = [load for load in self.history.standing if load.id not in reread]
+        if self.spec.load != "append":
+            return next((load for load in reversed(earlier) if not self._misfit(load)), None)
+        if earlier and (misfit := self._misfit(earlier[-1])):
+            raise self._held(f"has rows that were read {misfit}. Change that back")
+        return earlier[-1] if earlier else None
+
+    def _misfit(self, load: Load) -> str | None:
+        if not load.mark:
+            return "with no watermark"
+        if load.mark["column"] != self._column.casefold():
+            return f"by the watermark '{load.mark['column']}', not '{self._column}'"
+        if (used := load.mark.get("parameters", {})) != self.parameters:
+            return "with " + (" ".join(f"--param {name}={value}" for name, value in used.items()) or "no --param")
+        return None
+
+    def _held(self, fault: str) -> Held:
+        name = self.spec.name
+        return Held(f"{self.spec.place}: {name} {fault}, or read all again with `mfd reload {name}`.")
+
+    @property
+    def _column(self) -> str:
+        return self.spec.watermark or ""
+
+    def _stored(self, name: str) -> Any:
+        return _part(self._last, name)
 
     @property
     def since(self) -> tuple[str, object] | None:
-        start = self._stored("since")
-        return None if start is None else (self.spec.watermark or "", start)
-
-    def _stored(self, name: str) -> Any:
-        mark = self.last.mark if self.last else None
-        if mark and mark["column"] != (self.spec.watermark or "").casefold():
-            raise Held(
-                f"{self.spec.place}: the watermark of {self.spec.name} was '{mark['column']}' and is now "
-                f"'{self.spec.watermark}'. Change it back, or read all again with `mfd reload {self.spec.name}`."
-            )
-        return _PARSERS[mark[name][0]](mark[name][1]) if mark and mark.get(name) else None
+        """In the form that the source's column has."""
+        start, form = self._stored("since"), self._stored("form")
+        if start is None:
+            return None
+        return self._column, start.date() if form == "date" else start.replace(tzinfo=UTC) if form else start
 
     def new_rows(self, reading: Reading, spool: Spool, blobs: Blobs) -> tuple[Reading, dict[str, Any]]:
         """The reading without the rows that were loaded before, and the mark to store."""
-        column = pl.col(source_field(source_position(reading, self.spec.watermark or "")))
-        old, old_start = self._stored("mark"), self._stored("since")
-        mark = max(filter(_is_value, [old, *(c.select(column.max()).item() for c in reading.chunks())]), default=None)
-        start = None if mark is None else max(filter(_is_value, [old_start, self._looked_back(mark)]))
-        repeats = self._repeats(reading, column.is_null() if old is None else column.is_null() | (column <= old), blobs)
-        blobs.put("window", _hashes(reading, column.is_null() | (column >= start if start is not None else False)))
-        for chunk in reading.chunks():
-            spool.append(chunk.filter(~pl.col(RECORD).is_in(repeats.implode())) if repeats.len() else chunk)
-        stored = {"column": (self.spec.watermark or "").casefold(), "mark": _text(mark), "since": _text(start)}
-        return Spooled(reading.place, reading.columns, spool), stored
+        position = source_position(reading, self._column)
+        mark, start = self._advanced([each.max() for _, each in _marked(reading, position)])
+        blobs.put("window", window.hashes(_from(start, reading, position), reading.columns))
+        repeats = self._repeats(reading, position, blobs).implode()
+        for chunk in _from(self._stored("since"), reading, position):
+            spool.append(chunk.filter(~pl.col(RECORD).is_in(repeats)))
+        stored = {"column": self._column.casefold(), "mark": _text(mark), "since": _text(start)}
+        stored_too = {"form": _form(reading, position) or self._stored("form"), "parameters": dict(self.parameters)}
+        return Spooled(reading.place, reading.columns, spool), stored | stored_too
+
+    def newer(self, reading: Reading) -> int:
+        """In a reload: how many of the rows lie past the mark that the loads which it makes again had reached."""
+        mark = next((_part(load, "mark") for load in self.delivery.rereads[-1:] if not self._misfit(load)), None)
+        if mark is None:
+            return 0
+        read = (each.drop_nulls() for _, each in _marked(reading, source_position(reading, self._column)))
+        return sum(int((each > mark).sum()) for each in read if each.len())
+
+    def _advanced(self, highest: list[Any]) -> tuple[Any, Any]:
+        """The mark and the start of the next read. Neither ever goes back."""
+        found = [value for value in (self._stored("mark"), *highest) if value is not None]
+        if not found:
+            return None, None
+        kinds = {_kind(value) for value in found}
+        if len(kinds) > 1 or type(found[0]).__name__ not in _PARSERS:
+            raise self._held(f"cannot order '{self._column}' by its {' and '.join(sorted(kinds))} values. Mend them")
+        starts = self._stored("since"), self._looked_back(max(found))
+        return max(found), max(start for start in starts if start is not None)
 
     def _looked_back(self, mark: Any) -> Any:
         lookback = self.spec.lookback
         if not lookback:
             return mark
-        if isinstance(lookback, timedelta) and isinstance(mark, date):
-            whole_days = timedelta(days=-(-lookback // timedelta(days=1)))
-            return mark - (lookback if isinstance(mark, datetime) else whole_days)
+        if isinstance(lookback, timedelta) and isinstance(mark, datetime):
+            return mark - min(lookback, mark - datetime.min)
         if isinstance(lookback, Decimal) and isinstance(mark, int | float | Decimal):
             return mark - type(mark)(lookback)
         raise Held(
-            f"{self.spec.place}: a lookback of {lookback} cannot be taken from '{self.spec.watermark}', which holds "
-            f"{type(mark).__name__} values. Use a number for numbers, and a span such as 10m for dates and times."
+            f"{self.spec.place}: a lookback of {lookback} cannot be taken from '{self._column}', which holds "
+            f"{_kind(mark)} values. Use a number for numbers, and a span such as 10m for dates and times."
         )
 
-    def _repeats(self, reading: Reading, candidate: pl.Expr, blobs: Blobs) -> pl.Series:
-        window = list(blobs.get("window", self.last.id)) if self.last else []
-        if not window:
+    def _repeats(self, reading: Reading, position: int, blobs: Blobs) -> pl.Series:
+        parts = list(blobs.get("window", self._last.id)) if self._last else []
+        if not parts:
             return pl.Series(RECORD, [], pl.Int64)
-        before, again = pl.concat(window), _hashes(reading, candidate)
-        shared = [name for name in again.columns if name != RECORD and name in before.columns]
-        numbered = pl.int_range(pl.len()).over(shared).alias(_OCCURRENCE)
-        return again.with_columns(numbered).join(before.with_columns(numbered), [*shared, _OCCURRENCE], "semi")[RECORD]
+        return window.repeated(reading.chunks(), reading.columns, position, pl.concat(parts))
 
 
-def _hashes(reading: Reading, wanted: pl.Expr) -> pl.DataFrame:
-    """Column by column, so that the rows can still be known after a column is added or dropped."""
-    names = {source_field(position): f".{column.name}" for position, column in enumerate(reading.columns)}
-    return pl.concat(
-        rows.select(
-            RECORD, *(stable_hashes(_plain(rows, field)).cast(pl.String).alias(name) for field, name in names.items())
-        )
-        for rows in (chunk.filter(wanted) for chunk in reading.chunks())
-    )
+def _part(load: Load | None, name: str) -> Any:
+    value = load.mark.get(name) if load and load.mark else None
+    return _PARSERS[value[0]](value[1]) if isinstance(value, list) else value
 
 
-def _plain(rows: pl.DataFrame, field: str) -> pl.Series:
-    """A decimal without its trailing zeros, since its scale may differ from one read to the next."""
-    if not isinstance(rows.schema[field], pl.Decimal):
-        return encoded(rows, [field])
-    return encoded(rows.select(pl.col(field).cast(pl.String).str.replace(r"(\.\d*[1-9])0+$|\.0+$", "$1")), [field])
+def _marked(reading: Reading, position: int) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
+    column = reading.columns[position]
+    return ((chunk, marks.ordered(chunk[source_field(position)], column)) for chunk in reading.chunks())
 
 
-def _is_value(value: object) -> bool:
-    return value is not None and value == value  # NaN is no mark
+def _from(start: object, reading: Reading, position: int) -> Iterator[pl.DataFrame]:
+    """A warehouse query gives all its rows, and a database may give more than it was asked for."""
+    if isinstance(start, datetime) and reading.columns[position].type == DATE:
+        start = datetime.combine(start, datetime.min.time())
+    return (chunk.filter(~marks.before(each, start)) for chunk, each in _marked(reading, position))
+
+
+def _form(reading: Reading, position: int) -> str | None:
+    column = reading.columns[position]
+    if column.type == DATE:
+        return "date"
+    zoned = marks.is_moment(column) and any(marks.is_zoned(rows[source_field(position)]) for rows in reading.chunks())
+    return "zoned" if zoned else None
+
+
+def _kind(value: object) -> str:
+    name = type(value).__name__
+    return {"int": "number", "float": "number", "Decimal": "number", "str": "text"}.get(name, name)
 
 
 def _text(value: object) -> list[str] | None:

@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-import polars as pl
-
 from metaflow_dagster.errors import Refused
 from metaflow_dagster.loading.batches import run_batches
 from metaflow_dagster.loading.ledger.format import REJECTS
 from metaflow_dagster.loading.ledger.ledger import of_table
 from metaflow_dagster.loading.ledger.records import HoldRecord
 from metaflow_dagster.loading.loader import Loader
+from metaflow_dagster.loading.repairs.rebuilding import reconnect_children
 from metaflow_dagster.loading.repairs.reload_scope import ReloadScope
 from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.loading.tables.journal_table import journal_name
 from metaflow_dagster.loading.tables.work import Work
-from metaflow_dagster.merge.fields import BEGINNING, KEY, LOAD_ID, UNKNOWN_KEY, VALID_FROM
+from metaflow_dagster.merge.fields import LOAD_ID
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.warehouse.base import Condition
 from metaflow_dagster.warehouse.schema_changes import DropTable
@@ -41,17 +40,17 @@ class _Reload:
         self._warehouse = loader.ledger.warehouse
         self._specs = [loader.catalog.table(name) for name in scope.tables]
         self._redo = loader.pending.redo = scope.redo()
+        self._lost = {spec.name for spec in self._specs if self._is_lost(spec)}
 
     def run(self) -> RunResult:
         holds = [hold for spec in self._specs if (hold := self._ledger.hold(spec.name))]
-        lost = [spec for spec in self._specs if self._is_lost(spec)]
-        unjournalled = [spec for spec in self._specs if self._warehouse.describe(journal_name(spec.name)) is None]
+        unjournalled = {spec.name for spec in self._specs if not self._has_journal(spec)}
         for spec in self._specs:
-            self._clear(spec, spec in lost)
+            self._clear(spec)
         result = run_batches(self._loader, self._scope.tables, lambda names: list(map(self._step, names)))
         self._require_done()
         for spec in self._specs:
-            self._tidy(spec, spec in lost, spec in unjournalled)
+            self._tidy(spec, spec.name in unjournalled)
         for hold in holds:
             self._hold_again(hold, result)
         return replace(result, tables=tuple(map(self._noted, result.tables)))
@@ -60,46 +59,60 @@ class _Reload:
         known = self._ledger.history(spec.name).layout and not spec.target
         return bool(known) and self._warehouse.describe(spec.name) is None
 
-    def _clear(self, spec: TableSpec, lost: bool) -> None:
+    def _has_journal(self, spec: TableSpec) -> bool:
+        return self._warehouse.describe(journal_name(spec.name)) is not None
+
+    def _clear(self, spec: TableSpec) -> None:
         self._ledger.release(spec.name)
-        loads = [load for load in self._ledger.history(spec.name).standing if load.id in self._redo.loads]
-        ids = [load.id for load in loads]
+        ids = [load.id for load in self._redo.left(self._ledger.history(spec.name))]
         self._warehouse.delete(REJECTS, [of_table(spec.name), Condition("load_id", "in", ids)])
-        if lost:
+        if spec.name in self._lost:
             self._drop_journal(spec)
-        elif loads and self._scope.is_staging(spec) and not spec.target:
+        elif ids and self._scope.is_staging(spec) and not spec.target:
             work = Work(self._loader.catalog, self._ledger, spec.name, self._redo)
             table = work.table(spec.name)
             table.rows -= table.stored.delete([Condition(LOAD_ID, "in", ids)])
             work.finish()
 
     def _drop_journal(self, spec: TableSpec) -> None:
-        if self._warehouse.describe(journal_name(spec.name)) is not None:
+        if self._has_journal(spec):
             self._warehouse.alter(DropTable(journal_name(spec.name)))
 
     def _step(self, table: str) -> TableResult:
-        result = self._loader.step(self._loader.catalog.table(table))
+        spec = self._loader.catalog.table(table)
+        self._skip_again(spec)
+        result = self._loader.step(spec)
         if not result.ok:
             reason = result.hold.reason if result.hold else result.failure or f"It waits for {result.waits_for}."
             raise Refused(f"{table} cannot be reloaded, and nothing was changed.\n{reason}")
         return result
 
+    def _skip_again(self, spec: TableSpec) -> None:
+        """What a table skipped or undid comes to it anew when its sources are reloaded, and is still not wanted."""
+        settled = self._ledger.history(spec.name).settled
+        unwanted = {load.delivery for load in settled if load.outcome in ("skipped", "undone") and load.upstream}
+        for delivery in self._loader.pending.of(spec) if unwanted else ():
+            if delivery.name in unwanted and not delivery.corrects and (delivery.date or delivery.one_load):
+                self._loader.pass_over(spec, delivery, "skipped")
+
     def _require_done(self) -> None:
         for spec in self._specs:
-            left = [load for load in self._ledger.history(spec.name).standing if load.id in self._redo.loads]
+            left = self._redo.left(self._ledger.history(spec.name))
             if left and (spec.name not in self._redo.last_only or self._loader.pending.of(spec)):
                 raise Refused(
                     f"{spec.name} cannot have {left[0].delivery} again, and nothing was changed. "
                     "Load what is pending with `mfd run`, and reload its sources with it."
                 )
 
-    def _tidy(self, spec: TableSpec, lost: bool, unjournalled: bool) -> None:
+    def _tidy(self, spec: TableSpec, unjournalled: bool) -> None:
         dated = any(load.dated for load in self._ledger.history(spec.name).standing)
         if unjournalled and not (dated or spec.changed_at or spec.source_table):
             self._drop_journal(spec)
-        if lost:
+        if spec.name in self._lost:
+            if self._is_lost(spec) and self._ledger.history(spec.name).last:
+                raise Refused(f"{spec.name} is lost, and has no delivery that late to rebuild it. Leave out --from.")
             work = Work(self._loader.catalog, self._ledger, spec.name, self._redo)
-            _reconnect_children(work, spec)
+            reconnect_children(work, spec)
             work.finish()
 
     def _hold_again(self, hold: HoldRecord, result: RunResult) -> None:
@@ -110,31 +123,17 @@ class _Reload:
             self._ledger.set_hold(hold)
 
     def _noted(self, result: TableResult) -> TableResult:
-        spec = self._loader.catalog.table(result.table)
-        if not (result.loads and spec.load == "merge" and not self._scope.replays(spec.name)):
+        if not (result.loads and (note := self._shortfall(self._loader.catalog.table(result.table)))):
             return result
-        note = "Its source cannot show what it held earlier, so only its present content was loaded again."
         last = replace(result.loads[-1], notes=(*result.loads[-1].notes, note))
         return replace(result, loads=(*result.loads[:-1], last))
 
-
-def _reconnect_children(work: Work, spec: TableSpec) -> None:
-    """After a lost table is rebuilt, children may hold keys that no delivery brought back: inferred members' mostly."""
-    table = work.table(spec.name)
-    for child, field in work.children(spec.name):
-        members = work.members(spec.name)
-        held = pl.concat(chunk.unique() for chunk in child.stored.stream([field]))[field].drop_nulls().unique()
-        if held.dtype.is_integer() and UNKNOWN_KEY in held:
-            members.add_unknown()
-            held = held.filter(held != UNKNOWN_KEY)
-        if not table.has_surrogate:
-            members.resolve(held.to_frame(), infer=True)
-            continue
-        unused = table.keys.unused().filter(pl.col(KEY).is_in(held.cast(pl.Int64).implode())).unique(KEY)
-        absent = unused.filter(members.find(unused.select(members.key)).is_null()).sort(KEY)
-        first = absent.unique(members.key, keep="first", maintain_order=True)
-        table.keys.offer(first.with_columns(pl.lit(BEGINNING).alias(VALID_FROM)))
-        members.infer(first.select(members.key))
-    if table.has_surrogate and table.layout.versioned:
-        table.keys.retire(table.keys.unused())
-        work.correct_references(spec.name, table.keys.given())
+    def _shortfall(self, spec: TableSpec) -> str | None:
+        if spec.load not in ("merge", "append"):
+            return None
+        if not (self._scope.replays(spec.name) or (spec.watermark and spec.load == "append")):
+            return "Its source cannot show what it held earlier, so only its present content was loaded again."
+        earlier = [load for load in self._ledger.history(spec.name).standing if load.at < self._redo.since]
+        if spec.name in self._lost and earlier:
+            return f"It was lost, and still lacks what came before --from: {len(earlier):,} of its deliveries."
+        return None

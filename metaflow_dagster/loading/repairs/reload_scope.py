@@ -1,39 +1,34 @@
-"""Which loads a reload makes again, and whether their input is still there."""
+"""Which tables a reload takes in, and which of their loads it makes again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from metaflow_dagster.errors import Refused
+from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.deliveries.lineage import reach
 from metaflow_dagster.loading.deliveries.redo import Redo
-from metaflow_dagster.loading.deliveries.upstream import takes_each_load
+from metaflow_dagster.loading.deliveries.upstream import replays, takes_each_load
 from metaflow_dagster.loading.ledger.records import Load
 from metaflow_dagster.loading.loader import Loader, keeps_each_date
+from metaflow_dagster.loading.repairs.reload_input import require_input
 from metaflow_dagster.metadata.specs import TableSpec
+
+Scope = tuple[tuple[str, str], ...]
+Arrival = tuple[datetime, Scope]
 
 
 class ReloadScope:
     def __init__(self, loader: Loader, selected: Sequence[str], since: datetime | None) -> None:
-        self._loader, self._catalog, self._since = loader, loader.catalog, since
+        self._loader, self._catalog, self._since = loader, loader.catalog, since or datetime.min
         chosen = set(reach(selected, self._drawn_in))
         self.tables = [name for name in self._catalog.tables if name in chosen]
 
     def _drawn_in(self, table: str) -> list[str]:
         """Dependents; and staging tables, which have to show again what they held at each date."""
-        sources = self._catalog.sources(table) if self.replays(table) and not self._takes_each_load(table) else ()
-        return [*self._loader.lineage.dependents(table), *sources]
-
-    def _takes_each_load(self, table: str) -> bool:
-        sources = self._catalog.sources(table)
-        return bool(sources) and takes_each_load(self._catalog.table(table), self._catalog.table(sources[0]))
+        staged = self.replays(table) and not takes_each_load(self._catalog.table(table), self._catalog)
+        return [*self._loader.lineage.dependents(table), *(self._catalog.sources(table) if staged else ())]
 
     def replays(self, table: str) -> bool:
-        """Whether each of the table's past deliveries can be had again."""
-        spec, sources = self._catalog.table(table), map(self._catalog.table, self._catalog.sources(table))
-        if self._catalog.sources(table):
-            staged = all(source.load == "replace" and source.active and self.replays(source.name) for source in sources)
-            return staged or self._takes_each_load(table)
-        return bool(spec.dataset and spec.dataset.holds_files) and spec.load != "consolidate"
+        return replays(self._catalog.table(table), self._catalog)
 
     def is_staging(self, spec: TableSpec) -> bool:
         """Whether the table's earlier content is wanted again."""
@@ -42,62 +37,58 @@ class ReloadScope:
 
     def redo(self) -> Redo:
         """Call it with the tables locked."""
-        loads = {name: self._loads(self._catalog.table(name)) for name in self.tables}
-        for name in self.tables:
-            if self.is_staging(self._catalog.table(name)):
-                loads[name] += self._starting_points(name, loads)
-            self._require_input(self._catalog.table(name), loads[name])
+        specs = [self._catalog.table(name) for name in self.tables]
+        late = {spec.name: self._late(spec) for spec in specs}
+        self._since = min([self._since, *(d.date for each in late.values() for d in each if d.date)])
+        loads = {spec.name: self._loads(spec) for spec in specs}
+        arrivals = {name: _arrivals(loads[name], late[name]) for name in self.tables}
+        for spec in specs:
+            loads[spec.name] += self._starting_points(spec, loads[spec.name], arrivals)
+            require_input(self._loader, spec, loads[spec.name])
         last_only = frozenset(name for name in self.tables if self._catalog.sources(name) and not self.replays(name))
         ids = {load.id for each in loads.values() for load in each}
-        return Redo(frozenset(self.tables), ids, self._since, last_only)
+        files = frozenset((name, file.path) for name, each in late.items() for d in each for file in d.files)
+        return Redo(frozenset(self.tables), ids, self._since, last_only, files)
+
+    def _late(self, spec: TableSpec) -> list[Delivery]:
+        staged = spec.load == "replace" and spec.dataset and spec.dataset.holds_files
+        return [delivery for delivery in self._loader.pending.of(spec) if delivery.late] if staged else []
 
     def _loads(self, spec: TableSpec) -> list[Load]:
-        history, since = self._loader.ledger.history(spec.name), self._since or datetime.min
+        history, since = self._loader.ledger.history(spec.name), self._since
         if spec.watermark:
             return [load for load in history.standing if load.at >= since] or history.standing[-1:]
         if not self.replays(spec.name):
             return [] if self._gets_news(spec) else history.standing[-1:]
         if spec.load == "replace" and not (self.is_staging(spec) or keeps_each_date(spec)):
             return [load for load in history.newest_by_scope() if load.at >= since]
-        outdated = [load for load in history.by_path.values() if load.outcome == "outdated"]
-        loads = [load for load in (*history.standing, *outdated) if load.at >= since]
-        grown = {path for load in loads if load.extends for path in load.files}
-        return loads + [load for load in history.standing if load.at < since and grown & set(load.files)]
+        outdated = {load.id: load for load in history.by_path.values() if load.outcome == "outdated"}
+        return [load for load in (*history.standing, *outdated.values()) if load.at >= since]
 
     def _gets_news(self, spec: TableSpec) -> bool:
         """Whether a database upstream is read again, which makes a new delivery and no correction."""
         upstream = map(self._catalog.table, reach([spec.name], self._catalog.sources)[1:])
         return any(s.name in self.tables and s.dataset and s.dataset.connection.kind == "database" for s in upstream)
 
-    def _starting_points(self, table: str, loads: dict[str, list[Load]]) -> list[Load]:
+    def _starting_points(self, spec: TableSpec, loads: list[Load], arrivals: Mapping[str, set[Arrival]]) -> list[Load]:
         """What a staging table held when the replay starts, for each scope in which that is not replaced at once."""
-        times = [load.at for name in self._loader.lineage.roots(table) for load in loads.get(name, ())]
-        first = min([*times, *filter(None, [self._since])], default=datetime.min)
-        later = {tuple(sorted(load.parameters.items())) for load in loads[table]}
-        later -= {tuple(sorted(load.parameters.items())) for load in loads[table] if load.at == first}
-        earlier = self._loader.ledger.history(table).newest_by_scope({load.id for load in loads[table]})
-        alone = len(self._loader.lineage.roots(table)) == 1 and not any(later)
-        return [] if alone else [load for load in earlier if tuple(sorted(load.parameters.items())) in later]
+        if not (loads and self.is_staging(spec)):
+            return []
+        first = min(time for name in self._loader.lineage.family(spec.name) for time, _ in arrivals.get(name, ()))
+        feeding = reach([spec.name], self._catalog.sources)
+        at_once = {scope for name in feeding for time, scope in arrivals.get(name, ()) if time == first}
+        if at_once and len(feeding) > 1:
+            return []
+        wanted = {_scope(load.parameters) for load in loads} - at_once
+        earlier = self._loader.ledger.history(spec.name).newest_by_scope({load.id for load in loads})
+        return [load for load in earlier if _scope(load.parameters) in wanted]
 
-    def _require_input(self, spec: TableSpec, loads: list[Load]) -> None:
-        history = self._loader.ledger.history(spec.name)
-        kept = [load for load in history.standing if load not in loads] if spec.watermark else []
-        if spec.load == "append" and kept and kept[-1].id < history.undo_floor:
-            raise Refused(f"The watermark of {spec.name} rewinds ten loads, or to the start: leave out --from.")
-        if spec.load == "consolidate" or not any(load.files for load in loads):
-            return
-        files = {file.path: file for file in self._loader.sources.files(spec)}
-        continued = set()
-        for load in sorted(loads, key=lambda load: -load.id):
-            for path, (digest, _) in load.files.items():
-                if path not in files:
-                    raise self._gone(spec, load, f"{path}, which is gone")
-                if not (load.dated or path in continued or digest == self._loader.sources.digest(spec, files[path])):
-                    raise self._gone(spec, load, f"{path} as it was then, and it has been rewritten since")
-                (continued.add if load.extends else continued.discard)(path)
 
-    def _gone(self, spec: TableSpec, load: Load, what: str) -> Refused:
-        return Refused(
-            f"Reloading {spec.name} needs {what}. Put it back, or start after it: it is of "
-            f"{load.at:%Y-%m-%d %H:%M:%S}, so give --from a later time. Nothing was changed."
-        )
+def _scope(parameters: Mapping[str, str]) -> Scope:
+    return tuple(sorted(parameters.items()))
+
+
+def _arrivals(loads: list[Load], late: list[Delivery]) -> set[Arrival]:
+    return {(load.at, _scope(load.parameters)) for load in loads} | {
+        (delivery.date, _scope(delivery.parameters)) for delivery in late if delivery.date
+    }

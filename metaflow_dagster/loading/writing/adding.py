@@ -11,9 +11,9 @@ from metaflow_dagster.loading.ledger.records import Load
 from metaflow_dagster.loading.tables.table import Table
 from metaflow_dagster.loading.tables.work import Work
 from metaflow_dagster.loading.writing.applying import apply
+from metaflow_dagster.loading.writing.buckets import bucket_rows
 from metaflow_dagster.loading.writing.deletes import guard_deletes
 from metaflow_dagster.loading.writing.intake import Intake
-from metaflow_dagster.loading.writing.buckets import bucket_rows
 from metaflow_dagster.loading.writing.tally import Tally
 from metaflow_dagster.merge.change_set import ChangeSet, as_new
 from metaflow_dagster.merge.fields import LOAD_ID
@@ -34,7 +34,8 @@ def add_rows(
 ) -> Tally:
     table, tally = intake.table, Tally()
     if not table.created and (where := _replaced_rows(table, delivery)) is not None:
-        _remove(intake, where, accepted, spool(), tally)
+        _guard(intake, delivery, table.stored.count(where), accepted)
+        _remove(table, where, spool(), tally)
     if table.name in work.reloading and table.has_surrogate and not table.spec.watermark:
         table.keys.offer(table.keys.given(load.id for load in delivery.corrects))
     for rows in _new_rows(intake, work):
@@ -50,17 +51,20 @@ def _replaced_rows(table: Table, delivery: Delivery) -> Where | None:
     return [Condition(LOAD_ID, "in", loads)] if loads else None
 
 
-def _remove(intake: Intake, where: Where, accepted: Collection[str], old: Spool, tally: Tally) -> None:
-    table, place = intake.table, intake.reading.place
+def _guard(intake: Intake, delivery: Delivery, replaced: int, accepted: Collection[str]) -> None:
+    spec, place = intake.table.spec, intake.reading.place
+    if spec.load != "append":
+        guard_deletes(spec, place, replaced - intake.spool.rows, replaced, accepted)
+    elif spec.watermark and (purged := replaced - (intake.read - delivery.newer)) > 0:
+        raise Held(
+            f"{place} no longer gives {purged:,} of the rows that {spec.name} took from it. To lose them, drop the "
+            "table and then reload it."
+        )
+
+
+def _remove(table: Table, where: Where, old: Spool, tally: Tally) -> None:
     for rows in table.stored.stream(table.design.names, where):
         old.append(rows)
-    if table.spec.load != "append":
-        guard_deletes(table.spec, place, old.rows - intake.spool.rows, old.rows, accepted)
-    elif table.spec.watermark and intake.read < old.rows:
-        raise Held(
-            f"{place} no longer gives {old.rows - intake.read:,} of the rows that {table.name} took from it. To lose "
-            "them, drop the table and then reload it."
-        )
     for rows in old:
         table.blobs.put("rows", rows)
         tally.show(table, rows, None)

@@ -9,19 +9,21 @@ from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import UNPARSED, source_field
 from metaflow_dagster.frames.reading import Reading, SourceColumn
 from metaflow_dagster.loading.deliveries.delivery import Delivery
+from metaflow_dagster.loading.deliveries.queries import hash_sum
 from metaflow_dagster.loading.ledger.history import History
-from metaflow_dagster.merge.row_hash import encoded, stable_hashes
+from metaflow_dagster.merge.row_hash import encoded
 from metaflow_dagster.metadata.specs import TableSpec
 
 
 @dataclass
 class Digesting:
-    """A reading that leaves out its first records, and sums the hashes of all of them as it is read.
+    """A reading that ends at `stop`, sums the hashes of its records as it is read, and leaves out the first `skip`.
 
     The digest is of the values as they were read, so neither the mapping nor the file's format or row order matters.
     """
 
     source: Reading
+    stop: int | None = None
     skip: int = 0
     records: int = 0
     digest: str = ""
@@ -39,7 +41,8 @@ class Digesting:
 
     def chunks(self) -> Iterator[pl.DataFrame]:
         total = records = 0
-        for chunk in self.source.chunks():
+        for whole in self.source.chunks():
+            chunk = whole if self.stop is None else whole.head(self.stop - records)
             total += 0 if self.digest else self._sum(chunk)
             yield chunk.slice(min(chunk.height, max(self.skip - records, 0)))
             records += chunk.height
@@ -56,11 +59,23 @@ class Digesting:
         text = encoded(chunk, [source_field(n) for n, column in enumerate(self.columns) if column.origin == "data"])
         if UNPARSED in chunk.columns:
             text = chunk[UNPARSED].fill_null(text)
-        return int((stable_hashes(text) // 2**32).sum())  # 96 bits each, which leaves room for the sum
+        return hash_sum(text)
 
 
 def _text(total: int) -> str:
     return f"{total:x}"
+
+
+def past_reloaded_rows(spec: TableSpec, delivery: Delivery, reading: Digesting, history: History) -> Delivery:
+    """Sets the reading of a file that is loaded again to start where it did then."""
+    if not (delivery.corrects and (then := delivery.corrects[0]).extends):
+        return delivery
+    earlier = (load for load in history.standing if load.delivery == then.delivery and load.at < then.at)
+    last = max(earlier, key=lambda load: load.at)
+    if not reading.starts_with(last.records, last.digest):
+        raise Held(f"{reading.place} no longer reads as it did. Reload all of it: `mfd reload {spec.name}`.")
+    reading.skip = last.records
+    return replace(delivery, extends=(last,))
 
 
 def past_earlier_rows(spec: TableSpec, delivery: Delivery, reading: Digesting, accepted: Collection[str]) -> Delivery:
