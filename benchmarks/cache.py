@@ -3,7 +3,8 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -30,3 +31,17 @@ def cached(name: str, stamp: str, build: Callable[[Path], object]) -> Path:
             build(folder)
             mark.write_text(stamp)
     return folder
+
+
+@contextmanager
+def scratch(name: str) -> Iterator[Path]:
+    """An empty folder that has the same path each time, since the peers' own caches go by path."""
+    folder = root() / "scratch" / name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)

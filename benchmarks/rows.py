@@ -43,6 +43,11 @@ def day(number: int) -> date:
     return date(2025, 1, 1) + timedelta(number)
 
 
+def changes_on(number: int, percent: int = 5) -> str:
+    """The condition that the row `i` changes on that day."""
+    return f"{draw(number, 100)} < {percent}"
+
+
 def customers(
     count: int, number: int = 0, *, changed: int = 5, where: str = "true", values: Mapping[str, str] | None = None
 ) -> str:
@@ -50,7 +55,7 @@ def customers(
 
     `where` and `values`, which replaces or adds columns, may use the row's number `i` and its `revision`.
     """
-    revision = " + ".join(["0", *(f"({draw(past, 100)} < {changed})::int" for past in range(1, number + 1))])
+    revision = " + ".join(["0", *(f"({changes_on(past, changed)})::int" for past in range(1, number + 1))])
     columns = ", ".join(f"{value} as {name}" for name, value in {**_VALUES, **(values or {})}.items())
     members = f"select i, {revision} as revision from range({count + number * (count // 100)}) t(i)"
     order = f"order by {draw(f'order {number}', 2**50)}, i" if number else ""

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -31,13 +30,14 @@ class Trial:
         _ = self._state
 
     def run(self, check: bool) -> Result:
-        database = self._database(f"run_{os.getpid()}")
-        with tempfile.TemporaryDirectory(dir=self._state[0].parent, prefix="run-") as scratch:
+        self.prepare()
+        database = self._database(f"run_{self._label}")
+        with cache.scratch(self._label) as folder:
             try:
-                return self._time(Path(scratch), database, check)
+                return self._time(folder, database, check)
             finally:
-                self._keep(Path(scratch), "after")
-                if database:
+                self._keep(folder, "after")
+                if database and not self.keep:
                     database.drop()
 
     def _time(self, folder: Path, database: Database | None, check: bool) -> Result:
@@ -63,26 +63,28 @@ class Trial:
             database.create(template)
         return self._command(len(self.workload.steps) - 1, folder, database)
 
+    @property
+    def _label(self) -> str:
+        """Workloads with the same set-up share its state."""
+        work = self.workload
+        return f"{self.tool.name}_{cache.digest(work.steps[:-1], work.seeds, work.job, work.postgres_warehouse)}"
+
     @cached_property
     def _state(self) -> tuple[Path, Database | None]:
-        work = self.workload
-        label = f"{self.tool.name}_{cache.digest(work.steps[:-1], work.seeds, work.job, work.postgres_warehouse)}"
-        stamp = cache.digest(
-            self.tool.code, self.tool.versions, Database(self.server, "").url * work.postgres_warehouse
-        )
-        database = self._database(label)
+        name, database = f"states/{self._label}", self._database(self._label)
+        stamp = cache.digest(self.tool.code, self.tool.versions, database)
         if not database:
-            return cache.cached(f"states/{label}", stamp, lambda folder: self._set_up(folder, None)), None
+            return cache.cached(name, stamp, self._set_up), None
         if database.stamp() != stamp:
-            shutil.rmtree(cache.root() / "states" / label, ignore_errors=True)
-        state = cache.cached(
-            f"states/{label}", stamp, lambda folder: database.fill(stamp, lambda: self._set_up(folder, database))
-        )
-        return state, database
+            shutil.rmtree(cache.root() / name, ignore_errors=True)
+        return cache.cached(name, stamp, lambda state: database.fill(stamp, lambda: self._set_up(state))), database
 
-    def _set_up(self, folder: Path, database: Database | None) -> None:
-        for number in range(-1 if self.tool.warms_up else 0, len(self.workload.steps) - 1):
-            measure(self._command(number, folder, database), folder)
+    def _set_up(self, state: Path) -> None:
+        with cache.scratch(self._label) as folder:
+            for number in range(-1 if self.tool.warms_up else 0, len(self.workload.steps) - 1):
+                measure(self._command(number, folder, self._database(self._label)), folder)
+            for entry in folder.iterdir():
+                entry.rename(state / entry.name)
 
     def _command(self, number: int, folder: Path, database: Database | None) -> list[str]:
         places = Places(folder, self._source(max(number, 0)), database.url if database else None)

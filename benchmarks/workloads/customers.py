@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from benchmarks.rows import CUSTOMER, customers, day, draw, versions
+from benchmarks.rows import CUSTOMER, changes_on, customers, day, draw
 from benchmarks.specs import Check, Files, Job, Seeds, Step, Workload
 
 COLUMNS = ", ".join(CUSTOMER)
@@ -47,10 +47,9 @@ def snapshot(name: str, title: str, count: int, changed: int = 5) -> Workload:
 
 
 def versioned_snapshot(name: str, title: str, count: int) -> Workload:
-    check = Check(
-        f"select {COLUMNS}, {{current}} from dw.customer",
-        f"select {COLUMNS}, ended is null from ({versions(count, 2)})",
-    )
+    closed = customers(count, where=changes_on(1))
+    expected = f"select *, true from ({customers(count, 1)}) union all select *, false from ({closed})"
+    check = Check(f"select {COLUMNS}, {{current}} from dw.customer", expected)
     job = Job("type2", ("customer",), CUSTOMER)
     return replace(snapshot(name, title, count), seeds=customer_seeds(scd="2"), checks=(check,), job=job)
 
