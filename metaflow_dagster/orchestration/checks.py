@@ -8,16 +8,18 @@ from dagster._core.storage.asset_check_execution_record import COMPLETED_ASSET_C
 
 from metaflow_dagster.loading.results import Hold, TableResult
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.orchestration import markdown
 
 NAME = "deliveries"
 _MOST_FINDINGS = 100
+_HEADER = ("finding", "delivery", "column", "detail")
 
-Finding = tuple[str, str, str, str]  # what, delivery, column, detail
+Finding = tuple[str, str, str, str]
 
 
 def check_spec(key: dg.AssetKey) -> dg.AssetCheckSpec:
-    description = "The latest deliveries had no drift and no rejected rows, none is held, and the table is not stale."
+    description = (
+        "Warns of drift and rejected rows in the latest deliveries. Fails for a held delivery or a stale table."
+    )
     return dg.AssetCheckSpec(NAME, asset=key, description=description)
 
 
@@ -44,7 +46,7 @@ def verdict(
 
 def check_result(table: TableSpec, result: TableResult) -> dg.AssetCheckResult:
     findings = list(_findings(table, result))
-    metadata: dict[str, Any] = {"findings": dg.MetadataValue.md(_table(findings))} if findings else {}
+    metadata: dict[str, Any] = {"findings": _table(findings)} if findings else {}
     return dg.AssetCheckResult(
         passed=not findings,
         severity=dg.AssetCheckSeverity.ERROR if result.hold or result.stale else dg.AssetCheckSeverity.WARN,
@@ -76,7 +78,10 @@ def _findings(table: TableSpec, result: TableResult) -> Iterator[Finding]:
             yield "rows rejected", load.delivery, "", f"{load.counts.rejected:,}; see mfd rejects {table.name}"
 
 
-def _table(findings: list[Finding]) -> str:
-    rows = [[what, *map(markdown.cell, cells)] for what, *cells in findings[:_MOST_FINDINGS]]
-    more = f"\n\nAnd {len(findings) - len(rows):,} more: see `mfd history`." if len(findings) > len(rows) else ""
-    return markdown.table(["Finding", "Delivery", "Column", "Detail"], rows) + more
+def _table(findings: list[Finding]) -> dg.TableMetadataValue:
+    more = len(findings) - _MOST_FINDINGS
+    shown = [*findings[:_MOST_FINDINGS], ("more", "", "", f"{more:,}; see mfd history")] if more > 0 else findings
+    return dg.MetadataValue.table(
+        [dg.TableRecord(dict(zip(_HEADER, finding, strict=True))) for finding in shown],
+        dg.TableSchema([dg.TableColumn(name) for name in _HEADER]),
+    )

@@ -18,8 +18,9 @@ from metaflow_dagster.orchestration.runs import Run
 def conducting(run: Run, home: Home, tables: Sequence[str], result: Callable[[], RunResult]) -> Iterator[None]:
     """Calls the hooks around the block, and holds a lock that tells the sensor that this process lives."""
     hooks = home.hooks()
-    with _holding(_life(run, home)):
+    with _holding(_life(run, home)), ExitStack() as stack:
         run.set_state("conducted")
+        stack.callback(run.set_state, "released")
         try:
             hooks.before(tables)
             yield
@@ -44,10 +45,10 @@ def begin(run: Run, home: Home, tables: Sequence[str]) -> None:
 
 def report(run: Run, home: Home, result: RunResult | None) -> None:
     """Calls the closing hooks of a finished run that could not call them. `result` is None if it died."""
-    if run.state() == "reported":
+    _remove(_life(run, home))
+    if run.is_reported():
         return
     run.set_state("reported")
-    _life(run, home).unlink(missing_ok=True)
     with hook_errors_logged():
         if result is None:
             home.hooks().failed(f"Dagster run {run.run.run_id} ended before all its tables had loaded.")
@@ -70,7 +71,7 @@ def fail_if_dead(run: Run, home: Home) -> bool:
         return False
     try:
         with FileLock(_life(run, home), timeout=0):
-            if run.state() != "conducted":
+            if run.state() not in ("conducted", "reported"):
                 return False
     except Timeout:
         return False
@@ -103,7 +104,7 @@ def _holding(path: Path, remove: bool = True) -> Iterator[None]:
 
 
 def _remove(path: Path) -> None:
-    with suppress(OSError):  # on Windows, the sensor may have it open
+    with suppress(OSError):  # it may be gone, or on Windows open in the sensor
         path.unlink()
 
 

@@ -15,8 +15,9 @@ from metaflow_dagster.loading.results import TableResult
 from metaflow_dagster.orchestration.materializations import summary
 from metaflow_dagster.orchestration.names import Names
 
-# begun: `before` was called by a step; conducted: a living process answers for the run; reported: hooks are done.
-State = Literal["begun", "conducted", "reported"]
+# begun: a step has called `before`. conducted: a living process answers for the run. reported: the closing hooks have
+# been started. released: that process has let go.
+State = Literal["begun", "conducted", "reported", "released"]
 
 
 def now() -> datetime:
@@ -66,6 +67,9 @@ class Run:
         stored = self.instance.get_run_by_id(self.run.run_id) or self.run
         state, _, run_id = stored.tags.get(self.names.tag("state"), "").partition(" ")
         return state if run_id == self.run.run_id[:8] else None
+
+    def is_reported(self) -> bool:
+        return self.state() in ("reported", "released")
 
     def set_state(self, state: State) -> None:
         tags = {self.names.tag("state"): f"{state} {self.run.run_id[:8]}", **leading_tags(self.names)}

@@ -122,6 +122,7 @@ def materialize_everything(page, web):
     page.get_by_role("button", name="Materialize all").click()
     page.get_by_role("button", name="All", exact=True).click()
     page.get_by_role("button", name="Launch").click()
+    expect(page.get_by_text(re.compile("Created backfill|Launched run")).first).to_be_visible()
 
 
 def see_columns_and_drift(page, web):

@@ -131,8 +131,10 @@ def test_drift_and_rejects_warn_until_the_next_clean_delivery(scratch, instance,
         assert load().success
         verdict = check(instance, "dw.part")
         assert (verdict.passed, verdict.severity) == (False, dg.AssetCheckSeverity.WARN)
-        assert "| column added | ` in/part/2.csv ` | ` shade ` |" in verdict.metadata["findings"].value
-        assert "| rows rejected |" in verdict.metadata["findings"].value
+        assert [list(record.data.values())[:3] for record in verdict.metadata["findings"].records] == [
+            ["column added", "in/part/2.csv", "shade"],
+            ["rows rejected", "in/part/2.csv", ""],
+        ]
     scratch.put("in/part/3.csv", "code,weight,shade\nB,2,pale")
     load()
     assert check(instance, "dw.part").passed

@@ -55,7 +55,7 @@ def _take_in(run: Run, record: dg.RunRecord, home: Home, catalog: Catalog, curso
     if ours:
         asked, cursor.requested = asked | cursor.requested, set()
     tables = outcome(catalog, [name for name in catalog.tables if name in asked], results)
-    died = run.state() != "reported" and not run.run.is_success and not _ended_by_a_table(run, tables)
+    died = not run.is_reported() and not run.run.is_success and not _ended_by_a_table(run, tables)
     seconds = (record.end_time or now) - (record.start_time or now)
     lifecycle.report(run, home, None if died else RunResult(tables, len(batches), seconds))
     _note_tables(tables, catalog, cursor, now)
