@@ -6,17 +6,19 @@ from dataclasses import dataclass, field, replace
 from metaflow_dagster.conform.mapping import Mapping
 from metaflow_dagster.errors import MetaflowError, UsageError
 from metaflow_dagster.frames.names import value_field
-from metaflow_dagster.home.member_keys import typed_key, typed_member, upstream_members
+from metaflow_dagster.home.member_keys import Trail, typed_member
 from metaflow_dagster.home.results import Erased
 from metaflow_dagster.loading.deliveries.lineage import reach
+from metaflow_dagster.loading.ledger.format import BLOBS, HOLDS, REJECTS
 from metaflow_dagster.loading.ledger.records import Erasure, Texts, schema_texts
 from metaflow_dagster.loading.ledger.schemas import noted_schemas
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.rebinding import rebind, sources_behind
 from metaflow_dagster.loading.repairs.erase import clear_hold, erase_in
+from metaflow_dagster.loading.tables.journal_table import journal_name
 from metaflow_dagster.loading.tables.work import Work
+from metaflow_dagster.loading.writing.erasures import Member
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
-from metaflow_dagster.metadata.type_names import parse_type
 
 
 def erase(loader: Loader, spec: TableSpec, typed: Sequence[str]) -> Erased:
@@ -24,7 +26,7 @@ def erase(loader: Loader, spec: TableSpec, typed: Sequence[str]) -> Erased:
     with loader.locked(upstream):
         with loader.ledger.transaction():
             columns = eraser.start(spec)
-        loader.ledger.warehouse.purge()
+        loader.ledger.warehouse.purge([*eraser.rows, *map(journal_name, eraser.rows), BLOBS, HOLDS, REJECTS])
     files = [place for name in upstream for place in eraser.files(loader.catalog.table(name))]
     copies = reach([spec.name], loader.catalog.dependents)[1:]
     notes = [*eraser.notes, *(f"{name} is built from {spec.name}, and may hold copies." for name in copies)]
@@ -45,7 +47,9 @@ class _Eraser:
         columns, work = self._sensitive_columns(spec), self._work(spec)
         key, member = typed_member(work, spec, self.typed)
         work.finish()
-        self._erase(spec, Erasure(key, [member], list(map(value_field, columns)), [self.typed], []))
+        self._erase(
+            spec, Erasure(key, [member], list(map(value_field, columns)), [tuple(self.typed)], []), [self.typed]
+        )
         if not any(self.rows.values()):
             self.notes.append("No stored row has this key. Any that comes later will be blanked.")
         return columns
@@ -70,43 +74,35 @@ class _Eraser:
             raise UsageError(f"{spec.name} has no sensitive column outside its key. Mark them in columns.csv first.")
         return names
 
-    def _erase(self, spec: TableSpec, erasure: Erasure) -> None:
+    def _erase(self, spec: TableSpec, erasure: Erasure, values: Sequence[Member]) -> None:
+        """`values` are the key as a source would give it: with a reference's parts, and not its number."""
         columns, mappings = self._columns(spec), self._mappings(spec)
         names = [columns[name].name for name in erasure.blank if name in columns]
         suspects = sorted({name for mapping, schema in mappings for name in sources_behind(mapping, schema, names)})
         count = erase_in(self._work(spec), spec, replace(erasure, sources=suspects))
         if not spec.target:
             self.rows[spec.name] = self.rows.get(spec.name, 0) + count
-        fits = [mapping for mapping, _ in mappings if mapping]
-        sources = sorted({source for mapping in fits for name in names for source in mapping.sources_of(name)})
-        key = [columns[name] for name in erasure.key if name in columns]
-        key_sources = [source for mapping in fits[-1:] for c in key for source in mapping.sources_of(c.name)]
+        fits, key = [mapping for mapping, _ in mappings if mapping], [columns[f] for f in erasure.key if f in columns]
+        trail = Trail(key, erasure.members, values, _fields_behind(fits[-1:], [column.name for column in key]))
         for name in self.loader.catalog.sources(spec.name):
-            self._follow(self.loader.catalog.table(name), key, list(dict.fromkeys(key_sources)), sources, erasure)
+            self._follow(self.loader.catalog.table(name), trail, _fields_behind(fits, names), erasure.spellings)
 
-    def _follow(
-        self, spec: TableSpec, key: list[ColumnSpec], key_sources: list[str], sources: list[str], below: Erasure
-    ) -> None:
+    def _follow(self, spec: TableSpec, trail: Trail, fields: Sequence[str], spellings: Sequence[Member]) -> None:
         """Into a source table, whose columns are known by the names that its dependent has seen."""
+        blank = self._blankable(spec, fields, trail.fields)
+        if blank and (members := trail.members_in(self._work(spec), spec)):
+            referring = any(value_field(column.name) in trail.fields for column in spec.references)
+            erasure = Erasure(trail.fields, members, blank, list(dict.fromkeys([*spellings, *members])), [])
+            self._erase(spec, erasure, [] if referring else members)
+        else:
+            self.notes.append(f"The member could not be followed into {spec.name} by its columns' names. Check there.")
+            clear_hold(self.loader.ledger, spec.name)
+
+    def _blankable(self, spec: TableSpec, fields: Sequence[str], key: Sequence[str]) -> list[str]:
         layout = self.loader.ledger.history(spec.name).layout or {"types": {}, "key": []}
-        fields, present = (
-            list(map(value_field, key_sources)),
-            [f for f in map(value_field, sources) if f in layout["types"]],
-        )
-        blank = [name for name in present if name not in (*fields, *layout["key"])]
-        self.notes += [
-            f"'{name[1:]}' identifies rows in {spec.name}, so it stays." for name in present if name not in blank
-        ]
-        members = []
-        if blank and fields and set(fields) <= set(layout["types"]):
-            parts = [ColumnSpec(name, parse_type(layout["types"][value_field(name)])) for name in key_sources]
-            members = upstream_members(self._work(spec), spec, parts, key, below.members)
-            if not any(column.expression for column in key) and (direct := typed_key(parts, self.typed)):
-                members = list(dict.fromkeys([*members, direct]))
-        if members:
-            return self._erase(spec, Erasure(fields, members, blank, [*below.spellings, *members], []))
-        self.notes.append(f"The member could not be followed into {spec.name} by its columns' names. Check there.")
-        clear_hold(self.loader.ledger, spec.name)
+        staying = [name for name in fields if name in (*key, *layout["key"])]
+        self.notes += [f"'{name[1:]}' identifies rows in {spec.name}, so it stays." for name in staying]
+        return [name for name in fields if name in layout["types"] and name not in staying]
 
     def files(self, spec: TableSpec) -> Iterator[str]:
         """All that the table's source and target hold now, whether or not they name the member."""
@@ -119,3 +115,9 @@ class _Eraser:
                     yield from (store.place(file.path) for file in store.files(dataset, parameters))
                 except MetaflowError as error:
                     self.notes.append(f"The files of '{dataset.name}' could not be listed. {error}")
+
+
+def _fields_behind(mappings: Sequence[Mapping], columns: Sequence[str]) -> list[str]:
+    """The fields of a source table that feed these columns."""
+    sources = (source for mapping in mappings for column in columns for source in mapping.sources_of(column))
+    return list(dict.fromkeys(map(value_field, sources)))

@@ -1,7 +1,8 @@
 """Finds a member's key: from what an operator typed, and as the tables upstream of it spell it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -13,6 +14,7 @@ from metaflow_dagster.loading.rebinding import empty_reading
 from metaflow_dagster.loading.tables.work import Work
 from metaflow_dagster.loading.writing.erasures import Member, is_member, key_text
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
+from metaflow_dagster.metadata.type_names import parse_type
 
 
 def typed_member(work: Work, spec: TableSpec, typed: Sequence[str]) -> tuple[list[str], Member]:
@@ -30,28 +32,37 @@ def typed_member(work: Work, spec: TableSpec, typed: Sequence[str]) -> tuple[lis
     return keys.columns, _texts(keys)[0]
 
 
-def typed_key(parts: Sequence[ColumnSpec], typed: Sequence[str]) -> Member | None:
-    """None if the values do not fit these columns."""
-    if len(parts) != len(typed):
-        return None
-    return next(iter(_texts(_converted(parts, typed).rows.drop(RECORD))), None)
+@dataclass(frozen=True)
+class Trail:
+    """What is known of a member in one table, by which to find it in that table's sources."""
 
+    key: Sequence[ColumnSpec]
+    members: Sequence[Member]
+    values: Sequence[Member]  # as a source would give them
+    fields: Sequence[str]  # of the source, which feed the key
 
-def upstream_members(
-    work: Work, spec: TableSpec, parts: Sequence[ColumnSpec], key: Sequence[ColumnSpec], members: Sequence[Member]
-) -> list[Member]:
-    """The values of a source table's columns `parts` that its dependent's `key` turns into one of the members."""
-    if spec.target or any(column.references for column in key):
-        return []
-    columns, found = [SourceColumn(part.name, part.type) for part in parts], set()
-    for values in _stored_values(work, spec, [value_field(part.name) for part in parts]):
-        try:
-            rows = _conformed([replace(column, optional=True, key=None) for column in key], columns, values).rows
-        except Held:  # the mapping needs more than these columns
+    def members_in(self, work: Work, spec: TableSpec) -> list[Member]:
+        types = (work.ledger.history(spec.name).layout or {}).get("types", {})
+        if not self.fields or not set(self.fields) <= set(types):
             return []
-        matches = is_member(rows, [value_field(column.name) for column in key], members)
-        found.update(_texts(values[rows.filter(matches)[RECORD]]))
-    return sorted(found, key=str)
+        parts = [ColumnSpec(field[1:], parse_type(types[field])) for field in self.fields]
+        return sorted({*self._as_given(parts), *self._as_stored(work, spec, parts)}, key=str)
+
+    def _as_given(self, parts: Sequence[ColumnSpec]) -> Iterator[Member]:
+        for values in () if any(column.expression for column in self.key) else self.values:
+            if len(values) == len(parts):
+                yield from _texts(_converted(parts, values).rows.drop(RECORD))
+
+    def _as_stored(self, work: Work, spec: TableSpec, parts: Sequence[ColumnSpec]) -> Iterator[Member]:
+        """The source's values that the mapping turns into the member, such as '0081' for 81."""
+        if spec.target or any(column.references for column in self.key):
+            return
+        specs, columns = [replace(c, key=None) for c in self.key], [SourceColumn(p.name, p.type) for p in parts]
+        for values in _stored_values(work, spec, list(self.fields)):
+            with suppress(Held):  # the key is found by position, or needs more than these columns
+                rows = _conformed(specs, columns, values).rows
+                matches = is_member(rows, [value_field(column.name) for column in self.key], self.members)
+                yield from _texts(values[rows.filter(matches)[RECORD]])
 
 
 def _stored_values(work: Work, spec: TableSpec, fields: list[str]) -> Iterator[pl.DataFrame]:
@@ -64,13 +75,16 @@ def _stored_values(work: Work, spec: TableSpec, fields: list[str]) -> Iterator[p
     work.finish()
 
 
-def _converted(parts: Sequence[ColumnSpec], typed: Sequence[str]) -> Conformed:
+def _converted(parts: Sequence[ColumnSpec], typed: Member) -> Conformed:
     numbered = list(enumerate(parts, 1))
     specs = [
         ColumnSpec(f"{part.name} {n}", part.type, source=((Selector("position", str(n)),),)) for n, part in numbered
     ]
     row = pl.DataFrame(
-        [pl.Series(spec.name, [value.strip() or None], pl.String) for spec, value in zip(specs, typed, strict=True)]
+        [
+            pl.Series(spec.name, [(value or "").strip() or None], pl.String)
+            for spec, value in zip(specs, typed, strict=True)
+        ]
     )
     return _conformed(specs, [SourceColumn(name) for name in row.columns], row)
 

@@ -108,12 +108,9 @@ def accept(catalog: Catalog, table: str, params: Mapping[str, str], progress: On
 
 def with_hooks(settings: Settings, tables: Sequence[str], work: Callable[[], RunResult]) -> RunResult:
     hooks = Hooks(settings)
-    try:
+    with alerting(hooks):
         hooks.before(tables)
         result = work()
-    except BaseException as error:
-        _report_failure(hooks, error)
-        raise
     try:
         hooks.after(result)
     except Unavailable as error:
@@ -121,12 +118,17 @@ def with_hooks(settings: Settings, tables: Sequence[str], work: Callable[[], Run
     return result
 
 
-def _report_failure(hooks: Hooks, error: BaseException) -> None:
+@contextmanager
+def alerting(hooks: Hooks) -> Iterator[None]:
     """Only our own messages are known to hold no secret. The run's error matters more than the hook's."""
     try:
-        hooks.failed(str(error) if isinstance(error, MetaflowError) else type(error).__name__)
-    except Unavailable as also:
-        error.add_note(str(also))
+        yield
+    except BaseException as error:
+        try:
+            hooks.failed(str(error) if isinstance(error, MetaflowError) else type(error).__name__)
+        except Unavailable as also:
+            error.add_note(str(also))
+        raise
 
 
 def with_failures(result: RunResult, failures: Mapping[str, str]) -> RunResult:

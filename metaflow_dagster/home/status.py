@@ -9,6 +9,7 @@ from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.home.rejects import quarantining
 from metaflow_dagster.home.results import TableStatus
 from metaflow_dagster.loading.deliveries.delivery import Delivery
+from metaflow_dagster.loading.deliveries.staging import Staging
 from metaflow_dagster.loading.fingerprint import mapping_fingerprint
 from metaflow_dagster.loading.holds import gone_reason
 from metaflow_dagster.loading.ledger.records import HoldRecord, Load
@@ -115,6 +116,8 @@ class _Diagnosis:
     def _behind(self) -> TableStatus | None:
         if count := len(self.pending):
             reason = f"{count:,} {'delivery waits' if count == 1 else 'deliveries wait'}."
+            due, first = Staging(self.loader.pending, self.loader.lineage).due(self.spec, self.pending)
+            reason += f" {first} has to move on first." if first and not due else ""
         elif not design_is_current(self.spec, self.loader.catalog, self.loader.ledger):
             reason = "Its columns have changed in the seeds."
         else:

@@ -23,14 +23,19 @@ def run_batches(loader: Loader, tables: Sequence[str], batch: Batch) -> RunResul
     todo = list(tables)
     while todo:
         batches += 1
-        stepped = batch(todo)
+        before, stepped = _recorded(loader, tables), batch(todo)
         for result in stepped:
             earlier = results[result.table].loads if result.table in results else ()
             results[result.table] = replace(result, loads=earlier + result.loads)
         unfinished = [name for name, result in results.items() if result.pending and result.ok]
-        again = set(reach(unfinished, loader.lineage.dependents)) if any(result.loads for result in stepped) else ()
+        again = set(reach(unfinished, loader.lineage.dependents)) if _recorded(loader, tables) > before else ()
         todo = [name for name in tables if name in again and not (results[name].hold or results[name].failure)]
     return RunResult(tuple(results[name] for name in tables), batches, time.perf_counter() - started)
+
+
+def _recorded(loader: Loader, tables: Sequence[str]) -> int:
+    """Passing over a delivery is progress too, and so is what a racing run has loaded."""
+    return sum(len(loader.ledger.history(name).records) for name in tables)
 
 
 @contextmanager
@@ -53,13 +58,18 @@ class _Parallel:
         self._loader = loader
         self._idle: SimpleQueue[Loader] = SimpleQueue()
         self._stopping = Event()
-        for _ in range(threads):
-            worker = loader.on(stack.enter_context(closing(loader.ledger.warehouse.another())))
+        self._warehouses = [stack.enter_context(closing(loader.ledger.warehouse.another())) for _ in range(threads)]
+        for worker in map(loader.on, self._warehouses):
             worker.progress = self._progress
             self._idle.put(worker)
         self._pool = stack.enter_context(ThreadPoolExecutor(threads))
-        stack.callback(self._pool.shutdown, cancel_futures=True)
-        stack.callback(self._stopping.set)
+        stack.callback(self._stop)
+
+    def _stop(self) -> None:
+        self._stopping.set()
+        for warehouse in self._warehouses:
+            warehouse.stop_waiting()
+        self._pool.shutdown(cancel_futures=True)
 
     def _progress(self, progress: Progress) -> None:
         """Ctrl-C reaches only the main thread, so the others learn of it here and roll back."""

@@ -51,8 +51,8 @@ class Warehouse(Protocol):
         before they start, too.
         """
 
-    def purge(self) -> None:
-        """Has the engine clear from its files the values that this connection has overwritten or deleted.
+    def purge(self, also: Sequence[str] = ()) -> None:
+        """Has the engine clear old values from its files: of the tables that this connection has changed, and `also`.
 
         Call it outside any transaction.
         """
@@ -67,6 +67,9 @@ class Warehouse(Protocol):
 
     def locked(self, tables: Sequence[str], waiting: Callable[[str], None]) -> AbstractContextManager[None]:
         """Keeps other processes from loading these tables. Tells `waiting` who holds them, if it has to wait."""
+
+    def stop_waiting(self) -> None:
+        """May be called from any thread: a wait in `locked`, now or later, ends with `KeyboardInterrupt`."""
 
     def next_id(self) -> int:
         """A positive number greater than any that a committed load has used."""

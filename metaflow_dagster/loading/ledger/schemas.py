@@ -9,7 +9,7 @@ from metaflow_dagster.metadata.specs import TableSpec
 
 
 def noted_schemas(ledger: Ledger, spec: TableSpec) -> Iterator[NotedSchema]:
-    dataset, before = spec.dataset and spec.dataset.name, None
+    dataset, before = spec.dataset.name if spec.dataset else None, None
     for load in ledger.history(spec.name).records:
         if load.schema and load.schema != before:
             columns, before = schema_of(load.schema), load.schema

@@ -1,6 +1,7 @@
 """Takes hold of the DuckDB file, waiting for whoever has it."""
 
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -30,6 +31,7 @@ def held(path: Path, work: Path, patience: Patience) -> Iterator[duckdb.DuckDBPy
     work.mkdir(parents=True, exist_ok=True)
     subject, spill = f"the warehouse {path}", {"temp_directory": str(work / "spill")}
     with _our_lock(work, subject, patience), duckdb.connect(config={**_SETTINGS, **spill}) as connection:
+        shutil.rmtree(work / "spill", ignore_errors=True)  # what a killed run left
         connection.execute(_LATE_SETTINGS)
         if not path.exists():
             _create(connection, path)

@@ -61,7 +61,7 @@ class DuckDBWarehouse:
                 self._session.run(f"CREATE SCHEMA IF NOT EXISTS {DATABASE}.{quoted(schema)}")
                 self._closing.callback(self._drop_if_empty, schema)
 
-    def purge(self) -> None:
+    def purge(self, also: Sequence[str] = ()) -> None:
         rewrite_file(self._session)
 
     def transaction(self, commit: bool = True) -> AbstractContextManager[None]:
@@ -69,6 +69,9 @@ class DuckDBWarehouse:
 
     def locked(self, tables: Sequence[str], waiting: Callable[[str], None]) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def stop_waiting(self) -> None:
+        """The one wait is for the file, and is over before there is a warehouse."""
 
     def next_id(self) -> int:
         self._create_sequence()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from hashlib import sha256
+from threading import Event
 
 from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.warehouse.holders import Patience
@@ -21,6 +22,7 @@ _HOLDER = """
 class Locks:
     def __init__(self, session: Session, timeout: timedelta) -> None:
         self._session, self._timeout = session, timeout
+        self.stopping = Event()
         self._held: list[int] = []
         self._finished: list[int] = []  # kept until the transaction that they guard has ended
         session.after_transaction.append(lambda _: self._release())
@@ -42,6 +44,8 @@ class Locks:
     def _take(self, table: str, patience: Patience) -> None:
         key = int.from_bytes(sha256(f"metaflow_dagster {table.casefold()}".encode()).digest()[:8]) >> 1
         while not self._ask("SELECT pg_try_advisory_lock(%s)", key):
+            if self.stopping.is_set():
+                raise KeyboardInterrupt
             if holder := self._ask(_HOLDER, key):
                 patience.wait_for(f"the table {table}", str(holder))
         self._held.append(key)

@@ -62,6 +62,9 @@ class Postgres:
             finally:
                 self._catalog.forget()
 
+    def stop_waiting(self) -> None:
+        self._locks.stopping.set()
+
     def find(self, table: str) -> ServerTable | None:
         return self._catalog.find(table)
 

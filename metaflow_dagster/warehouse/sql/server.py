@@ -29,7 +29,7 @@ class ServerTable:
 
 
 class Server(Protocol):
-    """Every method but `another`, `locked` and `purge` is called inside a transaction of `session`."""
+    """Every method but `another`, `locked`, `stop_waiting` and `purge` is called inside a transaction of `session`."""
 
     session: Session
     bytewise_collation: str
@@ -37,6 +37,8 @@ class Server(Protocol):
     def another(self) -> "Server": ...
 
     def locked(self, tables: Sequence[str], waiting: Callable[[str], None]) -> AbstractContextManager[None]: ...
+
+    def stop_waiting(self) -> None: ...
 
     def find(self, table: str) -> ServerTable | None: ...
 

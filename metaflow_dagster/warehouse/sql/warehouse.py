@@ -34,8 +34,8 @@ class ServerWarehouse:
         with self._session.working():
             self._server.prepare(schemas)
 
-    def purge(self) -> None:
-        changed, self._changed = self._changed, set()
+    def purge(self, also: Sequence[str] = ()) -> None:
+        changed, self._changed = {*self._changed, *also}, set()
         with self._session.working():
             tables = [found for table in sorted(changed) if (found := self._server.find(table))]
         self._server.purge(tables)
@@ -45,6 +45,9 @@ class ServerWarehouse:
 
     def locked(self, tables: Sequence[str], waiting: Callable[[str], None]) -> AbstractContextManager[None]:
         return self._server.locked(tables, waiting)
+
+    def stop_waiting(self) -> None:
+        self._server.stop_waiting()
 
     def next_id(self) -> int:
         with self._session.working():

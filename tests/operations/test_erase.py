@@ -1,0 +1,183 @@
+import io
+
+import polars as pl
+import pytest
+
+from metaflow_dagster.errors import UsageError
+from tests.homes import DATED, dimension, reference
+
+SECRET = "secret"
+EMAIL = {"scd": "2", "sensitive": "true"}
+
+
+def traces(home):
+    """Every table, kind of Parquet blob and warehouse file that has the secret."""
+    with home.loader() as loader:
+        warehouse = loader.ledger.warehouse
+        frames = [(name, pl.concat(warehouse.query(f"select * from {name}"))) for name in warehouse.tables()]
+    blobs = dict(frames)["_mfd.blobs"].select("kind", "parquet").rows()
+    frames += [(f"blob {kind}", pl.read_parquet(io.BytesIO(parquet))) for kind, parquet in blobs]
+    files = {"file" for path in home.path.glob("*warehouse.duckdb*") if SECRET.encode() in path.read_bytes()}
+    return {name for name, rows in frames if SECRET in str(rows.rows())} | files
+
+
+def day(home, number, rows, header="code,email,qty"):
+    return home.load(f"in/2026-03-0{number}.csv", f"{header} {rows}")
+
+
+@pytest.fixture
+def erased(any_home):
+    any_home.one_table(dimension(email=EMAIL, qty={"type": "int"}), path=DATED, max_rejects="9")
+    day(any_home, 2, "A,secret1,1 B,kept,1")
+    day(any_home, 4, "A,secret2,1 B,kept,many")
+    day(any_home, 4, "A,secret3,1 B,kept,many")
+    day(any_home, 6, "A,secret4,many A,secret5,1,ragged")
+    found = traces(any_home)
+    assert {"dw.part", "_mfd.rejects", "blob rows", "blob entries"} <= found
+    assert any("journal" in name for name in found)
+    report = any_home.erase("dw.part", "A")
+    assert (report.rows, len(report.files)) == ({"dw.part": 2}, 3)
+    return any_home
+
+
+def test_erase_leaves_no_trace_and_later_loads_bring_none_back(erased):
+    assert traces(erased) == set()
+    assert erased.versions("sk, code, email") == [
+        (1, "A", None, 2, 4),
+        (2, "B", "kept", 2, None),
+        (3, "A", None, 4, None),
+    ]
+    day(erased, 7, "A,secret6,2 A,secret7,many")
+    day(erased, 3, "A,secret8,1")
+    assert erased.versions("sk, email", "dw.part")[::2] == [(1, None, 2, 4), (3, None, 4, None)]
+    assert "secret" not in str(erased.plan())
+    assert traces(erased) == set()
+
+
+def test_undo_and_reload_bring_nothing_back(erased):
+    erased.reload("dw.part")
+    assert traces(erased) == set()
+    assert erased.versions("sk, code") == [(1, "A", 2, 4), (2, "B", 2, None), (3, "A", 4, None)]
+
+
+def test_undo_restores_others_but_not_the_erased(erased):
+    erased.undo("dw.part")
+    erased.undo("dw.part")
+    assert erased.rows("code, email") == [("A", None), ("A", None), ("B", "kept")]
+    assert traces(erased) == set()
+
+
+def layered(home, key, **staging):
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": DATED}, {"dataset": "lake", "path": "lake/{date}.parquet"}],
+        tables=[
+            {"table": "raw.part", "source": "feed", "load": "replace", "target": "lake"},
+            {"table": "stg.part", "source": "raw.part", "load": "replace", **staging},
+            {"table": "dw.part", "source": "stg.part"},
+            {"table": "mart.part", "source": "dw.part", "load": "replace"},
+        ],
+        columns=[
+            {"table": "dw.part", "column": "id", "key": "business", **key},
+            {"table": "dw.part", "column": "mail", "source": "email", **EMAIL},
+        ],
+    )
+
+
+@pytest.mark.parametrize(
+    ("key", "spelt", "typed"),
+    [
+        ({"type": "text", "source": "code"}, "A", "A"),
+        ({"type": "int", "source": "code"}, "0081", "81"),
+        ({"type": "text", "expression": "'n-' || upper(code)"}, "x", "n-X"),
+        ({"type": "date", "source": "code", "format": "%d/%m/%Y"}, "03/04/1990", "1990-04-03"),
+    ],
+)
+def test_erase_follows_the_key_upstream_however_it_is_spelt(home, key, spelt, typed):
+    layered(home, key)
+    day(home, 1, f"{spelt},secret1", "code,email")
+    day(home, 2, f"{spelt},secret2", "code,email")
+    report = home.erase("dw.part", typed)
+    assert report.rows == {"dw.part": 2, "stg.part": 1}
+    assert {"lake/2026-03-01.parquet", "in/2026-03-02.csv"} <= set(report.files)
+    assert any("mart.part" in note for note in report.notes)
+    day(home, 3, f"{spelt},secret3", "code,email")
+    assert home.rows("email", "stg.part") == [(None,)]
+    assert pl.read_parquet(home.path / "lake/2026-03-03.parquet")["email"].to_list() == [None]
+    assert home.rows("mail") == [(None,), (None,)]
+
+
+def test_erase_reaches_the_quarantine_and_holds_of_unmarked_source_tables(any_home):
+    any_home.seeds(
+        datasets=[{"dataset": "feed", "path": DATED}],
+        tables=[
+            {"table": "stg.part", "source": "feed", "load": "append", "max_rejects": "1"},
+            {"table": "dw.part", "source": "stg.part"},
+        ],
+        columns=dimension("stg.part", pay={"type": "int"})[1:] + dimension(pay={"type": "int", "sensitive": "true"}),
+    )
+    day(any_home, 1, "Å,secret1 Å,5", "code,pay")
+    assert "secret2" in any_home.held("in/2026-03-02.csv", "code,pay Å,secret2 B,bad")
+    assert any_home.erase("dw.part", "Å").rows == {"dw.part": 1, "stg.part": 1}
+    assert traces(any_home) == set()
+    assert "secret2" not in any_home.held()
+    assert any_home.accept("stg.part").ok
+    assert traces(any_home) == set()
+    assert "bad" in str(any_home.rejects())
+
+
+def test_a_source_tables_own_key_is_left_alone(home):
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": DATED}],
+        tables=[{"table": "stg.part", "source": "feed"}, {"table": "dw.part", "source": "stg.part"}],
+        columns=dimension("stg.part", key="email", code={}) + dimension(email=EMAIL),
+    )
+    day(home, 1, "A,secret", "code,email")
+    assert "'email' identifies rows in stg.part, so it stays." in home.erase("dw.part", "A").notes
+    assert home.rows("email", "stg.part") == [("secret",)]
+
+
+def test_an_erasure_outlasts_renaming_and_widening(home):
+    def columns(kind, **attributes):
+        return [
+            {"table": "dw.part", "column": "code", "type": kind, "key": "business"},
+            *dimension(key="", **attributes),
+        ]
+
+    home.one_table(columns("int", email=EMAIL), path=DATED)
+    day(home, 1, "7,secret1", "code,email")
+    home.erase("dw.part", "7")
+    home.one_table(columns("decimal(14,2)", mail={**EMAIL, "source": "email", "renamed_from": "email"}), path=DATED)
+    day(home, 2, "7,secret2 70,kept", "code,email")
+    assert home.rows("mail") == [(None,), ("kept",)]
+
+
+def test_a_key_with_a_reference_to_a_versioned_parent(home):
+    line = dimension("dw.line", key="no", note={"sensitive": "true"})
+    line.append(
+        {"table": "dw.line", "column": "part", "key": "business", **reference("dw.part", "code", as_of="current")}
+    )
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": DATED}],
+        tables=[{"table": "dw.part", "source": "feed"}, {"table": "dw.line", "source": "feed"}],
+        columns=dimension(colour={"scd": "2"}) + line,
+    )
+    for number in (1, 2):
+        day(home, number, f"A,c{number},1,secret{number} B,red,1,kept", "code,colour,no,note")
+    assert home.erase("dw.line", ["1", "A"]).rows == {"dw.line": 1}
+    day(home, 3, "A,c3,1,secret3", "code,colour,no,note")
+    assert (home.rows("note", "dw.line"), traces(home)) == ([(None,), ("kept",)], set())
+
+
+def test_what_erase_refuses_and_a_member_that_is_yet_to_come(home):
+    home.one_table(dimension(email={}))
+    with pytest.raises(UsageError, match="not in the warehouse"):
+        home.erase("dw.part", "A")
+    home.load("in/1.csv", "code,email B,kept")
+    with pytest.raises(UsageError, match="no sensitive column"):
+        home.erase("dw.part", "A")
+    home.one_table(dimension(email={"sensitive": "true"}))
+    with pytest.raises(UsageError, match="one value for each part"):
+        home.erase("dw.part", ["A", "B"])
+    assert "No stored row" in home.erase("dw.part", "A").notes[0]
+    home.load("in/2.csv", "code,email A,secret")
+    assert home.rows("code, email") == [("A", None), ("B", "kept")]
