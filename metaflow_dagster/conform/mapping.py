@@ -4,6 +4,7 @@ import re
 from collections import abc
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -41,7 +42,7 @@ class Mapping:
         """The declared columns but the surrogate key, then those from `*` and on_drift=add, each with its type."""
         return tuple(column.spec for column in self._bound)
 
-    @property
+    @cached_property
     def absent(self) -> frozenset[str]:
         """The columns that this delivery lacks."""
         return frozenset(column.spec.name for column in self._bound if all(feed.absent for feed in column.feeds))

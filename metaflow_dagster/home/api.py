@@ -66,8 +66,9 @@ class Home:
         """Loads all that is pending. A held delivery is in the result, and raises nothing."""
         from metaflow_dagster.home import runs
 
-        catalog, failures = expand(read_seeds(self.path), fresh=True)
-        tables = _selected(catalog, select)
+        with runs.alerting(self.hooks()):
+            catalog, failures = expand(read_seeds(self.path), fresh=True)
+            tables = _selected(catalog, select)
         return runs.with_hooks(
             catalog.settings,
             tables,

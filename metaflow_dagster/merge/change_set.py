@@ -1,6 +1,8 @@
 """What a load does to a table. A warehouse applies it, `plan` prints it, and `undo` reverses it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 
 import polars as pl
 
@@ -30,9 +32,9 @@ class ChangeSet:
 
     table: str
     inserted: pl.DataFrame  # in source order, without surrogate keys
-    before: pl.DataFrame  # the stored rows that are updated or closed
-    after: pl.DataFrame  # the same rows, as they become
-    removed: pl.DataFrame  # versions that vanish, and rows that are replaced
+    before: pl.DataFrame = field(default_factory=pl.DataFrame)  # the stored rows that are updated or closed
+    after: pl.DataFrame = field(default_factory=pl.DataFrame)  # the same rows, as they become
+    removed: pl.DataFrame = field(default_factory=pl.DataFrame)  # versions that vanish, and rows that are replaced
 
 
 def as_new(rows: pl.DataFrame, stamp: Stamp, inferred: bool = False) -> pl.DataFrame:
@@ -53,14 +55,15 @@ def opened(start: pl.Expr) -> list[pl.Expr]:
 def reconcile(wanted: pl.DataFrame, stored: pl.DataFrame, shape: Shape, stamp: Stamp) -> ChangeSet:
     """The least change that turns the stored rows of some members into the wanted ones."""
     wanted = wanted.with_columns(row_hashes(wanted, shape.dtypes), pl.lit(False).alias(IS_INFERRED))
-    continued = wanted.filter(pl.col(OLD).is_not_null())
-    orphans = stored.filter(~pl.col(OLD).is_in(continued[OLD].implode()))
-    keeps_place = FIRST & ~pl.col(MEMBER).is_in(wanted[MEMBER].implode())
-    emptied = _emptied(orphans.filter(keeps_place, ~pl.col(IS_INFERRED)), shape).select(continued.columns)
-    continued = pl.concat([continued, emptied])
+    is_new = wanted[OLD].is_null()
+    continued, removed = wanted.filter(~is_new), stored.clear()
+    if continued.height < stored.height:
+        orphans = stored.filter(~pl.col(OLD).is_in(continued[OLD].implode()))
+        keeps_place = FIRST & ~pl.col(MEMBER).is_in(wanted[MEMBER].implode())
+        emptied = _emptied(orphans.filter(keeps_place, ~pl.col(IS_INFERRED)), shape).select(continued.columns)
+        continued, removed = pl.concat([continued, emptied]), orphans.filter(~keeps_place)
     before, after = _updates(stored[continued[OLD]], continued, stamp)
-    inserted = as_new(wanted.filter(pl.col(OLD).is_null()).drop(OLD), stamp)
-    return ChangeSet(shape.table, inserted, before, after, removed=orphans.filter(~keeps_place))
+    return ChangeSet(shape.table, as_new(wanted.filter(is_new), stamp), before, after, removed)
 
 
 def _emptied(rows: pl.DataFrame, shape: Shape) -> pl.DataFrame:
@@ -70,12 +73,17 @@ def _emptied(rows: pl.DataFrame, shape: Shape) -> pl.DataFrame:
 
 
 def _updates(before: pl.DataFrame, wanted: pl.DataFrame, stamp: Stamp) -> tuple[pl.DataFrame, pl.DataFrame]:
-    compared = [field for field in wanted.columns if field not in (MEMBER, OLD, ROW_HASH)]
-    changed = pl.DataFrame([before[field].ne_missing(wanted[field]) for field in compared]).max_horizontal()
-    after = before.with_columns(*wanted.get_columns(), changed.alias(CHANGED))
-    after = after.with_columns(pl.when(CHANGED).then(new).otherwise(new.meta.output_name()) for new in _touched(stamp))
-    written = changed | before[ROW_HASH].ne_missing(wanted[ROW_HASH])
-    return before.filter(written), after.filter(written)
+    differences = {column.name: _differs(before[column.name], column) for column in wanted.get_columns()}
+    written = reduce(or_, differences.values())
+    changed = reduce(or_, (differs for name, differs in differences.items() if name != ROW_HASH)).alias(CHANGED)
+    touched = (pl.when(changed).then(new).otherwise(new.meta.output_name()) for new in _touched(stamp))
+    after = before.with_columns(*wanted.get_columns(), changed, *touched)
+    return (before, after) if written.all() else (before.filter(written), after.filter(written))
+
+
+def _differs(old: pl.Series, new: pl.Series) -> pl.Series:
+    """The plain comparison is much the cheaper call."""
+    return old.ne_missing(new) if old.has_nulls() or new.has_nulls() else old != new
 
 
 def _touched(stamp: Stamp) -> list[pl.Expr]:

@@ -5,10 +5,11 @@ from datetime import datetime
 
 import polars as pl
 
-from metaflow_dagster.merge.change_set import ChangeSet, as_new, opened, reconcile
+from metaflow_dagster.merge.change_set import CHANGED, ChangeSet, as_new, opened, reconcile
 from metaflow_dagster.merge.fields import (
     AT,
     DELIVERY,
+    IS_DELETED,
     IS_INFERRED,
     KIND,
     LOAD_ID,
@@ -22,8 +23,6 @@ from metaflow_dagster.merge.shape import Shape, Stamp, Timeline
 from metaflow_dagster.merge.states import WAS_ALIVE, is_kind, play
 from metaflow_dagster.merge.stored_events import pins, stored_events
 from metaflow_dagster.merge.versions import OLD, wanted_rows
-
-_NONE = pl.DataFrame()
 
 
 @dataclass(frozen=True)
@@ -45,16 +44,41 @@ class Merge:
     since: datetime  # nothing before this time changes
     journalled: bool
 
-    def __call__(self, news: pl.DataFrame, stored: pl.DataFrame | None, journal: pl.DataFrame | None) -> Merged:
+    def __call__(self, news: pl.DataFrame, stored: pl.DataFrame, journal: pl.DataFrame | None) -> Merged:
         """`news` are events in source order; `stored` and `journal` hold all there is of their members."""
         news, members = self._numbered(news)
-        stored, journal = self._of(members, stored), self._of(members, journal)
-        newcomer = news.select(self._is_newcomer(stored, journal)).to_series()
-        if newcomer.all():
-            return Merged(
-                ChangeSet(self.shape.table, self._first_rows(news), _NONE, _NONE, _NONE), inserted=news.height
-            )
-        assert stored is not None
+        only_rows = news[KIND].max() == Kind.ROW
+        if only_rows and self._has_no_rivals and stored.is_empty() and (journal is None or journal.is_empty()):
+            return Merged(ChangeSet(self.shape.table, self._first_rows(news)), inserted=news.height)
+        stored = self._of(members, stored)
+        if only_rows and self._keeps_only_the_latest:
+            return self._overwrite(news, stored)
+        return self._with_history(news, members, stored, None if journal is None else self._of(members, journal))
+
+    @property
+    def _has_no_rivals(self) -> bool:
+        """Whether a member that is new has no other event than its one row, and so needs no replay and no journal."""
+        return not self.shape.own_times and all(moment.at < self.since for moment in self.timeline.snapshots)
+
+    @property
+    def _keeps_only_the_latest(self) -> bool:
+        """Whether playing a member's events would just give its new row."""
+        return not (self.journalled or self.shape.versioned or self.shape.fixed or self.timeline.current.absent)
+
+    def _overwrite(self, news: pl.DataFrame, stored: pl.DataFrame) -> Merged:
+        stored = stored.with_row_index(OLD)
+        old = pl.col(MEMBER).replace_strict(stored[MEMBER], stored[OLD], default=None, return_dtype=pl.UInt32)
+        wanted = news.drop(AT, KIND).with_columns(old.alias(OLD), pl.lit(False).alias(IS_DELETED))
+        changes, filled = reconcile(wanted, stored, self.shape, self.stamp), int(stored[IS_INFERRED].sum())
+        live = stored.height - filled - int(stored[IS_DELETED].sum())
+        updated = int(changes.after[CHANGED].sum()) - filled
+        return Merged(changes, inserted=changes.inserted.height + filled, updated=updated, live=live)
+
+    def _with_history(
+        self, news: pl.DataFrame, members: pl.DataFrame, stored: pl.DataFrame, journal: pl.DataFrame | None
+    ) -> Merged:
+        known = (pl.col(MEMBER).is_in(rows[MEMBER].implode()) for rows in (stored, journal) if rows is not None)
+        newcomer = news.select(is_kind(Kind.ROW) & self._has_no_rivals & ~pl.any_horizontal(known)).to_series()
         merged = self._replay(news.filter(~newcomer), members, stored, journal)
         if not newcomer.any():
             return merged
@@ -65,20 +89,12 @@ class Merge:
     def _numbered(self, news: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         if not self.shape.own_times:
             news = news.with_row_index(MEMBER)
-            return news, news.select(MEMBER, *self.shape.key)
+            return news, news[[MEMBER, *self.shape.key]]
         members = news.select(self.shape.key).unique(maintain_order=True).with_row_index(MEMBER)
         return news.join(members, on=self.shape.key, nulls_equal=True, maintain_order="left"), members
 
-    def _of(self, members: pl.DataFrame, rows: pl.DataFrame | None) -> pl.DataFrame | None:
-        if rows is None or rows.is_empty():
-            return None if rows is None else rows.with_row_index(MEMBER)
+    def _of(self, members: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.join(members, on=self.shape.key, nulls_equal=True)
-
-    def _is_newcomer(self, stored: pl.DataFrame | None, journal: pl.DataFrame | None) -> pl.Expr:
-        """A member whose whole history is one row of this delivery needs neither a replay nor a journal."""
-        simple = not self.shape.own_times and all(moment.at < self.since for moment in self.timeline.snapshots)
-        known = (pl.col(MEMBER).is_in(rows[MEMBER].implode()) for rows in (stored, journal) if rows is not None)
-        return is_kind(Kind.ROW) & simple & ~pl.any_horizontal(False, *known)
 
     def _first_rows(self, news: pl.DataFrame) -> pl.DataFrame:
         validity = opened(pl.col(AT)) if self.shape.versioned else []
@@ -130,7 +146,7 @@ def _counted(
     told = played.select(MEMBER, KIND, DELIVERY, live=WAS_ALIVE | member.is_in(were_here.implode()))
     live = told.filter(pl.col(DELIVERY) == timeline.current.id, "live")
     deleted = live.filter(is_kind(Kind.DELETE))[MEMBER].unique()
-    written = (changes.inserted[MEMBER], changes.after.filter("_changed")[MEMBER], changes.removed[MEMBER])
+    written = (changes.inserted[MEMBER], changes.after.filter(CHANGED)[MEMBER], changes.removed[MEMBER])
     touched = pl.concat(written).unique()
     known = touched.is_in(real.implode())
     updated = int((known & ~touched.is_in(deleted.implode())).sum())

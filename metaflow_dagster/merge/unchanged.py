@@ -4,31 +4,25 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from metaflow_dagster.merge.row_hash import stable_hashes
-
-_POSITION = "position"
-
 
 class StoredHashes:
-    """Takes 20 bytes per stored row: 128 bits of its hash, sorted, and its position."""
+    """Works on 128 bits of each hash, sorted, and so takes 16 bytes per stored row."""
 
     def __init__(self, hashes: Iterable[pl.Series]) -> None:
-        short = pl.concat([stable_hashes(chunk.fill_null("")) for chunk in hashes]).rechunk()
-        self._positions = short.arg_sort()
-        self._sorted = short.gather(self._positions).set_sorted()
+        self._sorted = pl.concat(hashes).drop_nulls().sort()
         self._matched: list[pl.Series] = []
 
     def match(self, hashes: pl.Series) -> pl.Series:
-        """Which of these hashes are stored. A NULL never is."""
+        """Which of these are stored. A NULL never is. Sorting them first keeps the search in the processor's cache."""
         if self._sorted.is_empty():
             return pl.repeat(False, hashes.len(), eager=True)
-        short = stable_hashes(hashes)
-        nearest = self._sorted.search_sorted(short).clip(upper_bound=self._sorted.len() - 1)
-        found = self._sorted.gather(nearest).eq_missing(short)
-        self._matched.append(self._positions.gather(nearest.filter(found)))
-        return found
+        wanted = hashes.drop_nulls().sort()
+        nearest = self._sorted.search_sorted(wanted).clip(upper_bound=self._sorted.len() - 1)
+        found = self._sorted.gather(nearest) == wanted
+        self._matched.append(nearest.filter(found))
+        return ~hashes.is_in(wanted.filter(~found).implode()).fill_null(True)
 
     def unmatched(self) -> pl.Series:
-        """For each stored row, in the order given: whether no call of `match` has found it."""
+        """The stored hashes that no call of `match` has found."""
         mask = pl.repeat(True, self._sorted.len(), eager=True)
-        return mask.scatter(pl.concat(self._matched).sort(), False) if self._matched else mask
+        return self._sorted.filter(mask.scatter(pl.concat(self._matched).sort(), False) if self._matched else mask)

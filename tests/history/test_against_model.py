@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import patch
 
 import polars as pl
 import pytest
@@ -16,6 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from metaflow_dagster.errors import Refused
 from metaflow_dagster.loading.repairs.undo import undo
+from metaflow_dagster.loading.writing import live_rows
 from tests.history.model import BAD, File, Rules, members, versions
 from tests.homes import ScratchHome, dimension, reference, scratch_postgres
 
@@ -76,9 +78,10 @@ class History(RuleBasedStateMachine):
     on_postgres = False
     finished = deliveries = 0  # histories of more than one file, and all files
 
-    @initialize(rules=RULES)
-    def start(self, rules):
+    @initialize(rules=RULES, few_rows=st.sampled_from([0, 0, 0, 100]))
+    def start(self, rules, few_rows):
         self.stack = ExitStack()
+        self.stack.enter_context(patch.object(live_rows, "FEW_ROWS", few_rows))
         url = self.stack.enter_context(scratch_postgres()) if self.on_postgres else None
         self.home = ScratchHome(Path(self.stack.enter_context(tempfile.TemporaryDirectory())), url)
         write_seeds(self.home, rules)

@@ -1,15 +1,12 @@
 """What every format gives."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import polars as pl
 
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.frames.reading import SourceColumn
-
-T = TypeVar("T")
 
 ORIGIN = "_origin"  # Int64: where a record starts, as its file's index * LINES_PER_FILE + its line
 LINES_PER_FILE = 2**40
@@ -39,12 +36,3 @@ def numbers(start: int, count: int, name: str = ORIGIN) -> pl.Series:
 
 def chunk_rows(columns: int) -> int:
     return max(1, CHUNK_CELLS // max(columns, 16))
-
-
-def ahead(items: Iterator[T]) -> Iterator[T]:
-    """The same items, each made in another thread while the one before it is used."""
-    with ThreadPoolExecutor(1, "read-ahead") as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item

@@ -79,7 +79,7 @@ class FieldTable:
         return rows
 
     def _to_stored(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return pl.DataFrame([self._stored_column(column) for column in rows if column.name in self.names])
+        return pl.DataFrame([self._stored_column(column) for column in rows.get_columns() if column.name in self.names])
 
     def _stored_column(self, values: pl.Series) -> pl.Series:
         field, dtype = values.name, dtype_of(self.types[values.name])

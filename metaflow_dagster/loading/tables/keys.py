@@ -31,7 +31,7 @@ class Keys:
             keys = self._fresh(rows.height)
         else:
             keys = keys.scatter(keys.is_null().arg_true(), self._fresh(keys.null_count()))
-        rows = rows.with_columns(keys.alias(KEY))
+        rows = rows.hstack([keys.alias(KEY)])
         self.note(rows)
         return rows
 
@@ -93,10 +93,14 @@ class Keys:
         return keys
 
     def _entries(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.select(pl.col(KEY).cast(pl.Int64), *self._owner, *([VALID_FROM] if self._versioned else []))
+        owners = rows[[*self._owner, *([VALID_FROM] if self._versioned else [])]]
+        return owners.insert_column(0, rows[KEY].cast(pl.Int64))
 
     def _put(self, kind: BlobKind, entries: pl.DataFrame) -> None:
-        self._blobs.put(kind, entries.rename(self._stored_names()))
+        names = self._stored_names()
+        self._blobs.put(
+            kind, pl.DataFrame([each.alias(names.get(each.name, each.name)) for each in entries.get_columns()])
+        )
 
     def _stored_names(self) -> dict[str, str]:
         """By position, so that renaming a column leaves the book as it is."""

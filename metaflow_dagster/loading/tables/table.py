@@ -73,6 +73,7 @@ class Table:
         self.undo_floor = 0  # set by a change that earlier loads' undo data would not fit
         self.rows = 0  # as the ledger has counted them; for reports and estimates only
         self._parents = parents
+        self._references = {field: column.references for field, column in self.columns.items() if column.references}
 
     @cached_property
     def shape(self) -> Shape:
@@ -119,7 +120,7 @@ class Table:
         return _with_far_ends(rows)
 
     def keep_for_undo(self, fetched: pl.DataFrame) -> None:
-        self.blobs.put("rows", _with_far_ends(fetched).select(self.design.names.keys()))
+        self.blobs.put("rows", _with_far_ends(fetched)[list(self.design.names)])
 
     def as_of(self, field: str) -> str | None:
         """The field whose time chooses the version for a reference; None for the latest."""
@@ -127,8 +128,8 @@ class Table:
         return None if name in (None, "current") else value_field(name or "")
 
     def _pointing(self, fields: Sequence[str]) -> list[tuple[str, Versions]]:
-        parents = ((field, self.columns[field].references) for field in fields if field in self.columns)
-        return [(field, found) for field, name in parents if name and (found := self._parents.versions(name))]
+        parents = ((field, parent) for field, parent in self._references.items() if field in fields)
+        return [(field, found) for field, parent in parents if (found := self._parents.versions(parent))]
 
     def identities(self, fetched: pl.DataFrame) -> pl.DataFrame:
         """The stored values that single out each of these rows."""

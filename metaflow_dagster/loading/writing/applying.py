@@ -24,7 +24,9 @@ def apply(changes: ChangeSet, table: Table, work: Work, tally: Tally) -> None:
             table.keys.offer(changes.removed)
     if not changes.after.is_empty():
         table.update(changes.before, changes.after)
-        before, after = (rows.filter(changes.after[CHANGED]) for rows in (changes.before, changes.after))
+        before, after, changed = changes.before, changes.after, changes.after[CHANGED]
+        if not changed.all():
+            before, after = before.filter(changed), after.filter(changed)
         table.keep_for_undo(before)
         tally.show(table, before, after)
     if not changes.inserted.is_empty():

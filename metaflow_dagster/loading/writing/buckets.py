@@ -46,7 +46,7 @@ class Buckets:
 
     def merge(self, news: pl.DataFrame, since: datetime) -> None:
         table, journal, shape = self.table, self.work.journal(self.table.name), self.table.shape
-        members = news.select(shape.key).unique() if shape.own_times else news.select(shape.key)
+        members = news[shape.key].unique() if shape.own_times else news[shape.key]
         stored = table.stored.empty(table.design.names) if self.was_empty else table.fetch(members)
         in_order = not (self.timeline.later or shape.own_times)
         entries = None if self.was_empty else journal.fetch(members, None if in_order else since)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import polars as pl
 
 from metaflow_dagster.conform.mapping import Mapping
+from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.frames.names import CHANGED_AT, RECORD, value_field
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.frames.spool import Spool
@@ -32,14 +34,14 @@ class Intake:
     _dropped: list[pl.Series] = field(default_factory=list)
     _key_hashes: list[pl.Series] = field(default_factory=list)
 
-    @property
+    @cached_property
     def absent(self) -> frozenset[str]:
         return frozenset(map(value_field, self.mapping.absent)) - set(self.table.layout.key)
 
     def take(self, sift: Callable[[pl.DataFrame], pl.DataFrame] | None = None) -> None:
         """`sift` sees every good row, and gives back those to keep."""
         merging = self.table.spec.load == "merge"
-        for chunk in self.reading.chunks():
+        for chunk in ahead(self.reading.chunks()):
             self.bad.check(total=None)
             rows, bad = self._conformed(chunk)
             self.read += rows.height + bad.height
@@ -62,7 +64,7 @@ class Intake:
         bad = self.references.look_up_key(conformed.bad)
         if rejected := [part for part in rejected if part.height]:
             bad = pl.concat([self._as_bad(part) for part in [bad, *rejected] if part.height], how="diagonal_relaxed")
-        wider = {f: dtype for f, dtype in self.table.shape.dtypes.items() if rows.schema[f] != dtype}
+        wider = dict(self.table.shape.dtypes.items() - rows.schema.items())
         return self.erasures.blank(rows.cast(wider) if wider else rows), bad  # type: ignore[arg-type]
 
     def _as_bad(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -84,10 +86,10 @@ class Intake:
     def _settle_duplicates(self) -> None:
         """Keys are compared by 64-bit hash first, and only those that seem to repeat are read again in full."""
         hashes = pl.concat(self._key_hashes).sort()
-        self._key_hashes = [hashes]
-        suspects = hashes.filter(hashes == hashes.shift()).unique().implode()
-        if not suspects.list.len().item():
+        self._key_hashes.clear()
+        if not (repeated := hashes.head(-1) == hashes.tail(-1)).any():
             return
+        suspects = hashes.tail(-1).filter(repeated).unique().implode()
         again = (self._conformed(chunk)[0] for chunk in self.reading.chunks())
         chunks = self.spool if self.spool.rows == hashes.len() else again
         rows = pl.concat(rows.filter(self._key_hash(rows).is_in(suspects)) for rows in chunks)
@@ -124,7 +126,7 @@ class Intake:
     def rows(self) -> Iterator[pl.DataFrame]:
         """The rows to write, with every parent found, inferred or taken as unknown."""
         parts = self.references.parts(self.table.columns)
-        return (self.references.settled(rows).drop(parts) for rows in self.kept())
+        return (self.references.settled(rows).drop(parts) for rows in self.kept()) if parts else self.kept()
 
     def bad_keys(self) -> tuple[pl.DataFrame, bool]:
         """The members whose rows were bad, and whether every bad row's key could be read."""
@@ -134,4 +136,4 @@ class Intake:
             readable &= bad["keyed"].all()
             found = (pl.col(part).is_null() for part in parts if part in bad.columns)
             members.append(bad.filter("keyed", *found).select(key).cast(members[0].schema))
-        return pl.concat(members).unique(), readable
+        return pl.concat(members).unique() if self.bad.rows.rows else members[0], readable

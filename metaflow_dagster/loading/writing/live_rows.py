@@ -9,12 +9,13 @@ from metaflow_dagster.frames.names import DELETE, RECORD
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.loading.tables.table import Table, live_rows
 from metaflow_dagster.merge.fields import ROW_HASH, UNKNOWN_KEY
-from metaflow_dagster.merge.row_hash import row_hashes
+from metaflow_dagster.merge.row_hash import row_hashes, stable_hashes
 from metaflow_dagster.merge.unchanged import StoredHashes
 from metaflow_dagster.warehouse.base import Condition
 
 # Reading every stored hash pays once the delivery has this share of the table's rows. Below it, fetching by key does.
 _WORTH_HASHING = 1 / 8
+FEW_ROWS = 2000
 
 
 class LiveRows:
@@ -39,20 +40,21 @@ class LiveRows:
         where = live_rows(self._table.layout.versioned)
         where += [Condition(self._unknown, "!=", UNKNOWN_KEY)] if self._unknown else []
         for rows in self._table.stored.stream([ROW_HASH, *(self._table.layout.key if self._complete else ())], where):
+            short = stable_hashes(rows[ROW_HASH]).alias(ROW_HASH)
             if self._complete:
-                self._keys.append(rows.drop(ROW_HASH))
-            yield rows[ROW_HASH]
+                self._keys.append(rows.with_columns(short))
+            yield short
 
     def sift(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows that may differ from what is stored."""
         self._seen += rows.height
-        if not self._complete and self._seen < _WORTH_HASHING * self._table.rows:
+        if not self._complete and self._seen < max(FEW_ROWS, _WORTH_HASHING * self._table.rows):
             return rows
         key = self._table.layout.key
         doubts = [pl.col(part).is_not_null() for part in self._parts] + [pl.col(DELETE)] * (DELETE in rows.columns)
         if self._restless is not None:
             doubts.append(pl.lit(rows.select(key).hash_rows().is_in(self._restless)))
-        hashes = row_hashes(rows, self._table.shape.dtypes)
+        hashes = stable_hashes(row_hashes(rows, self._table.shape.dtypes, to_store=False))
         if doubts:
             hashes = rows.select(pl.when(~pl.any_horizontal(doubts)).then(hashes)).to_series()
         same = self._hashes.match(hashes)
@@ -61,8 +63,6 @@ class LiveRows:
 
     def unmatched(self) -> pl.DataFrame:
         """The live members for which no unchanged row came."""
-        mask, start, members = self._hashes.unmatched(), 0, []
-        for keys in self._keys:
-            members.append(keys.filter(mask.slice(start, keys.height)))
-            start += keys.height
+        unmatched = pl.col(ROW_HASH).is_in(self._hashes.unmatched().implode()).fill_null(True)
+        members = [keys.filter(unmatched) for keys in self._keys]
         return self._table.anchored(pl.concat(members)).select(self._table.layout.key)

@@ -107,7 +107,10 @@ class Merging:
             for same in self._intake.kept(self._live.same) if bad.height else ():
                 bad = bad.join(same, on=self._key, how="anti", nulls_equal=True)
             told += [(bad, Kind.BAD), (missing.filter(in_scope(scope)), Kind.DELETE)]
-        told.append((self._of_corrected(), Kind.NOTHING))
+        if self._timeline.corrected:
+            told.append((self._of_corrected(), Kind.NOTHING))
+        if not told:
+            return pl.DataFrame()
         events = pl.concat(members.with_columns(kind(event)) for members, event in told)
         return events.unique(self._key, keep="first", maintain_order=True) if events.height else events
 
@@ -122,7 +125,8 @@ class Merging:
                 if others.height:
                     others = others.join(rows, on=self._key, how="anti", nulls_equal=True, maintain_order="left")
                 yield self._events(rows)
-            yield without_values(others, shape, at)
+            if others.height:
+                yield without_values(others, shape, at)
 
         return (chunk for chunk in chunks() if chunk.height) if shape.own_times else regrouped(chunks(), size)
 

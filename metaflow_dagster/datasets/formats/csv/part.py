@@ -8,7 +8,7 @@ from itertools import accumulate
 import polars as pl
 
 from metaflow_dagster.datasets.formats import rows
-from metaflow_dagster.datasets.formats.base import CHUNK_CELLS, ORIGIN, ahead, origin
+from metaflow_dagster.datasets.formats.base import CHUNK_CELLS, ORIGIN, origin
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.csv.block import parse
 from metaflow_dagster.delimited.dialect import LINE_END
@@ -16,6 +16,7 @@ from metaflow_dagster.delimited.headers import HEAD_ROWS
 from metaflow_dagster.delimited.layout import Layout, Options, find_layout, no_header
 from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
 from metaflow_dagster.delimited.lines import count_line_ends
+from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.frames.names import PROBLEM, UNPARSED
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.specs import DatasetSpec

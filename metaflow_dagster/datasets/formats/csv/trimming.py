@@ -5,7 +5,7 @@ import polars as pl
 from metaflow_dagster.delimited.dialect import SPACES, Dialect, literal
 
 _SMALL_BYTES = 2**19
-_WIDE_SPACES = "|".join(space for space in SPACES if not space.isascii())
+_WIDE_SPACES = [space for space in SPACES if not space.isascii()]
 
 
 def trimmed(values: pl.Expr) -> pl.Expr:
@@ -16,10 +16,9 @@ def trimmed(values: pl.Expr) -> pl.Expr:
 def trim(frame: pl.DataFrame, data: bytes, dialect: Dialect, quoted: bool, spanning: bool = False) -> pl.DataFrame:
     """`data` is the text that the frame came from. Values hold line ends only if it is `spanning`."""
     spaces = [space for space in " \t\v\f" if space.encode() in data and (quoted or space != dialect.delimiter)]
-    if data.isascii() and not (spaces or quoted):
+    spaces += _wide_spaces(data)
+    if not (spaces or quoted):
         return frame
-    if not data.isascii():
-        spaces += _text(data).str.extract_all(_WIDE_SPACES)[0].unique().to_list()
     quicker = not spanning and (not quoted or len(data) < _SMALL_BYTES)
     if quicker and not _may_need_it(data, spaces, dialect, quoted):
         return frame
@@ -29,6 +28,14 @@ def trim(frame: pl.DataFrame, data: bytes, dialect: Dialect, quoted: bool, spann
         needs |= values.str.starts_with(space) | values.str.ends_with(space)
     needy = [name for name, needed in frame.select(needs.any()).row(0, named=True).items() if needed]
     return frame.with_columns(trimmed(pl.col(needy))) if needy else frame
+
+
+def _wide_spaces(data: bytes) -> list[str]:
+    """The spaces beyond ASCII that occur. Looking for their first bytes is far quicker than looking for them."""
+    leads = set() if data.isascii() else {lead for lead in {s.encode()[0] for s in _WIDE_SPACES} if lead in data}
+    if pattern := "|".join(space for space in _WIDE_SPACES if space.encode()[0] in leads):
+        return list(_text(data).str.extract_all(pattern)[0].unique())
+    return []
 
 
 def _may_need_it(data: bytes, spaces: list[str], dialect: Dialect, quoted: bool) -> bool:

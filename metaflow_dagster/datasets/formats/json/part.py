@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from metaflow_dagster.datasets.formats.base import CHUNK_CELLS, LINES_PER_FILE, ORIGIN, ahead
+from metaflow_dagster.datasets.formats.base import CHUNK_CELLS, LINES_PER_FILE, ORIGIN
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.json.shapes import Shape
 from metaflow_dagster.datasets.formats.json.values import BadRecord, flat_values
 from metaflow_dagster.datasets.formats.shelf import Shelf, ShelvedPart
 from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, check_columns, too_long
+from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
 from metaflow_dagster.frames.reading import SourceColumn
 
