@@ -28,7 +28,7 @@ Job = dg.JobDefinition | UnresolvedAssetJobDefinition
 _log = logging.getLogger("dagster")
 
 
-def build_definitions(home: Home | str | os.PathLike[str] | None = None, prefix: str = "") -> dg.Definitions:
+def build_definitions(home: Home | Path | str | None = None, prefix: str = "") -> dg.Definitions:
     """A home's assets, checks, jobs, sensor, schedule and resources, fit to merge with a project's own.
 
     `prefix` goes before every asset key and name, so that two homes can share a code location.

@@ -62,7 +62,7 @@ def remedy(hold: Hold) -> str:
     )
 
 
-def hold_metadata(hold: Hold) -> dict[str, object]:
+def hold_metadata(hold: Hold) -> dict[str, Any]:
     return {"held delivery": hold.delivery, "reason": hold.reason, "remedy": remedy(hold)}
 
 

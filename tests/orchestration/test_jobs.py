@@ -5,7 +5,7 @@ import dagster as dg
 import pytest
 
 from metaflow_dagster import Home, build_definitions
-from tests.orchestration.homes import PARTS, STAGED, Scratch
+from tests.orchestration.homes import PARTS, PATIENCE, STAGED, Scratch, eventually
 
 LOAD = ("dagster", "job", "execute", "-m", "metaflow_dagster.definitions", "-j", "load")
 
@@ -58,6 +58,20 @@ def test_the_command_loads_the_sample_as_mfd_does_and_a_second_time_changes_noth
     assert second.returncode == 0, second.stderr
     assert "Nothing to load." in second.stderr
     assert scratch.contents(times=True) == before
+
+
+def test_an_interrupt_in_a_batch_ends_the_job_and_the_next_finishes_it(scratch):
+    tables = "table,source,load\n" + "\n".join(f"s.t{number},feed,append" for number in range(30))
+    scratch.seeds(datasets="dataset,path\nfeed,in.csv", tables=tables).with_hooks().put("in.csv", "n\n1")
+    scratch.put("dagster.yaml", "telemetry: {enabled: false}")
+    with scratch.process("load.log", *LOAD) as job:
+        eventually(lambda: "s__t0 - STEP_SUCCESS" in scratch.read("load.log"), "the first table")
+        job.terminate()
+        assert job.wait(PATIENCE) != 0
+    assert scratch.read("load.log").count('Started execution of run for "load_batch"') == 1
+    assert scratch.hook_calls() == ["before", "on_failure", "after"]
+    assert Home(scratch.path).run().ok
+    assert set(map(len, scratch.contents().values())) == {1}
 
 
 def test_later_batches_run_only_the_tables_with_work_and_hooks_are_called_once(scratch, instance, load):
