@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from metaflow_dagster.conform.drift import find_drift
 from metaflow_dagster.conform.mapping import bind
@@ -13,7 +14,6 @@ from metaflow_dagster.loading.deliveries import queries
 from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.deliveries.readings import Opener
 from metaflow_dagster.loading.deliveries.sources import Sources
-from metaflow_dagster.loading.deliveries.watermark import Watermark
 from metaflow_dagster.loading.fingerprint import mapping_fingerprint
 from metaflow_dagster.loading.keying import keyed
 from metaflow_dagster.loading.ledger.records import Load, drift_of, drift_texts, schema_of, schema_texts
@@ -30,6 +30,9 @@ from metaflow_dagster.loading.writing.references import References
 from metaflow_dagster.loading.writing.repeats import Digesting, past_earlier_rows, past_reloaded_rows, refuse_copy
 from metaflow_dagster.loading.writing.tally import Tally
 from metaflow_dagster.metadata.specs import TableSpec
+
+if TYPE_CHECKING:
+    from metaflow_dagster.loading.deliveries.watermark import Watermark
 
 UNDO_DEPTH = {"merge": 10, "append": 10, "replace": 1, "consolidate": 1}
 
@@ -99,7 +102,9 @@ class Loading:
             self.record.digest = queries.digest(reading.chunks(), len(reading.columns))
         return reading
 
-    def _watermark(self) -> Watermark:
+    def _watermark(self) -> "Watermark":
+        from metaflow_dagster.loading.deliveries.watermark import Watermark
+
         parameters = queries.used_parameters(self.spec, self.sources.parameters)
         return Watermark(self.spec, self._history, self.delivery, parameters)
 

@@ -3,24 +3,12 @@
 One odd value, such as a zero date, makes a read give its whole column as text, and SQLite's types follow its values.
 """
 
-from datetime import datetime
-
 import polars as pl
 
+from metaflow_dagster.datasets.databases.fitting import as_text, comparable
 from metaflow_dagster.frames.reading import SourceColumn
 
-_ZONED = ("%F %T%.f%#z", "%F %R%#z")
-_PLAIN = ("%F %T%.f", "%F %R", "%F")
-_OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
-_NUMBERS = ("int", "bigint", "decimal", "double")
-
-
-def is_moment(column: SourceColumn) -> bool:
-    return column.type is not None and column.type.kind in ("date", "timestamp")
-
-
-def _is_number(column: SourceColumn) -> bool:
-    return column.type is not None and column.type.kind in _NUMBERS
+_OFFSET = r":\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)$"
 
 
 def is_zoned(values: pl.Series) -> bool:
@@ -30,40 +18,21 @@ def is_zoned(values: pl.Series) -> bool:
 
 
 def ordered(values: pl.Series, column: SourceColumn) -> pl.Series:
-    """As marks: times in UTC to the microsecond, and NULL for what has no place in the order."""
-    if is_moment(column):
-        moments = _moments(values)
-        return moments.set(~moments.is_between(datetime.min, datetime.max).fill_null(True), None)
-    if _is_number(column) and values.dtype == pl.String:
-        return values.cast(pl.Decimal(38, 12), strict=False)
-    return values.set(~values.is_finite().fill_null(True), None) if values.dtype.is_float() else values
+    """As marks: dates and times in UTC to the microsecond, and NULL for what has no place in the order."""
+    typed = comparable(values, column)
+    if isinstance(typed.dtype, pl.Date | pl.Datetime):
+        return typed.cast(pl.Datetime("us"))
+    return typed.set(~typed.is_finite().fill_null(True), None) if typed.dtype.is_float() else typed
 
 
 def spelt(values: pl.Series, column: SourceColumn) -> pl.Series:
-    """As something to hash, by which a value is known when it is read again."""
-    if is_moment(column):
-        text = _moments(values).to_physical().cast(pl.String)
-        return text.fill_null(values) if values.dtype == pl.String else text
-    if values.dtype == pl.Boolean:
-        return values.cast(pl.Int8)
-    if _is_number(column):
-        return values.cast(pl.String).str.replace(r"(\.\d*[1-9])0+$|\.0+$", "$1")
-    return values
-
-
-def _moments(values: pl.Series) -> pl.Series:
+    """As the text by which a value is known when it is read again."""
+    typed = comparable(values, column)
+    text = as_text(typed.cast(pl.Datetime("us")) if isinstance(typed.dtype, pl.Datetime) else typed)
     if values.dtype == pl.String:
-        return values.to_frame("text").select(_parsed(pl.col("text")).alias(values.name)).to_series()
-    if is_zoned(values):
-        values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-    return values.cast(pl.Datetime("us"))
-
-
-def _parsed(text: pl.Expr) -> pl.Expr:
-    text = text.str.replace("T", " ", literal=True)
-    zoned = (text.str.to_datetime(layout, time_unit="us", strict=False) for layout in _ZONED)
-    plain = (text.str.to_datetime(layout, time_unit="us", strict=False) for layout in _PLAIN)
-    return pl.coalesce(*(moments.dt.replace_time_zone(None) for moments in zoned), *plain)
+        text = text.fill_null(values)
+    numeric = typed.dtype.is_numeric() or (typed.dtype == pl.String and column.canonical)
+    return text.str.replace(r"(\.\d*[1-9])0+$|\.0+$", "$1") if numeric else text
 
 
 def before(marks: pl.Series, start: object) -> pl.Series:

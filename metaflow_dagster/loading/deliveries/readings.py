@@ -48,11 +48,9 @@ class Opener:
     def database(self, spec: TableSpec, since: tuple[str, object] | None) -> Reading:
         assert spec.dataset
         parameters = {**self.sources.parameters, **spec.parameters}
-        with self.sources.databases.read(spec.dataset, parameters, spec.where, since) as reading:
-            self.primary_key, spool = reading.primary_key, self.spool()
-            for chunk in reading.chunks():
-                spool.append(chunk)
-            return Spooled(reading.place, reading.columns, spool)
+        reading = self.stack.enter_context(self.sources.databases.read(spec.dataset, parameters, spec.where, since))
+        self.primary_key = reading.primary_key
+        return reading
 
     def query(self, spec: TableSpec) -> Reading:
         assert spec.dataset

@@ -20,7 +20,7 @@ from metaflow_dagster.loading.deliveries.spooled import Spooled
 from metaflow_dagster.loading.ledger.blobs import Blobs
 from metaflow_dagster.loading.ledger.history import History
 from metaflow_dagster.loading.ledger.records import Load
-from metaflow_dagster.metadata.column_types import DATE
+from metaflow_dagster.metadata.column_types import DATE, TIMESTAMP
 from metaflow_dagster.metadata.specs import TableSpec
 
 _PARSERS: dict[str, Callable[[str], object]] = {
@@ -90,9 +90,13 @@ class Watermark:
         repeats = self._repeats(reading, position, blobs).implode()
         for chunk in _from(self._stored("since"), reading, position):
             spool.append(chunk.filter(~pl.col(RECORD).is_in(repeats)))
-        stored = {"column": self._column.casefold(), "mark": _text(mark), "since": _text(start)}
-        stored_too = {"form": _form(reading, position) or self._stored("form"), "parameters": dict(self.parameters)}
-        return Spooled(reading.place, reading.columns, spool), stored | stored_too
+        return Spooled(reading.place, reading.columns, spool), {
+            "column": self._column.casefold(),
+            "parameters": dict(self.parameters),
+            "mark": _text(mark),
+            "since": _text(start),
+            "form": _form(reading, position) or self._stored("form"),
+        }
 
     def newer(self, reading: Reading) -> int:
         """In a reload: how many of the rows lie past the mark that the loads which it makes again had reached."""
@@ -119,7 +123,7 @@ class Watermark:
             return mark
         if isinstance(lookback, timedelta) and isinstance(mark, datetime):
             return mark - min(lookback, mark - datetime.min)
-        if isinstance(lookback, Decimal) and isinstance(mark, int | float | Decimal):
+        if isinstance(lookback, Decimal) and _kind(mark) == "number":
             return mark - type(mark)(lookback)
         raise Held(
             f"{self.spec.place}: a lookback of {lookback} cannot be taken from '{self._column}', which holds "
@@ -154,7 +158,7 @@ def _form(reading: Reading, position: int) -> str | None:
     column = reading.columns[position]
     if column.type == DATE:
         return "date"
-    zoned = marks.is_moment(column) and any(marks.is_zoned(rows[source_field(position)]) for rows in reading.chunks())
+    zoned = column.type == TIMESTAMP and any(marks.is_zoned(rows[source_field(position)]) for rows in reading.chunks())
     return "zoned" if zoned else None
 
 
