@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import typer
 
-from metaflow_dagster.cli import terminal
+from metaflow_dagster.cli import progress, terminal
 from metaflow_dagster.cli.json_text import to_json
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Invocation:
     def home(self) -> "Home":
         from metaflow_dagster.home import Home
 
-        return Home(self.path)
+        return Home(self.path, progress.Log())
 
     def report(self, result: Result, show: Callable[[Result], None]) -> None:
         """Prints the result as JSON or as text, and exits 1 if it says that it is not `ok`."""

@@ -15,7 +15,7 @@ SECONDS_BETWEEN_LINES = 5.0
 
 
 def shown(title: str) -> AbstractContextManager["OnProgress"]:
-    return _live(title) if sys.stderr.isatty() else nullcontext(_Log())
+    return _live(title) if sys.stderr.isatty() else nullcontext(Log())
 
 
 def _describe(progress: "Progress") -> str:
@@ -23,7 +23,7 @@ def _describe(progress: "Progress") -> str:
     return terminal.one_line(f"{text} ({progress.rows:,} rows)" if progress.rows else text)
 
 
-class _Log:
+class Log:
     """Says each wait at once, and nothing about work that is quickly done."""
 
     def __init__(self) -> None:

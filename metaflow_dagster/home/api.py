@@ -37,9 +37,10 @@ _NONE: Params = MappingProxyType({})
 
 
 class Home:
-    """A folder with seeds. They are read anew by every call."""
+    """A folder with seeds. They are read anew by every call. `progress` serves calls that are given none."""
 
-    def __init__(self, path: Path | str | None = None) -> None:
+    def __init__(self, path: Path | str | None = None, progress: OnProgress | None = None) -> None:
+        self._progress = progress
         self.path = Path(path or os.environ.get("MFD_HOME") or ".").expanduser().resolve()
 
     def __repr__(self) -> str:
@@ -73,7 +74,7 @@ class Home:
             catalog.settings,
             tables,
             lambda: runs.with_failures(
-                runs.run(catalog, tables, params, progress), _concerning(failures, tables, select)
+                runs.run(catalog, tables, params, progress or self._progress), _concerning(failures, tables, select)
             ),
         )
 
@@ -83,13 +84,15 @@ class Home:
 
         catalog, failures = expand(read_seeds(self.path), fresh=True)
         tables = _selected(catalog, select)
-        return runs.with_failures(runs.plan(catalog, tables, params, progress), _concerning(failures, tables, select))
+        return runs.with_failures(
+            runs.plan(catalog, tables, params, progress or self._progress), _concerning(failures, tables, select)
+        )
 
     def accept(self, table: str, progress: OnProgress | None = None, params: Params = _NONE) -> RunResult:
         """Loads the table's held delivery past the guard that held it."""
         from metaflow_dagster.home import runs
 
-        return runs.accept(self.catalog(), table, params, progress)
+        return runs.accept(self.catalog(), table, params, progress or self._progress)
 
     def skip(self, table: str) -> Settled:
         """Passes over the table's held delivery until it changes."""
@@ -116,7 +119,7 @@ class Home:
         from metaflow_dagster.loading.repairs.reload import reload
 
         catalog = self.catalog()
-        with open_loader(catalog, params, progress, drafting=True) as loader:
+        with open_loader(catalog, params, progress or self._progress, drafting=True) as loader:
             return reload(loader, _selected(catalog, select), since)
 
     def erase(self, table: str, key: Sequence[str] | str) -> Erased:
@@ -146,7 +149,7 @@ class Home:
 
         from metaflow_dagster.home.runs import warehouse_or_stand_in
 
-        with warehouse_or_stand_in(read_settings(self.path), None, create=False) as warehouse:
+        with warehouse_or_stand_in(read_settings(self.path), self._progress, create=False) as warehouse:
             return pl.concat(warehouse.query(sql), how="vertical_relaxed")
 
     def profile(self, table: str) -> tuple[ColumnProfile, ...]:
@@ -202,7 +205,7 @@ class Home:
         """Holds the warehouse for an orchestrator, which calls `load(table)` for each step of a batch."""
         from metaflow_dagster.home.runs import open_loader
 
-        return open_loader(self.catalog(), params, progress, read_databases_after)
+        return open_loader(self.catalog(), params, progress or self._progress, read_databases_after)
 
     def hooks(self) -> Hooks:
         from metaflow_dagster.home.hooks import Hooks
@@ -212,7 +215,7 @@ class Home:
     def _existing(self) -> AbstractContextManager[Loader]:
         from metaflow_dagster.home.runs import open_loader
 
-        return open_loader(self.catalog(), _NONE, None, create=False)
+        return open_loader(self.catalog(), _NONE, self._progress, create=False)
 
     def _noted_schemas(self) -> list[NotedSchema]:
         from metaflow_dagster.loading.ledger.schemas import noted_schemas

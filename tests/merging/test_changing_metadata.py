@@ -83,3 +83,12 @@ def test_an_undated_table_that_becomes_versioned_starts_from_what_it_has(home):
         (2, "Ely", True, True),
         (3, "Rye", True, True),
     ]
+
+
+def test_plain_values_are_never_taken_for_keys(home):
+    home.one_table(dimension(boss={"type": "bigint"}))
+    home.load("in/1.csv", "code,boss 7,9 9,")
+    home.one_table(dimension(boss={"references": "dw.part", "type": "bigint"}))
+    assert "plain values" in home.held()
+    home.reload("dw.part")
+    assert home.rows("sk, boss") == [(1, 2), (2, None)]

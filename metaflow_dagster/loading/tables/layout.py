@@ -73,7 +73,8 @@ def layout_of(spec: TableSpec, columns: Sequence[ColumnSpec], audit: Mapping[str
         key=old.key if old and set(key) in (set(old.key), set()) else key,  # its first order orders the key book
         surrogate=next((name for name, column in named.items() if column.key == "surrogate"), None),
         tracked=tracked + [name for name in (old.tracked if old else ()) if name not in named],
-        references={name: column.references.casefold() for name, column in named.items() if column.references},
+        references={name: parent for name, parent in (old.references if old else {}).items() if name not in named}
+        | {name: column.references.casefold() for name, column in named.items() if column.references},
         audit={role: audit[role] for role in AUDIT_TYPES if versioned or role not in VERSION_ROLES},
         view=versioned or spec.has_deletes,
         comments=_fingerprint([spec.description, *(f"{n}={c.description}" for n, c in named.items() if c.description)]),
@@ -97,11 +98,12 @@ def refuse_losses(spec: TableSpec, old: Layout, new: Layout, reloading: bool) ->
         raise refuse(f"no longer has the surrogate key {_listed([old.surrogate])}", "would strand references to it")
     if dropped := [name for name in old.tracked if name not in new.tracked]:
         raise refuse(f"kept the history of {_listed(dropped)} and no longer does", "would overwrite that history")
-    moved = [name for name, parent in new.references.items() if old.references.get(name, parent) != parent]
+    moved = [name for name in old.types if old.references.get(name) != new.references.get(name)]
     if moved and not reloading:
+        parent = old.references.get(moved[0])
         raise Held(
-            f"{spec.place}: {_listed(moved)} of {spec.name} now refers to another table, but its rows hold keys of "
-            f"{old.references[moved[0]]}. Change it back, or run `mfd reload {spec.name}`."
+            f"{spec.place}: what {_listed(moved[:1])} of {spec.name} refers to has changed, but its rows hold "
+            f"{f'keys of {parent}' if parent else 'plain values'}. Change it back, or run `mfd reload {spec.name}`."
         )
 
 
