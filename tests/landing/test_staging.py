@@ -92,6 +92,29 @@ def test_a_delivery_is_late_once_another_source_has_moved_on(home, chain):
     assert settled(home)
 
 
+def test_a_delivery_is_late_even_before_the_query_could_start(home):
+    joined(home)
+    home.load(dated("kind", 2), "id,name 1,bolt")
+    assert "mfd reload" in home.held(dated("kind", 1), "id,name 1,nut")
+    home.reload("stg.kind")
+    assert "mfd reload" in home.held(dated("part", 1), "code,kind_id P1,1")
+    home.reload("stg.part")
+    assert home.versions("kind") == [("bolt", 2, None), ("nut", 1, 2)]
+
+
+@pytest.mark.parametrize("chain", [False, True])
+def test_a_query_waits_for_the_other_half_of_its_date(home, chain):
+    joined(home, chain=chain)
+    home.deliver(dated("kind", 1), "id,name 1,nut")
+    home.load(dated("part", 1), "code,kind_id P1,1")
+    home.deliver(dated("kind", 2), "id,name 2,nut")
+    home.deliver(dated("part", 2), "code,kind_id P1,2")
+    home.run(["*.kind", "dw.part", *["stg.part"] * chain])
+    assert home.versions("kind") == [("nut", 1, None)]
+    home.load()
+    assert settled(home)
+
+
 def test_a_delivery_is_late_once_another_scope_has_moved_on(home):
     staged(home, COLOUR, "in/{division}/{date}.csv")
     home.deliver(dated("north", 1), "code,colour N1,red")

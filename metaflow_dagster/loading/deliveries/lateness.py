@@ -19,8 +19,19 @@ def hold_late(spec: TableSpec, deliveries: list[Delivery], catalog: Catalog, led
         return deliveries
     fed = reach([spec.name], Lineage(catalog).dependents)[1:]
     had = {name: date for name in fed if (date := latest_date(ledger.history(name).standing))}
-    lasting = {name: date for name, date in had.items() if _keeps_history(catalog.table(name), catalog)}
-    return [_checked(spec, delivery, had if delivery.outdated else lasting) for delivery in deliveries]
+    lasting = [name for name in fed if _keeps_history(catalog.table(name), catalog)]
+    until = max((had.get(name) or _passed_by(name, catalog, ledger) for name in lasting), default=datetime.min)
+
+    def is_late(delivery: Delivery) -> bool:
+        return bool(had or lasting) if delivery.outdated else (delivery.date or until) < until
+
+    return [_held(spec, delivery, (lasting or fed)[0]) if is_late(delivery) else delivery for delivery in deliveries]
+
+
+def _passed_by(table: str, catalog: Catalog, ledger: Ledger) -> datetime:
+    """For a table that could not start yet: the date up to which its sources have replaced what it never had."""
+    loads = (ledger.history(name).standing for name in reach([table], catalog.sources)[1:])
+    return max(filter(None, (latest_date(each) for each in loads if len(each) > 1)), default=datetime.min)
 
 
 def _keeps_history(spec: TableSpec, catalog: Catalog) -> bool:
@@ -28,12 +39,9 @@ def _keeps_history(spec: TableSpec, catalog: Catalog) -> bool:
     return (dated or spec.load != "replace") and replays(spec, catalog)
 
 
-def _checked(spec: TableSpec, delivery: Delivery, had: dict[str, datetime]) -> Delivery:
-    ahead = [name for name, date in had.items() if delivery.date and delivery.date < date]
-    if not ahead:
-        return delivery
+def _held(spec: TableSpec, delivery: Delivery, dependent: str) -> Delivery:
     message = (
-        f"{delivery.name} is older than a delivery that {ahead[0]} has had, of {had[ahead[0]]:%Y-%m-%d}. "
+        f"{delivery.name} is older than a delivery that has been staged for {dependent}. "
         f"Work it in with `mfd reload {spec.name} --from {delivery.date:%Y-%m-%d}`, or `mfd skip {spec.name}`."
     )
     return replace(delivery, late=True, obstacle=Held(message))

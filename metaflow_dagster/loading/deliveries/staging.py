@@ -26,11 +26,23 @@ class Staging:
         waits_for = None
         if deliveries and self._lineage.dependents(spec.name) and not self._catalog.sources(spec.name):
             deliveries, waits_for = self._in_step(spec, deliveries)
+        elif deliveries and deliveries[0].upstream and (waits_for := self._on_its_way(spec, deliveries[0])):
+            deliveries = []
         for parent in self._staged_parents(spec) if deliveries else ():
             if next_step := self._earliest(parent):
                 early = [delivery for delivery in deliveries if delivery.date and delivery.date < next_step]
                 deliveries, waits_for = early, parent if len(early) < len(deliveries) else waits_for
         return deliveries, waits_for
+
+    def _on_its_way(self, spec: TableSpec, delivery: Delivery) -> str | None:
+        """A source that is about to have more of the same date. Taking only half of it would make false members."""
+        feeding = reach([spec.name], self._lineage.sources)[1:]
+        roots = [name for name in feeding if not self._catalog.sources(name)]
+        if len(roots) < 2 or not delivery.date or self._pending.redo.tables:
+            return None
+        in_hand = delivery.date == self._last_date(self._lineage.roots(spec.name))
+        coming = (root for root in roots if in_hand and self._next_step(root) == delivery.date)
+        return next(coming, None) or next((name for name in self._behind(feeding) if name in feeding), None)
 
     def _in_step(self, spec: TableSpec, deliveries: list[Delivery]) -> Due:
         first = deliveries[0]
