@@ -145,7 +145,8 @@ def test_drift_and_rejects_warn_until_the_next_clean_delivery(scratch, instance,
         assert load().success
         verdict = check(instance, "dw.part")
         assert (verdict.passed, verdict.severity) == (False, dg.AssetCheckSeverity.WARN)
-        assert [list(record.data.values())[:3] for record in verdict.metadata["findings"].records] == [
+        findings = [record.data for record in verdict.metadata["findings"].records]
+        assert [[each["finding"], each["delivery"], each["column"]] for each in findings] == [
             ["column added", "in/part/2.csv", "shade"],
             ["rows rejected", "in/part/2.csv", ""],
         ]
