@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from metaflow_dagster.conform.mapping import Mapping
-from metaflow_dagster.errors import MetaflowError, UsageError
+from metaflow_dagster.errors import MetaflowError, Unavailable, UsageError
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.home.member_keys import Trail, typed_member
 from metaflow_dagster.home.results import Erased
@@ -26,11 +26,20 @@ def erase(loader: Loader, spec: TableSpec, typed: Sequence[str]) -> Erased:
     with loader.locked(upstream):
         with loader.ledger.transaction():
             columns = eraser.start(spec)
-        loader.ledger.warehouse.purge([*eraser.rows, *map(journal_name, eraser.rows), BLOBS, HOLDS, REJECTS])
+        _purge(loader, list(eraser.rows))
     files = [place for name in upstream for place in eraser.files(loader.catalog.table(name))]
     copies = reach([spec.name], loader.catalog.dependents)[1:]
     notes = [*eraser.notes, *(f"{name} is built from {spec.name}, and may hold copies." for name in copies)]
     return Erased(spec.name, tuple(columns), eraser.rows, tuple(dict.fromkeys(files)), tuple(dict.fromkeys(notes)))
+
+
+def _purge(loader: Loader, tables: list[str]) -> None:
+    """Rows that were deleted long ago may still lie in the files of tables that this erasure did not change."""
+    try:
+        loader.ledger.warehouse.purge([*tables, *map(journal_name, tables), BLOBS, HOLDS, REJECTS])
+    except Unavailable as error:
+        error.add_note("The values are blank, but their old bytes may be in the warehouse's files. Erase again.")
+        raise
 
 
 @dataclass

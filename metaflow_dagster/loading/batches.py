@@ -23,19 +23,14 @@ def run_batches(loader: Loader, tables: Sequence[str], batch: Batch) -> RunResul
     todo = list(tables)
     while todo:
         batches += 1
-        before, stepped = _recorded(loader, tables), batch(todo)
+        before, stepped = len(loader.ledger.news), batch(todo)
         for result in stepped:
             earlier = results[result.table].loads if result.table in results else ()
             results[result.table] = replace(result, loads=earlier + result.loads)
         unfinished = [name for name, result in results.items() if result.pending and result.ok]
-        again = set(reach(unfinished, loader.lineage.dependents)) if _recorded(loader, tables) > before else ()
+        again = set(reach(unfinished, loader.lineage.dependents)) if len(loader.ledger.news) > before else ()
         todo = [name for name in tables if name in again and not (results[name].hold or results[name].failure)]
     return RunResult(tuple(results[name] for name in tables), batches, time.perf_counter() - started)
-
-
-def _recorded(loader: Loader, tables: Sequence[str]) -> int:
-    """Passing over a delivery is progress too, and so is what a racing run has loaded."""
-    return sum(len(loader.ledger.history(name).records) for name in tables)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from metaflow_dagster.loading.ledger.retention import prune
 from metaflow_dagster.loading.load import Loading, new_record
 from metaflow_dagster.loading.outputs import Outputs
 from metaflow_dagster.loading.results import Counts, LoadResult, OnProgress, Progress, TableResult
+from metaflow_dagster.loading.signatures import trust_signatures
 from metaflow_dagster.loading.staleness import is_stale
 from metaflow_dagster.loading.tables.work import Work, design_is_current, refuse_if_lost
 from metaflow_dagster.loading.writing.erasures import with_erased_masked
@@ -111,7 +112,7 @@ class Loader:
             if self.holds.keep_if_gone(spec) or self.holds.is_out_of_sight(spec):
                 return TableResult(spec.name, pending=len(self.pending.of(spec)))
         pending, sources = self.pending.of(spec), self.catalog.sources(spec.name)
-        self._trust_signatures(spec)
+        trust_signatures(self.ledger, self.sources, spec, self.pending.touched.pop(spec.name, ()))
         if (blocker := self.holds.blocker(spec)) and (pending or sources):
             return TableResult(spec.name, waits_for=blocker, pending=len(pending))
         self._publish(sources)
@@ -182,16 +183,6 @@ class Loader:
             work.finish()
         if ddl := tuple(work.ddl):
             loads.append(LoadResult(work.stamp.load_id, spec.name, "new metadata", work.stamp.time, Counts(), ddl=ddl))
-
-    def _trust_signatures(self, spec: TableSpec) -> None:
-        """Spares later runs from hashing files that were only touched, or were too young to trust."""
-        history, amended = self.ledger.history(spec.name), {}
-        for file in self.pending.touched.pop(spec.name, ()):
-            load, mark = history.by_path[file.path], self.sources.mark(spec, file)
-            if mark[1] and mark[0] == load.files[file.path][0]:
-                load.files[file.path], amended[load.id] = mark, load
-        if amended:
-            self.ledger.amend(spec.name, list(amended.values()))
 
     def _described(self, spec: TableSpec, result: TableResult) -> TableResult:
         hold = None if result.waits_for else self.holds.standing(spec.name)

@@ -75,6 +75,22 @@ def test_a_full_disk_under_a_file_target_keeps_the_old_file(home):
     assert len((home.path / "out/all.csv").read_text().split()) == 50_002
 
 
+def erase_with_little_room(path):
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+    return mfd(path, "erase", "dw.part", "A")
+
+
+@unix_only
+def test_a_full_disk_under_an_erasure(home):
+    home.one_table(dimension(email={"sensitive": "true"}))
+    home.load("in/1.csv", "code,email A,secret")
+    fails_clearly(Child(erase_with_little_room, home.path), "File too large", "Erase again")
+    home.erase("dw.part", "A")
+    assert not any(b"secret" in path.read_bytes() for path in home.path.glob("*warehouse*"))
+
+
 @pytest.fixture
 def open_home():
     """Where a user other than root can reach it."""

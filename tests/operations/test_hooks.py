@@ -74,7 +74,6 @@ def test_a_warehouse_that_cannot_be_opened_raises_the_alarm(hooked):
     assert "warehouse.duckdb" in calls(hooked)["on_failure"]["error"]
 
 
-@pytest.mark.xfail(reason="Home.run reads the seeds before it sets up the hooks")
 def test_broken_seeds_raise_the_alarm(hooked):
     hooked.one_table(dimension(colour={"type": "txet"}))
     assert mfd(hooked.path, "run") == 2

@@ -27,6 +27,7 @@ class Ledger:
         self._unparsed: dict[str, pl.DataFrame] = {}
         self._stale: set[str] = set()  # tables whose records were rolled back
         self._written: dict[str, HoldRecord | None] = {}  # in this transaction, each with the hold that it had before
+        self.news: list[str] = []  # a table's name for each record that this run has written, or found others had
         self.exists = stored.exists(warehouse)
         self._read_holds()
         if self.exists and not warehouse.parallel_processes:  # nobody else writes, so one query serves all tables
@@ -53,7 +54,8 @@ class Ledger:
         self.exists = self.exists or stored.exists(self.warehouse)
         self._read_holds()
         changed = [table for table in tables if self.exists and self._is_behind(table)]
-        self._stale.update(table.casefold() for table in changed)
+        self._histories.update({table.casefold(): self._read_history(table.casefold()) for table in changed})
+        self.news += changed
         return changed
 
     def _is_behind(self, table: str) -> bool:
@@ -105,6 +107,7 @@ class Ledger:
         history = self.history(self._writing(load.table))
         previous = history.records[-1] if history.records else None
         history.add(load)
+        self.news.append(load.table)
         history.revision = max(history.revision, load.id)
         self.warehouse.insert(LOADS, stored.frame(LOADS, [stored.load_row(load, previous, load.id)]))
 

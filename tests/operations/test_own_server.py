@@ -1,4 +1,4 @@
-"""A PostgreSQL server of the test's own crashes and comes back in the middle of a load."""
+"""What takes a PostgreSQL server of the test's own: crashing it, and looking into its files."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from metaflow_dagster.errors import Unavailable
-from tests.homes import ScratchHome
+from tests.homes import DATED, ScratchHome, dimension
 from tests.operations import story
 from tests.operations.processes import unix_only
 from tests.servers import server
@@ -31,6 +31,10 @@ class Server:
         """Stops as a crash does, so that starting replays the log."""
         options = f"-h 127.0.0.1 -p {self._port} -k '' -c fsync=off"
         self._call("pg_ctl", action, "-w", "-m", "immediate", "-l", "log", "-o", options)
+
+    def has_in_its_tables_files(self, text):
+        files = Path(self._folder, "data/base").glob("*/*")
+        return any(text.encode() in file.read_bytes() for file in files if file.is_file())
 
     def _call(self, program, *arguments):
         command = [self._programs / program, *arguments, "-D", "data"]
@@ -63,3 +67,17 @@ def test_restarts_in_mid_load_lose_nothing(own_server, tmp_path):
             home.run(progress=restart)
     assert calm.load() and home.load()
     assert story.differences(story.content(home), story.content(calm)) == []
+
+
+@unix_only
+def test_erase_clears_the_servers_files_of_rows_that_were_deleted_earlier(own_server, tmp_path):
+    home = ScratchHome(tmp_path, own_server.url)
+    home.one_table(dimension(email={"scd": "2", "sensitive": "true"}, qty={"type": "int"}), path=DATED, max_rejects="1")
+    for day, qty in ((1, 1), (2, 2), (3, "many")):
+        home.load(f"in/2026-03-0{day}.csv", f"code,email,qty A,hush{day}@example.org,{qty}")
+    home.undo("dw.part")
+    home.execute("checkpoint")
+    assert own_server.has_in_its_tables_files("hush3@")
+    home.erase("dw.part", "A")
+    home.execute("checkpoint")
+    assert not own_server.has_in_its_tables_files("@example.org")
