@@ -27,10 +27,10 @@ class Hooks:
     def after(self, result: "RunResult") -> None:
         if not self._settings.hooks:
             return
-        report = {"ok": result.ok, **asdict(result)}
-        for load in (load for table in report["tables"] for load in table["loads"]):
+        tables = [{"ok": table.ok, **asdict(table)} for table in result.tables]
+        for load in (load for table in tables for load in table["loads"]):
             del load["examples"]  # rows of data have no place in an alert
-        self._end(report)
+        self._end({"ok": result.ok, "tables": tables, "batches": result.batches, "seconds": result.seconds})
 
     def failed(self, message: str) -> None:
         """For a run that ended with no result."""

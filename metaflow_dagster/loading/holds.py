@@ -24,7 +24,9 @@ class Holds:
         self, spec: TableSpec, delivery: Delivery, error: Held, accepted: Collection[str] = (), seen: Load | None = None
     ) -> None:
         hold = self._following(spec, delivery.name, str(error))
-        hold = replace(hold, guard=error.guard, accepted=sorted(accepted), files=_signatures(delivery) or hold.files)
+        files = _signatures(delivery) or hold.files
+        behind = sorted({*hold.files, *hold.behind} - set(files))
+        hold = replace(hold, guard=error.guard, accepted=sorted(accepted), files=files, behind=behind)
         self.ledger.set_hold(replace(hold, schema=seen.schema, drift=seen.drift) if seen else hold)
 
     def fail(self, spec: TableSpec, error: MetaflowError) -> None:
@@ -37,12 +39,25 @@ class Holds:
     def _following(self, spec: TableSpec, delivery: str, reason: str) -> HoldRecord:
         old = self.ledger.hold(spec.name)
         since = old.since if old and old.delivery == delivery else now()
-        return HoldRecord(spec.name, delivery, reason, since, now(), files=old.files if old else {})
+        hold = HoldRecord(spec.name, delivery, reason, since, now())
+        return replace(hold, files=old.files, behind=old.behind) if old else hold
 
     def settle(self, spec: TableSpec, delivery: Delivery) -> None:
         """In the delivery's own transaction, so that no crash leaves it both loaded and held."""
         hold = self.ledger.hold(spec.name)
-        if hold and set(hold.files) <= set(_signatures(delivery)):
+        if hold and (hold.delivery == delivery.name or set(hold.files) <= set(_signatures(delivery))):
+            self.let_go(spec, [*hold.files, *_signatures(delivery)])
+
+    def let_go(self, spec: TableSpec, paths: Collection[str]) -> None:
+        """Ends the hold, unless it has other files too: those stay held until they are tried again."""
+        hold = self.ledger.hold(spec.name)
+        left = sorted({*hold.files, *hold.behind} - set(paths)) if hold and spec.load != "consolidate" else []
+        if hold and left:
+            reason = f"{left[0]} was held, and has yet to be tried again."
+            self.ledger.set_hold(
+                HoldRecord(spec.name, left[0], reason, hold.since, now(), files=dict.fromkeys(left, ""))
+            )
+        else:
             self.ledger.release(spec.name)
 
     def release(self, spec: TableSpec) -> None:
@@ -70,7 +85,7 @@ class Holds:
         hold, dataset = self.ledger.hold(spec.name), spec.dataset
         if not (hold and dataset and dataset.holds_files and dataset.connection.active) or spec.load == "consolidate":
             return []
-        return [path for path in hold.files if not self.sources.store(dataset).exists(path)]
+        return [path for path in (*hold.files, *hold.behind) if not self.sources.store(dataset).exists(path)]
 
     def keep_if_gone(self, spec: TableSpec) -> bool:
         if gone := self.gone(spec):

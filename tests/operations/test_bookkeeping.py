@@ -72,6 +72,13 @@ def test_the_spools_of_a_killed_run_are_removed(any_home):
     assert {path.name for path in any_home.path.glob(".mfd/work/*")} <= {"sweep.lock"}
 
 
+def test_what_duckdb_had_spilt_is_removed(home):
+    home.one_table(COUNTED)
+    home.put(".mfd/spill/left.tmp", "")
+    home.load()
+    assert list(home.path.glob(".mfd/spill/*")) == []
+
+
 def test_the_spools_of_a_living_run_are_left_alone(home, monkeypatch):
     def another_run_starts(progress):
         with working_in(home.path):

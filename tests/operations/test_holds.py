@@ -98,6 +98,41 @@ def test_a_held_file_that_disappears_needs_skip_or_to_come_back(home):
     assert [load.delivery for load in home.load()] == ["in/2.csv"]
 
 
+@pytest.mark.parametrize("command", ["skip", "accept"])
+def test_a_held_file_is_still_missed_after_an_earlier_one_was_held_in_its_place(home, command):
+    home.one_table(COUNTED)
+    home.held("in/2.csv", "code,qty B,many")
+    home.held("in/1.csv", "code,qty A,many")
+    getattr(home, command)("dw.part")
+    (home.path / "in/2.csv").unlink()
+    assert "in/2.csv was held, and is gone" in home.held()
+    assert home.skip("dw.part").delivery == "in/2.csv"
+    home.load()
+
+
+def test_a_snapshot_goes_on_without_a_stray_file_that_was_removed_and_skipped(home):
+    home.one_table(COUNTED, path="in/{date}/*.csv", deletes="missing")
+    home.deliver("in/2026-03-01/a.csv", "code,qty A,1")
+    home.held("in/2026-03-01/b.csv", "code,qty B,many")
+    (home.path / "in/2026-03-01/b.csv").unlink()
+    assert "b.csv was held, and is gone" in home.held()
+    home.skip("dw.part")
+    home.load()
+    assert home.rows("code") == [("A",)]
+
+
+def test_a_consolidation_can_be_skipped_or_mended_by_removing_the_file(home):
+    home.one_table(COUNTED, load="consolidate")
+    home.load("in/1.csv", "code,qty A,1")
+    home.held("in/2.csv", "code,qty B,many")
+    home.skip("dw.part")
+    assert home.load() == []
+    home.held("in/3.csv", "code,qty C,1")
+    (home.path / "in/2.csv").unlink()
+    home.load()
+    assert home.rows("code") == [("A",), ("C",)]
+
+
 def test_a_held_file_is_still_missed_after_a_failure(home):
     home.one_table(COUNTED)
     home.held("in/1.csv", "code,qty A,many")

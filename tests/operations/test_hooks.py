@@ -45,6 +45,7 @@ def test_a_hold_calls_on_failure_without_sensitive_values(hooked):
     assert mfd(hooked.path, "run") == 1
     assert list(calls(hooked)) == ["before", "on_failure", "after"]
     reason = calls(hooked)["on_failure"]["tables"][0]["hold"]["reason"]
+    assert calls(hooked)["on_failure"]["tables"][0]["ok"] is False
     assert "in/2.csv:2" in reason and "91k" not in reason
 
 

@@ -94,6 +94,7 @@ class HoldRecord:
     guard: str | None = None
     accepted: Sequence[str] = ()  # guards that were lifted for it before another held it
     files: Mapping[str, str] = field(default_factory=dict)  # path: signature
+    behind: Sequence[str] = ()  # files that were held until an earlier delivery was
     schema: Texts | None = None
     drift: Texts = ()
 

@@ -20,10 +20,10 @@ def held_delivery(loader: Loader, spec: TableSpec) -> HoldRecord:
 def skip(loader: Loader, spec: TableSpec) -> str:
     """Gives the delivery's name. The caller holds the locks."""
     hold = held_delivery(loader, spec)
-    with loader.ledger.transaction():
-        if not (gone := loader.holds.gone(spec)):
-            loader.pass_over(spec, find_held(loader, spec, hold), "skipped")
-        loader.ledger.release(spec.name)
+    if gone := loader.holds.gone(spec):
+        loader.holds.let_go(spec, gone)
+    else:
+        loader.pass_over(spec, find_held(loader, spec, hold), "skipped")
     return ", ".join(gone) or hold.delivery
 
 
