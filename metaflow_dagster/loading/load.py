@@ -12,6 +12,7 @@ from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.loading.deliveries import queries
 from metaflow_dagster.loading.deliveries.delivery import Delivery
+from metaflow_dagster.loading.deliveries.digests import digest_of
 from metaflow_dagster.loading.deliveries.readings import Opener
 from metaflow_dagster.loading.deliveries.sources import Sources
 from metaflow_dagster.loading.fingerprint import mapping_fingerprint
@@ -99,7 +100,7 @@ class Loading:
             return opener.database(spec, self._watermark().since if spec.watermark else None)
         reading = opener.query(spec)
         if queries.changes_unseen(spec, self.work.catalog, self.sources.parameters):
-            self.record.digest = queries.digest(reading.chunks(), len(reading.columns))
+            self.record.digest = digest_of(reading.chunks(), len(reading.columns))
         return reading
 
     def _watermark(self) -> "Watermark":

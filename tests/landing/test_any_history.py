@@ -104,7 +104,8 @@ class Dimension:
         self.files = {f"in/2026-03-0{number}.csv": self._lines(chance) for number in DAYS[: chance.randint(2, 5)]}
 
     def _lines(self, chance):
-        rows = (",".join([code, *chance.choices("uv", k=4), chance.choice("UUUD")]) for code in some(chance, CODES))
+        values = ("u", "u", "v", "")
+        rows = (",".join([code, *chance.choices(values, k=4), chance.choice("UUUD")]) for code in some(chance, CODES))
         return " ".join(["code,a,b,x,y,op", *rows])
 
     def declare(self, home, sources):
@@ -115,9 +116,9 @@ class Dimension:
         else:
             home.one_table(columns, self.path, **table)
 
-    def load(self, home, sources):
+    def load(self, home, sources, start=0, stop=None):
         self.declare(home, sources)
-        for path, lines in self.files.items():
+        for path, lines in list(self.files.items())[start:stop]:
             home.deliver(path, lines)
         home.load()
 
@@ -140,10 +141,13 @@ def test_a_reload_equals_having_had_the_right_mapping_and_a_second_changes_nothi
     chance = random.Random(seed)
     design, control = Dimension(chance), ScratchHome(tmp_path / "control")
     design.load(control, "ab")
-    design.load(any_home, chance.choice(["xy", "ay", "ba"]))
+    right = chance.choice([0, chance.randrange(len(design.files))])
+    design.load(any_home, "ab", stop=right)
+    design.load(any_home, chance.choice(["xy", "ay", "ba"]), start=right)
+    since = any_home.rows("effective_at", "_mfd.loads", f"delivery = '{list(design.files)[right]}'")[0][0]
     keys = first_keys(any_home)
     design.declare(any_home, "ab")
-    any_home.reload("dw.part")
+    any_home.reload("dw.part", since if right else None)
     assert design.content(any_home) == design.content(control)
     assert first_keys(any_home) == keys
     assert all(one < other for one, other in pairwise(any_home.rows("sk")))

@@ -7,6 +7,7 @@ from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.errors import Held
 from metaflow_dagster.loading.deliveries import queries, upstream
 from metaflow_dagster.loading.deliveries.delivery import Delivery
+from metaflow_dagster.loading.deliveries.digests import digest_of
 from metaflow_dagster.loading.deliveries.files import PendingFiles
 from metaflow_dagster.loading.deliveries.lateness import hold_late
 from metaflow_dagster.loading.deliveries.lineage import reach
@@ -91,7 +92,7 @@ class Pending:
             return False
         if spec.name not in self._polled:
             rows = self.ledger.warehouse.query(queries.query_text(spec, self.sources.parameters))
-            self._polled[spec.name] = queries.digest(rows)
+            self._polled[spec.name] = digest_of(rows)
         return self._polled[spec.name] != self.ledger.history(spec.name).settled[-1].digest
 
     def _is_due(self, spec: TableSpec) -> bool:

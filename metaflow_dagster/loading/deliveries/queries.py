@@ -1,11 +1,8 @@
 """Datasets on the `warehouse` connection."""
 
-from collections.abc import Iterable, Mapping
-
-import polars as pl
+from collections.abc import Mapping
 
 from metaflow_dagster.errors import Held
-from metaflow_dagster.merge.row_hash import encoded, stable_hashes
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.placeholders import fill_known, fill_sql, placeholder_names
@@ -46,13 +43,3 @@ def changes_unseen(spec: TableSpec, catalog: Catalog, run: Mapping[str, str]) ->
     read = {f"{schema or default}.{name}".casefold() for schema, name in tables_read(query_text(spec, run), dialect)}
     known = {name.casefold() + suffix for name in catalog.sources(spec.name) for suffix in ("", VIEW_SUFFIX)}
     return not read <= known
-
-
-def hash_sum(texts: pl.Series) -> int:
-    """The same in any order. Each hash has 96 bits, which leaves room for the sum."""
-    return int((stable_hashes(texts) // 2**32).sum())
-
-
-def digest(chunks: Iterable[pl.DataFrame], width: int | None = None) -> str:
-    """Of the first `width` columns of a query's rows."""
-    return f"{sum(hash_sum(encoded(rows, rows.columns[:width])) for rows in chunks):x}"
