@@ -1,5 +1,6 @@
 """The tools that are timed: how each is installed, told its task and started."""
 
+import compileall
 import csv
 import json
 import shutil
@@ -39,6 +40,7 @@ class Mfd:
         """Changes with the product's source, so that no state outlives the code that stored it."""
         spec = find_spec("metaflow_dagster")
         assert spec and spec.origin
+        compileall.compile_dir(Path(spec.origin).parent, quiet=1)  # as pip does for the peers
         return cache.digest([path.read_bytes() for path in sorted(Path(spec.origin).parent.rglob("*.py"))])
 
     def command(self, workload: Workload, number: int, places: Places) -> list[str]:
