@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from metaflow_dagster.home.harvest import expand, harvest
+from metaflow_dagster.home.settling import settling
 from metaflow_dagster.metadata.seeds import read_seeds
 from metaflow_dagster.metadata.settings import read_settings
 
@@ -92,14 +93,15 @@ class Home:
         """Loads the table's held delivery past the guard that held it."""
         from metaflow_dagster.home import runs
 
-        return runs.accept(self.catalog(), table, params, progress or self._progress)
+        with settling(self.path):
+            return runs.accept(self.catalog(), table, params, progress or self._progress)
 
     def skip(self, table: str) -> Settled:
         """Passes over the table's held delivery until it changes."""
         from metaflow_dagster.home.results import Settled
         from metaflow_dagster.loading.repairs.skip import skip
 
-        with self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
+        with settling(self.path), self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
             return Settled(name, skip(loader, loader.catalog.table(name)))
 
     def undo(self, table: str) -> Settled:
@@ -119,7 +121,7 @@ class Home:
         from metaflow_dagster.loading.repairs.reload import reload
 
         catalog = self.catalog()
-        with open_loader(catalog, params, progress or self._progress, drafting=True) as loader:
+        with settling(self.path), open_loader(catalog, params, progress or self._progress, drafting=True) as loader:
             return reload(loader, _selected(catalog, select), since)
 
     def erase(self, table: str, key: Sequence[str] | str) -> Erased:

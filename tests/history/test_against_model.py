@@ -101,7 +101,7 @@ class History(RuleBasedStateMachine):
         self.loader.sources.forget(self.loader.catalog.table(table))
         result = self.loader.load(table)
         (self.home.path / name).unlink()
-        assert result.ok, result
+        assert result.ok, result.failure or result.hold.reason
         return result.loads
 
     def draw_rows(self, data):

@@ -136,3 +136,10 @@ def test_an_empty_snapshot_speaks_for_its_division_before_any_other_has(home):
     home.load("in/n/2026-03-05.csv", "code")
     home.load("in/n/2026-03-02.csv", "code A")
     assert home.rows("code, _is_deleted") == [("A", True)]
+
+
+def test_a_feeds_own_members_count_towards_max_deletes(home):
+    home.one_table(dimension(), changed_at="at", deletes="op = 'D'", max_deletes="100%")
+    home.load("in/1.csv", "code,at,op A,2026-03-01,I")
+    home.load("in/2.csv", "code,at,op A,2026-03-02,D B,2026-03-02,I B,2026-03-03,D")
+    assert home.rows("code", "dw.part_current") == []

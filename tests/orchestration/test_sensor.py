@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import dagster as dg
 import pytest
 
-from metaflow_dagster import build_definitions
+from metaflow_dagster import Home, build_definitions
 from metaflow_dagster.orchestration import partitions
 from metaflow_dagster.orchestration.names import Names
 from metaflow_dagster.orchestration.sensing import sensor as sensor_module
@@ -123,6 +123,15 @@ def test_a_hold_is_left_alone_until_it_changes_and_then_frees_what_waited(parts,
     assert daemon.settle(5) == [["dw.order", "dw.part"]]
     assert parts.is_loaded()
     assert failed_key not in instance.get_dynamic_partitions("mfd_batches")
+
+
+def test_what_waited_behind_a_hold_loads_once_it_is_skipped(parts, daemon):
+    parts.put("in/part/2.csv", "code,weight\nB,heavy")
+    parts.put("in/part/3.csv", "code,weight\nC,3")
+    daemon.settle()
+    Home(parts.path).skip("dw.part")
+    assert daemon.settle(5) == [["dw.part"]]
+    assert parts.is_loaded()
 
 
 def test_changed_seeds_run_their_table_even_before_the_definitions_reload(parts, daemon):

@@ -83,7 +83,7 @@ class Merging:
         buckets = Buckets(self._work, table, self._timeline, self._journalled, was_empty, self.tally)
         for news in self._buckets(self._others(bad)):
             buckets.merge(news, self._since(news))
-        live = live or buckets.live + sum(same.height for same in intake.kept(self._live.same))
+        live = max(live, buckets.live + sum(same.height for same in intake.kept(self._live.same)))
         guard_deletes(table.spec, intake.reading.place, self.tally.deleted, live, self._accepted)
         self._note_unchanged()
         return None if current.scope is None else dict(current.scope)

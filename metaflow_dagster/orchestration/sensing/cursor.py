@@ -27,6 +27,7 @@ class Cursor(BaseModel):
     failed_keys: list[str] = []  # the batches in which that happened
     stale_at: dict[str, float] = {}  # when to run a table so that its check can fail
 
+    settled: str = ""  # the mark that `accept`, `skip` or `reload` last left
     unharvested: str = ""  # the new values of {table} for which a harvest was last asked
     problems: str = ""  # the broken seeds that on_failure was last told of
 

@@ -8,6 +8,7 @@ import dagster as dg
 from dagster._core.definitions.target import ExecutableDefinition
 
 from metaflow_dagster.errors import MetadataError
+from metaflow_dagster.home.settling import last_settling
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.orchestration import batches, partitions
 from metaflow_dagster.orchestration.jobs import load_config
@@ -76,6 +77,7 @@ class _Tick:
             return self._skip(f"Run {busy[:8]} is still at work.")
         if self._needs_harvest(new_tables):
             return dg.SensorResult([dg.RunRequest(job_name=self._names.job("harvest"))], cursor=cursor.text())
+        self._follow_operator()
         choice = choose(catalog, changes, cursor, self._now)
         return self._request(choice, catalog, changes) if choice.tables else self._skip(self._why_idle(changes))
 
@@ -87,6 +89,12 @@ class _Tick:
         if not strict:
             self._reloader.reload(self._context, digest(problems))
         return self._skip(f"Nothing loads until the seeds are fixed.\n{problems}")
+
+    def _follow_operator(self) -> None:
+        """What waited behind a hold that has been settled can load now."""
+        cursor, mark = self._cursor, last_settling(self._datasets.home.path)
+        if mark != cursor.settled:
+            cursor.settled, cursor.due = mark, cursor.due | cursor.held | cursor.waiting
 
     def _tend_keys(self) -> None:
         instance, cursor = self._context.instance, self._cursor

@@ -1,0 +1,24 @@
+"""Tells the sensor, which never opens the warehouse, that an operator has settled a hold."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+
+def last_settling(home: Path) -> str:
+    with suppress(OSError):
+        return _marker(home).read_text()
+    return ""
+
+
+@contextmanager
+def settling(home: Path) -> Iterator[None]:
+    yield
+    with suppress(OSError):  # the hold is settled all the same, and the next run goes on from there
+        _marker(home).parent.mkdir(exist_ok=True)
+        _marker(home).write_text(uuid4().hex)
+
+
+def _marker(home: Path) -> Path:
+    return home / ".mfd" / "settled"
