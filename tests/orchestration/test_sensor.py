@@ -131,7 +131,7 @@ def test_what_waited_behind_a_hold_loads_once_it_is_skipped(parts, daemon):
     daemon.settle()
     Home(parts.path).skip("dw.part")
     assert daemon.settle(5) == [["dw.part"]]
-    assert parts.is_loaded()
+    assert parts.rows("select code from dw.part where code in ('B', 'C')") == [("C",)]
 
 
 def test_changed_seeds_run_their_table_even_before_the_definitions_reload(parts, daemon):
