@@ -31,6 +31,8 @@ class Binder:
         source = None if position is None else self.sources.columns[position]
         own = formula.type if formula else (source.type or TEXT) if source else None
         stored = self.stored.get(spec.name.casefold()) or self.stored.get((spec.renamed_from or "").casefold())
+        if source and not source.type and stored and stored.kind != "text":
+            own = stored  # a text file says nothing of types, so it is no reason to give one up
         target = spec.type or (widen(stored, own) if own else stored or TEXT)
         conversion = conversion_for(self.table, target, spec.formats, source)
         feed = Feed(value_field(spec.name), spec.name, conversion, position, formula, bool(spec.key), spec.sensitive)

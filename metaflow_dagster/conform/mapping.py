@@ -5,6 +5,7 @@ from collections import abc
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from shlex import quote
 
 import polars as pl
 
@@ -140,7 +141,7 @@ def _unmapped(table: TableSpec, sources: Sources, unused: set[int], accepted: Co
     if names and table.on_drift == "fail" and "drift" not in accepted:
         raise Held(
             f"{sources.place}: nothing maps {listed(names)}, and on_drift is 'fail'. "
-            f"Map it in columns.csv, or load without it by `mfd accept {table.name}`.",
+            f"Map it in columns.csv, or load without it by `mfd accept {quote(table.name)}`.",
             guard="drift",
         )
     return names

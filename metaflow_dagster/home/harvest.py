@@ -6,10 +6,11 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
+from metaflow_dagster.datasets.stores.roots import require_root
 from metaflow_dagster.errors import Held, StillChanging, Unavailable
 from metaflow_dagster.metadata.catalog import Catalog, FoundTable, build_catalog
 from metaflow_dagster.metadata.seeds import Seeds
-from metaflow_dagster.metadata.specs import ConnectionSpec, TableSpec
+from metaflow_dagster.metadata.specs import ConnectionSpec
 
 if TYPE_CHECKING:
     from metaflow_dagster.loading.results import NotedSchema
@@ -85,7 +86,7 @@ def take_in(repository: "Repository", seeds: Seeds, noted: Sequence["NotedSchema
 
 def _expand(seeds: Seeds, repository: "Repository", fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
     before = repository.found(seeds.wildcards)
-    now, failures = _search(seeds.wildcards) if fresh else ({}, {})
+    now, failures = _search(seeds) if fresh else ({}, {})
     found = {name: _joined(tables, now.get(name, ())) for name, tables in before.items()}
     catalog = build_catalog(seeds, found)  # first, so that a name which the seeds cannot take is not remembered
     for wildcard in seeds.wildcards:
@@ -99,16 +100,19 @@ def _joined(before: Sequence[FoundTable], now: Sequence[FoundTable]) -> list[Fou
     return sorted([*now, *(table for table in before if table.name.casefold() not in present)], key=lambda t: t.name)
 
 
-def _search(wildcards: Sequence[TableSpec]) -> tuple[dict[str, Sequence[FoundTable]], dict[str, str]]:
+def _search(seeds: Seeds) -> tuple[dict[str, Sequence[FoundTable]], dict[str, str]]:
     from metaflow_dagster.home.surveys import Surveyor
 
     found: dict[str, Sequence[FoundTable]] = {}
     failures: dict[str, str] = {}
     with closing(Surveyor()) as surveyor:
-        for wildcard in wildcards:
+        for wildcard in seeds.wildcards:
             if wildcard.active and wildcard.dataset and wildcard.dataset.connection.active:
                 try:
                     found[wildcard.name] = surveyor.names(wildcard.dataset, wildcard.parameters)
+                    if not found[wildcard.name]:
+                        tables = [*build_catalog(seeds).tables.values(), *seeds.wildcards]
+                        require_root(wildcard.dataset.connection, tables)
                 except (Unavailable, Held) as error:
                     failures[wildcard.name] = str(error)
     return found, failures

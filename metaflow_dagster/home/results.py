@@ -21,6 +21,7 @@ class TableStatus:
     pending: int = 0
     quarantined: int = 0
     hold: Hold | None = None
+    pending_until: str | None = None  # the table that has to move on before what is pending can load
 
 
 @dataclass(frozen=True)

@@ -117,9 +117,17 @@ class _Diagnosis:
         if count := len(self.pending):
             reason = f"{count:,} {'delivery waits' if count == 1 else 'deliveries wait'}."
             due, first = Staging(self.loader.pending, self.loader.lineage).due(self.spec, self.pending)
-            reason += f" {first} has to move on first." if first and not due else ""
+            if first and not due:
+                return self._queued(reason, first)
         elif not design_is_current(self.spec, self.loader.catalog, self.loader.ledger):
             reason = "Its columns have changed in the seeds."
         else:
             return None
         return replace(self.status, state="pending", reason=reason, remedy="mfd run")
+
+    def _queued(self, reason: str, first: str) -> TableStatus:
+        catalog, ledger = self.loader.catalog, self.loader.ledger
+        reason += f" {first} has to move on first."
+        if unfed := [name for name in catalog.sources(first) if not ledger.history(name).last]:
+            reason += f" It needs a first delivery for {', '.join(unfed)}."
+        return replace(self.status, state="pending", reason=reason, remedy="mfd run", pending_until=first)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from metaflow_dagster.datasets.files import read_files
 from metaflow_dagster.datasets.stores import open_store
 from metaflow_dagster.datasets.stores.base import Store
+from metaflow_dagster.datasets.stores.roots import require_root
 from metaflow_dagster.metadata.catalog import Catalog, FoundTable
 from metaflow_dagster.metadata.placeholders import fill_known
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec, TableSpec
@@ -46,7 +47,7 @@ class Surveyor:
         store = cache(partial(open_store, connection))
         for table in catalog.select(()):
             if table.dataset and table.dataset.connection.name == connection.name:
-                yield partial(_files, store, table.dataset, table)
+                yield partial(_files, store, table.dataset, table, catalog)
 
     @cached_property
     def _databases(self) -> "Databases":
@@ -71,8 +72,9 @@ class Surveyor:
         return sources
 
 
-def _files(store: Callable[[], Store], dataset: DatasetSpec, table: TableSpec) -> list[Source]:
+def _files(store: Callable[[], Store], dataset: DatasetSpec, table: TableSpec, catalog: Catalog) -> list[Source]:
     if not (files := store().files(dataset, table.parameters)):
+        require_root(dataset.connection, catalog.tables.values())
         return []
     selectors = (selector for column in table.columns for part in column.source for selector in part)
     with read_files(store(), files[-1:], dataset, [s.value for s in selectors if s.kind == "name"]) as newest:

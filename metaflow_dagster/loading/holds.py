@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from shlex import quote
 
 from metaflow_dagster.errors import Held, MetaflowError
 from metaflow_dagster.loading.deliveries.delivery import Delivery
@@ -118,7 +119,7 @@ def is_as_held(delivery: Delivery, hold: HoldRecord) -> bool:
 
 
 def gone_reason(spec: TableSpec, gone: list[str]) -> str:
-    return f"{gone[0]} was held, and is gone. Put it back, or go on without it: `mfd skip {spec.name}`."
+    return f"{gone[0]} was held, and is gone. Put it back, or go on without it: `mfd skip {quote(spec.name)}`."
 
 
 def _signatures(delivery: Delivery) -> dict[str, str]:

@@ -116,22 +116,23 @@ class Loader:
         if (blocker := self.holds.blocker(spec)) and (pending or sources):
             return TableResult(spec.name, waits_for=blocker, pending=len(pending))
         self._publish(sources)
-        return TableResult(spec.name, pending=self._take(spec, pending, loads))
+        return self._take(spec, pending, loads)
 
     def _publish(self, tables: Collection[str]) -> None:
         for name in tables:
             self.outputs.publish(self.ledger.warehouse, self.catalog.table(name))
 
-    def _take(self, spec: TableSpec, pending: list[Delivery], loads: list[LoadResult]) -> int:
-        """Gives the number of deliveries that are left, not counting one that is held."""
-        due, _ = Staging(self.pending, self.lineage).due(spec, pending)
+    def _take(self, spec: TableSpec, pending: list[Delivery], loads: list[LoadResult]) -> TableResult:
+        """Tells how many deliveries are left, not counting one that is held."""
+        due, first = Staging(self.pending, self.lineage).due(spec, pending)
         for done, delivery in enumerate(due, 1):
             if not self._attempt(spec, delivery, loads):
-                return len(pending) - done
+                return TableResult(spec.name, pending=len(pending) - done)
         if not pending and not design_is_current(spec, self.catalog, self.ledger):
             self._alter(spec, loads)
         (self.holds.queue if len(due) < len(pending) else self.holds.release)(spec)
-        return len(pending) - len(due)
+        left = len(pending) - len(due)
+        return TableResult(spec.name, pending=left, pending_until=first if left else None)
 
     def _attempt(self, spec: TableSpec, delivery: Delivery, loads: list[LoadResult]) -> bool:
         accepted = self.holds.lifted(spec, delivery, self.accepting == spec.name, bool(self.pending.redo.tables))

@@ -61,6 +61,7 @@ class TableResult:
     failure: str | None = None  # a source or the warehouse was unavailable, or a file kept changing
     waits_for: str | None = None  # the held or failed table that this one depends on
     pending: int = 0  # deliveries left for a later batch
+    pending_until: str | None = None  # the table that has to move on before they can load
     stale: bool = False  # past max_age
     rows: int | None = None  # in the table now; None if it does not exist
     columns: Mapping[str, str] = field(default_factory=dict)  # name to type

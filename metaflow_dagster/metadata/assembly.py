@@ -14,6 +14,7 @@ from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.references import References
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.metadata.table_checks import appends_again
 from metaflow_dagster.metadata.table_hints import table_hint
 from metaflow_dagster.metadata.wildcards import Expansion, FoundTable, is_wildcard, with_primary_key
 
@@ -39,6 +40,7 @@ def assemble(
     references = References(tables, unsure, unseen, problems)
     resolved = {table.name: references.resolve(table) for table in tables.values()}
     sources = {table.name: source_tables(table, tables, settings, problems) for table in tables.values()}
+    _check_appended_queries(tables, sources, problems)
     graph = build_graph(resolved, sources, problems)
     return {name: resolved[name] for name in graph.order}, graph
 
@@ -65,6 +67,16 @@ def _with_source(table: TableSpec, expansion: Expansion, problems: Problems) -> 
         others = (other.name for other in expansion.tables.values() if other is not table)
         problems.add(table.place, f"unknown source table '{source}'.{table_hint(source, others, _ADD_IT)}")
     return replace(table, source_table=None)
+
+
+def _check_appended_queries(
+    tables: Mapping[str, TableSpec], sources: Mapping[str, Sequence[str]], problems: Problems
+) -> None:
+    """A query that reads no table of the catalog is read on every run, like a database."""
+    for table in tables.values():
+        dataset, unmarked = table.dataset, table.load == "append" and not table.watermark
+        if unmarked and dataset and dataset.connection.kind == "warehouse" and not sources[table.name]:
+            problems.add(table.place, appends_again(dataset.name))
 
 
 def _check_wildcard_sources(expansion: Expansion, problems: Problems) -> None:

@@ -14,6 +14,8 @@ _SELECTOR = re.compile(r"(?:([0-9]*)(\+))?(.*?)(?:(\+)([0-9]*))?", re.DOTALL)
 
 def selected(selector: str, tables: Mapping[str, TableSpec], graph: Graph) -> set[str]:
     """As in dbt, a number beside the `+` limits the steps, and a comma keeps what all its sides select."""
+    if named := {name for name in tables if name.casefold() == selector.casefold()}:
+        return named
     if "," in selector:
         return set.intersection(*(selected(side.strip(), tables, graph) for side in selector.split(",")))
     steps_up, up, core, down, steps_down = _split(selector)

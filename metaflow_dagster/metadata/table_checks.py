@@ -42,9 +42,13 @@ def _source_faults(table: TableSpec) -> Iterator[str]:
     if table.watermark and kind not in ("database", "warehouse"):
         yield f"'watermark' is for database sources, and '{source}' is none. Empty the cell: only what is new loads."
     if table.load == "append" and kind == "database" and not table.watermark:
-        yield f"load=append would add all rows of '{source}' again on every run. Set 'watermark', or use replace."
+        yield appends_again(source)
     if table.load == "consolidate" and kind not in ("folder", "object_store"):
         yield f"load=consolidate joins files, and '{source}' is no file dataset. Did you mean 'replace'?"
+
+
+def appends_again(source: str | None) -> str:
+    return f"load=append would add all rows of '{source}' again on every run. Set 'watermark', or use replace."
 
 
 def _wildcard_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:

@@ -7,6 +7,7 @@ import dagster as dg
 
 from metaflow_dagster.errors import MetaflowError
 from metaflow_dagster.loading.deliveries.lineage import reach
+from metaflow_dagster.loading.deliveries.queries import is_polled
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.orchestration.batches import Batches, problems
 from metaflow_dagster.orchestration.lifecycle import conducting
@@ -83,7 +84,7 @@ def database_schedule(cron: str, load: dg.JobDefinition, home: Path, names: Name
         """Reads the database sources, and loads what depends on them."""
         repository = RepositoryResource(path=str(home))
         catalog = repository.catalog()
-        sources = [table.name for table in catalog.select(()) if reads_database(table)]
+        sources = [table.name for table in catalog.select(()) if reads_database(table) or is_polled(table, catalog)]
         select = reach(sources, catalog.dependents)
         select += [f"{table.name}+" for table in repository.wildcards() if table.active and reads_database(table)]
         return dg.RunRequest(run_config=load_config(select)) if select else dg.SkipReason("No table reads a database.")

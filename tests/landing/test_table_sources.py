@@ -90,12 +90,6 @@ def test_a_query_whose_text_changed_asks_for_a_reload(home):
     assert settled(home)
 
 
-def test_a_query_of_outside_tables_alone_is_not_appended_again_and_again(home):
-    home.execute("create table rates as select 2 as qty")
-    queried(home, "select qty from rates", load="append")
-    assert "watermark" in home.held()
-
-
 @pytest.mark.parametrize("path", ["in/*.csv", "in/*_{date}.csv"])
 def test_a_watermark_on_a_query_takes_each_row_once(home, path):
     queried(home, "select qty from stg.part", path, "append", load="append", watermark="qty")

@@ -24,7 +24,7 @@ def show_run(run: "RunResult") -> None:
     show_problems(run.tables)
     loads = sum(len(result.loads) for result in loaded)
     done = f"{counted(loads, 'load')} into {counted(len(loaded), 'table')} in {run.seconds:.1f} s."
-    idle = "Nothing to load." if run.ok else "Nothing was loaded."
+    idle = "Nothing to load." if run.ok and not any(result.pending for result in run.tables) else "Nothing was loaded."
     say(f"{done if loads else idle}{problem_summary(run.tables)}", "green" if run.ok else "red")
 
 
@@ -74,8 +74,19 @@ def show_problems(results: Sequence["TableResult"]) -> None:
         say()
     for obstacle, names in waiting.items():
         say(f"Waiting for {obstacle}: {', '.join(first_few(names))}", "yellow")
+    _show_pending([result for result in results if result.pending and result.ok])
     if stale := [result.table for result in results if result.stale]:
         say(f"Stale, with no delivery within max_age: {', '.join(first_few(stale))}", "yellow")
+
+
+def _show_pending(results: Sequence["TableResult"]) -> None:
+    for line in first_few([_still_pending(result) for result in results]):
+        say(line, "yellow")
+
+
+def _still_pending(result: "TableResult") -> str:
+    until = f", until {result.pending_until} has moved on" if result.pending_until else ""
+    return f"Still pending for {result.table}: {result.pending:,}{until}. See `mfd status`."
 
 
 def show_hold(hold: "Hold") -> None:

@@ -28,7 +28,8 @@ def show_status(status: "Status", everything: bool) -> None:
     say()
     _show_reasons(by_urgency, everything)
     states = ", ".join(f"{count:,} {state}" for state, count in Counter(entry.state for entry in by_urgency).items())
-    hint = " `mfd run` loads what is pending." if any(entry.state == "pending" for entry in status.tables) else ""
+    due = any(entry.state == "pending" and not entry.pending_until for entry in status.tables)
+    hint = " `mfd run` loads what is pending." if due else ""
     say(f"{counted(len(status.tables), 'table')}: {states}.{hint}", "green" if status.ok else "red")
 
 
@@ -58,7 +59,8 @@ def _show_reasons(entries: Sequence["TableStatus"], everything: bool) -> None:
     """Tables that are in one state for one reason share a paragraph."""
     groups: dict[object, list[TableStatus]] = defaultdict(list)
     for entry in entries:
-        if entry.state not in ("pending", "inactive") and (entry.hold or entry.remedy or entry.reason):
+        plain = entry.state in ("pending", "inactive") and not entry.pending_until
+        if not plain and (entry.hold or entry.remedy or entry.reason):
             groups[entry.table if entry.hold else (entry.state, entry.reason, entry.remedy)].append(entry)
     shown = list(groups.values())[: None if everything else MOST_REASONS]
     for group in shown:
@@ -73,7 +75,7 @@ def _show_group(group: Sequence["TableStatus"]) -> None:
         show_hold(first.hold)
         return
     heading = f"{first.state.capitalize()}: {', '.join(first_few([entry.table for entry in group]))}"
-    if first.state == "waiting":
+    if first.state in ("waiting", "pending"):
         say(f"{heading}. {first.reason}", "yellow")
         return
     say(heading, "yellow")

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from shlex import quote
 
 from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.errors import Held
@@ -82,7 +83,9 @@ class PendingFiles:
             return []
         date = max((file.date for file in self._files if file.date), default=None)
         if not present:
-            message = f"All the files of {self._spec.name} are gone. Put them back, or `mfd skip {self._spec.name}`."
+            message = (
+                f"All the files of {self._spec.name} are gone. Put them back, or `mfd skip {quote(self._spec.name)}`."
+            )
             return [Delivery("no files", obstacle=Held(message))]
         return [Delivery(_name(self._files), date, tuple(self._files), corrects=redone)]
 
@@ -110,7 +113,7 @@ class PendingFiles:
             return None
         return Held(
             f"{_name(files)} belongs to a delivery that was loaded with {', '.join(gone[:3])}, which is gone. Put it "
-            f"back; or, if the delivery is complete without it, run `mfd accept {self._spec.name}`.",
+            f"back; or, if the delivery is complete without it, run `mfd accept {quote(self._spec.name)}`.",
             guard="files_gone",
         )
 

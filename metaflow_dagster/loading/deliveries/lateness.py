@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import datetime
+from shlex import quote
 
 from metaflow_dagster.errors import Held
 from metaflow_dagster.loading.deliveries.delivery import Delivery
@@ -42,6 +43,7 @@ def _keeps_history(spec: TableSpec, catalog: Catalog) -> bool:
 def _held(spec: TableSpec, delivery: Delivery, dependent: str) -> Delivery:
     message = (
         f"{delivery.name} is older than a delivery that has been staged for {dependent}. "
-        f"Work it in with `mfd reload {spec.name} --from {delivery.date:%Y-%m-%d}`, or `mfd skip {spec.name}`."
+        f"Work it in with `mfd reload {quote(spec.name)} --from {delivery.date:%Y-%m-%d}`, "
+        f"or `mfd skip {quote(spec.name)}`."
     )
     return replace(delivery, late=True, obstacle=Held(message))

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from metaflow_dagster.datasets.stores.base import SourceFile
-from metaflow_dagster.errors import Held
+from metaflow_dagster.datasets.stores.roots import require_root
 from metaflow_dagster.loading.deliveries import queries, upstream
 from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.deliveries.digests import digest_of
@@ -61,6 +61,7 @@ class Pending:
         own = self.ledger.history(spec.name)
         sources = {name: self.ledger.history(name) for name in self.catalog.sources(spec.name)}
         delivery = upstream.content(sources, own, self.redo)
+        delivery = delivery and replace(delivery, upstream={**delivery.upstream, **self._corrections(spec)})
         if not delivery or (upstream.has_had(own, delivery.upstream, self.redo) and not self._changed_unseen(spec)):
             return []
         if self.redo.tables and not self._is_redone(spec, delivery):
@@ -69,6 +70,16 @@ class Pending:
             return [self._by_watermark(spec, delivery)]
         undated_again = spec.name in self.redo.last_only and not delivery.date
         return [replace(delivery, corrects=self._left(spec.name)) if undated_again else delivery]
+
+    def _corrections(self, spec: TableSpec) -> dict[str, int]:
+        """A source also changes when a parent's load moves its references. To `append`, those are not new rows."""
+        sources = () if spec.load == "append" or spec.watermark else self.catalog.sources(spec.name)
+        return {
+            f"{source} -> {parent}": upstream.last_correction(self.loads_so_far(parent))
+            for source in sources
+            for parent in self.catalog.parents(source)
+            if parent not in (source, spec.name) and self.catalog.table(parent).versioned
+        }
 
     def _is_redone(self, spec: TableSpec, delivery: Delivery) -> bool:
         """Staging tables first go back to what they held when the replay starts; of that, others take nothing."""
@@ -103,15 +114,14 @@ class Pending:
     def _of_database(self, spec: TableSpec) -> list[Delivery]:
         assert spec.dataset
         delivery = Delivery(f"{spec.dataset.connection.name} ({spec.dataset.name})")
-        if spec.load == "append" and not spec.watermark:
-            fault = f"load=append would add all rows of '{spec.dataset.name}' again on every run"
-            return [replace(delivery, obstacle=Held(f"{spec.place}: {fault}. Set 'watermark', or use replace."))]
         if self.redo.tables:
             return [self._by_watermark(spec, delivery)] if self._left(spec.name) else []
         return [delivery] if self._is_due(spec) else []
 
     def _of_files(self, spec: TableSpec) -> list[Delivery]:
         history, files = self.ledger.history(spec.name), self.sources.files(spec)
+        if not files and spec.dataset:
+            require_root(spec.dataset.connection, self.catalog.tables.values())
         state = len(history.records), files, len(self.redo.loads)
         if spec.name not in self._files or self._files[spec.name][0] != state:
             pending = PendingFiles(spec, history, files, lambda file: self.sources.digest(spec, file), self.redo)

@@ -33,6 +33,11 @@ def query_text(spec: TableSpec, run: Mapping[str, str]) -> str:
     return fill_sql(dataset.query, parameters)
 
 
+def is_polled(spec: TableSpec, catalog: Catalog) -> bool:
+    """Whether it is a query that must be asked for news, as a database is."""
+    return is_query(spec) and (not catalog.sources(spec.name) or changes_unseen(spec, catalog, {}))
+
+
 def changes_unseen(spec: TableSpec, catalog: Catalog, run: Mapping[str, str]) -> bool:
     """Whether a query over the catalog's tables also depends on something of which the ledger knows nothing."""
     if not (is_query(spec) and spec.dataset and spec.dataset.query and catalog.sources(spec.name)):

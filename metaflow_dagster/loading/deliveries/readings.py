@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from shlex import quote
 
 import polars as pl
 
@@ -89,7 +90,7 @@ class Opener:
         if len(files) < len(paths):
             gone = [path for path in paths if path not in {file.path for file in files}]
             raise Held(
-                f"{gone[0]}, which {source.name} wrote, is gone. Write it again with `mfd reload {source.name}`."
+                f"{gone[0]}, which {source.name} wrote, is gone. Write it again with `mfd reload {quote(source.name)}`."
             )
         plain = [replace(file, parameters={}, date=None) for file in files]
         return self.stack.enter_context(read_files(store, plain, source.target))

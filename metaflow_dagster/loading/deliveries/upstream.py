@@ -79,12 +79,17 @@ def _origins(versions: Mapping[str, int], sources: Mapping[str, History]) -> dic
 def has_had(own: History, versions: Mapping[str, int], redo: Redo) -> bool:
     """The last load counts as well as the last skip, since undoing a source brings its earlier version back."""
     latest = [load for load in (*own.settled[-1:], own.last) if load and load.id not in redo.loads]
-    return any(all(load.upstream.get(name) == wanted for name, wanted in versions.items()) for load in latest)
+    return any(all(load.upstream.get(name, 0) == wanted for name, wanted in versions.items()) for load in latest)
 
 
 def version(loads: Sequence[Load]) -> int:
     """The last of these loads that changed their table; 0 if there is none."""
     return next((load.id for load in reversed(loads) if load.changed), 0)
+
+
+def last_correction(loads: Sequence[Load]) -> int:
+    """The last of a parent's loads that moved references in other tables; 0 if there is none."""
+    return next((load.id for load in reversed(loads) if load.counts.corrected), 0)
 
 
 def latest_date(loads: Sequence[Load]) -> datetime | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
+from shlex import quote
 from typing import Any
 
 import polars as pl
@@ -65,7 +66,7 @@ class Watermark:
 
     def _held(self, fault: str) -> Held:
         name = self.spec.name
-        return Held(f"{self.spec.place}: {name} {fault}, or read all again with `mfd reload {name}`.")
+        return Held(f"{self.spec.place}: {name} {fault}, or read all again with `mfd reload {quote(name)}`.")
 
     @property
     def _column(self) -> str:

@@ -1,5 +1,7 @@
 """Passes over a held delivery until it changes."""
 
+from shlex import quote
+
 from metaflow_dagster.errors import Refused, UsageError
 from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.holds import is_as_held
@@ -38,4 +40,4 @@ def find_held(loader: Loader, spec: TableSpec, hold: HoldRecord) -> Delivery:
     for delivery in loader.pending.of(spec):
         if is_as_held(delivery, hold):
             return delivery
-    raise Refused(f"{hold.delivery} has changed since it was held. Try it again first: `mfd run {spec.name}`.")
+    raise Refused(f"{hold.delivery} has changed since it was held. Try it again first: `mfd run {quote(spec.name)}`.")

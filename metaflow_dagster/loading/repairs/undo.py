@@ -1,6 +1,7 @@
 """Takes back a table's last load."""
 
 from collections.abc import Iterator
+from shlex import quote
 
 import polars as pl
 
@@ -45,7 +46,7 @@ def _undoable(catalog: Catalog, ledger: Ledger, spec: TableSpec) -> Load:
         )
     for name in catalog.dependents(spec.name):
         if any(later.upstream.get(spec.name) == load.id for later in ledger.history(name).standing):
-            raise Refused(f"{name} has taken that load of {spec.name}. Undo it there first: `mfd undo {name}`.")
+            raise Refused(f"{name} has taken that load of {spec.name}. Undo it there first: `mfd undo {quote(name)}`.")
     return load
 
 
@@ -132,7 +133,7 @@ def _refuse_orphans(work: Work, table: Table, held: pl.DataFrame) -> None:
         if in_journal or child.stored.read([field], keys=keys).height:
             raise Refused(
                 f"{child.name} refers to members that this load added to {table.name}. "
-                f"Undo the load that brought those references first: `mfd undo {child.name}`."
+                f"Undo the load that brought those references first: `mfd undo {quote(child.name)}`."
             )
 
 
