@@ -111,7 +111,7 @@ class Home:
 
         with self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
             load = undo(loader.catalog, loader.ledger, loader.catalog.table(name))
-        return Settled(name, load.delivery, load.counts)
+        return Settled(name, load.delivery, load.counts, read_again=not (load.files or load.upstream))
 
     def reload(
         self, select: Select, since: datetime | None = None, params: Params = _NONE, progress: OnProgress | None = None

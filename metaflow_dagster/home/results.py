@@ -50,6 +50,7 @@ class Settled:
     table: str
     delivery: str
     counts: Counts | None = None
+    read_again: bool = False  # it came from a database, which the next run reads anew
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from shlex import quote
+from typing import Literal
 
 from metaflow_dagster.errors import Held, StillChanging, Unavailable
 from metaflow_dagster.frames.names import value_field
@@ -31,7 +32,8 @@ def table_status(loader: Loader, spec: TableSpec) -> TableStatus:
         pending = loader.pending.of(spec)
         return _Diagnosis(loader, spec, pending, replace(status, pending=len(pending))).first_trouble()
     except (Held, Unavailable, StillChanging) as error:
-        return replace(status, state="failed", reason=str(error), remedy=f"mfd run {name}")
+        state: Literal["held", "failed"] = "held" if isinstance(error, Held) else "failed"
+        return replace(status, state=state, reason=str(error), remedy=f"mfd run {name}")
 
 
 def _as_last_loaded(loader: Loader, spec: TableSpec) -> TableStatus:

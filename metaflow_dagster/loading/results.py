@@ -52,6 +52,11 @@ class Hold:
     guard: str | None = None  # set if `accept` can load it
     drift: tuple[Drift, ...] = ()
 
+    @property
+    def is_of_table(self) -> bool:
+        """Whether the table itself is held, so that there is no delivery to skip."""
+        return self.delivery.casefold() == self.table.casefold()
+
 
 @dataclass(frozen=True)
 class TableResult:

@@ -134,7 +134,9 @@ COLUMNS = Layout(
             "database source has a primary key.",
             one_of("surrogate", "business"),
         ),
-        Field("scd", "`1` overwrites (default), `2` keeps history, `0` keeps the first value.", cells.scd),
+        Field(
+            "scd", "`1` overwrites (default), `2` keeps history, `0` keeps the first value that is not NULL.", cells.scd
+        ),
         Field("source", "The source column, by name, `#3` or `/regex/`. Default: the column's own name."),
         Field("expression", "A SQL expression on source columns, instead of `source`.", sql=True),
         Field("format", "strftime layouts of a date or time, tried in order. Default: ISO 8601.", cells.layouts),

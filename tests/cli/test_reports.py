@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import sqlite3
 import sys
+from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -148,3 +150,24 @@ def test_rows_too_wide_for_the_terminal_are_shown_one_value_to_a_line(capsys, mo
     monkeypatch.setenv("COLUMNS", "40")
     frames.show_frame(pl.DataFrame({f"column_{n}": [n] for n in range(9)}))
     assert words(capsys)[:9] == [[f"column_{n}", str(n)] for n in range(9)]
+
+
+def test_skip_is_not_offered_where_the_table_itself_is_held(mfd, parts, put):
+    put("metadata_seeds/datasets.csv", "dataset,path\nfeed,days/{date}.csv\n")
+    put("days/2026-02-30.csv", "code,qty,owner\nP1,5,Wren\n")
+    for command in ("run", "status"):
+        out = mfd(command, code=1).out
+        assert "dw.part is held\n" in out
+        assert "mfd skip" not in out
+        assert "1 held" in out
+
+
+def test_undo_says_that_a_database_is_read_again(mfd, put, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "erp.sqlite")) as erp:
+        erp.executescript("create table stock (n integer primary key); insert into stock values (1)")
+    put("metadata_seeds/settings.toml", '[connections.erp]\nurl = "sqlite:///erp.sqlite"\n')
+    put("metadata_seeds/datasets.csv", "dataset,path,connection\nerp,main.stock,erp\n")
+    put("metadata_seeds/tables.csv", "table,source\nraw.stock,erp\n")
+    mfd("run")
+    assert "The next run reads the source again." in mfd("undo", "raw.stock").out
+    assert mfd("run", "--json").json["tables"][0]["rows"] == 1

@@ -27,7 +27,8 @@ def show_skipped(skipped: "Settled") -> None:
 
 def show_undone(undone: "Settled") -> None:
     counts = f" ({changes(undone.counts)})" if undone.counts else ""
-    say(f"{undone.table}: took back the load of {undone.delivery}{counts}. It is skipped until it changes.")
+    then = "The next run reads the source again." if undone.read_again else "It is skipped until it changes."
+    say(f"{undone.table}: took back the load of {undone.delivery}{counts}. {then}")
 
 
 def show_erased(erased: "Erased") -> None:

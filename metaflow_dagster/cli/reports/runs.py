@@ -90,7 +90,7 @@ def _still_pending(result: "TableResult") -> str:
 
 
 def show_hold(hold: "Hold") -> None:
-    say(f"{hold.table} is held at {hold.delivery}", "red")
+    say(f"{hold.table} is held" + ("" if hold.is_of_table else f" at {hold.delivery}"), "red")
     say("\n".join([hold.reason, *first_few([f"drift: {change}" for change in hold.drift]), ways_out(hold)]), indent=2)
     say()
 

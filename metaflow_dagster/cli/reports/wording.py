@@ -42,6 +42,9 @@ def cell(value: object) -> str:
 
 
 def ways_out(hold: "Hold") -> str:
+    if hold.is_of_table:
+        return "Every run tries it again."
     table = quote(hold.table)
     accept = f"`mfd accept {table}` loads it anyway; " if hold.guard and "mfd accept" not in hold.reason else ""
-    return f"Every run tries it again; {accept}`mfd skip {table}` passes it over."
+    skip = f"`mfd skip {table}` passes it over; " if "mfd skip" not in hold.reason else ""
+    return f"Every run tries it again; {accept}{skip}".removesuffix("; ") + "."
