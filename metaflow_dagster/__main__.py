@@ -2,6 +2,6 @@
 
 import sys
 
-from metaflow_dagster.cli import main
+from metaflow_dagster.cli import program
 
-sys.exit(main())
+sys.exit(program())

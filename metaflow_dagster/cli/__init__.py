@@ -1,5 +1,6 @@
 """The `mfd` command. It reads arguments and prints results; `Home` does the work."""
 
+import gc
 from collections.abc import Sequence
 
 INTERRUPTED = 130
@@ -13,3 +14,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return invoke(arguments)
     except KeyboardInterrupt:  # before there is anything to report, or while the first one is reported
         return INTERRUPTED
+
+
+def program() -> int:
+    """`main` as a whole process. Searching the objects of imported modules for garbage is a tenth of a short run."""
+    gc.set_threshold(100_000)
+    code = main()
+    gc.freeze()
+    return code

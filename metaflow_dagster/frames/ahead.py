@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import polars as pl
+
 T = TypeVar("T")
+
+_SMALL_BYTES = 2**20
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:
-    """The same items, each made in another thread while the one before it is used. Making one must not touch the
-    warehouse. The first two are made here, so that an input of one item costs no thread."""
-    if (first := next(items, None)) is None:
-        return
-    second = next(items, None)
-    yield first
-    del first
-    if second is None:
+    """The same items, each made in another thread while the one before it is used, so making one must not touch the
+    warehouse. An input that starts with a small frame gets no thread."""
+    item = next(items, None)
+    if isinstance(item, pl.DataFrame) and item.estimated_size() < _SMALL_BYTES:
+        yield item
+        yield from items
         return
     with ThreadPoolExecutor(1, "ahead") as pool:
-        item: T | None = second
-        del second
         while item is not None:
             coming = pool.submit(next, items, None)
             yield item

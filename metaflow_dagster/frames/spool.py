@@ -14,6 +14,7 @@ _VIEW_BYTES = 16  # what a text takes besides its characters, which Polars' esti
 class Spool:
     def __init__(self, folder: Path | None = None) -> None:
         self.rows = 0
+        self.budget = MEMORY_BUDGET
         self._folder = folder
         self._chunks: list[pl.DataFrame | Path] = []
         self._bytes = 0
@@ -22,7 +23,7 @@ class Spool:
     def append(self, frame: pl.DataFrame) -> None:
         self.rows += frame.height
         self._bytes += int(frame.estimated_size()) + _VIEW_BYTES * frame.height * frame.dtypes.count(pl.String())
-        self._chunks.append(frame if self._bytes <= MEMORY_BUDGET else self._spill(frame))
+        self._chunks.append(frame if self._bytes <= self.budget else self._spill(frame))
 
     def _spill(self, frame: pl.DataFrame) -> Path:
         if self._overflow is None:
@@ -54,12 +55,19 @@ class Spool:
 
 
 def regrouped(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
-    """The same rows in frames of at most `rows`, with small neighbours joined and no empty one."""
+    """The same rows in frames of exactly `rows`, but for the last. None is empty."""
     waiting: list[pl.DataFrame] = []
-    for piece in (piece for frame in frames for piece in frame.iter_slices(rows)):
-        if waiting and sum(frame.height for frame in waiting) + piece.height > rows:
-            yield pl.concat(waiting, how="diagonal")
-            waiting = []
-        waiting.append(piece)
-    if waiting:
-        yield waiting[0] if len(waiting) == 1 else pl.concat(waiting, how="diagonal")
+    count = 0
+    for frame in filter(len, frames):
+        waiting.append(frame)
+        count += frame.height
+        while count >= rows:
+            joined = _joined(waiting)
+            waiting, count = [joined.slice(rows)] if count > rows else [], count - rows
+            yield joined.head(rows)
+    if count:
+        yield _joined(waiting)
+
+
+def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal")

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from graphlib import TopologicalSorter
 from queue import SimpleQueue
 from threading import Event
 
-from metaflow_dagster.loading.deliveries.lineage import reach
+from metaflow_dagster.loading.deliveries.lineage import followers, reach
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.results import Progress, RunResult, TableResult
 
@@ -28,7 +29,8 @@ def run_batches(loader: Loader, tables: Sequence[str], batch: Batch) -> RunResul
             earlier = results[result.table].loads if result.table in results else ()
             results[result.table] = replace(result, loads=earlier + result.loads)
         unfinished = [name for name, result in results.items() if result.pending and result.ok]
-        again = set(reach(unfinished, loader.lineage.dependents)) if len(loader.ledger.news) > before else ()
+        again = set(reach(unfinished, partial(followers, loader.catalog)))
+        again = again if len(loader.ledger.news) > before else set()
         todo = [name for name in tables if name in again and not (results[name].hold or results[name].failure)]
     return RunResult(tuple(results[name] for name in tables), batches, time.perf_counter() - started)
 

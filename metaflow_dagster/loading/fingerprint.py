@@ -1,7 +1,6 @@
 """A fingerprint of all the metadata that decides what a delivery's rows become."""
 
 import hashlib
-from dataclasses import fields
 
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
 
@@ -36,5 +35,5 @@ def _column(column: ColumnSpec) -> str:
 
 
 def _settings(spec: TableSpec | ColumnSpec | DatasetSpec, names: tuple[str, ...]) -> str:
-    defaults = {field.name: field.default for field in fields(spec)}
-    return ",".join(f"{name}={getattr(spec, name)}" for name in names if getattr(spec, name) != defaults[name])
+    defaults = type(spec)  # a dataclass keeps them as its own attributes
+    return ",".join(f"{name}={getattr(spec, name)}" for name in names if getattr(spec, name) != getattr(defaults, name))

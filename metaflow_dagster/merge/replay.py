@@ -14,6 +14,7 @@ from metaflow_dagster.merge.fields import (
     KIND,
     LOAD_ID,
     MEMBER,
+    ROW_HASH,
     VALID_FROM,
     Kind,
 )
@@ -45,7 +46,7 @@ class Merge:
     journalled: bool
 
     def __call__(self, news: pl.DataFrame, stored: pl.DataFrame, journal: pl.DataFrame | None) -> Merged:
-        """`news` are events in source order; `stored` and `journal` hold all there is of their members."""
+        """`news` are events in source order, perhaps hashed. `stored` and `journal` hold at least their members."""
         news, members = self._numbered(news)
         only_rows = news[KIND].max() == Kind.ROW
         if only_rows and self._has_no_rivals and stored.is_empty() and (journal is None or journal.is_empty()):
@@ -94,12 +95,16 @@ class Merge:
         return news.join(members, on=self.shape.key, nulls_equal=True, maintain_order="left"), members
 
     def _of(self, members: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.join(members, on=self.shape.key, nulls_equal=True)
+        numbers = rows[self.shape.key].join(
+            members, on=self.shape.key, nulls_equal=True, how="left", maintain_order="left"
+        )
+        numbered = rows.hstack([numbers[MEMBER]])
+        return numbered.drop_nulls(MEMBER) if numbers[MEMBER].has_nulls() else numbered
 
     def _first_rows(self, news: pl.DataFrame) -> pl.DataFrame:
         validity = opened(pl.col(AT)) if self.shape.versioned else []
-        rows = news.select(MEMBER, *self.shape.dtypes, *validity)
-        return as_new(rows.with_columns(row_hashes(rows, self.shape.dtypes)), self.stamp)
+        hashes = news[ROW_HASH] if ROW_HASH in news else row_hashes(news, self.shape.dtypes)
+        return as_new(news.with_columns(hashes, *validity), self.stamp)
 
     def _replay(
         self, news: pl.DataFrame, members: pl.DataFrame, stored: pl.DataFrame, journal: pl.DataFrame | None

@@ -9,7 +9,7 @@ class StoredHashes:
     """Works on 128 bits of each hash, sorted, and so takes 16 bytes per stored row."""
 
     def __init__(self, hashes: Iterable[pl.Series]) -> None:
-        self._sorted = pl.concat(hashes).drop_nulls().sort()
+        self._sorted = pl.concat(chunk.drop_nulls() for chunk in hashes).rechunk().sort()
         self._matched: list[pl.Series] = []
 
     def match(self, hashes: pl.Series) -> pl.Series:

@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 from dagster._core.storage.tags import PARTITION_NAME_TAG
 
-from metaflow_dagster.loading.deliveries.lineage import reach
+from metaflow_dagster.loading.deliveries.lineage import followers, reach
 from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.orchestration.checks import remedy
@@ -85,7 +85,7 @@ class Batches:
             self._results += [TableResult(name, failure=NEVER_RAN) for name in missed]
             return []
         pending = {name for name, result in latest.items() if result.pending}
-        wanted = set(reach(pending | missed, self.catalog.dependents))
+        wanted = set(reach(pending | missed, lambda name: followers(self.catalog, name)))
         return [name for name in self.tables if name in wanted and name not in stopped]
 
     def result(self) -> RunResult:

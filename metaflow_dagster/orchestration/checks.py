@@ -1,6 +1,7 @@
 """The one check of every table: drift, rejected rows and staleness."""
 
 from collections.abc import Iterator
+from shlex import quote
 from typing import Any
 
 import dagster as dg
@@ -56,9 +57,12 @@ def check_result(table: TableSpec, result: TableResult) -> dg.AssetCheckResult:
 
 
 def remedy(hold: Hold) -> str:
-    accept = f"`mfd accept {hold.table}` loads it as it is, and " if hold.guard else ""
+    if hold.is_of_table:
+        return "Fix the cause, and it is tried again."
+    accept = f"`mfd accept {quote(hold.table)}` loads it as it is, and " if hold.guard else ""
     return (
-        f"Fix the delivery or the seeds, and it is tried again. Or else {accept}`mfd skip {hold.table}` passes it over."
+        f"Fix the delivery or the seeds, and it is tried again. "
+        f"Or else {accept}`mfd skip {quote(hold.table)}` passes it over."
     )
 
 
@@ -75,7 +79,7 @@ def _findings(table: TableSpec, result: TableResult) -> Iterator[Finding]:
     for load in result.loads:
         yield from ((f"column {drift.kind}", load.delivery, drift.column, drift.detail) for drift in load.drift)
         if load.counts.rejected:
-            yield "rows rejected", load.delivery, "", f"{load.counts.rejected:,}; see mfd rejects {table.name}"
+            yield "rows rejected", load.delivery, "", f"{load.counts.rejected:,}; see mfd rejects {quote(table.name)}"
 
 
 def _table(findings: list[Finding]) -> dg.TableMetadataValue:

@@ -110,6 +110,9 @@ class Warehouse(Protocol):
         but those of `on` sets its namesake. No two of the rows may be equal in `on`.
         """
 
+    def overwrite(self, table: str, rows: pl.DataFrame, on: Sequence[str], changed: Sequence[str]) -> None:
+        """An `update` of the `changed` columns, given whole rows that each match exactly one stored row."""
+
     def delete(self, table: str, where: Where = (), keys: pl.DataFrame | None = None) -> int: ...
 
     def query(self, sql: str) -> Iterator[pl.DataFrame]:

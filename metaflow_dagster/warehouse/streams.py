@@ -6,7 +6,7 @@ import polars as pl
 
 Chunks = Generator[pl.DataFrame, None, None]
 
-_MOST_ROWS = 500_000
+_MOST_ROWS = 250_000
 _MOST_CELLS = 4_000_000
 
 

@@ -126,7 +126,7 @@ def test_buckets_and_spilling_change_nothing(tmp_path, monkeypatch, changed_at):
         return home.versions("sk, code, town, _is_deleted")
 
     whole = loaded("whole")
-    monkeypatch.setattr(buckets, "BUCKET_VALUES", 12 * 7)
+    monkeypatch.setattr(buckets, "BUCKET_VALUES", 12 * 5)
     monkeypatch.setattr(spool, "MEMORY_BUDGET", 0)
     assert loaded("in pieces") == whole
 

@@ -114,3 +114,24 @@ def test_a_remedy_quotes_an_odd_name_and_the_name_selects_its_table(home):
     home.held("in/1.csv", "kode A")
     (home.path / "in/1.csv").unlink()
     assert f"`mfd skip '{name}'`" in home.run([name]).tables[0].hold.reason
+
+
+def test_a_table_built_from_a_fact_follows_a_staged_parent_through_all_its_batches(home):
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": DATED}, {"dataset": "sales", "path": "sales/*.csv"}],
+        tables=[
+            {"table": "stg.part", "source": "feed", "load": "replace"},
+            {"table": "dw.part", "source": "stg.part"},
+            {"table": "dw.sale", "source": "sales", "load": "append"},
+            {"table": "mart.sale", "source": "dw.sale", "load": "replace"},
+        ],
+        columns=[
+            *dimension(colour={"scd": "2"}),
+            {"table": "dw.sale", "column": "part", **reference("dw.part", "code", as_of="current")},
+        ],
+    )
+    home.deliver("sales/1.csv", "code A")
+    home.load("in/2026-03-01.csv", "code,colour A,red")
+    home.deliver("in/2026-03-02.csv", "code,colour A,blue")
+    home.load("in/2026-03-03.csv", "code,colour A,green")
+    assert home.rows("part", "mart.sale") == [(3,)]

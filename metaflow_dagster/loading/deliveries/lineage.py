@@ -17,6 +17,12 @@ def reach(starts: Iterable[str], step: Callable[[str], Iterable[str]]) -> list[s
     return found
 
 
+def followers(catalog: Catalog, table: str) -> list[str]:
+    """The tables that a load may give work: its dependents, and those of the tables whose references it may move."""
+    children = catalog.children(table) if catalog.table(table).versioned else ()
+    return [name for source in (table, *children) for name in catalog.dependents(source) if catalog.table(name).active]
+
+
 class Lineage:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+import polars as pl
+
 from metaflow_dagster.loading.ledger.history import History
 from metaflow_dagster.loading.ledger.records import Load
 
@@ -16,6 +18,7 @@ class Redo:
     since: datetime = datetime.min
     last_only: frozenset[str] = frozenset()  # tables whose sources cannot show what they held earlier
     late: frozenset[tuple[str, str]] = frozenset()  # table and path of each file that was held as late
+    spare_keys: dict[str, pl.DataFrame] = field(default_factory=dict)  # by table, handed on from load to load
 
     def left(self, history: History) -> tuple[Load, ...]:
         """The table's loads that are yet to be made again."""

@@ -72,7 +72,9 @@ def create(warehouse: Warehouse) -> None:
 
 
 def frame(table: str, rows: Sequence[Sequence[object]]) -> pl.DataFrame:
-    return pl.DataFrame(rows, schema={name: dtype_of(kind) for name, kind in COLUMNS[table].items()}, orient="row")
+    """Column by column, since Polars imports pydantic to look at rows."""
+    columns = enumerate(COLUMNS[table].items())
+    return pl.DataFrame([pl.Series(name, [row[n] for row in rows], dtype_of(kind)) for n, (name, kind) in columns])
 
 
 def _defaults(record: type, after: int) -> dict[str, object]:

@@ -84,7 +84,8 @@ def _restore_members(work: Work, table: Table, load: Load) -> None:
     for rows in _before(table, load):
         there = rows[KEY].is_in(added[KEY].implode()) if table.has_surrogate else pl.lit(False)
         if table.has_surrogate:
-            table.update(rows.filter(there), rows.filter(there))
+            kept = rows.filter(there)
+            table.update(kept, kept)
             added = added.join(rows, on=KEY, how="anti")
         table.insert(rows.filter(~there))
         touched.append(rows.select(key))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import polars as pl
 
@@ -9,6 +10,11 @@ from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.merge.fields import ROW_HASH
 from metaflow_dagster.metadata.column_types import ColumnType
 from metaflow_dagster.warehouse.base import Condition, Warehouse, Where
+
+
+@lru_cache(maxsize=64)
+def _no_rows(fields: tuple[tuple[str, ColumnType], ...]) -> pl.DataFrame:
+    return pl.DataFrame(schema={field: dtype_of(kind) for field, kind in fields})
 
 
 @dataclass(frozen=True)
@@ -19,7 +25,7 @@ class FieldTable:
     types: Mapping[str, ColumnType]  # by field
 
     def empty(self, fields: Iterable[str]) -> pl.DataFrame:
-        return self._from_stored(pl.DataFrame(schema={field: dtype_of(self.types[field]) for field in fields}))
+        return self._from_stored(_no_rows(tuple((field, self.types[field]) for field in fields)).clone())
 
     def read(self, fields: Iterable[str], where: Where = (), keys: pl.DataFrame | None = None) -> pl.DataFrame:
         fields = list(fields)
@@ -48,6 +54,12 @@ class FieldTable:
         if rows.is_empty():
             return 0
         return self.warehouse.update(self.name, self._to_stored(rows), [self.names[field] for field in on])
+
+    def overwrite(self, rows: pl.DataFrame, on: Sequence[str], changed: Iterable[str]) -> None:
+        """Each row is whole, and matches exactly one that is stored."""
+        columns = [self.names[field] for field in changed if field in self.names and field not in on]
+        if columns and not rows.is_empty():
+            self.warehouse.overwrite(self.name, self._to_stored(rows), [self.names[field] for field in on], columns)
 
     def move(self, old: pl.DataFrame, new: pl.DataFrame) -> int:
         """Writes each row of `new` to the rows that match its counterpart in `old`, whose fields it may change."""

@@ -21,12 +21,12 @@ class Keys:
         self._table, self._blobs, self._last_given = table, blobs, last_given
         self._owner = {field: shape.dtypes[field] for field in shape.key} if shape else {RECORD: pl.Int64()}
         self._versioned = bool(shape and shape.versioned)
-        self._spare: pl.DataFrame | None = None  # keys that wait for their owner; BEGINNING stands for any start
+        self.spare: pl.DataFrame | None = None  # keys that wait for their owner; BEGINNING stands for any start
         self.last = 0  # the last key that this load gave
 
     def assign(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows, which are in source order, with KEY."""
-        keys = self._spare_keys(rows)
+        keys = self._take_spare(rows)
         if keys is None:
             keys = self._fresh(rows.height)
         else:
@@ -46,9 +46,9 @@ class Keys:
         entries = self._entries(entries)
         if not self._versioned:
             entries = entries.with_columns(pl.lit(BEGINNING).alias(VALID_FROM))
-        spare = entries if self._spare is None else pl.concat([self._spare, entries])
+        spare = entries if self.spare is None else pl.concat([self.spare, entries])
         spare = spare.unique(KEY, keep="last", maintain_order=True)
-        self._spare = spare.unique([*self._owner, VALID_FROM], keep="last", maintain_order=True)
+        self.spare = spare.unique([*self._owner, VALID_FROM], keep="last", maintain_order=True)
 
     def note(self, rows: pl.DataFrame) -> None:
         self._put("keys", self._entries(rows))
@@ -77,19 +77,19 @@ class Keys:
             raise Held(f"{self._table.name} has run out of 32-bit keys. Widen '{self._table.names[KEY]}' to bigint.")
         return pl.int_range(self.last - count + 1, self.last + 1, dtype=pl.Int64, eager=True)
 
-    def _spare_keys(self, rows: pl.DataFrame) -> pl.Series | None:
-        if self._spare is None or self._spare.is_empty():
+    def _take_spare(self, rows: pl.DataFrame) -> pl.Series | None:
+        if self.spare is None or self.spare.is_empty():
             return None
         owner = list(self._owner)
         start = pl.col(VALID_FROM) if self._versioned else pl.lit(BEGINNING)
         wanted = rows.select(*owner, start.alias(VALID_FROM))
         first = wanted.with_columns(pl.when(pl.struct(owner).is_first_distinct()).then(BEGINNING).alias(VALID_FROM))
         any_start, same_start = (
-            frame.join(self._spare, on=[*owner, VALID_FROM], how="left", nulls_equal=True, maintain_order="left")[KEY]
+            frame.join(self.spare, on=[*owner, VALID_FROM], how="left", nulls_equal=True, maintain_order="left")[KEY]
             for frame in (first, wanted)
         )
         keys = any_start.fill_null(same_start)
-        self._spare = self._spare.filter(~pl.col(KEY).is_in(keys.drop_nulls().implode()))
+        self.spare = self.spare.filter(~pl.col(KEY).is_in(keys.drop_nulls().implode()))
         return keys
 
     def _entries(self, rows: pl.DataFrame) -> pl.DataFrame:

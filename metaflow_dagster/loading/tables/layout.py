@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from shlex import quote
 from typing import Any
 
 from metaflow_dagster.errors import Held
@@ -103,7 +104,8 @@ def refuse_losses(spec: TableSpec, old: Layout, new: Layout, reloading: bool) ->
         parent = old.references.get(moved[0])
         raise Held(
             f"{spec.place}: what {_listed(moved[:1])} of {spec.name} refers to has changed, but its rows hold "
-            f"{f'keys of {parent}' if parent else 'plain values'}. Change it back, or run `mfd reload {spec.name}`."
+            f"{f'keys of {parent}' if parent else 'plain values'}. Change it back, or run "
+            f"`mfd reload {quote(spec.name)}`."
         )
 
 

@@ -134,7 +134,7 @@ class Table:
     def identities(self, fetched: pl.DataFrame) -> pl.DataFrame:
         """The stored values that single out each of these rows."""
         if self.has_surrogate:
-            return fetched.select(KEY)
+            return fetched[[KEY]]
         key = (pl.col(as_stored(f) if as_stored(f) in fetched.columns else f).alias(f) for f in self.layout.key)
         return fetched.select(*key, *([VALID_FROM] if self.layout.versioned else []))
 
@@ -143,11 +143,17 @@ class Table:
         self.rows += rows.height
 
     def update(self, before: pl.DataFrame, after: pl.DataFrame) -> None:
+        """Given the same frame twice, it writes all of it."""
         old, new = self.identities(before), self.pointed(after)
-        if old.equals(new.select(old.columns)):
-            self.stored.update(new, on=old.columns)
+        if old.equals(new[old.columns]):
+            self.stored.overwrite(new, old.columns, new.columns if before is after else self._changed(before, after))
         else:
             self.stored.move(old, new)
+
+    def _changed(self, before: pl.DataFrame, after: pl.DataFrame) -> list[str]:
+        """A reference may have to point at another version although its member is the same."""
+        differing = (new.name for new in after.get_columns() if new.name in before and not new.equals(before[new.name]))
+        return list({*differing, *self._references})
 
     def remove(self, fetched: pl.DataFrame) -> None:
         if not fetched.is_empty():

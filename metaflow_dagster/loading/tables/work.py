@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
+from shlex import quote
 
 import polars as pl
 
@@ -32,7 +33,7 @@ def refuse_if_lost(spec: TableSpec, ledger: Ledger) -> None:
     if layout and layout["load"] != FILE and not spec.target and ledger.warehouse.describe(spec.name) is None:
         raise Held(
             f"{spec.name} has been loaded before, and is no longer in the warehouse. Restore it, or rebuild it with "
-            f"`mfd reload {spec.name}`."
+            f"`mfd reload {quote(spec.name)}`."
         )
 
 
@@ -101,7 +102,8 @@ class Work:
         if not spec.target and (table.created or not evolution.old):
             self._indexes += self._lookups(table)
         if spec.name in self.reloading and spec.load == "merge" and table.has_surrogate:
-            table.keys.offer(table.keys.unused())
+            spare = self.redo.spare_keys.get(spec.name)
+            table.keys.offer(table.keys.unused() if spare is None else spare)
         return table
 
     def _catch_up(self, table: Table, old: Layout | None) -> None:
@@ -189,6 +191,8 @@ class Work:
         for blobs in self._blobs.values():
             blobs.flush()
         for name, table in self._tables.items():
+            if name in self.reloading and table.spec.load == "merge" and table.keys.spare is not None:
+                self.redo.spare_keys[name] = table.keys.spare
             if load and load.table == name:
                 self.ledger.record(_with_state(load, table))
             elif table.layout.stored() != table.history.layout or table.rows != table.history.rows or table.created:

@@ -38,8 +38,8 @@ def add_rows(
         _remove(table, where, spool(), tally)
     if table.name in work.reloading and table.has_surrogate and not table.spec.watermark:
         table.keys.offer(table.keys.given(load.id for load in delivery.corrects))
-    for rows in _new_rows(intake, work):
-        apply(ChangeSet(table.name, rows, rows.clear(), rows.clear(), rows.clear()), table, work, tally)
+    for rows in intake.prefetched(_new_rows(intake, work)):
+        apply(ChangeSet(table.name, rows), table, work, tally)
         tally.inserted += rows.height
     return tally
 

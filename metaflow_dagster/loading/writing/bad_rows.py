@@ -1,6 +1,7 @@
 """A delivery's bad rows: held past `max_rejects`, and quarantined within it."""
 
 from collections.abc import Callable, Collection
+from shlex import quote
 
 import polars as pl
 
@@ -46,7 +47,7 @@ class BadRows:
         count = f"{'At least ' if total is None else ''}{self.rows.rows:,} bad row{'s' * (self.rows.rows > 1)}"
         remedy = (
             f"{count}, and max_rejects is {limit}. Mend the data or the metadata; or run "
-            f"`mfd accept {self._spec.name}` to quarantine the bad rows and load the rest."
+            f"`mfd accept {quote(self._spec.name)}` to quarantine the bad rows and load the rest."
         )
         raise Held("\n".join([*lines, remedy]), GUARD)
 

@@ -1,6 +1,7 @@
 """Holds a delivery that would delete too much."""
 
 from collections.abc import Collection
+from shlex import quote
 
 from metaflow_dagster.errors import Held
 from metaflow_dagster.metadata.specs import TableSpec
@@ -20,6 +21,7 @@ def guard_deletes(spec: TableSpec, place: str, deleted: int, live: int, accepted
         what = "delete" if spec.load == "merge" else "remove"
         raise Held(
             f"{place} would {what} {deleted:,} of the {live:,} rows that it speaks for in {spec.name}. If it is "
-            f"complete, run `mfd accept {spec.name}` or raise max_deletes; if not, mend it or `mfd skip {spec.name}`.",
+            f"complete, run `mfd accept {quote(spec.name)}` or raise max_deletes; if not, mend it or "
+            f"`mfd skip {quote(spec.name)}`.",
             GUARD,
         )

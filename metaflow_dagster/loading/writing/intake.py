@@ -128,6 +128,10 @@ class Intake:
         parts = self.references.parts(self.table.columns)
         return (self.references.settled(rows).drop(parts) for rows in self.kept()) if parts else self.kept()
 
+    def prefetched(self, made_from_rows: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """Made in another thread, unless settling references needs the warehouse."""
+        return made_from_rows if self.references.all else ahead(made_from_rows)
+
     def bad_keys(self) -> tuple[pl.DataFrame, bool]:
         """The members whose rows were bad, and whether every bad row's key could be read."""
         key, parts = self.table.layout.key, self.references.parts(self.table.layout.key)

@@ -30,6 +30,7 @@ class LiveRows:
         self._restless = restless.hash_rows().implode() if restless.height else None
         self._complete = table.spec.deletes_missing
         self._seen = 0
+        keys.budget, same.budget = keys.budget // 8, same.budget // 8
         self.same = same  # RECORD and key of each unchanged row
 
     @cached_property
@@ -59,7 +60,13 @@ class LiveRows:
             hashes = rows.select(pl.when(~pl.any_horizontal(doubts)).then(hashes)).to_series()
         same = self._hashes.match(hashes)
         self.same.append(rows.select(RECORD, *key).filter(same))
-        return rows.filter(~same)
+        # The texts are copied, or a few rows would keep all the chunk's alive.
+        return rows.filter(~same).with_columns(pl.col(pl.String) + "")
+
+    def release(self) -> None:
+        """Frees the memory that only sifting and `unmatched` need."""
+        vars(self).pop("_hashes", None)
+        self._keys.close()
 
     def unmatched(self) -> pl.DataFrame:
         """The live members for which no unchanged row came."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from datetime import datetime
+from shlex import quote
 
 import polars as pl
 
@@ -13,7 +14,7 @@ from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.deliveries.lineage import reach
 from metaflow_dagster.loading.tables.table import live_rows
 from metaflow_dagster.loading.tables.work import Work
-from metaflow_dagster.loading.writing.buckets import Buckets, bucket_rows, without_values
+from metaflow_dagster.loading.writing.buckets import Buckets, without_values
 from metaflow_dagster.loading.writing.deletes import guard_deletes
 from metaflow_dagster.loading.writing.intake import Intake
 from metaflow_dagster.loading.writing.live_rows import LiveRows
@@ -21,6 +22,7 @@ from metaflow_dagster.loading.writing.scope_values import scope_values
 from metaflow_dagster.loading.writing.tally import Tally
 from metaflow_dagster.loading.writing.timeline import timeline_of
 from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, LOAD_ID, VALID_FROM, VALID_TO, Kind
+from metaflow_dagster.merge.row_hash import row_hashes
 from metaflow_dagster.merge.shape import Moment, Timeline, in_scope
 from metaflow_dagster.merge.stored_events import kind
 from metaflow_dagster.warehouse.base import Condition
@@ -81,7 +83,10 @@ class Merging:
             self._timeline = self._timeline_with(current)
         live = table.stored.count(live_rows(table.layout.versioned)) if self._limits_a_feed() else 0
         buckets = Buckets(self._work, table, self._timeline, self._journalled, was_empty, self.tally)
-        for news in self._buckets(self._others(bad)):
+        others = self._others(bad)
+        self._live.release()
+        chunks = self._news(others, buckets.fetch_size)
+        for news in self._hashed(chunks) if was_empty else chunks:
             buckets.merge(news, self._since(news))
         live = max(live, buckets.live + sum(same.height for same in intake.kept(self._live.same)))
         guard_deletes(table.spec, intake.reading.place, self.tally.deleted, live, self._accepted)
@@ -114,10 +119,13 @@ class Merging:
         events = pl.concat(members.with_columns(kind(event)) for members, event in told)
         return events.unique(self._key, keep="first", maintain_order=True) if events.height else events
 
-    def _buckets(self, others: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    def _hashed(self, buckets: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """An empty table takes nearly every row as it is, so one bucket is hashed while the last is written."""
+        dtypes = self._table.shape.dtypes
+        return self._intake.prefetched(news.hstack([row_hashes(news, dtypes)]) for news in buckets)
+
+    def _news(self, others: pl.DataFrame, size: int) -> Iterator[pl.DataFrame]:
         shape, at = self._table.shape, self._timeline.current.at
-        later = sum(moment.at >= at for moment in self._timeline.snapshots)
-        size = max(1, bucket_rows(shape) // (1 + (later if shape.fixed else min(later, 3))))
 
         def chunks() -> Iterator[pl.DataFrame]:
             nonlocal others
@@ -166,7 +174,8 @@ class Merging:
         if until and time < datetime.fromisoformat(until):
             raise Held(
                 f"{self._intake.reading.place} has changes of {time}, and the history that {self._table.name} had "
-                f"when it was adopted runs to {until.replace('T', ' ')}. Use `mfd skip {self._table.name}`."
+                f"when it was adopted runs to {until.replace('T', ' ')}. "
+                f"Use `mfd skip {quote(self._table.name)}`."
             )
 
     def _note_unchanged(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from shlex import quote
 
 import polars as pl
 
@@ -158,7 +159,7 @@ class References:
             raise Held(
                 f"{place}: {missing.height:,} of the {named:,} members that '{reference.column.name}' refers to are "
                 f"not in {reference.parent}, such as {', '.join(first)}. Check its mapping, or load them first; to "
-                f"infer them, run `mfd accept {self._table.name}` or set on_missing to infer.",
+                f"infer them, run `mfd accept {quote(self._table.name)}` or set on_missing to infer.",
                 GUARD,
             )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from shlex import quote
 
 import polars as pl
 
@@ -73,7 +74,7 @@ def past_reloaded_rows(spec: TableSpec, delivery: Delivery, reading: Digesting, 
     earlier = (load for load in history.standing if load.delivery == then.delivery and load.at < then.at)
     last = max(earlier, key=lambda load: load.at)
     if not reading.starts_with(last.records, last.digest):
-        raise Held(f"{reading.place} no longer reads as it did. Reload all of it: `mfd reload {spec.name}`.")
+        raise Held(f"{reading.place} no longer reads as it did. Reload all of it: `mfd reload {quote(spec.name)}`.")
     reading.skip = last.records
     return replace(delivery, extends=(last,))
 
@@ -92,7 +93,8 @@ def past_earlier_rows(spec: TableSpec, delivery: Delivery, reading: Digesting, a
         return replace(delivery, extends=())
     raise Held(
         f"{reading.place} was loaded before, and has been rewritten and not just extended. Set on_rewrite in "
-        f"tables.csv to `replace` its earlier rows or to `add` to them; `mfd accept {spec.name}` adds them this once.",
+        f"tables.csv to `replace` its earlier rows or to `add` to them; "
+        f"`mfd accept {quote(spec.name)}` adds them this once.",
         "on_rewrite",
     )
 
@@ -107,6 +109,7 @@ def refuse_copy(
         if alike and delivery.name != load.delivery:
             raise Held(
                 f"{reading.place} has the same rows as {load.delivery}, which is loaded. Pass it over with "
-                f"`mfd skip {spec.name}`; or, if the rows really came twice, run `mfd accept {spec.name}`.",
+                f"`mfd skip {quote(spec.name)}`; or, if the rows really came twice, run "
+                f"`mfd accept {quote(spec.name)}`.",
                 "copy",
             )

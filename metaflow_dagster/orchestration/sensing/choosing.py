@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from metaflow_dagster.loading.deliveries.lineage import reach
+from metaflow_dagster.loading.deliveries.lineage import followers, reach
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.orchestration import runs
 from metaflow_dagster.orchestration.jobs import reads_database
@@ -34,7 +34,7 @@ def choose(catalog: Catalog, changes: Changes, cursor: Cursor, now: float) -> Ch
 def _affected(name: str, catalog: Catalog, cursor: Cursor) -> set[str]:
     """Its dependents, and the tables beside it that were waiting. A held table runs only if its own input changes."""
     beside = {*catalog.upstream(name), *catalog.children(name)}
-    return {*catalog.dependents(name), *(beside & cursor.waiting - cursor.held)}
+    return {*catalog.dependents(name), *followers(catalog, name), *(beside & cursor.waiting - cursor.held)}
 
 
 def _note_request(tables: set[str], changes: Changes, cursor: Cursor, now: float) -> None:

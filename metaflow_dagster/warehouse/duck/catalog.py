@@ -40,6 +40,7 @@ class Catalog:
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         found: Mapping[str, bool] = dict(connection.execute(_TABLES).fetchall())
         self.committed = Contents({name.casefold(): read_table(connection, name, found[name]) for name in found})
+        self.needs_compacting = False
         self._lock = Lock()
 
     def commit(self, changes: Contents) -> None:

@@ -16,7 +16,7 @@ _SETTINGS = {
     "autoinstall_known_extensions": "false",
     "autoload_known_extensions": "false",
     "python_enable_replacements": "false",
-    "memory_limit": "768MiB",
+    "memory_limit": "640MiB",
 }
 # DuckDB ignores the second when it is given on connecting. Compressing text makes a write four times as slow.
 _LATE_SETTINGS = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL disabled_compression_methods = 'fsst,dict_fsst'"

@@ -25,6 +25,7 @@ class Session:
         self._snapshot: Contents | None = None  # None outside a transaction
         self._changes = Contents()
         self._spoilt = False
+        self.updated_cells = 0  # in this transaction
 
     def another(self) -> "Session":
         with reported(self.path):
@@ -58,6 +59,11 @@ class Session:
             with self.transaction():
                 self.run(statement)
                 self._changes.ensured.add(statement)
+
+    def vote_on_compacting(self, needed: bool) -> None:
+        """The setting is the whole database's, so one table that needs it outweighs all that do not."""
+        self._catalog.needs_compacting |= needed
+        self.run("RESET max_vacuum_tasks" if self._catalog.needs_compacting else "SET max_vacuum_tasks = 0")
 
     def run(self, sql: str, inputs: Inputs | None = None) -> list[tuple[Any, ...]]:
         with self.running(inputs):
@@ -107,4 +113,4 @@ class Session:
             self._views.forget()
             with suppress(duckdb.Error):  # a commit that failed has rolled back already
                 self.cursor.rollback()
-        self._snapshot, self._changes = None, Contents()
+        self._snapshot, self._changes, self.updated_cells = None, Contents(), 0

@@ -8,13 +8,24 @@ from metaflow_dagster.warehouse.duck.catalog import StoredTable
 from metaflow_dagster.warehouse.duck.clauses import frame_value, matching
 from metaflow_dagster.warehouse.duck.indexes import may_be_indexed
 from metaflow_dagster.warehouse.duck.inputs import Inputs
-from metaflow_dagster.warehouse.duck.quoting import qualified, quoted
+from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
 from metaflow_dagster.warehouse.duck.session import Session
 
-_FEW_ROWS = 20
+FEW_ROWS = 20
 _MANY_ROWS = 100_000
-_MANY_CELLS = 1_500_000
+_MANY_CELLS = 3_000_000  # in one transaction
 _LARGE_TABLE = 1_500_000
+_WORTH_COMPACTING = 1.3  # rows stored, deleted ones included, per live row
+_SCATTERED_ROWS = 10_000
+
+
+def put_off_compacting(session: Session, table: StoredTable, replaced: int) -> None:
+    """A checkpoint rewrites a table as soon as that saves a row group. This has it wait until it saves a quarter."""
+    if replaced >= _SCATTERED_ROWS:
+        name = f"database_name = '{DATABASE}' AND schema_name || '.' || table_name = $1"
+        stored = session.number(f"SELECT estimated_size FROM duckdb_tables() WHERE {name}", Inputs([table.name]))
+        live = session.number(f"SELECT count(*) FROM {qualified(table.name)}")
+        session.vote_on_compacting(stored + replaced > _WORTH_COMPACTING * live)
 
 
 class Update:
@@ -35,17 +46,20 @@ class Update:
 
     def _replacing_is_cheaper(self) -> bool:
         """UPDATE keeps all its values in memory, and rewrites a whole row group's column for one changed value."""
-        if self._height <= _FEW_ROWS or not self._values.keys() <= {column.name for column in self._table.columns}:
+        if self._height <= FEW_ROWS or not self._values.keys() <= {column.name for column in self._table.columns}:
             return False
-        if self._height > _MANY_ROWS or self._height * len(self._values) > _MANY_CELLS:
+        if self._session.updated_cells + self._height * len(self._values) > _MANY_CELLS:
             return True
         kinds = {column.type.kind for column in self._table.columns if column.type and column.name in self._values}
-        return "text" in kinds and self._session.number(f"SELECT count(*) FROM {self._target}") > _LARGE_TABLE
+        if "text" not in kinds:
+            return False
+        return self._height > _MANY_ROWS or self._session.number(f"SELECT count(*) FROM {self._target}") > _LARGE_TABLE
 
     def _in_place(self, values: Mapping[str, str], only: str = "true") -> int:
         where = f"WHERE {self._matches} AND {only}"
         if not values:
             return self._number(f"SELECT count(*) FROM {self._target} t, {self._source} f {where}")
+        self._session.updated_cells += self._height * len(values)
         settings = ", ".join(f"{quoted(column)} = {value}" for column, value in values.items())
         return self._number(f"UPDATE {self._target} t SET {settings} FROM {self._source} f {where}")
 

@@ -20,7 +20,7 @@ from metaflow_dagster.warehouse.duck.queries import users_query
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
 from metaflow_dagster.warehouse.duck.results import streamed
 from metaflow_dagster.warehouse.duck.session import Session
-from metaflow_dagster.warehouse.duck.updates import Update
+from metaflow_dagster.warehouse.duck.updates import FEW_ROWS, Update, put_off_compacting
 from metaflow_dagster.warehouse.holders import Patience
 from metaflow_dagster.warehouse.names import renamed
 from metaflow_dagster.warehouse.schema_changes import SchemaChange
@@ -125,6 +125,19 @@ class DuckDBWarehouse:
         stored = self._session.table(table)
         to = {name: name for name in rows.columns if name not in on} if to is None else to
         return 0 if rows.is_empty() else Update(self._session, stored, rows, on, to).run()
+
+    def overwrite(self, table: str, rows: pl.DataFrame, on: Sequence[str], changed: Sequence[str]) -> None:
+        """One changed text makes DuckDB rewrite its row group's whole column, where a delete only marks the row."""
+        stored, keys = self._session.table(table), [rows.get_column(name) for name in on]
+        values = [rows.get_column(name) for name in changed]
+        whole = stored.plain and rows.width == len(stored.columns) and rows.height > FEW_ROWS
+        if not (whole and any(column.dtype == pl.String for column in values)):
+            self.update(table, pl.DataFrame([*keys, *values]), on)
+            return
+        with self.transaction():
+            self.delete(table, keys=pl.DataFrame(keys))
+            self.insert(table, rows)
+        put_off_compacting(self._session, stored, rows.height)
 
     def delete(self, table: str, where: Where = (), keys: pl.DataFrame | None = None) -> int:
         inputs = Inputs()

@@ -103,6 +103,9 @@ class ServerWarehouse:
             self._server.before_lookup(clauses.stored)
             return sum(self._update(clauses, group, on, to) for group in groups)
 
+    def overwrite(self, table: str, rows: pl.DataFrame, on: Sequence[str], changed: Sequence[str]) -> None:
+        self.update(table, pl.DataFrame([rows.get_column(name) for name in (*on, *changed)]), on)
+
     def delete(self, table: str, where: Where = (), keys: pl.DataFrame | None = None) -> int:
         self._changed.add(table)
         with self._about(table) as clauses:
