@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -14,15 +15,17 @@ from metaflow_dagster.loading.tables.table import Table
 from metaflow_dagster.loading.writing.applying import apply
 from metaflow_dagster.loading.writing.tally import Tally
 from metaflow_dagster.loading.writing.timeline import timeline_of
-from metaflow_dagster.merge.fields import AT, Kind
+from metaflow_dagster.merge.fields import AT, IS_CURRENT, Kind
 from metaflow_dagster.merge.replay import Merge, Merged
 from metaflow_dagster.merge.shape import Moment, Shape, Timeline
 from metaflow_dagster.merge.stored_events import kind
+from metaflow_dagster.warehouse.base import Condition
 
 if TYPE_CHECKING:
     from metaflow_dagster.loading.tables.work import Work
 
 BUCKET_VALUES = 3_000_000  # rows times columns
+_FEW_MEMBERS = 10_000
 _ROW_GROUP = 122_880  # DuckDB writes whole row groups once, and parts of them twice
 
 
@@ -48,30 +51,39 @@ class Buckets:
     live: int = 0  # of the members merged so far, those that were live at the delivery's time
 
     def merge(self, news: pl.DataFrame, since: datetime) -> None:
-        """A fetch scans the table, so it serves several buckets. Only rows with their own times come as just one."""
+        """A fetch scans the table, so it serves several buckets."""
         table, journal, shape = self.table, self.work.journal(self.table.name), self.table.shape
-        members = news[shape.key].unique() if shape.own_times else news[shape.key]
+        members = news[shape.key].unique(maintain_order=True) if shape.own_times else news[shape.key]
         stored = table.stored.empty(table.design.names) if self.was_empty else table.fetch(members)
         in_order = not (self.timeline.later or shape.own_times)
         entries = None if self.was_empty else journal.fetch(members, None if in_order else since)
         merge = Merge(shape, self.timeline, self.work.stamp, since, self.journalled)
-        for bucket in [news] if shape.own_times else news.iter_slices(self.size):
+        events = news.height + stored.height + (0 if entries is None else entries.height)
+        for bucket in self._split(news, members, max(1, members.height * self._most_events // events)):
             self._write(merge(bucket, stored, entries))
 
-    @cached_property
-    def size(self) -> int:
-        """Each later snapshot may add an event per member, and always does where a column is of type 0."""
-        later = sum(moment.at >= self.timeline.current.at for moment in self.timeline.snapshots)
-        return max(
-            1,
-            bucket_rows(self.table.shape)
-            // (1 if self.was_empty else 2)
-            // (1 + (later if self.table.shape.fixed else min(later, 3))),
+    def _split(self, news: pl.DataFrame, members: pl.DataFrame, size: int) -> Iterator[pl.DataFrame]:
+        if not self.table.shape.own_times or members.height <= size:
+            return news.iter_slices(size if members.height > size else news.height)
+        on = members.columns
+        return (
+            news.join(some, on, "semi", nulls_equal=True, maintain_order="left") for some in members.iter_slices(size)
         )
 
-    @property
-    def fetch_size(self) -> int:
-        return self.size if self.was_empty or self.table.shape.own_times else 3 * bucket_rows(self.table.shape)
+    @cached_property
+    def _most_events(self) -> int:
+        """Each later snapshot may add an event per member, and always does where a column is of type 0."""
+        later = sum(moment.at >= self.timeline.current.at for moment in self.timeline.snapshots)
+        return max(1, bucket_rows(self.table.shape) // (1 + (later if self.table.shape.fixed else min(later, 3))))
+
+    def fetch_size(self, rows: int) -> int:
+        """For how many of the delivery's rows to fetch at once: fewer where members have many versions."""
+        size, table = bucket_rows(self.table.shape), self.table
+        if self.was_empty:
+            return size
+        deep = table.layout.versioned and table.rows > size and rows > _FEW_MEMBERS
+        depth = table.rows // max(1, table.stored.count([Condition(IS_CURRENT, "=", True)])) if deep else 1
+        return max(min(size, _FEW_MEMBERS), 3 * size // max(1, depth))
 
     def _write(self, merged: Merged) -> None:
         table, journal = self.table, self.work.journal(self.table.name)

@@ -85,7 +85,7 @@ class Merging:
         buckets = Buckets(self._work, table, self._timeline, self._journalled, was_empty, self.tally)
         others = self._others(bad)
         self._live.release()
-        chunks = self._news(others, buckets.fetch_size)
+        chunks = self._news(others, buckets.fetch_size(intake.spool.rows + others.height))
         for news in self._hashed(chunks) if was_empty else chunks:
             buckets.merge(news, self._since(news))
         live = max(live, buckets.live + sum(same.height for same in intake.kept(self._live.same)))
