@@ -16,7 +16,7 @@ from metaflow_dagster.loading.holds import gone_reason
 from metaflow_dagster.loading.ledger.records import HoldRecord, Load
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.staleness import is_stale
-from metaflow_dagster.loading.tables.work import design_is_current, refuse_if_lost
+from metaflow_dagster.loading.tables.standing import design_is_current, refuse_if_lost
 from metaflow_dagster.metadata.specs import TableSpec
 
 

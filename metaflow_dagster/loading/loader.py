@@ -21,7 +21,8 @@ from metaflow_dagster.loading.outputs import Outputs
 from metaflow_dagster.loading.results import Counts, LoadResult, OnProgress, Progress, TableResult
 from metaflow_dagster.loading.signatures import trust_signatures
 from metaflow_dagster.loading.staleness import is_stale
-from metaflow_dagster.loading.tables.work import Work, design_is_current, refuse_if_lost
+from metaflow_dagster.loading.tables.standing import design_is_current, refuse_if_lost
+from metaflow_dagster.loading.tables.work import Work
 from metaflow_dagster.loading.writing.erasures import with_erased_masked
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.path_patterns import PathPattern

@@ -186,3 +186,11 @@ def test_undo_refuses_to_bring_back_a_reference_to_a_member_that_is_gone(home):
     with pytest.raises(Refused, match=r"dw\.shop has lost"):
         home.undo("dw.part")
     assert home.rows("shop_sk") == [(1,)]
+
+
+def test_a_member_that_is_deleted_as_it_appears_can_still_be_referred_to(home):
+    columns = dimension(boss_sk=reference("dw.part", "boss", scd="2", as_of="current"))
+    home.one_table(columns, path="in/{date}_*.csv", deletes="op = 'D'")
+    home.load("in/2026-03-01_b.csv", "code,boss,op B,,D")
+    home.load("in/2026-03-01_a.csv", "code,boss,op A,B,I B,,I")
+    assert home.rows("sk, code, boss_sk, _is_inferred") == [(1, "A", 2, False), (2, "B", None, True)]

@@ -19,6 +19,7 @@ from metaflow_dagster.loading.deliveries.sources import Sources
 from metaflow_dagster.loading.deliveries.spooled import Spooled, as_chunk
 from metaflow_dagster.loading.ledger.records import Load
 from metaflow_dagster.loading.outputs import Outputs
+from metaflow_dagster.loading.tables.children import unknown_field
 from metaflow_dagster.loading.tables.table import Table, live_rows
 from metaflow_dagster.loading.tables.work import Work
 from metaflow_dagster.merge.fields import KEY, LOAD_ID, UNKNOWN_KEY
@@ -76,7 +77,7 @@ class Opener:
         table = self.work.table(source.name)
         fields = _fields(table, loads)
         where = [Condition(LOAD_ID, "=", loads[0].id)] if one_load else live_rows(table.layout.versioned)
-        where += [Condition(unknown, "!=", UNKNOWN_KEY)] if (unknown := self.work.unknown_field(table)) else []
+        where += [Condition(unknown, "!=", UNKNOWN_KEY)] if (unknown := unknown_field(self.work, table)) else []
         spool = self.spool()
         for chunk in table.stored.stream(fields, where, [KEY] if table.has_surrogate else []):
             spool.append(as_chunk(chunk, spool.rows))

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from metaflow_dagster.loading.tables.children import children_of, correct_references
 from metaflow_dagster.loading.tables.members import Members
 from metaflow_dagster.loading.tables.work import Work
 from metaflow_dagster.merge.fields import BEGINNING, KEY, UNKNOWN_KEY, VALID_FROM
@@ -10,12 +11,12 @@ from metaflow_dagster.metadata.specs import TableSpec
 
 def reconnect_children(work: Work, spec: TableSpec) -> None:
     table = work.table(spec.name)
-    for child, field in work.children(spec.name):
+    for child, field in children_of(work, spec.name):
         held = pl.concat(chunk.unique() for chunk in child.stored.stream([field]))[field].drop_nulls().unique()
         _restore(work.members(spec.name), held)
     if table.has_surrogate and table.layout.versioned:
         table.keys.retire(table.keys.unused())
-        work.correct_references(spec.name, table.keys.given())
+        correct_references(work, spec.name, table.keys.given())
 
 
 def _restore(members: Members, held: pl.Series) -> None:

@@ -10,6 +10,7 @@ from metaflow_dagster.loading.ledger.blobs import BlobKind
 from metaflow_dagster.loading.ledger.format import REJECTS
 from metaflow_dagster.loading.ledger.ledger import Ledger, of_table
 from metaflow_dagster.loading.ledger.records import Load
+from metaflow_dagster.loading.tables.children import children_of, correct_references, unknown_field
 from metaflow_dagster.loading.tables.table import Table
 from metaflow_dagster.loading.tables.work import Work
 from metaflow_dagster.merge.fields import IS_INFERRED, KEY, LOAD_ID, UNKNOWN_KEY, VALID_FROM
@@ -73,7 +74,7 @@ def _restore_rows(work: Work, table: Table, load: Load) -> None:
 def _restore_members(work: Work, table: Table, load: Load) -> None:
     key, members = table.layout.key, work.members(table.name)
     written = [Condition(LOAD_ID, "=", load.id), Condition(IS_INFERRED, "=", False)]
-    unknown = work.unknown_field(table)
+    unknown = unknown_field(work, table)
     written += [Condition(unknown, "!=", UNKNOWN_KEY)] if unknown else []
     identity = [KEY] * table.has_surrogate + [VALID_FROM] * table.layout.versioned
     added = table.anchored(table.stored.read([*identity, *key], written))
@@ -97,7 +98,7 @@ def _restore_members(work: Work, table: Table, load: Load) -> None:
     _restore_journal(work, table, load)
     members.forget_versions()
     _refuse_orphans(work, table, held)
-    work.correct_references(table.name, pl.concat([*touched, *(_own_parents(table, rows) for rows in restored)]))
+    correct_references(work, table.name, pl.concat([*touched, *(_own_parents(table, rows) for rows in restored)]))
     for rows in restored:
         _require_parents(work, table, rows)
 
@@ -128,7 +129,7 @@ def _refuse_orphans(work: Work, table: Table, held: pl.DataFrame) -> None:
         return
     key = table.layout.key
     gone = held.join(table.fetch(held.select(key).unique(), key), on=key, how="anti", nulls_equal=True)
-    for child, field in work.children(table.name):
+    for child, field in children_of(work, table.name):
         keys, journal = gone[KEY].to_frame(field), work.journal(child.name)
         in_journal = journal.exists and journal.stored.read([field], keys=keys).height
         if in_journal or child.stored.read([field], keys=keys).height:

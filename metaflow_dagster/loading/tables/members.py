@@ -40,6 +40,7 @@ class Members:
         self._dtype = pl.Int64() if table.has_surrogate else table.shape.dtypes[self._held]
         self._known = table.stored.empty(self.key).with_columns(pl.lit(None, self._dtype).alias(ANCHOR))
         self._has_unknown = False
+        self._reserved: pl.DataFrame | None = None
         self.forget_versions()
 
     def forget_versions(self) -> None:
@@ -156,6 +157,13 @@ class Members:
         new = keys.filter(self.find(keys).is_null()).unique(maintain_order=True)
         anchors = self.table.keys.reserve(new) if self.table.has_surrogate else new[self._held]
         self._remember(new.with_columns(anchors.alias(ANCHOR)))
+        self._reserved = new
+
+    def honour_reservations(self) -> None:
+        """A member that is deleted at the instant of its first row gets no version, yet may be referred to."""
+        if self._reserved is not None:
+            stored = self.table.fetch(self._reserved, self.key)
+            self.infer(self._reserved.join(stored, on=self.key, how="anti", nulls_equal=True))
 
     def infer(self, keys: pl.DataFrame) -> None:
         rows = self._bare(keys, inferred=True)

@@ -3,12 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
-from shlex import quote
 
-import polars as pl
-
-from metaflow_dagster.errors import Held
-from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.loading.deliveries.redo import Redo
 from metaflow_dagster.loading.ledger.blobs import Blobs
 from metaflow_dagster.loading.ledger.ledger import Ledger
@@ -16,44 +11,16 @@ from metaflow_dagster.loading.ledger.records import Load, now
 from metaflow_dagster.loading.tables.adoption import adopt, adopt_keys, start_versions
 from metaflow_dagster.loading.tables.evolution import Evolution
 from metaflow_dagster.loading.tables.journal_table import Journal
-from metaflow_dagster.loading.tables.layout import FILE, Layout, layout_of
+from metaflow_dagster.loading.tables.layout import Layout
 from metaflow_dagster.loading.tables.members import Members
+from metaflow_dagster.loading.tables.standing import known_layout, refuse_if_lost
 from metaflow_dagster.loading.tables.table import Table
 from metaflow_dagster.loading.writing.buckets import rebuild_history
 from metaflow_dagster.merge.fields import KEY
 from metaflow_dagster.merge.shape import Stamp
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
-from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.warehouse.schema_changes import CreateIndex
-
-
-def refuse_if_lost(spec: TableSpec, ledger: Ledger) -> None:
-    layout = ledger.history(spec.name).layout
-    if layout and layout["load"] != FILE and not spec.target and ledger.warehouse.describe(spec.name) is None:
-        raise Held(
-            f"{spec.name} has been loaded before, and is no longer in the warehouse. Restore it, or rebuild it with "
-            f"`mfd reload {quote(spec.name)}`."
-        )
-
-
-def design_is_current(spec: TableSpec, catalog: Catalog, ledger: Ledger) -> bool:
-    """Whether the metadata asks for no change to a table that has been loaded. Does not look at the table itself."""
-    stored = ledger.history(spec.name).layout
-    if not stored or spec.target or stored["load"] == FILE:
-        return True
-    old = Layout(**stored)
-    typed = [replace(c, type=c.type or parse_type(kind)) for c in spec.columns if (kind := _type_name(c, old))]
-    new = layout_of(spec, typed, catalog.settings.audit_columns, old)
-    return replace(new, tracked=sorted(new.tracked)) == replace(old, tracked=sorted(old.tracked))
-
-
-def _type_name(column: ColumnSpec, layout: Layout) -> str | None:
-    return (
-        str(column.type)
-        if column.type
-        else layout.types.get(value_field(column.renamed_from or "")) or layout.types.get(value_field(column.name))
-    )
 
 
 class Work:
@@ -74,10 +41,8 @@ class Work:
     def evolution(self, spec: TableSpec) -> Evolution:
         if spec.name not in self.reloading:
             refuse_if_lost(spec, self.ledger)
-        layout = self.ledger.history(spec.name).layout
         stored = None if spec.target else self.warehouse.describe(spec.name)
-        old = Layout(**layout) if layout and layout["load"] != FILE else None
-        return Evolution(spec, self.catalog.settings.audit_columns, stored, old)
+        return Evolution(spec, self.catalog.settings.audit_columns, stored, known_layout(spec.name, self.ledger))
 
     def table(self, name: str) -> Table:
         """The table, created or changed as far as its metadata alone says."""
@@ -138,8 +103,8 @@ class Work:
         return [part for c in key for part in (self.key_parts(c.references) if c.references else [c])]
 
     def versions(self, table: str) -> Members | None:
-        spec, layout = self.catalog.table(table), self.ledger.history(table).layout
-        versioned = spec.versioned or (layout and Layout(**layout).versioned)
+        spec, layout = self.catalog.table(table), known_layout(table, self.ledger)
+        versioned = spec.versioned or (layout and layout.versioned)
         return self.members(table) if spec.surrogate_key and versioned else None
 
     def blobs(self, table: str) -> Blobs:
@@ -149,34 +114,6 @@ class Work:
         if table not in self._journals:
             self._journals[table] = Journal(self.table(table))
         return self._journals[table]
-
-    def children(self, parent: str) -> list[tuple[Table, str]]:
-        """Each stored table that refers to the parent, with each field that does."""
-        names = [name for name in self.catalog.children(parent) if self.warehouse.describe(name) is not None]
-        return [
-            (child, field)
-            for child in map(self.table, names)
-            for field, column in child.columns.items()
-            if column.references == parent
-        ]
-
-    def unknown_field(self, table: Table) -> str | None:
-        """The field that holds -1 in the unknown member's row, if the table may have one."""
-        if table.has_surrogate:
-            return KEY
-        columns = (c for child in self.catalog.children(table.name) for c in self.catalog.table(child).references)
-        unknown = any(column.references == table.name and column.on_missing == "unknown" for column in columns)
-        return table.layout.key[0] if unknown else None
-
-    def correct_references(self, parent: str, members: pl.DataFrame) -> int:
-        """Points every reference to these members, whose history has changed, at the right version."""
-        if members.is_empty() or not self.catalog.children(parent) or not (versions := self.versions(parent)):
-            return 0
-        versions.forget_versions()
-        if not (children := self.children(parent)):
-            return 0
-        keys = versions.keys_of(versions.find(members.select(versions.key).unique()))[KEY]
-        return sum(_repoint(child, field, keys) for child, field in children)
 
     @property
     def inferred(self) -> int:
@@ -198,14 +135,6 @@ class Work:
             elif table.layout.stored() != table.history.layout or table.rows != table.history.rows or table.created:
                 stamp = self.stamp
                 self.ledger.record(_with_state(Load(stamp.load_id, name, "", "altered", stamp.time, stamp.time), table))
-
-
-def _repoint(child: Table, field: str, keys: pl.Series) -> int:
-    fields = [field, *filter(None, [child.as_of(field)])]
-    held = child.stored.read(fields, keys=keys.to_frame(field)).unique()
-    right = child.pointed(child.anchored(held)).select(field)
-    wrong = held[field] != right[field]
-    return child.stored.move(held.filter(wrong), right.filter(wrong))
 
 
 def _with_state(load: Load, table: Table) -> Load:

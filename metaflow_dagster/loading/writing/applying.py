@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from metaflow_dagster.loading.tables.children import correct_references
 from metaflow_dagster.loading.tables.table import Table
 from metaflow_dagster.loading.writing.tally import Tally
 from metaflow_dagster.merge.change_set import CHANGED, ChangeSet
@@ -43,4 +44,4 @@ def _follow_versions(changes: ChangeSet, table: Table, work: Work) -> int:
         moved = moved.filter(moved[VALID_FROM] != changes.before[VALID_FROM])
         table.keys.note(moved)
     changed = [rows.select(table.layout.key) for rows in (changes.inserted, moved, changes.removed) if rows.height]
-    return work.correct_references(table.name, pl.concat(changed)) if changed else 0
+    return correct_references(work, table.name, pl.concat(changed)) if changed else 0

@@ -12,6 +12,7 @@ from metaflow_dagster.frames.names import CHANGED_AT, DELETE
 from metaflow_dagster.frames.spool import Spool, regrouped
 from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.deliveries.lineage import reach
+from metaflow_dagster.loading.tables.children import unknown_field
 from metaflow_dagster.loading.tables.table import live_rows
 from metaflow_dagster.loading.tables.work import Work
 from metaflow_dagster.loading.writing.buckets import Buckets, without_values
@@ -44,7 +45,7 @@ class Merging:
         )
         self._restless = self._find_restless()
         parts = intake.references.parts(table.columns)
-        self._live = LiveRows(table, self._restless, parts, work.unknown_field(table), spool(), spool())
+        self._live = LiveRows(table, self._restless, parts, unknown_field(work, table), spool(), spool())
         self.tally = Tally()
 
     def _timeline_with(self, current: Moment) -> Timeline:
@@ -88,6 +89,8 @@ class Merging:
         chunks = self._news(others, buckets.fetch_size(intake.spool.rows + others.height))
         for news in self._hashed(chunks) if was_empty else chunks:
             buckets.merge(news, self._since(news))
+        if self._timeline.later or table.shape.own_times:
+            self._work.members(table.name).honour_reservations()
         live = max(live, buckets.live + sum(same.height for same in intake.kept(self._live.same)))
         guard_deletes(table.spec, intake.reading.place, self.tally.deleted, live, self._accepted)
         self._note_unchanged()
