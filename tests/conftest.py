@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 
 from tests.homes import ScratchHome, scratch_postgres
+
+# A shell starts a background job with SIGINT ignored, and the processes that test Ctrl-C would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
