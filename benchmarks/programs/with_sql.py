@@ -42,7 +42,8 @@ def dimension(table: str) -> str:
 def facts() -> str:
     keys = ", ".join(f"{table}.sk as {table}_key" for table in TABLES)
     joins = " ".join(f"asof left join dw.{t} on s.{t} = {t}.code and s.sold_on >= {t}.since" for t in TABLES)
-    return f"create table dw.sale as select id, sold_on, amount, {keys} from {read_csv(pattern('sale'))} s {joins}"
+    staged = f"create temp table sales as from {read_csv(pattern('sale'))}"  # straight from the file, it takes minutes
+    return f"{staged}; create table dw.sale as select id, sold_on, amount, {keys} from sales s {joins}"
 
 
 def statements() -> list[str]:
