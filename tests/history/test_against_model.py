@@ -1,4 +1,4 @@
-"""Drives the product and the model through random histories. MFD_HISTORIES sets how many, and MFD_SEED which."""
+"""Drives the product and the model through random histories. MFD_HISTORIES, MFD_STEPS and MFD_SEED vary them."""
 
 import os
 import tempfile
@@ -214,7 +214,7 @@ def test_any_history_matches_the_model(on_postgres, histories):
     History.on_postgres, History.finished, History.deliveries = on_postgres, 0, 0
     limits = settings(
         max_examples=histories,
-        stateful_step_count=10,
+        stateful_step_count=int(os.environ.get("MFD_STEPS", 10)),
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
