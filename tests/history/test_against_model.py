@@ -222,4 +222,4 @@ def test_any_history_matches_the_model(on_postgres, histories):
     )
     run_state_machine_as_test(seed(int(os.environ.get("MFD_SEED", 1)))(History), settings=limits)
     print(f"{History.finished} histories of more than one file, {History.deliveries} files")
-    assert History.finished >= histories / 2
+    assert History.deliveries >= histories
