@@ -12,9 +12,9 @@ from metaflow_dagster.conform.formulas import Formula
 from metaflow_dagster.conform.quick import TEXT_FIELD
 from metaflow_dagster.conform.sources import listed
 from metaflow_dagster.frames.names import PROBLEM, RECORD, source_field
+from metaflow_dagster.metadata.secrets import MASK
 
 COLUMN, REASON, KEYED = "column", "reason", "keyed"
-MASK = "***"
 
 _LONGEST_SHOWN = 120
 _FORMULA_REMEDY = (

@@ -9,10 +9,10 @@ import polars as pl
 
 from metaflow_dagster.errors import UsageError
 from metaflow_dagster.home.time_text import time_text
+from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.warehouse.base import StoredColumn, Warehouse
 
-MASK = "***"
 _COLUMNS_PER_QUERY = 25  # each distinct count takes memory of its own
 _MEASURES = 4
 

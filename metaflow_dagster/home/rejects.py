@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from itertools import islice
 
-from metaflow_dagster.conform.faults import MASK
 from metaflow_dagster.home.results import Reject
 from metaflow_dagster.loading.ledger.format import COLUMNS, REJECTS
 from metaflow_dagster.loading.ledger.ledger import Ledger, of_table
@@ -12,6 +11,7 @@ from metaflow_dagster.loading.ledger.records import Load
 from metaflow_dagster.loading.rebinding import sensitive_sources
 from metaflow_dagster.loading.writing.erasures import raw_without, reason_without
 from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.warehouse.base import Condition
 

@@ -11,8 +11,6 @@ from metaflow_dagster.merge.stored_events import KEEPS_PLACE
 
 OLD = "_old"  # the number of the stored row that a wanted row continues, or NULL
 
-_NOTHING = pl.lit(None, pl.UInt32)
-
 
 def wanted_rows(played: pl.DataFrame, stored: pl.DataFrame, shape: Shape) -> pl.DataFrame:
     """By member and start. `stored` is sorted in the same way, and numbered in OLD."""
@@ -80,7 +78,7 @@ def _continued(versions: pl.DataFrame, stored: pl.DataFrame) -> pl.Series:
     while True:
         pushed = (pl.lit(taken).forward_fill().shift() >= pl.col("first")).fill_null(False)
         choice = pl.col("first") + pushed.cast(pl.UInt32)
-        chosen = overlaps.select(pl.when(choice < pl.col("past")).then(choice).otherwise(_NOTHING)).to_series()
+        chosen = overlaps.select(pl.when(choice < pl.col("past")).then(choice)).to_series()
         if chosen.equals(taken, check_names=False):
             return chosen
         taken = chosen

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from metaflow_dagster.conform.faults import MASK
 from metaflow_dagster.frames.names import UNPARSED, value_field
 from metaflow_dagster.loading.ledger.history import History
 from metaflow_dagster.loading.ledger.records import Erasure
+from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.specs import TableSpec
 
 ERASED = "(erased)"

@@ -8,8 +8,8 @@ import polars as pl
 from metaflow_dagster.loading.results import Example
 from metaflow_dagster.loading.tables.table import Table
 from metaflow_dagster.merge.fields import IS_DELETED, KEY, VALID_FROM, VALID_TO
+from metaflow_dagster.metadata.secrets import MASK
 
-MASK = "***"
 _EXAMPLES = 3  # of each kind
 
 

@@ -10,12 +10,12 @@ from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified
 from metaflow_dagster.warehouse.duck.session import Session
 from metaflow_dagster.warehouse.names import split
 
-_OF_TABLE = f"database_name = '{DATABASE}' AND schema_name || '.' || table_name = $1"
+OF_TABLE = f"database_name = '{DATABASE}' AND schema_name || '.' || table_name = $1"
 
 
 def may_be_indexed(session: Session, table: StoredTable) -> set[str]:
     """The columns of its keys, and those whose name occurs in an index's expressions."""
-    keys = f"SELECT unnest(constraint_column_names) FROM duckdb_constraints() WHERE {_OF_TABLE} AND constraint_type IN "
+    keys = f"SELECT unnest(constraint_column_names) FROM duckdb_constraints() WHERE {OF_TABLE} AND constraint_type IN "
     keyed = {name for (name,) in session.run(keys + "('PRIMARY KEY', 'UNIQUE', 'FOREIGN KEY')", Inputs([table.name]))}
     expressions = " ".join(text for _, _, text in _indexes(session, table)).casefold()
     return keyed | {column.name for column in table.columns if column.name.casefold() in expressions}
@@ -33,5 +33,5 @@ def without_indexes(session: Session, table: StoredTable) -> Iterator[None]:
 
 
 def _indexes(session: Session, table: StoredTable) -> list[tuple[Any, ...]]:
-    sql = f"SELECT index_name, sql, expressions FROM duckdb_indexes() WHERE {_OF_TABLE}"
+    sql = f"SELECT index_name, sql, expressions FROM duckdb_indexes() WHERE {OF_TABLE}"
     return session.run(sql, Inputs([table.name]))

@@ -6,9 +6,9 @@ import polars as pl
 
 from metaflow_dagster.warehouse.duck.catalog import StoredTable
 from metaflow_dagster.warehouse.duck.clauses import frame_value, matching
-from metaflow_dagster.warehouse.duck.indexes import may_be_indexed
+from metaflow_dagster.warehouse.duck.indexes import OF_TABLE, may_be_indexed
 from metaflow_dagster.warehouse.duck.inputs import Inputs
-from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
+from metaflow_dagster.warehouse.duck.quoting import qualified, quoted
 from metaflow_dagster.warehouse.duck.session import Session
 
 FEW_ROWS = 20
@@ -22,8 +22,7 @@ _SCATTERED_ROWS = 10_000
 def put_off_compacting(session: Session, table: StoredTable, replaced: int) -> None:
     """A checkpoint rewrites a table as soon as that saves a row group. This has it wait until it saves a quarter."""
     if replaced >= _SCATTERED_ROWS:
-        name = f"database_name = '{DATABASE}' AND schema_name || '.' || table_name = $1"
-        stored = session.number(f"SELECT estimated_size FROM duckdb_tables() WHERE {name}", Inputs([table.name]))
+        stored = session.number(f"SELECT estimated_size FROM duckdb_tables() WHERE {OF_TABLE}", Inputs([table.name]))
         live = session.number(f"SELECT count(*) FROM {qualified(table.name)}")
         session.vote_on_compacting(stored + replaced > _WORTH_COMPACTING * live)
 
