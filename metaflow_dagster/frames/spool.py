@@ -43,9 +43,10 @@ class Spool:
                 yield chunk
 
     def close(self) -> None:
-        self._chunks.clear()
+        """It is then as new."""
         if self._overflow:
             self._overflow.cleanup()
+        self.rows, self._bytes, self._chunks, self._overflow = 0, 0, [], None
 
     def __enter__(self) -> Self:
         return self

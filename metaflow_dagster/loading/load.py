@@ -145,16 +145,19 @@ class Loading:
             merging = Merging(self.work, intake, self.delivery, self.accepted, opener.spool)
             self.record.scope = merging.run()
             return merging.tally
-        intake.take()
-        if isinstance(intake.reading, Digesting):
-            self._note_rows(intake.reading)
         if not self.spec.target:
-            return add_rows(self.work, intake, self.delivery, self.accepted, opener.spool)
+            tally = add_rows(self.work, intake, self.delivery, self.accepted, opener.spool)
+            self._note_rows(intake.reading)
+            return tally
+        intake.take()
+        self._note_rows(intake.reading)
         publishing = Publishing(self.work, intake, self.delivery, self.accepted, self.outputs)
         tally, self.record.output = publishing.run(self.sources.parameters)
         return tally
 
-    def _note_rows(self, reading: Digesting) -> None:
+    def _note_rows(self, reading: Reading) -> None:
+        if not isinstance(reading, Digesting):
+            return
         if not self.work.reloading:
             refuse_copy(self.spec, self.delivery, reading, self._history, self.accepted)
         self.record.records, self.record.digest = reading.records, reading.digest

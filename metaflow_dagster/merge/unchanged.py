@@ -4,25 +4,52 @@ from collections.abc import Iterable
 
 import polars as pl
 
+_LEVELS = 5  # after which about one hash in 2,000 has no slot
+
 
 class StoredHashes:
-    """Works on 128 bits of each hash, sorted, and so takes 16 bytes per stored row."""
+    """A hash table of 128 bits of each hash, in about 26 bytes per stored row.
+
+    Polars would build its own again for each chunk. Here a hash has one slot on each level, and those that lose it to
+    another try the next level. The few that lose on all are never found, which only costs their rows a comparison.
+    """
 
     def __init__(self, hashes: Iterable[pl.Series]) -> None:
-        self._sorted = pl.concat(chunk.drop_nulls() for chunk in hashes).rechunk().sort()
+        self._hashes = left = pl.concat(chunk.drop_nulls() for chunk in hashes).rechunk()
+        self._levels: list[pl.Series] = []
         self._matched: list[pl.Series] = []
+        places = pl.int_range(left.len(), dtype=pl.UInt32, eager=True)
+        while not places.is_empty() and len(self._levels) < _LEVELS:
+            level = pl.zeros(2 * places.len() + 1, pl.UInt32, eager=True)
+            slots = _slots(left, level)
+            lost = level.scatter(slots, places).gather(slots) != places
+            self._levels.append(level)
+            left, places = left.filter(lost), places.filter(lost)
 
     def match(self, hashes: pl.Series) -> pl.Series:
-        """Which of these are stored. A NULL never is. Sorting them first keeps the search in the processor's cache."""
-        if self._sorted.is_empty():
-            return pl.repeat(False, hashes.len(), eager=True)
-        wanted = hashes.drop_nulls().sort()
-        nearest = self._sorted.search_sorted(wanted).clip(upper_bound=self._sorted.len() - 1)
-        found = self._sorted.gather(nearest) == wanted
-        self._matched.append(nearest.filter(found))
-        return ~hashes.is_in(wanted.filter(~found).implode()).fill_null(True)
+        """Which of these are stored. A NULL never is."""
+        places = self._places(hashes)
+        self._matched.append(places.drop_nulls())
+        return places.is_not_null()
 
-    def unmatched(self) -> pl.Series:
-        """The stored hashes that no call of `match` has found."""
-        mask = pl.repeat(True, self._sorted.len(), eager=True)
-        return self._sorted.filter(mask.scatter(pl.concat(self._matched).sort(), False) if self._matched else mask)
+    def unmatched(self, chunks: Iterable[pl.DataFrame], field: str) -> Iterable[pl.DataFrame]:
+        """The rows whose hash no call of `match` has found."""
+        waiting = pl.ones(self._hashes.len(), pl.UInt8, eager=True)
+        for places in self._matched:
+            waiting.scatter(places, 0)
+        return (rows.filter(waiting.gather(self._places(rows[field])).fill_null(1) == 1) for rows in chunks)
+
+    def _places(self, hashes: pl.Series) -> pl.Series:
+        found = pl.repeat(None, hashes.len(), dtype=pl.UInt32, eager=True)
+        rows = hashes.is_not_null().arg_true()
+        left = hashes.drop_nulls()
+        for level in self._levels:
+            places = level.gather(_slots(left, level))
+            equal = self._hashes.gather(places) == left
+            found.scatter(rows.filter(equal), places.filter(equal))
+            left, rows = left.filter(~equal), rows.filter(~equal)
+        return found
+
+
+def _slots(hashes: pl.Series, level: pl.Series) -> pl.Series:
+    return (hashes.hash(seed=level.len()) % level.len()).cast(pl.UInt32)

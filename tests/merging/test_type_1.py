@@ -1,7 +1,8 @@
 import polars as pl
 import pytest
 
-from metaflow_dagster.merge.row_hash import encoded, row_hashes
+from metaflow_dagster.loading.deliveries.digests import encoded
+from metaflow_dagster.merge.row_hash import row_hashes
 from tests.homes import dimension
 
 

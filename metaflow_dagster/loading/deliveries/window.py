@@ -6,8 +6,9 @@ import polars as pl
 
 from metaflow_dagster.frames.names import RECORD, source_field
 from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.loading.deliveries.digests import encoded
 from metaflow_dagster.loading.deliveries.marks import spelt
-from metaflow_dagster.merge.row_hash import encoded, stable_hashes
+from metaflow_dagster.merge.row_hash import stable_hashes
 
 _OCCURRENCE = "_occurrence"
 

@@ -59,6 +59,11 @@ class Blobs:
         for kinds, last in ((("rows", "entries"), load_id), (("window",), load_id - 1)):
             self._delete(Condition("kind", "in", kinds), Condition("load_id", "<=", last))
 
+    def discard(self, kind: BlobKind) -> None:
+        """Those that this load has put."""
+        self.flush()
+        self._delete(Condition("kind", "=", kind), Condition("load_id", "=", self._load_id))
+
     def forget_undone(self, load_id: int) -> None:
         self._delete(Condition("kind", "in", ("rows", "entries", "window")), Condition("load_id", "=", load_id))
 

@@ -142,6 +142,12 @@ class Table:
         self.stored.insert(self.pointed(rows))
         self.rows += rows.height
 
+    def empty_again(self) -> None:
+        """Takes back all that this load has written to a table that it created."""
+        self.rows -= self.stored.delete()
+        self.blobs.discard("keys")
+        vars(self).pop("keys", None)
+
     def update(self, before: pl.DataFrame, after: pl.DataFrame) -> None:
         """Given the same frame twice, it writes all of it."""
         old, new = self.identities(before), self.pointed(after)

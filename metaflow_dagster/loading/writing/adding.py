@@ -1,6 +1,7 @@
 """`append`, `replace` and `consolidate`: rows go in as they come, and earlier loads' rows may go out."""
 
 from collections.abc import Callable, Collection, Iterator
+from itertools import chain, islice
 
 import polars as pl
 
@@ -33,14 +34,16 @@ def add_rows(
     work: Work, intake: Intake, delivery: Delivery, accepted: Collection[str], spool: Callable[[], Spool]
 ) -> Tally:
     table, tally = intake.table, Tally()
+    buckets = intake.prefetched(_new_rows(intake, work))
+    first = list(islice(buckets, 1))  # a small delivery has been checked in full by then
     if not table.created and (where := _replaced_rows(table, delivery)) is not None:
-        _guard(intake, delivery, table.stored.count(where), accepted)
         _remove(table, where, spool(), tally)
     if table.name in work.reloading and table.has_surrogate and not table.spec.watermark:
         table.keys.offer(table.keys.given(load.id for load in delivery.corrects))
-    for rows in intake.prefetched(_new_rows(intake, work)):
+    for rows in chain(iter(first), buckets):
         apply(ChangeSet(table.name, rows), table, work, tally)
         tally.inserted += rows.height
+    _guard(intake, delivery, tally, accepted)
     return tally
 
 
@@ -51,10 +54,10 @@ def _replaced_rows(table: Table, delivery: Delivery) -> Where | None:
     return [Condition(LOAD_ID, "in", loads)] if loads else None
 
 
-def _guard(intake: Intake, delivery: Delivery, replaced: int, accepted: Collection[str]) -> None:
-    spec, place = intake.table.spec, intake.reading.place
+def _guard(intake: Intake, delivery: Delivery, tally: Tally, accepted: Collection[str]) -> None:
+    spec, place, replaced = intake.table.spec, intake.reading.place, tally.deleted
     if spec.load != "append":
-        guard_deletes(spec, place, replaced - intake.spool.rows, replaced, accepted)
+        guard_deletes(spec, place, replaced - tally.inserted, replaced, accepted)
     elif spec.watermark and (purged := replaced - (intake.read - delivery.newer)) > 0:
         raise Held(
             f"{place} no longer gives {purged:,} of the rows that {spec.name} took from it. To lose them, drop the "
@@ -74,5 +77,6 @@ def _remove(table: Table, where: Where, old: Spool, tally: Tally) -> None:
 
 def _new_rows(intake: Intake, work: Work) -> Iterator[pl.DataFrame]:
     dtypes = intake.table.shape.dtypes
-    for rows in regrouped(intake.rows(), bucket_rows(intake.table.shape)):
+    chunks = chain.from_iterable(give() for give in (intake.early, intake.rows))
+    for rows in regrouped(chunks, bucket_rows(intake.table.shape)):
         yield as_new(rows.with_columns(row_hashes(rows, dtypes)), work.stamp)

@@ -1,6 +1,6 @@
-"""The first pass over a delivery: conform it, look up its parents, and keep the rows that may change something."""
+"""The first pass over a delivery: conform it, look up its parents, and pass on the rows that may change something."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -20,7 +20,7 @@ from metaflow_dagster.merge.duplicates import OTHER, find_duplicates
 
 @dataclass
 class Intake:
-    """Writes nothing to the table, so that a delivery is held before the costly part of its load."""
+    """One of `take` and `early` makes the pass. `rows` then gives what is still to be written."""
 
     table: Table
     reading: Reading
@@ -31,6 +31,8 @@ class Intake:
     spool: Spool
     progress: Callable[[int], None]
     read: int = 0  # records that passed `where`
+    given: int = 0  # rows that `early` gave, less any that it took back
+    taken_back: bool = False
     _dropped: list[pl.Series] = field(default_factory=list)
     _key_hashes: list[pl.Series] = field(default_factory=list)
 
@@ -38,20 +40,46 @@ class Intake:
     def absent(self) -> frozenset[str]:
         return frozenset(map(value_field, self.mapping.absent)) - set(self.table.layout.key)
 
-    def take(self, sift: Callable[[pl.DataFrame], pl.DataFrame] | None = None) -> None:
+    def take(self, sift: Callable[[Iterator[pl.DataFrame]], Iterable[pl.DataFrame]] = iter) -> None:
         """`sift` sees every good row, and gives back those to keep."""
-        merging = self.table.spec.load == "merge"
+        for rows in sift(self._good_rows()):
+            self.spool.append(rows)
+        self._settle()
+
+    def early(self) -> Iterator[pl.DataFrame]:
+        """Gives rows to write at once, up to the first chunk that has to wait for the rest of the delivery.
+
+        A key that comes again later can spoil one of them. Then all are `taken_back`, and `rows` has them again.
+        """
+        parts, waiting = self.references.parts(self.table.columns), False
+        for rows in self._good_rows():
+            if waiting := waiting or self._must_wait(rows, parts):
+                self.spool.append(rows)
+            else:
+                self.given += rows.height
+                yield rows.drop(parts) if parts else rows
+        self._settle()
+
+    def _must_wait(self, rows: pl.DataFrame, parts: list[str]) -> bool:
+        """For a parent to be inferred, or because keys repeat from the start."""
+        if any(rows[part].null_count() < rows.height for part in parts):
+            return True
+        return not self.given and any(hashes.n_unique() < hashes.len() for hashes in self._key_hashes[-1:])
+
+    def _good_rows(self) -> Iterator[pl.DataFrame]:
         for chunk in ahead(self.reading.chunks()):
             self.bad.check(total=None)
             rows, bad = self._conformed(chunk)
             self.read += rows.height + bad.height
             self.bad.add(bad, chunk)
             self.references.note(rows)
-            if merging:
+            if self.table.spec.load == "merge":
                 self._key_hashes.append(self._key_hash(rows))
-            self.spool.append(sift(rows) if sift else rows)
             self.progress(self.read)
-        if merging:
+            yield rows
+
+    def _settle(self) -> None:
+        if self._key_hashes:
             self._settle_duplicates()
         self.bad.check(self.read)
         self._turn_away(self.references.settle_own(self.kept))
@@ -90,13 +118,21 @@ class Intake:
         if not (repeated := hashes.head(-1) == hashes.tail(-1)).any():
             return
         suspects = hashes.tail(-1).filter(repeated).unique().implode()
-        again = (self._conformed(chunk)[0] for chunk in self.reading.chunks())
+        again = (self._conformed(chunk)[0] for chunk in ahead(self.reading.chunks()))
+        if self.given:
+            self._take_back(again)
         chunks = self.spool if self.spool.rows == hashes.len() else again
         rows = pl.concat(rows.filter(self._key_hash(rows).is_in(suspects)) for rows in chunks)
         duplicates = find_duplicates(rows, self._identity)
         self._dropped.append(duplicates.repeats)
         if not duplicates.conflicts.is_empty():
             self._turn_away(self._explained(duplicates.conflicts))
+
+    def _take_back(self, chunks: Iterable[pl.DataFrame]) -> None:
+        self.given, self.taken_back = 0, True
+        self.spool.close()
+        for rows in chunks:
+            self.spool.append(rows)
 
     def _explained(self, conflicts: pl.DataFrame) -> pl.DataFrame:
         key = self.table.spec.business_key or [self.table.columns[field] for field in self.table.layout.key]
@@ -129,7 +165,7 @@ class Intake:
         return (self.references.settled(rows).drop(parts) for rows in self.kept()) if parts else self.kept()
 
     def prefetched(self, made_from_rows: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """Made in another thread, unless settling references needs the warehouse."""
+        """Made in another thread, unless references need the warehouse."""
         return made_from_rows if self.references.all else ahead(made_from_rows)
 
     def bad_keys(self) -> tuple[pl.DataFrame, bool]:

@@ -1,6 +1,6 @@
 """Sets a delivery against the table's live rows: which of its rows are unchanged, and which members it lacks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import polars as pl
@@ -14,24 +14,31 @@ from metaflow_dagster.merge.unchanged import StoredHashes
 from metaflow_dagster.warehouse.base import Condition
 
 # Reading every stored hash pays once the delivery has this share of the table's rows. Below it, fetching by key does.
-_WORTH_HASHING = 1 / 8
+_WORTH_HASHING = 1 / 16
 FEW_ROWS = 2000
 
 
 class LiveRows:
     def __init__(
-        self, table: Table, restless: pl.DataFrame, parts: list[str], unknown: str | None, keys: Spool, same: Spool
+        self,
+        table: Table,
+        restless: pl.DataFrame,
+        parts: list[str],
+        unknown: str | None,
+        spool: Callable[[], Spool],
+        journalled: bool,
     ) -> None:
         """`restless` members have changes at or after the delivery's time, so their stored rows say nothing of it.
 
         `unknown` is the field that holds -1 in the unknown member's row.
         """
-        self._table, self._parts, self._unknown, self._keys = table, parts, unknown, keys
+        self._table, self._parts, self._unknown = table, parts, unknown
         self._restless = restless.hash_rows().implode() if restless.height else None
         self._complete = table.spec.deletes_missing
-        self._seen = 0
-        keys.budget, same.budget = keys.budget // 8, same.budget // 8
-        self.same = same  # RECORD and key of each unchanged row
+        self._notes_same = journalled or table.spec.has_deletes
+        self._first, self._keys = spool(), spool()
+        self.same = spool()  # RECORD and key of each unchanged row, where the journal or the deletes need them
+        self._keys.budget = self.same.budget = self.same.budget // 8
 
     @cached_property
     def _hashes(self) -> StoredHashes:
@@ -46,20 +53,28 @@ class LiveRows:
                 self._keys.append(rows.with_columns(short))
             yield short
 
-    def sift(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows that may differ from what is stored."""
-        self._seen += rows.height
-        if not self._complete and self._seen < max(FEW_ROWS, _WORTH_HASHING * self._table.rows):
-            return rows
+    def sifted(self, chunks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """The rows that may differ from what is stored. A delivery that turns out small is given whole."""
+        enough = 0 if self._complete else max(FEW_ROWS, _WORTH_HASHING * self._table.rows)
+        with self._first as first:
+            for rows in chunks:
+                first.append(rows)
+                if first.rows >= enough:
+                    break
+            yield from map(self._sift, first) if first.rows >= enough else first
+        yield from map(self._sift, chunks)
+
+    def _sift(self, rows: pl.DataFrame) -> pl.DataFrame:
         key = self._table.layout.key
         doubts = [pl.col(part).is_not_null() for part in self._parts] + [pl.col(DELETE)] * (DELETE in rows.columns)
         if self._restless is not None:
             doubts.append(pl.lit(rows.select(key).hash_rows().is_in(self._restless)))
-        hashes = stable_hashes(row_hashes(rows, self._table.shape.dtypes, to_store=False))
+        hashes = stable_hashes(row_hashes(rows, self._table.shape.dtypes))
         if doubts:
             hashes = rows.select(pl.when(~pl.any_horizontal(doubts)).then(hashes)).to_series()
         same = self._hashes.match(hashes)
-        self.same.append(rows.select(RECORD, *key).filter(same))
+        if self._notes_same:
+            self.same.append(rows.select(RECORD, *key).filter(same))
         # The texts are copied, or a few rows would keep all the chunk's alive.
         return rows.filter(~same).with_columns(pl.col(pl.String) + "")
 
@@ -70,6 +85,5 @@ class LiveRows:
 
     def unmatched(self) -> pl.DataFrame:
         """The live members for which no unchanged row came."""
-        unmatched = pl.col(ROW_HASH).is_in(self._hashes.unmatched().implode()).fill_null(True)
-        members = [keys.filter(unmatched) for keys in self._keys]
+        members = self._hashes.unmatched(self._keys, ROW_HASH)
         return self._table.anchored(pl.concat(members)).select(self._table.layout.key)

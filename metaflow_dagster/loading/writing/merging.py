@@ -15,7 +15,7 @@ from metaflow_dagster.loading.deliveries.lineage import reach
 from metaflow_dagster.loading.tables.children import unknown_field
 from metaflow_dagster.loading.tables.table import live_rows
 from metaflow_dagster.loading.tables.work import Work
-from metaflow_dagster.loading.writing.buckets import Buckets, without_values
+from metaflow_dagster.loading.writing.buckets import Buckets, bucket_rows, without_values
 from metaflow_dagster.loading.writing.deletes import guard_deletes
 from metaflow_dagster.loading.writing.intake import Intake
 from metaflow_dagster.loading.writing.live_rows import LiveRows
@@ -45,7 +45,7 @@ class Merging:
         )
         self._restless = self._find_restless()
         parts = intake.references.parts(table.columns)
-        self._live = LiveRows(table, self._restless, parts, unknown_field(work, table), spool(), spool())
+        self._live = LiveRows(table, self._restless, parts, unknown_field(work, table), spool, self._journalled)
         self.tally = Tally()
 
     def _timeline_with(self, current: Moment) -> Timeline:
@@ -76,8 +76,12 @@ class Merging:
         was_empty = table.created and table.name not in reach(
             self._work.catalog.parents(table.name), self._work.catalog.parents
         )
-        sifts = not (table.created or table.shape.own_times or intake.absent)
-        intake.take(self._live.sift if sifts else None)
+        if was_empty and not (self._work.reloading or table.shape.own_times or table.spec.deletes_where):
+            self._write_early()
+        elif table.created or table.shape.own_times or intake.absent:
+            intake.take()
+        else:
+            intake.take(self._live.sifted)
         bad, readable = intake.bad_keys()
         current = replace(self._timeline.current, scope=self._scope(readable))
         if current.scope is not None:
@@ -95,6 +99,16 @@ class Merging:
         guard_deletes(table.spec, intake.reading.place, self.tally.deleted, live, self._accepted)
         self._note_unchanged()
         return None if current.scope is None else dict(current.scope)
+
+    def _write_early(self) -> None:
+        """In a new table each row starts a member, whatever the rest of the delivery holds, unless its key repeats."""
+        buckets = Buckets(self._work, self._table, self._timeline, self._journalled, True, self.tally)
+        chunks = regrouped(map(self._events, self._intake.early()), bucket_rows(self._table.shape))
+        for news in self._hashed(chunks):
+            buckets.merge(news, self._timeline.current.at)
+        if self._intake.taken_back:
+            self._table.empty_again()
+            self.tally = Tally()
 
     def _scope(self, keys_readable: bool) -> dict[str, str] | None:
         if not self._table.spec.deletes_missing:
@@ -114,6 +128,8 @@ class Merging:
             missing = self._restless if self._table.created else pl.concat([self._live.unmatched(), self._restless])
             for same in self._intake.kept(self._live.same) if bad.height else ():
                 bad = bad.join(same, on=self._key, how="anti", nulls_equal=True)
+            if self._intake.given and bad.height:
+                bad = bad.join(self._table.fetch(bad, self._key), on=self._key, how="anti", nulls_equal=True)
             told += [(bad, Kind.BAD), (missing.filter(in_scope(scope)), Kind.DELETE)]
         if self._timeline.corrected:
             told.append((self._of_corrected(), Kind.NOTHING))

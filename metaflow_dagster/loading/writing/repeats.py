@@ -10,9 +10,8 @@ from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import UNPARSED, source_field
 from metaflow_dagster.frames.reading import Reading, SourceColumn
 from metaflow_dagster.loading.deliveries.delivery import Delivery
-from metaflow_dagster.loading.deliveries.digests import hash_sum
+from metaflow_dagster.loading.deliveries.digests import encoded, hash_sum
 from metaflow_dagster.loading.ledger.history import History
-from metaflow_dagster.merge.row_hash import encoded
 from metaflow_dagster.metadata.specs import TableSpec
 
 
