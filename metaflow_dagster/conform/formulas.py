@@ -12,6 +12,7 @@ from metaflow_dagster.conform.conversion import Conversion
 from metaflow_dagster.conform.converter import ROW, convert
 from metaflow_dagster.conform.quick_numbers import with_point
 from metaflow_dagster.conform.sources import Sources
+from metaflow_dagster.conform.sql_coercions import refuse_lossy_coercions
 from metaflow_dagster.conform.sql_engine import CHUNK, SqlFault, session
 from metaflow_dagster.conform.sql_rewrite import Input, column_names, lenient, rewrite
 from metaflow_dagster.errors import Held
@@ -102,6 +103,8 @@ def bind_formula(sql: str, title: str, sources: Sources, found: Mapping[str, int
         reason = str(error).splitlines()[0].partition("Error: ")[2].rstrip(".!")
         hint = _CAST_HINT if "VARCHAR" in reason else ""
         raise Held(f"{sources.place}: {title}, `{sql}`, cannot be evaluated: {reason}.{hint}") from None
+    except SqlFault as fault:
+        raise Held(f"{sources.place}: {title}, `{sql}`, cannot be used. {fault}") from None
     return Formula(title, sources.place, rewritten, types, tuple(fields.values()), base.timezone, result)
 
 
@@ -122,6 +125,7 @@ def _typed(sql: str, fields: tuple[tuple[str, ColumnType], ...]) -> tuple[str, C
     empty = pl.DataFrame(schema={RECORD: pl.Int64, **{name: dtype_of(kind) for name, kind in fields}})
     with session(empty, "UTC") as cursor:
         relation = cursor.sql(f"SELECT {sql} AS v FROM {CHUNK} WHERE ({sql}) IS NULL")
+        refuse_lossy_coercions(cursor, sql)
         kind = relation.types[0].id
         if kind in ("interval", "time with time zone", "enum", "bit", "bignum", "uhugeint", "null", "variant"):
             return f"CAST({sql} AS VARCHAR)", TEXT

@@ -19,9 +19,6 @@ _ROUNDED = f"""
     CASE WHEN abs({_DOUBLE}) < 1e9 THEN abs({_DOUBLE} - CAST(got AS DOUBLE)) > least(abs({_DOUBLE}) * 1e-13, 1e-6)
     ELSE abs(TRY_CAST({_TEXT} AS DECIMAL(38, 9)) - TRY_CAST(got AS DECIMAL(38, 9))) > 0.00001 END"""
 _SHORTENED = f"{_DOUBLE} <> CAST(CAST(got AS VARCHAR) AS DOUBLE) AND {_DOUBLE} <> CAST(got AS DOUBLE)"
-_ROUNDED_TO_MATCH = f"""
-    CASE WHEN typeof(given) = 'VARCHAR' AND regexp_matches(typeof(other), 'INT(EGER)?$|^DECIMAL')
-    THEN {_DOUBLE} <> TRY_CAST(cast_to_type({_TEXT}, other) AS DOUBLE) END"""
 _EQUALITIES = (
     "COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN", "COMPARE_NOT_IN",
     "COMPARE_DISTINCT_FROM", "COMPARE_NOT_DISTINCT_FROM",
@@ -29,6 +26,7 @@ _EQUALITIES = (
 _SHORT_YEAR = r"^\s*\d{1,3}[-/ ]"
 _TOO_FINE = r":\d\d\.\d{6}0*[1-9]"
 _OFFSET = r":\d\d(\.\d+)? ?[+-][0:]*[1-9]"
+_TIME_OF_DAY = r"[1-9]\d?:|:[0:.]*[1-9]"
 _SHORT_YEAR_READ = f"year(got) < 100 AND NOT contains({_TEXT}, lpad(CAST(year(got) AS VARCHAR), 4, '0'))"
 
 
@@ -44,6 +42,12 @@ _LOSSES = {
     "date": _spelt(_SHORT_YEAR),
     "time": _spelt(_TOO_FINE, _OFFSET),
 }
+_IMPLICIT_LOSSES = _LOSSES | {"date": _spelt(_SHORT_YEAR, _TIME_OF_DAY)}  # only a written cast may drop the time
+_MOMENTS = ("date", "time", "timestamp", "timestamp with time zone")
+_ROUNDED_TO_MATCH = f"""
+    CASE WHEN typeof(given) = 'VARCHAR' AND regexp_matches(typeof(other), 'INT(EGER)?$|^DECIMAL')
+    THEN {_DOUBLE} <> TRY_CAST(cast_to_type({_TEXT}, other) AS DOUBLE)
+    {" ".join(f"WHEN typeof(other) = '{kind.upper()}' THEN {_IMPLICIT_LOSSES[kind]}" for kind in _MOMENTS)} END"""
 
 
 def cast_target(node: Node) -> str:
@@ -61,8 +65,14 @@ def guarded(node: Node) -> Node:
     return node
 
 
+def coerced(text: Node, type_name: str) -> Node | None:
+    """The cast that DuckDB would add, guarded. None if it can lose nothing."""
+    loss = _IMPLICIT_LOSSES.get(type_name.partition("(")[0])
+    return _failing_if(loss, text, filled(f"CAST(given AS {type_name})", given=text)) if loss else None
+
+
 def _guarded_equality(node: Node) -> Node:
-    """Text that meets a number is cast to that number's type, though the SQL does not say so."""
+    """Text that meets a number or a time is cast to that one's type, though the SQL does not say so."""
     first, *rest = node.get("children") or (node["left"], node["right"])
     unlike = {_literal_kind(side) or at: side for at, side in enumerate(rest)}  # one literal stands for its kind
     for given, other in (pair for side in unlike.values() for pair in ((first, side), (side, first))):

@@ -9,6 +9,7 @@ from metaflow_dagster.conform.sql_engine import Node, SqlFault, parse, unparse
 from metaflow_dagster.conform.sql_guards import NUMBERS, cast_target, filled, guarded
 
 _NOT_COLUMNS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
+_UNWRITTEN = 2**64 - 1  # the place of a node that the parser adds
 _REFUSED = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "`*`", "POSITIONAL_REFERENCE": "`#`"}
 
 
@@ -57,6 +58,8 @@ def _names(node: Any, parameters: frozenset[str]) -> Iterator[str]:
     if isinstance(node, dict):
         if node.get("class") in _REFUSED:
             raise SqlFault(f"It has {_REFUSED[node['class']]}, but may only use the columns of one row, by name.")
+        if node.get("function_name") == "cast_to_type":
+            raise SqlFault("It has cast_to_type, which may round. Use cast, and name the type.")
         if node.get("class") == "LAMBDA" and node.get("syntax_type") == "LAMBDA_KEYWORD":
             parameters |= set(_names(node["lhs"], frozenset()))
         if (name := _name(node)) and name not in parameters and name.lower() not in _NOT_COLUMNS:
@@ -79,6 +82,8 @@ class _Rewriter:
             return node | {"column_names": [found.field]}
         if cast_target(node) in NUMBERS and (number := self._number_text(node["child"])):
             return guarded(node | {"child": number})
+        if node.get("function_name") == "trunc" and node["query_location"] == _UNWRITTEN:
+            return self.visit(node["arguments"][0]["expression"])  # `interval (x) day` would cut 1.5 to 1
         if node.get("function_name") == "nullif" and len(node["arguments"]) == 2:
             one, other = (argument["expression"] for argument in node["arguments"])
             return self.visit(filled("CASE WHEN one = other THEN NULL ELSE one END", one=one, other=other))

@@ -32,6 +32,11 @@ HEADER, ROW = "First Name;qty;price;day;a.b;s0", "Ann;5;1.50;01/03/2026;x;"
         ("null", None),
         ("qty = price or [qty] = [price] or date '2026-03-01' = current_date or qty is distinct from s0", True),
         ("nullif(price, 2) || coalesce(NULLIF(qty, 5), '-')", "1.50-"),
+        ("greatest(price::decimal(9,2), '1.750', 'é'.length())", Decimal("1.75")),
+        ("coalesce(s0::decimal(9,2), 1.239)", Decimal("1.239")),
+        ("'é' || price::decimal(38,10)::decimal(9,1)", "é1.5"),
+        ("coalesce(s0::date, '2026-03-01 00:00:00')", date(2026, 3, 1)),
+        ("date '2026-03-01' + interval (qty) day", datetime(2026, 3, 6)),
     ],
 )
 def test_an_expression(sql, expected):
@@ -56,6 +61,10 @@ def test_an_expression(sql, expected):
         ("trim(x) = 5", "5.0", "5.4"),
         ("length(x) + 2 not in (1, trim(x))", "3.0", "5.4"),
         ("x::decimal(9,2)" + "::int::decimal(9,2)" * 5, "1.00", "1.25"),
+        ("case 5 when trim(x) then 1 end", "5.0", "5.4"),
+        ("nullif(date '2026-03-01', x)", "2026-03-01 00:00", "2026-03-01 00:30"),
+        ("x = timestamp '2026-03-01 10:00:00'", "2026-03-01 10:00:00", "2026-03-01 10:00:00+02"),
+        ("date '2026-03-01' + interval (x) day", "1.0", "1.5"),
         ("10 // cast(x as int)", "5", "0"),
         ("cast(x as int) * 2000000000", "1", "2"),
     ],
@@ -109,6 +118,37 @@ def test_a_value_that_fails_where_is_a_bad_row_and_a_dropped_row_is_never_comput
 def test_sql_that_cannot_be_right_holds(sql, says):
     with pytest.raises(Held, match=says):
         bound(text(HEADER, ROW), column("e", expression=sql))
+
+
+@pytest.mark.parametrize(
+    ("sql", "says"),
+    [
+        ("coalesce(d, '1.239')", r"'1.239' as decimal\(38,2\)"),
+        ("case when n > 1 then d else '1.239' end", "'1.239'"),
+        ("if(n > 1, n, '1.5')", "'1.5' as bigint"),
+        ("greatest(d, '1.249')", "'1.249'"),
+        ("nullif(d, '1.239')", "'1.239'"),
+        ("d >= '1.241'", "'1.241'"),
+        ("list_contains([d], '1.239')", "'1.239'"),
+        ("list_transform([d], lambda v: least(v, '1.239'))[1]", "'1.239'"),
+        ("substr(x, '1.5')", "'1.5'"),
+        ("coalesce(n::real, '16777217')", "'16777217'"),
+        ("coalesce(day, '26-03-01')", "'26-03-01' as date"),
+        ("day < '2026-03-01 10:00'", "10:00' as date"),
+        ("coalesce(day::timestamp, '2026-03-01 10:00:00+02')", "as timestamp"),
+        ("coalesce(d, n::decimal(38,0))", r"round decimal\(38,2\) to decimal\(38,0\)"),
+        ("coalesce(x::decimal(38,9), d)", r"round decimal\(38,9\)"),
+        ("(string_split(x, ',')::int[])[1]", "inside a list"),
+        ("coalesce([n], '[1.5]')[1]", "inside a list"),
+        ("cast_to_type(x, n)", "cast_to_type"),
+    ],
+)
+def test_a_cast_that_the_sql_only_implies_may_not_round(sql, says):
+    delivery = typed(d=[Decimal("1.24")], n=[1], x=["1.5"], day=[date(2026, 3, 1)])
+    with pytest.raises(Held, match=says):
+        bound(delivery, column("e", expression=sql))
+    with pytest.raises(Held, match=says):
+        bound(delivery, column("n"), where=f"({sql}) is null")
 
 
 def test_a_condition_must_be_true_or_false():
