@@ -1,5 +1,6 @@
 """An `expression`, a `where` or a `deletes` condition, bound to one reading and evaluated on its chunks."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,14 @@ from metaflow_dagster.metadata.column_types import TEXT, UUID, ColumnType
 
 _FAULTS = (duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError, pl.exceptions.ComputeError)
 _CAST_HINT = " Text files give text, so cast."
+_AS_TEXT = ("interval", "time with time zone", "enum", "bit", "bignum", "uhugeint", "null", "variant")
+# Polars would make 24:00 NULL, a coarse infinite timestamp a day in 1969, and 39 digits a decimal of 38.
+_CARRIED = {
+    **dict.fromkeys(("time", "time_ns"), "CAST(replace(CAST({} AS VARCHAR), '24:00:00', 'x') AS TIME_NS)"),
+    **dict.fromkeys(("timestamp_s", "timestamp_ms"), "CAST({} AS TIMESTAMP)"),
+    "hugeint": "CAST({} AS DECIMAL(38, 0))",
+}
+_NESTED_BEYOND_POLARS = re.compile(r"\b(?:DATE|TIME|INTERVAL|U?HUGEINT|BIGNUM|BIT)")
 
 
 @dataclass(frozen=True)
@@ -126,7 +135,11 @@ def _typed(sql: str, fields: tuple[tuple[str, ColumnType], ...]) -> tuple[str, C
     with session(empty, "UTC") as cursor:
         relation = cursor.sql(f"SELECT {sql} AS v FROM {CHUNK} WHERE ({sql}) IS NULL")
         refuse_lossy_coercions(cursor, sql)
-        kind = relation.types[0].id
-        if kind in ("interval", "time with time zone", "enum", "bit", "bignum", "uhugeint", "null", "variant"):
+        kind = relation.types[0]
+        if kind.id in _AS_TEXT:
             return f"CAST({sql} AS VARCHAR)", TEXT
-        return sql, UUID if kind == "uuid" else type_of(pl.DataFrame(relation).dtypes[0])
+        if carried := _CARRIED.get(kind.id):
+            sql = carried.format(sql)
+        elif _NESTED_BEYOND_POLARS.search(str(kind)) and kind.id in ("list", "array", "struct", "tuple", "map"):
+            return f"CAST(to_json({sql}) AS VARCHAR)", TEXT
+        return sql, UUID if kind.id == "uuid" else type_of(pl.DataFrame(relation).dtypes[0])

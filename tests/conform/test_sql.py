@@ -65,6 +65,10 @@ def test_an_expression(sql, expected):
         ("nullif(date '2026-03-01', x)", "2026-03-01 00:00", "2026-03-01 00:30"),
         ("x = timestamp '2026-03-01 10:00:00'", "2026-03-01 10:00:00", "2026-03-01 10:00:00+02"),
         ("date '2026-03-01' + interval (x) day", "1.0", "1.5"),
+        ("x::time", "00:24:00", "24:00:00"),
+        ("x::time_ns", "23:59:59.999999", "24:00:00"),
+        ("make_time(x::int, 0, 0)", "23", "24"),
+        ("x::hugeint", "9" * 38, "1" + "0" * 38),
         ("10 // cast(x as int)", "5", "0"),
         ("cast(x as int) * 2000000000", "1", "2"),
     ],
@@ -75,6 +79,27 @@ def test_a_value_that_fails_or_would_be_rounded_is_a_bad_row(sql, good, bad):
     assert conformed.rows["_record"].to_list() == [0, 2]
     assert conformed.bad["column"].to_list() == ["e"]
     assert f"'x' is '{bad}'" in conformed.bad["reason"][0]
+
+
+@pytest.mark.parametrize(
+    ("sql", "value", "written"),
+    [
+        ("x::date", "infinity", "infinity"),
+        ("x::timestamp_s", "-infinity", "-infinity"),
+        ("x::date", "12026-03-01", "+12026-03-01"),
+        ("x::date", "0001-03-01 (BC)", "0000-03-01"),
+        ("x::timestamp", "0044-03-15 (BC) 10:00:00", "-0043-03-15 10:00:00"),
+    ],
+)
+def test_a_date_outside_the_calendar_is_a_bad_row_or_exact_text(sql, value, written):
+    assert load(text("x", value), column("e", "text", expression=sql)) == ([(written,)], [])
+    rows, [reason] = load(text("x", value), column("e", expression=sql))
+    assert rows == [] and f"'{written}'" in reason
+
+
+@pytest.mark.parametrize(("kind", "value"), [("time", "24:00:00"), ("date", "infinity"), ("interval", "1 month")])
+def test_a_list_keeps_what_polars_cannot_hold(kind, value):
+    assert load(text("x", value), column("e", expression=f"[x::{kind}]")) == ([(f'["{value}"]',)], [])
 
 
 def test_a_cast_reads_the_datasets_decimal_mark():

@@ -180,9 +180,9 @@ UNFIT = [
     ("date", [datetime(2026, 3, 1, 1)], {}, "time of day"),
     ("timestamp", ticks(1, pl.Datetime("ns")), {}, "microsecond"),
     ("time", ticks(1, pl.Time), {}, "microsecond"),
-    ("timestamp", ticks(2**63 - 1, pl.Datetime("us")), {}, "after 9999"),
-    ("timestamp", ticks(2**63 - 1, pl.Datetime("ms", "UTC")), {}, "after 9999"),
-    ("date", ticks(1 - 2**31, pl.Date), {}, "before 0001"),
+    ("timestamp", ticks(2**63 - 1, pl.Datetime("us")), {}, "infinity"),
+    ("timestamp", ticks(2**63 - 1, pl.Datetime("ms", "UTC")), {}, "infinity"),
+    ("date", ticks(1 - 2**31, pl.Date), {}, "-infinity"),
     ("timestamp", [datetime(2026, 3, 29, 2, 30)], BERLIN, "skipped"),
 ]
 

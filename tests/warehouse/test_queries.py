@@ -5,7 +5,7 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from metaflow_dagster.errors import UsageError
+from metaflow_dagster.errors import Unavailable, UsageError
 from metaflow_dagster.metadata.column_types import INT
 from metaflow_dagster.warehouse.schema_changes import CreateTable
 
@@ -37,6 +37,19 @@ def test_huge_numbers_and_odd_types_are_exact(site):
     total, number, *others = result(site.open(), sql).row(0)
     assert (total, str(number)) == (Decimal(2**64 - 2), huge)
     assert others == ["1 day", "[1, 2]" if site.is_duckdb else "{1,2}", None]
+
+
+@pytest.mark.parametrize("kind", ["time", "time_ns"])
+def test_duckdb_gives_times_as_text_if_one_is_the_end_of_the_day(duck, kind):
+    sql = f"select a::{kind}, '10:00'::{kind} from (values ('10:00'), ('24:00'), (null)) t (a)"
+    with_the_end, without = result(duck.open(), sql)
+    assert (with_the_end.to_list(), without.dtype) == (["10:00:00", "24:00:00", None], pl.Time)
+
+
+@pytest.mark.parametrize("value", ["'24:00'::time", "'infinity'::date", "'NaN'::numeric(5,2)"])
+def test_postgres_says_how_to_read_a_value_that_its_type_cannot_hold(postgres, value):
+    with pytest.raises(Unavailable, match="cast the column to text"):
+        result(postgres.open(), f"select {value}")
 
 
 def test_a_query_cannot_write(warehouse):

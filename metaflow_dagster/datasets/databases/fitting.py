@@ -13,6 +13,7 @@ _DAY, _CLOCK = r"[1-9]\d{3}-\d\d-\d\d", r"\d\d:\d\d:[0-5]\d(?:\.\d{1,6}0{0,3})?"
 _MOMENT = "%Y-%m-%d %H:%M:%S%.f"
 _EPOCH = date(1970, 1, 1).toordinal()
 _CALENDAR_DAYS = date.min.toordinal() - _EPOCH, date.max.toordinal() + 1 - _EPOCH
+_FARTHEST_DAY = 94_000_000  # from 1970: about as far as Polars can write a date
 _TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 # Infinity is the largest integer. PostgreSQL's Arrow driver shifts it from the year 2000 to 1970, and it wraps.
 _SHIFTS = {32: 10_957, 64: 10_957 * _TICKS_A_DAY["us"]}
@@ -125,5 +126,6 @@ def _within_calendar(values: pl.Series, dtype: pl.Date | pl.Datetime) -> pl.Seri
     if not isinstance(low, int) or not isinstance(high, int) or first <= low <= high <= last:
         return values
     words = ticks.replace_strict(_INFINITIES[bits], default="outside the years 1 to 9999", return_dtype=pl.String)
-    inside = ticks.is_between(first, last).fill_null(True)
+    farthest = min(_FARTHEST_DAY * unit, 2**63 - 2)
+    inside = ticks.is_between(-farthest, farthest).fill_null(True)
     return pl.select(pl.when(inside).then(pl.when(inside).then(values).cast(pl.String)).otherwise(words)).to_series()

@@ -19,6 +19,10 @@ _RESULT = "_mfd_result"
 _READS_CATALOG = re.compile(r'"(?:SHOW_REF|information_schema|pg_catalog|duckdb_\w+)"', re.IGNORECASE)
 _POLL_SECONDS = 0.1
 _FINER = {"TIMESTAMP_NS", "TIME_NS"}
+_BEYOND_POLARS = {
+    "HUGEINT": f"length(ltrim({{}}::VARCHAR, '-')) > {MAX_PRECISION}",
+    **dict.fromkeys(("TIME", "TIME_NS"), "hour({}) = 24"),
+}
 _WRITING_NODE = re.compile(r'"type":"(?:INSERT|UPDATE|DELETE|MERGE|COPY)\w*_NODE"|^\{"error":true')
 
 
@@ -79,8 +83,7 @@ def _without_semicolon(sql: str) -> str:
 def _exact_type(relation: duckdb.DuckDBPyRelation, place: int) -> str:
     """The type that holds all the column's values, which is text if no other does."""
     own = str(relation.types[place - 1])
-    too_long = f"length(ltrim(#{place}::VARCHAR, '-')) > {MAX_PRECISION}"
-    if own == "HUGEINT" and relation.filter(too_long).limit(1).fetchall():
+    if own in _BEYOND_POLARS and relation.filter(_BEYOND_POLARS[own].format(f"#{place}")).limit(1).fetchall():
         return "VARCHAR"
     column_type = stored_column("", own).type
     return own if own in _FINER else spelling(column_type) if column_type else "VARCHAR"

@@ -45,7 +45,10 @@ def _parse(text: bytes, columns: Columns) -> pl.DataFrame:
     for name, before, after in zip(columns, strings.get_columns(), typed.get_columns(), strict=True):
         if after.null_count() > before.null_count():
             value = before.filter(after.is_null()).drop_nulls()[0]
-            raise Unavailable(f"The warehouse has {value!r} in {name!r}, which cannot be read as {columns[name]}.")
+            raise Unavailable(
+                f"The warehouse has {value!r} in {name!r}, which cannot be read as {columns[name]}. "
+                "Correct the value there, or cast the column to text in a query."
+            )
     return renamed(typed, columns)
 
 
