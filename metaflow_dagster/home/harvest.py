@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from metaflow_dagster.datasets.stores.roots import require_root
 from metaflow_dagster.errors import Held, StillChanging, Unavailable
+from metaflow_dagster.home.admission import Admission
 from metaflow_dagster.metadata.catalog import Catalog, FoundTable, build_catalog
 from metaflow_dagster.metadata.seeds import Seeds
 from metaflow_dagster.metadata.specs import ConnectionSpec
@@ -37,7 +38,7 @@ class Harvested:
 
 
 def expand(seeds: Seeds, fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
-    """The catalog, and by wildcard why it could not be searched. Only with `fresh` is any source opened.
+    """The catalog, and by wildcard what could not be searched or taken. Only with `fresh` is any source opened.
 
     A table once found stays, so that its load fails in plain sight if it vanishes.
     """
@@ -87,17 +88,11 @@ def take_in(repository: "Repository", seeds: Seeds, noted: Sequence["NotedSchema
 def _expand(seeds: Seeds, repository: "Repository", fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
     before = repository.found(seeds.wildcards)
     now, failures = _search(seeds) if fresh else ({}, {})
-    found = {name: _joined(tables, now.get(name, ())) for name, tables in before.items()}
-    catalog = build_catalog(seeds, found)  # first, so that a name which the seeds cannot take is not remembered
+    admitted = Admission(seeds, before, now)  # first, so that a name which the seeds cannot take is not remembered
     for wildcard in seeds.wildcards:
-        if set(found[wildcard.name]) != set(before[wildcard.name]):
-            repository.record_found(wildcard, now[wildcard.name])
-    return catalog, failures
-
-
-def _joined(before: Sequence[FoundTable], now: Sequence[FoundTable]) -> list[FoundTable]:
-    present = {table.name.casefold() for table in now}
-    return sorted([*now, *(table for table in before if table.name.casefold() not in present)], key=lambda t: t.name)
+        if set(admitted.found[wildcard.name]) != set(before[wildcard.name]):
+            repository.record_found(wildcard, admitted.now[wildcard.name])
+    return admitted.catalog, failures | {name: "\n".join(reasons) for name, reasons in admitted.refusals.items()}
 
 
 def _search(seeds: Seeds) -> tuple[dict[str, Sequence[FoundTable]], dict[str, str]]:

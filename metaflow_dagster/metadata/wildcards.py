@@ -59,8 +59,8 @@ class Expansion:
         if name.casefold() in self._named:
             return
         if (twin := self.tables.get(name.casefold())) and twin.name != name:
-            remedy = f"Add a row for {twin.name} with table=NAME in 'parameters', and load the other by another name."
-            self._problems.add(wildcard.place, f"'{twin.name}' and '{name}' differ only in case. {remedy}")
+            spellings = (*(twin.twins or [twin.parameters["table"]]), found.name)
+            self.tables[name.casefold()] = replace(twin, twins=spellings)
         elif found.name in ("", "*"):
             self._problems.add(wildcard.place, f"the source has a table named '{found.name}'. Rename it there.")
         else:

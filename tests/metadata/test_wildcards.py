@@ -60,8 +60,8 @@ def test_a_keyed_table_with_no_rows_still_takes_every_column(tmp_path):
 
 
 def test_names_that_differ_in_case_clash_until_a_row_decides(tmp_path):
-    assert_one(problems_of(tmp_path, found("Part", "part"), tables=LAYERS), "tables.csv:3", "'raw.Part' and 'raw.part'")
-    assert "raw.part" in catalog_of(tmp_path, found("Part", "part"), tables=[*LAYERS, landed("raw.part")]).tables
+    assert catalog_of(tmp_path, found("Part", "part"), tables=LAYERS).table("raw.part").twins == ("Part", "part")
+    assert not catalog_of(tmp_path, found("Part", "part"), tables=[*LAYERS, landed("raw.part")]).table("raw.part").twins
 
 
 @pytest.mark.parametrize("name", ["a|b + #1", 'it\'s "x"', "{schema}", "(a.b[", "x') or ('1"])

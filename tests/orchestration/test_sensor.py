@@ -199,6 +199,20 @@ def test_files_for_a_new_table_of_a_wildcard_are_harvested_and_loaded(scratch, d
     assert scratch.rows("select n from raw.stock") == [(1,)]
 
 
+def test_the_sensor_notices_files_in_another_case_come_and_go(scratch, daemon):
+    scratch.seeds(datasets=PARTS["datasets"], tables="table,source,load\nraw.*,feed,append")
+    scratch.put("in/stock/1.csv", "n\n1")
+    daemon.settle(5)
+    if (scratch.path / "in/Stock").exists():
+        pytest.skip("The file system ignores case.")
+    scratch.put("in/Stock/2.csv", "n\n2")
+    assert daemon.settle(5) == ["harvest", ["raw.Stock"]]
+    assert scratch.rows("select n from raw.stock") == [(1,)]
+    (scratch.path / "in/Stock/2.csv").rename(scratch.path / "in/stock/2.csv")
+    assert daemon.settle(5) == ["harvest", ["raw.stock"]]
+    assert scratch.rows("select n from raw.stock order by n") == [(1,), (2,)]
+
+
 def test_database_sources_are_left_to_the_schedule(scratch, daemon):
     scratch.seeds(
         '[connections.erp]\nurl = "sqlite:///erp.sqlite"',

@@ -13,6 +13,7 @@ from metaflow_dagster.loading.deliveries.lateness import hold_late
 from metaflow_dagster.loading.deliveries.lineage import reach
 from metaflow_dagster.loading.deliveries.redo import Redo
 from metaflow_dagster.loading.deliveries.sources import Sources
+from metaflow_dagster.loading.deliveries.twins import refuse_twins
 from metaflow_dagster.loading.ledger.ledger import Ledger
 from metaflow_dagster.loading.ledger.records import Load
 from metaflow_dagster.metadata.catalog import Catalog
@@ -38,6 +39,7 @@ class Pending:
         assert spec.dataset
         if not spec.dataset.connection.active:
             return []
+        refuse_twins(spec, self.sources)
         return self._of_files(spec) if spec.dataset.holds_files else self._of_database(spec)
 
     def is_behind(self, spec: TableSpec, source: str) -> bool:

@@ -1,5 +1,6 @@
 """Finds the tables whose files or seeds have changed, and have stopped changing."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from hashlib import sha256
@@ -76,15 +77,20 @@ def arrivals(changes: Changes, catalog: Catalog, names: Names) -> list[dg.AssetM
 
 
 def unharvested(catalog: Catalog, wildcards: tuple[TableSpec, ...], listing: Listing) -> list[str]:
-    """The tables that files have come for, and that the repository does not know yet."""
-    known = {name.casefold() for name in catalog.tables}
+    """The tables that files have come for, and that the repository does not know yet, or not by these spellings."""
+    known = {name.casefold(): table for name, table in catalog.tables.items()}
     found: set[str] = set()
     for wildcard in filter(_has_files, wildcards):
         try:
-            found |= {wildcard.name[:-1] + file.parameters["table"] for file in listing(wildcard)}
+            names = {wildcard.name[:-1] + file.parameters["table"] for file in listing(wildcard)}
         except MetaflowError:
             continue  # its tables report the same error
-    return sorted(name for name in found if name.casefold() not in known)
+        spellings = Counter(map(str.casefold, names))
+        for name in names:
+            table = known.get(name.casefold())
+            if not table or (table.place == wildcard.place and spellings[name.casefold()] != (len(table.twins) or 1)):
+                found.add(name)
+    return sorted(found)
 
 
 def _is_quiet(name: str, mark: str, cursor: Cursor, now: float) -> bool:
