@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.homes import DATED, dimension
@@ -82,3 +84,24 @@ def test_a_table_whose_ledger_was_lost_keeps_its_rows_through_undo(home):
     home.load("in/2.csv", "code B")
     home.undo("dw.part")
     assert home.rows("code") == [("A",)]
+
+
+@pytest.mark.parametrize(
+    ("made", "says", "cure"),
+    [
+        ("table dw.part (code text, note text not null)", r"part\.note is NOT NULL.*map it", "drop table dw.part"),
+        ("table dw.part (code text, size int not null)", r"part\.size is NOT NULL.*coalesce", "drop table dw.part"),
+        ("table dw.part (code text check (code = 'A'))", "drop that constraint", "drop table dw.part"),
+        ("view dw.part as select 1 as a", r"view .* named dw\.part,.*tables\.csv", "drop view dw.part"),
+        ("table dw.part_current (a int)", r"table named dw\.part_current,.*tables\.csv", "drop table dw.part_current"),
+    ],
+)
+def test_what_stands_in_the_way_is_named_with_a_remedy(any_home, made, says, cure):
+    any_home.execute(f"create schema dw; create {made}")
+    any_home.one_table(dimension(size={"type": "int"}), deletes="missing")
+    any_home.deliver("in/1.csv", "code,size A,1 B,")
+    (table,) = any_home.run().tables
+    assert re.search(says, table.failure or table.hold.reason)
+    any_home.execute(cure)
+    any_home.load()
+    assert any_home.rows("code, size") == [("A", 1), ("B", None)]

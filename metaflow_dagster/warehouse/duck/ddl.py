@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.warehouse import schema_changes as changes
 from metaflow_dagster.warehouse.duck.indexes import without_indexes
 from metaflow_dagster.warehouse.duck.inputs import Inputs
@@ -10,6 +11,7 @@ from metaflow_dagster.warehouse.duck.session import Session
 from metaflow_dagster.warehouse.duck.types import spelling
 from metaflow_dagster.warehouse.duck.views import create_view, our_views
 from metaflow_dagster.warehouse.names import split
+from metaflow_dagster.warehouse.obstacles import not_a_table
 
 
 def create_schema(session: Session, schema: str) -> None:
@@ -44,7 +46,12 @@ def apply(session: Session, change: changes.SchemaChange) -> None:
 def _create_table(session: Session, change: changes.CreateTable) -> None:
     columns = ", ".join(f"{quoted(name)} {spelling(column_type)}" for name, column_type in change.columns.items())
     create_schema(session, split(change.table)[0])
-    session.run(f"CREATE TABLE {qualified(change.table)} ({columns})")
+    try:
+        session.run(f"CREATE TABLE {qualified(change.table)} ({columns})")
+    except Unavailable as error:  # looking for a view first would slow down every new table
+        if "Catalog Error: View with name" in str(error):
+            raise not_a_table(change.table) from error
+        raise
     session.note_change(change.table)
 
 

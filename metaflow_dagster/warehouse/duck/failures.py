@@ -8,11 +8,13 @@ import duckdb
 import polars as pl
 
 from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.warehouse.obstacles import CONSTRAINT_REMEDY, null_refused
 
 _REMEDIES = {
     "entries that depend on it": "DuckDB cannot change a table that a foreign key refers to: drop that key.",
     "an index depends on it": "Drop that index, run again, and then create it anew.",
     "PRIMARY KEY constraint specified": "DuckDB cannot widen such a column: recreate the table with the wider type.",
+    "Constraint Error": CONSTRAINT_REMEDY,
     "No space left": "Free some disk space and run again.",
     "not enough space": "Free some disk space and run again.",
     "File too large": "Make room for the file to grow and run again.",
@@ -29,6 +31,8 @@ def reported(path: Path) -> Iterator[None]:
     except (duckdb.Error, pl.exceptions.ComputeError, OSError, RuntimeError) as error:
         if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
             raise KeyboardInterrupt from None
+        if column := str(error).partition("Constraint Error: NOT NULL constraint failed: ")[2]:
+            raise null_refused(column) from error
         raise Unavailable(f"The warehouse {path} failed: {reason(error)}") from error
 
 

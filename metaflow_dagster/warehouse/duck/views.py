@@ -6,6 +6,7 @@ from metaflow_dagster.warehouse.duck.inputs import Inputs
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal, qualified, quoted
 from metaflow_dagster.warehouse.duck.session import Session
 from metaflow_dagster.warehouse.names import split
+from metaflow_dagster.warehouse.obstacles import not_a_view
 from metaflow_dagster.warehouse.schema_changes import CreateView
 
 
@@ -21,6 +22,8 @@ def our_views(session: Session, table: str) -> list[CreateView]:
 
 def create_view(session: Session, change: CreateView) -> None:
     """The view is stored without our name for the database, which other programs do not use."""
+    if session.find(change.view):
+        raise not_a_view(change.view, change.table)
     view, table = qualified(change.view), session.table(change.table).name
     schema, name = split(table)
     beside = schema.casefold() == split(change.view)[0].casefold()

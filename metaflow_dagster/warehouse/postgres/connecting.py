@@ -12,6 +12,7 @@ from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.metadata.secrets import redact, safe_url
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.warehouse.holders import this_process
+from metaflow_dagster.warehouse.obstacles import CONSTRAINT_REMEDY, null_refused
 
 _SESSION = {
     # How values are written as text, which `copy_out` relies on
@@ -31,6 +32,7 @@ _REMEDIES = {
     "55P03": "Another connection held a lock for longer than lock_timeout; pg_stat_activity shows which.",
     "53100": "Free some disk space on the server and run again.",
     "2BP01": "Drop what depends on it, run again, and then create that anew.",
+    **dict.fromkeys(("23503", "23505", "23514", "23P01"), CONSTRAINT_REMEDY),
 }
 
 
@@ -63,8 +65,10 @@ def reported(settings: Settings) -> Iterator[None]:
     try:
         yield
     except (psycopg.Error, sa.exc.DBAPIError, sa.exc.PendingRollbackError, sa.exc.ArgumentError) as error:
-        cause = reason(getattr(error, "orig", None) or error)
-        message = f"The warehouse {safe_url(settings.warehouse)} failed: {cause}"
+        cause = getattr(error, "orig", None) or error
+        if isinstance(cause, psycopg.errors.NotNullViolation) and (place := cause.diag).column_name:
+            raise null_refused(f"{place.schema_name}.{place.table_name}.{place.column_name}") from None
+        message = f"The warehouse {safe_url(settings.warehouse)} failed: {reason(cause)}"
         raise Unavailable(redact(message, settings)) from None
 
 

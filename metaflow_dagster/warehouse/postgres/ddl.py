@@ -8,6 +8,7 @@ from psycopg.sql import Literal
 from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.warehouse import schema_changes as changes
 from metaflow_dagster.warehouse.names import split
+from metaflow_dagster.warehouse.obstacles import not_a_table, not_a_view
 from metaflow_dagster.warehouse.postgres import views
 from metaflow_dagster.warehouse.postgres.catalog import Catalog
 from metaflow_dagster.warehouse.postgres.driver import driver, quoted, run, savepoint
@@ -36,6 +37,8 @@ class SchemaEditor:
             case changes.AddColumn() | changes.WidenColumn() | changes.RenameColumn():
                 self._change_column(self._existing(change.table), change)
             case changes.CreateView(view, table, flags):
+                if self._catalog.find(view):
+                    raise not_a_view(view, table)
                 name = self._catalog.find_view(view) or (self.schema(split(view)[0]), split(view)[1])
                 views.create_view(self._session, quoted(*name), self._existing(table), flags)
             case changes.DropView(view):
@@ -78,8 +81,9 @@ class SchemaEditor:
         schema, name = split(change.table)
         columns = ", ".join(f"{quoted(column)} {spelling(kind)}" for column, kind in change.columns.items())
         if not self.create(f"TABLE {quoted(self.schema(schema), name)} ({columns})"):
-            found = self._catalog.find(change.table)
-            if not found or [column.name for column in found.columns] != list(change.columns):
+            if not (found := self._catalog.find(change.table)):
+                raise not_a_table(change.table)
+            if [column.name for column in found.columns] != list(change.columns):
                 raise Unavailable(f"The warehouse has something else named {change.table}. Rename one of the two.")
 
     def _drop_table(self, table: str) -> None:

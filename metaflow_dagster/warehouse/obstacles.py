@@ -1,0 +1,28 @@
+"""What something else has made in the warehouse, and stands in a load's way. Every back end words it alike."""
+
+from metaflow_dagster.errors import Held, Unavailable
+
+CONSTRAINT_REMEDY = "Correct the source's rows or their mapping in columns.csv, or drop that constraint."
+
+
+def null_refused(column: str) -> Unavailable:
+    """`column` has its table's name before it."""
+    return Unavailable(
+        f"The warehouse's column {column} is NOT NULL, and this load would store NULL there. If nothing maps it, map "
+        "it in columns.csv or give it a default. If its source is empty in some rows, fill them, or use an expression "
+        "with coalesce. Or drop the NOT NULL, which inferred members and open versions need too."
+    )
+
+
+def not_a_table(table: str) -> Unavailable:
+    return Unavailable(
+        f"The warehouse has a view or another object named {table}, and only a table can be loaded. "
+        "Drop or rename it there, or give the table another name in tables.csv."
+    )
+
+
+def not_a_view(view: str, table: str) -> Held:
+    return Held(
+        f"The warehouse has a table named {view}, which is the name for the view of {table}'s current rows. "
+        f"Drop or rename it there, or give {table} another name in tables.csv."
+    )
