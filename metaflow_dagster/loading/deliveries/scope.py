@@ -2,8 +2,11 @@
 
 import re
 
+from metaflow_dagster.conform.likeness import bare
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
+
+_NAME = re.compile(r"""'[^']*'|("[^"]*"|(?:\w|[^\0-\x7f])+)""")  # in SQL; \w alone would end at a combining mark
 
 
 def open_parameters(spec: TableSpec) -> list[str]:
@@ -27,15 +30,11 @@ def scoping_columns(spec: TableSpec) -> list[ColumnSpec]:
 
 def _feeds(parameter: str, column: ColumnSpec) -> bool:
     if column.expression:
-        return _plain(parameter) in map(_plain, re.findall(r"\w+", re.sub(r"'[^']*'", "", column.expression)))
+        return bare(parameter) in map(bare, filter(None, _NAME.findall(column.expression)))
     return any(_finds(selector, parameter) for alternatives in column.source for selector in alternatives)
 
 
 def _finds(selector: Selector, parameter: str) -> bool:
     if selector.kind == "pattern":
         return re.search(selector.value, parameter) is not None
-    return selector.kind == "name" and _plain(selector.value) == _plain(parameter)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return selector.kind == "name" and bare(selector.value) == bare(parameter)
