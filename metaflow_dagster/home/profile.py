@@ -11,6 +11,7 @@ from metaflow_dagster.errors import UsageError
 from metaflow_dagster.home.time_text import time_text
 from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.metadata.sql import double_quoted
 from metaflow_dagster.warehouse.base import StoredColumn, Warehouse
 
 _COLUMNS_PER_QUERY = 25  # each distinct count takes memory of its own
@@ -47,7 +48,7 @@ def _measure(
 ) -> Iterator[ColumnProfile]:
     measures = ["count(*)", *(measure for column in columns for measure in _measures(column))]
     select = ", ".join(f"{measure} as m{n}" for n, measure in enumerate(measures))
-    answer = pl.concat(warehouse.query(f"select {select} from {'.'.join(map(_quoted, table.split('.', 1)))}"))
+    answer = pl.concat(warehouse.query(f"select {select} from {'.'.join(map(double_quoted, table.split('.', 1)))}"))
     rows, *values = (_value(column) for column in answer)
     for n, column in enumerate(columns):
         filled, distinct, low, high = values[n * _MEASURES : (n + 1) * _MEASURES]
@@ -59,7 +60,7 @@ def _measure(
 
 def _measures(column: StoredColumn) -> tuple[str, ...]:
     """In SQL that both warehouses take: PostgreSQL has no min() of a boolean, a UUID or bytes."""
-    name, kind = _quoted(column.name), column.type.kind if column.type else None
+    name, kind = double_quoted(column.name), column.type.kind if column.type else None
     value = f"cast({name} as text)" if kind in (None, "uuid") else name
     low, high = ("bool_and", "bool_or") if kind == "boolean" else ("min", "max")
     ends = ("cast(null as text)",) * 2 if kind in (None, "binary") else (f"{low}({value})", f"{high}({value})")
@@ -78,7 +79,3 @@ def _is_sensitive(spec: TableSpec, name: str) -> bool:
     folded = name.casefold()
     declared = [c for c in spec.columns if folded in (c.name.casefold(), (c.renamed_from or "").casefold())]
     return any(column.sensitive for column in declared or [rule for rule in spec.rules if rule.brings(name)])
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

@@ -10,6 +10,10 @@ if TYPE_CHECKING:
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?\*/""", re.DOTALL)
 
 
+def double_quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 @cache
 def expression(text: str) -> str:
     """`text`, if DuckDB, which will compute it, reads it as one expression; else a ValueError."""

@@ -7,7 +7,8 @@ import polars as pl
 from polars._plr import PyArrowCStreamReader
 
 from metaflow_dagster.datasets.databases.base import Field, Request, watermark_position
-from metaflow_dagster.datasets.databases.binding import Binder, double_quoted
+from metaflow_dagster.datasets.databases.binding import Binder
+from metaflow_dagster.metadata.sql import double_quoted
 
 
 def unfiltered(request: Request, binder: Binder) -> str:

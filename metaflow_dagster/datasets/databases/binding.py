@@ -73,7 +73,3 @@ class Binder:
             return self.plain(self.name(value))
         number = _NUMBER.fullmatch(value)
         return self.value(value if not number else Decimal(value) if number[1] else int(value))
-
-
-def double_quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

@@ -15,11 +15,12 @@ import duckdb
 
 from metaflow_dagster.datasets.databases import arrow
 from metaflow_dagster.datasets.databases.base import Field, ForeignKey, Request, Rows, SourceTable, decimal_type
-from metaflow_dagster.datasets.databases.binding import Binder, Syntax, double_quoted
+from metaflow_dagster.datasets.databases.binding import Binder, Syntax
 from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.specs import ConnectionSpec
+from metaflow_dagster.metadata.sql import double_quoted
 
 _HERE = "database_name = current_database() AND schema_name = $1"
 _SCHEMAS = "SELECT schema_name FROM duckdb_schemas() WHERE database_name = current_database()"

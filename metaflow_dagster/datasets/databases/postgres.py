@@ -16,8 +16,9 @@ from psycopg.sql import quote
 
 from metaflow_dagster.datasets.databases import arrow, postgres_catalog
 from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Request, Rows, SourceTable
-from metaflow_dagster.datasets.databases.binding import Binder, Syntax, double_quoted
+from metaflow_dagster.datasets.databases.binding import Binder, Syntax
 from metaflow_dagster.metadata.specs import ConnectionSpec
+from metaflow_dagster.metadata.sql import double_quoted
 
 
 class PostgresSource:

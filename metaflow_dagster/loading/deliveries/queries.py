@@ -7,7 +7,7 @@ from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.placeholders import fill_known, fill_sql, placeholder_names
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.metadata.sql import tables_read
+from metaflow_dagster.metadata.sql import double_quoted, tables_read
 
 
 def is_query(spec: TableSpec) -> bool:
@@ -29,7 +29,7 @@ def query_text(spec: TableSpec, run: Mapping[str, str]) -> str:
         raise Held(f"{dataset.place}: {{{name}}} has no value. Give one in `parameters`, or with --param {name}=VALUE.")
     if dataset.query is None:
         path = fill_known(dataset.path.replace('"', ""), parameters)
-        return "select * from " + ".".join('"{}"'.format(part.replace('"', '""')) for part in path.split(".", 1))
+        return "select * from " + ".".join(map(double_quoted, path.split(".", 1)))
     return fill_sql(dataset.query, parameters)
 
 

@@ -1,5 +1,6 @@
 """Names and text, as DuckDB's SQL writes them."""
 
+from metaflow_dagster.metadata.sql import double_quoted
 from metaflow_dagster.warehouse.names import split, storable
 
 # DuckDB would name the database after its file, and then find a schema of that name ambiguous.
@@ -7,7 +8,7 @@ DATABASE = "_mfd_warehouse"
 
 
 def quoted(name: str) -> str:
-    return '"' + storable(name).replace('"', '""') + '"'
+    return double_quoted(storable(name))
 
 
 def qualified(table: str) -> str:
