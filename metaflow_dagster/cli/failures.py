@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 
-import typer
+import click
 
 from metaflow_dagster.cli import INTERRUPTED, terminal
 from metaflow_dagster.cli.invocation import Invocation
@@ -20,7 +20,7 @@ def explain(error: BaseException, invocation: Invocation) -> int:
         problems = error.problems if isinstance(error, MetadataError) else ()
         details = {"kind": kind, "message": message, "exit_code": code, "problems": problems}
         terminal.write(to_json({"ok": False, "error": details}) + "\n")
-    elif isinstance(error, typer.TyperException) and hasattr(error, "show"):
+    elif isinstance(error, click.ClickException):
         error.show()
     else:
         terminal.say(message, "red", err=True)
@@ -31,7 +31,7 @@ def _describe(error: BaseException, invocation: Invocation) -> tuple[str, str, i
     if any(isinstance(cause, KeyboardInterrupt) for cause in _chain(error)):
         message = "Interrupted. What had been committed stays and nothing is half written: run the command again."
         return "Interrupted", message, INTERRUPTED
-    if isinstance(error, typer.TyperException):
+    if isinstance(error, click.ClickException):
         return "UsageError", error.format_message(), error.exit_code
     if isinstance(error, MetaflowError):
         return type(error).__name__, "\n".join([str(error), *getattr(error, "__notes__", ())]), error.exit_code

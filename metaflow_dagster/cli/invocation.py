@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-import typer
+import click
 
 from metaflow_dagster.cli import progress, terminal
 from metaflow_dagster.cli.json_text import to_json
@@ -36,8 +36,4 @@ class Invocation:
         else:
             show(result)
         if not getattr(result, "ok", True):
-            raise typer.Exit(1)
-
-
-def invocation(context: typer.Context) -> Invocation:
-    return context.ensure_object(Invocation)
+            raise click.exceptions.Exit(1)

@@ -2,12 +2,16 @@
 
 import inspect
 from collections.abc import Iterable, Iterator
-from typing import Any
+
+import click
 
 from metaflow_dagster.cli import terminal
-from metaflow_dagster.cli.app import SHARED_OPTIONS, build
+from metaflow_dagster.cli.app import SHARED_OPTIONS, mfd
 
 _OUTPUT = """\
+`--install-completion` adds a script to the profile of bash, zsh (which needs `compinit` first), fish or PowerShell.
+Only bash has been tried.
+
 ## Output
 
 Reports go to stdout; progress and errors go to stderr. Piped output has no colour and is not wrapped.
@@ -20,10 +24,9 @@ metadata as `place` and `message`. `ui` has no `--json`.
 
 
 def manual() -> str:
-    group = build()
-    parts = ["# Commands", *_help(group.help), "## Options", *_parameters(group.params)]
+    parts = ["# Commands", *_help(mfd.help), "## Options", *_parameters(mfd.params)]
     parts += [f"{', '.join(f'`--{name}`' for name in SHARED_OPTIONS)} may come before or after the command.", _OUTPUT]
-    for name, command in group.commands.items():
+    for name, command in mfd.commands.items():
         own = [parameter for parameter in command.params if parameter.name not in SHARED_OPTIONS]
         usage = " ".join(["mfd", name, *map(_usage, own)])
         parts += [f"## {name}", f"`{usage}`", *_help(command.help), *_parameters(own)]
@@ -35,23 +38,24 @@ def _help(text: str | None) -> list[str]:
     return [prose, "```sh\n" + "\n".join(line.strip() for line in examples.splitlines()) + "\n```"]
 
 
-def _parameters(parameters: Iterable[Any]) -> Iterator[str]:
+def _parameters(parameters: Iterable[click.Parameter]) -> Iterator[str]:
     if rows := [f"| `{_name(parameter)}` | {parameter.help}{_default(parameter)} |" for parameter in parameters]:
         yield "\n".join(["| Argument | Meaning |", "|---|---|", *rows])
 
 
-def _name(parameter: Any) -> str:
-    if parameter.param_type_name == "argument":
-        return f"{parameter.metavar}{'' if parameter.nargs == 1 else '...'}"
+def _name(parameter: click.Parameter) -> str:
+    if isinstance(parameter, click.Argument):
+        return f"{parameter.human_readable_name}{'' if parameter.nargs == 1 else '...'}"
     return f"{parameter.opts[0]} {parameter.metavar or ''}".strip()
 
 
-def _usage(parameter: Any) -> str:
+def _usage(parameter: click.Parameter) -> str:
     return _name(parameter) if parameter.required else f"[{_name(parameter)}]"
 
 
-def _default(parameter: Any) -> str:
-    return f" Default: {parameter.default}." if parameter.default else ""
+def _default(parameter: click.Parameter) -> str:
+    default = parameter.to_info_dict()["default"]
+    return f" Default: {default}." if default else ""
 
 
 if __name__ == "__main__":

@@ -2,10 +2,11 @@
 
 import io
 import re
+import shutil
 import sys
 from collections.abc import Collection, Sequence
 
-import typer
+import click
 
 # Control characters but tab and line feed, and the marks that reorder text.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -28,20 +29,20 @@ def one_line(text: str) -> str:
 
 def say(text: str = "", colour: str | None = None, indent: int = 0, err: bool = False) -> None:
     lines = "\n".join(" " * indent + line for line in printable(text).split("\n"))
-    typer.secho(lines, fg=colour, err=err)
+    click.secho(lines, fg=colour, err=err)
 
 
 def write(text: str) -> None:
     """Output for a program: exactly this text in UTF-8, unless it is going to a terminal."""
     if sys.stdout.isatty():
-        typer.echo(printable(text), nl=False)
+        click.echo(printable(text), nl=False)
     else:
-        typer.echo(text.encode(errors="backslashreplace"), nl=False)
+        click.echo(text.encode(errors="backslashreplace"), nl=False)
 
 
 def width() -> int | None:
     """The terminal's width, or None if the output is piped."""
-    return typer.get_terminal_size().columns if sys.stdout.isatty() else None
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> None:
@@ -53,7 +54,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collectio
 def _unwrapped(cells: list[list[str]], right: Collection[int]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     layout = "  ".join(f"{{:{'>' if n in right else '<'}{width}}}" for n, width in enumerate(widths))
-    typer.echo("\n".join(layout.format(*row).rstrip() for row in cells))
+    click.echo("\n".join(layout.format(*row).rstrip() for row in cells))
 
 
 def _fitted(cells: list[list[str]], right: Collection[int]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from metaflow_dagster.cli.app import build
+from metaflow_dagster.cli import app
 from metaflow_dagster.cli.manual import manual
 from metaflow_dagster.home import Home
 
@@ -24,12 +24,12 @@ def test_the_command_reference_is_current():
     assert page == manual(), "Run: python -m metaflow_dagster.cli.manual > docs/commands.md"
 
 
-@pytest.mark.parametrize("name", build().commands)
+@pytest.mark.parametrize("name", app.mfd.commands)
 def test_each_command_has_examples_that_parse(mfd, name):
     examples = [line for line in mfd(name, "--help").out.splitlines() if line.strip().startswith(f"mfd {name}")]
     assert examples
     for example in examples:
-        build().commands[name].make_context(name, shlex.split(example.partition(" > ")[0])[2:])
+        app.mfd.commands[name].make_context(name, shlex.split(example.partition(" > ")[0])[2:])
 
 
 def test_help_imports_nothing_heavy():
@@ -37,7 +37,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_piped_run_imports_only_what_it_needs(mfd, parts):
-    assert not imported_by("run") & {"rich", "sqlalchemy", "dagster"}
+    assert not imported_by("run") & {"rich", "sqlalchemy", "dagster", "pydantic"}
 
 
 def test_the_home_is_named_before_or_after_the_command_or_in_the_environment(mfd, monkeypatch):
@@ -100,9 +100,25 @@ def test_ctrl_c_says_so_even_when_a_library_wraps_it(mfd, parts, monkeypatch):
 
 
 def test_the_shell_completes_table_names(mfd, parts):
-    asking = {"_MFD_COMPLETE": "complete_bash", "COMP_WORDS": "mfd undo dw.p", "COMP_CWORD": "2"}
+    asking = {"_MFD_COMPLETE": "bash_complete", "COMP_WORDS": "mfd undo dw.p", "COMP_CWORD": "2"}
     done = subprocess.run([sys.executable, "-m", "metaflow_dagster"], env=os.environ | asking, capture_output=True)
-    assert done.stdout.split() == [b"dw.part"]
+    assert done.stdout.split() == [b"plain,dw.part"]
+
+
+def test_completion_is_added_to_the_profile_once(mfd, put, monkeypatch, tmp_path):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    monkeypatch.setattr("shellingham.detect_shell", lambda: ("fish", "fish"))
+    put(".config/fish/config.fish", "# mine")
+    script, profile = mfd("--show-completion").out, tmp_path / ".config/fish/config.fish"
+    assert "_MFD_COMPLETE=fish_complete" in script
+    for _ in range(2):
+        mfd("--install-completion")
+        assert profile.read_bytes().decode() == f"# mine\n{script}"
+    profile.write_text("# mine", encoding="utf-16")
+    assert "not UTF-8" in mfd("--install-completion", code=2).err
+    monkeypatch.setattr("shellingham.detect_shell", lambda: ("tcsh", "tcsh"))
+    assert "no completion for tcsh" in mfd("--install-completion", code=2).err
 
 
 def test_ui_serves_this_home_on_the_port_and_passes_on_the_exit_code(mfd, parts, monkeypatch, tmp_path):

@@ -1,24 +1,23 @@
 """The commands that only look."""
 
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
 from metaflow_dagster.cli import progress, terminal
-from metaflow_dagster.cli.arguments import AnySelect, AnyTable, Table
-from metaflow_dagster.cli.invocation import invocation
+from metaflow_dagster.cli.arguments import any_select, any_table, one_table
+from metaflow_dagster.cli.invocation import Invocation
 from metaflow_dagster.cli.reports import repairs, schemas, statuses
 from metaflow_dagster.errors import UsageError
 
-commands = typer.Typer()
+commands = click.Group()
 
 
 @commands.command()
-def status(
-    context: typer.Context,
-    select: AnySelect = None,
-    everything: Annotated[bool, typer.Option("--all", help="List every table, however many there are.")] = False,
-) -> None:
+@any_select
+@click.option("--all", "everything", is_flag=True, help="List every table, however many there are.")
+@click.pass_obj
+def status(call: Invocation, select: Sequence[str], everything: bool) -> None:
     """Show what is loaded, pending, held or stale, and why.
 
     Each problem comes with the command that fixes it. Exits 1 if a table is held, failed, waiting or stale.
@@ -28,16 +27,14 @@ def status(
       mfd status
       mfd status 'dw.*' --json
     """
-    call = invocation(context)
-    call.report(call.home.status(select or ()), lambda result: statuses.show_status(result, everything))
+    call.report(call.home.status(select), lambda result: statuses.show_status(result, everything))
 
 
 @commands.command()
-def rejects(
-    context: typer.Context,
-    table: AnyTable = None,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most rows to show.")] = 100,
-) -> None:
+@any_table
+@click.option("--limit", type=click.IntRange(min=1), default=100, metavar="N", help="The most rows to show.")
+@click.pass_obj
+def rejects(call: Invocation, table: str | None, limit: int) -> None:
     """Show quarantined rows, with their place and reason.
 
     Sensitive values are masked. Once the metadata can read the rows, `mfd reload` loads them.
@@ -46,24 +43,26 @@ def rejects(
     Examples:
       mfd rejects dw.sale --limit 10
     """
-    call = invocation(context)
     call.report(call.home.rejects(table, limit), lambda rows: repairs.show_rejects(rows, limit))
 
 
 @commands.command()
-def history(context: typer.Context, table: AnyTable = None) -> None:
+@any_table
+@click.pass_obj
+def history(call: Invocation, table: str | None) -> None:
     """Show how the sources' columns changed over time.
 
     \b
     Examples:
       mfd history dw.customer
     """
-    call = invocation(context)
     call.report(call.home.history(table), schemas.show_history)
 
 
 @commands.command()
-def profile(context: typer.Context, table: Table) -> None:
+@one_table
+@click.pass_obj
+def profile(call: Invocation, table: str) -> None:
     """Show each column's null share, distinct count and range.
 
     The warehouse computes them over all stored rows. The range of a sensitive column is masked.
@@ -72,18 +71,16 @@ def profile(context: typer.Context, table: Table) -> None:
     Examples:
       mfd profile dw.customer
     """
-    call = invocation(context)
     with progress.shown("Profiling"):
         columns = call.home.profile(table)
     call.report(columns, schemas.show_profile)
 
 
 @commands.command()
-def query(
-    context: typer.Context,
-    sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT statement.")],
-    csv: Annotated[bool, typer.Option("--csv", help='Print CSV, where NULL is empty and empty text is "".')] = False,
-) -> None:
+@click.argument("sql", help="One SELECT statement.")
+@click.option("--csv", is_flag=True, help='Print CSV, where NULL is empty and empty text is "".')
+@click.pass_obj
+def query(call: Invocation, sql: str, csv: bool) -> None:
     """Read the warehouse.
 
     A terminal shows the first 200 rows; a pipe, --csv and --json get them all. In JSON, decimals, NaN, infinities,
@@ -96,7 +93,6 @@ def query(
     """
     from metaflow_dagster.cli.reports import frames
 
-    call = invocation(context)
     if csv and call.json:
         raise UsageError("Give either --csv or --json, not both.")
     with progress.shown("Querying"):
@@ -105,7 +101,9 @@ def query(
 
 
 @commands.command()
-def diagram(context: typer.Context, select: AnySelect = None) -> None:
+@any_select
+@click.pass_obj
+def diagram(call: Invocation, select: Sequence[str]) -> None:
     """Draw tables, references and lineage, as Mermaid.
 
     \b
@@ -113,5 +111,4 @@ def diagram(context: typer.Context, select: AnySelect = None) -> None:
       mfd diagram > warehouse.mmd
       mfd diagram +dw.sale
     """
-    call = invocation(context)
-    call.report({"mermaid": call.home.diagram(select or ())}, lambda result: terminal.write(result["mermaid"]))
+    call.report({"mermaid": call.home.diagram(select)}, lambda result: terminal.write(result["mermaid"]))

@@ -1,17 +1,22 @@
 """The commands that read the sources."""
 
-import typer
+from collections.abc import Mapping, Sequence
+
+import click
 
 from metaflow_dagster.cli import progress
-from metaflow_dagster.cli.arguments import AnySelect, Params, parameters
-from metaflow_dagster.cli.invocation import invocation
+from metaflow_dagster.cli.arguments import any_select, with_params
+from metaflow_dagster.cli.invocation import Invocation
 from metaflow_dagster.cli.reports import plans, runs, schemas
 
-commands = typer.Typer()
+commands = click.Group()
 
 
 @commands.command()
-def plan(context: typer.Context, select: AnySelect = None, params: Params = None) -> None:
+@any_select
+@with_params
+@click.pass_obj
+def plan(call: Invocation, select: Sequence[str], params: Mapping[str, str]) -> None:
     """Show what `run` would do, and change nothing.
 
     Gives schema changes, drift, counts and example rows. It is a real run that is rolled back, and it writes no file.
@@ -21,14 +26,16 @@ def plan(context: typer.Context, select: AnySelect = None, params: Params = None
       mfd plan
       mfd plan +dw.sale
     """
-    call = invocation(context)
     with progress.shown("Planning") as on_progress:
-        result = call.home.plan(select or (), parameters(params), on_progress)
+        result = call.home.plan(select, params, on_progress)
     call.report(result, plans.show_plan)
 
 
 @commands.command()
-def run(context: typer.Context, select: AnySelect = None, params: Params = None) -> None:
+@any_select
+@with_params
+@click.pass_obj
+def run(call: Invocation, select: Sequence[str], params: Mapping[str, str]) -> None:
     """Load all that is pending, in order.
 
     A delivery that cannot be loaded right is held, the tables that need it wait, all others load, and the exit code
@@ -40,14 +47,14 @@ def run(context: typer.Context, select: AnySelect = None, params: Params = None)
       mfd run 'staging.*' dw.customer+
       mfd run project:retail --param region=north
     """
-    call = invocation(context)
     with progress.shown("Loading") as on_progress:
-        result = call.home.run(select or (), parameters(params), on_progress)
+        result = call.home.run(select, params, on_progress)
     call.report(result, runs.show_run)
 
 
 @commands.command()
-def harvest(context: typer.Context) -> None:
+@click.pass_obj
+def harvest(call: Invocation) -> None:
     """Record what each active connection holds.
 
     The repository takes in the sources' tables and columns, the seeds, and the schemas that loads have seen.
@@ -57,7 +64,6 @@ def harvest(context: typer.Context) -> None:
     Examples:
       mfd harvest
     """
-    call = invocation(context)
     with progress.shown("Harvesting"):
         harvested = call.home.harvest()
     call.report(harvested, schemas.show_harvested)

@@ -1,21 +1,24 @@
 """The commands for a bad day."""
 
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Annotated
 
-import typer
+import click
 
 from metaflow_dagster.cli import progress
-from metaflow_dagster.cli.arguments import Params, Select, Table, parameters
-from metaflow_dagster.cli.invocation import invocation
+from metaflow_dagster.cli.arguments import one_table, some_select, with_params
+from metaflow_dagster.cli.invocation import Invocation
 from metaflow_dagster.cli.reports import repairs, runs
 from metaflow_dagster.errors import UsageError
 
-commands = typer.Typer()
+commands = click.Group()
 
 
 @commands.command()
-def accept(context: typer.Context, table: Table, params: Params = None) -> None:
+@one_table
+@with_params
+@click.pass_obj
+def accept(call: Invocation, table: str, params: Mapping[str, str]) -> None:
     """Load a held delivery past the guard that held it.
 
     Only a limit such as max_deletes or max_rejects can be lifted, and for this delivery alone. A wrong value is never
@@ -25,26 +28,28 @@ def accept(context: typer.Context, table: Table, params: Params = None) -> None:
     Examples:
       mfd accept dw.product
     """
-    call = invocation(context)
     with progress.shown("Loading") as on_progress:
-        result = call.home.accept(table, on_progress, parameters(params))
+        result = call.home.accept(table, on_progress, params)
     call.report(result, runs.show_run)
 
 
 @commands.command()
-def skip(context: typer.Context, table: Table) -> None:
+@one_table
+@click.pass_obj
+def skip(call: Invocation, table: str) -> None:
     """Pass over a held delivery until it changes.
 
     \b
     Examples:
       mfd skip dw.product
     """
-    call = invocation(context)
     call.report(call.home.skip(table), repairs.show_skipped)
 
 
 @commands.command()
-def undo(context: typer.Context, table: Table) -> None:
+@one_table
+@click.pass_obj
+def undo(call: Invocation, table: str) -> None:
     """Take back a table's last load, and skip its delivery.
 
     It goes ten loads deep for merge and append, one for other tables, and never for files. Inferred parents, schema
@@ -54,21 +59,17 @@ def undo(context: typer.Context, table: Table) -> None:
     Examples:
       mfd undo dw.sale
     """
-    call = invocation(context)
     with progress.shown("Undoing"):
         undone = call.home.undo(table)
     call.report(undone, repairs.show_undone)
 
 
 @commands.command()
-def reload(
-    context: typer.Context,
-    select: Select,
-    since: Annotated[
-        str | None, typer.Option("--from", metavar="DATE", help="Only deliveries from this date or UTC time on.")
-    ] = None,
-    params: Params = None,
-) -> None:
+@some_select
+@click.option("--from", "since", metavar="DATE", help="Only deliveries from this date or UTC time on.")
+@with_params
+@click.pass_obj
+def reload(call: Invocation, select: Sequence[str], since: str | None, params: Mapping[str, str]) -> None:
     """Load settled deliveries again, under today's metadata.
 
     Replays the tables with their dependents at the original times, quarantined rows included, in one transaction.
@@ -79,19 +80,17 @@ def reload(
       mfd reload dw.customer
       mfd reload dw.sale --from 2026-03-02
     """
-    call = invocation(context)
     start = None if since is None else _utc_time(since)
     with progress.shown("Reloading") as on_progress:
-        result = call.home.reload(select, start, parameters(params), on_progress)
+        result = call.home.reload(select, start, params, on_progress)
     call.report(result, runs.show_run)
 
 
 @commands.command()
-def erase(
-    context: typer.Context,
-    table: Table,
-    key: Annotated[list[str], typer.Argument(metavar="KEY", help="One value for each part of the business key.")],
-) -> None:
+@one_table
+@click.argument("key", nargs=-1, required=True, help="One value for each part of the business key.")
+@click.pass_obj
+def erase(call: Invocation, table: str, key: Sequence[str]) -> None:
     """Blank one member's sensitive columns for good.
 
     It reaches every version, upstream warehouse tables, quarantine, journal and undo data, and the values stay blank
@@ -101,7 +100,6 @@ def erase(
     Examples:
       mfd erase dw.customer C003
     """
-    call = invocation(context)
     with progress.shown("Erasing"):
         erased = call.home.erase(table, key)
     call.report(erased, repairs.show_erased)
