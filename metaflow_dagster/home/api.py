@@ -10,8 +10,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from metaflow_dagster.home.harvest import expand, harvest
 from metaflow_dagster.home.settling import settling
+from metaflow_dagster.metadata.catalog import Catalog, build_catalog
 from metaflow_dagster.metadata.seeds import read_seeds
 from metaflow_dagster.metadata.settings import read_settings
 
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from metaflow_dagster.home.results import Erased, Reject, Settled, Status
     from metaflow_dagster.loading.loader import Loader
     from metaflow_dagster.loading.results import NotedSchema, OnProgress, RunResult
-    from metaflow_dagster.metadata.catalog import Catalog
     from metaflow_dagster.metadata.specs import TableSpec
 
 Params = Mapping[str, str]
@@ -58,7 +57,7 @@ class Home:
 
     def catalog(self) -> Catalog:
         """The tables, with `schema.*` expanded as last harvested. Opens neither the warehouse nor a source."""
-        return expand(read_seeds(self.path), fresh=False)[0]
+        return self._expanded(fresh=False)[0]
 
     def validate(self) -> Catalog:
         """Raises `MetadataError` with every problem in the seeds."""
@@ -69,7 +68,7 @@ class Home:
         from metaflow_dagster.home import runs
 
         with runs.alerting(self.hooks()):
-            catalog, failures = expand(read_seeds(self.path), fresh=True)
+            catalog, failures = self._expanded(fresh=True)
             tables = _selected(catalog, select)
         return runs.with_hooks(
             catalog.settings,
@@ -83,7 +82,7 @@ class Home:
         """A run that is rolled back."""
         from metaflow_dagster.home import runs
 
-        catalog, failures = expand(read_seeds(self.path), fresh=True)
+        catalog, failures = self._expanded(fresh=True)
         tables = _selected(catalog, select)
         return runs.with_failures(
             runs.plan(catalog, tables, params, progress or self._progress), _concerning(failures, tables, select)
@@ -163,6 +162,8 @@ class Home:
 
     def harvest(self) -> Harvested:
         """Records in the repository the seeds, what the connections hold, and the schemas that loads have seen."""
+        from metaflow_dagster.home.harvest import harvest
+
         return harvest(read_seeds(self.path), self._noted_schemas())
 
     def history(self, table: str | None = None) -> tuple[SchemaEvent, ...]:
@@ -213,6 +214,13 @@ class Home:
         from metaflow_dagster.home.hooks import Hooks
 
         return Hooks(read_settings(self.path))
+
+    def _expanded(self, fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
+        if not (seeds := read_seeds(self.path)).wildcards:
+            return build_catalog(seeds), {}
+        from metaflow_dagster.home.harvest import expand
+
+        return expand(seeds, fresh)
 
     def _existing(self) -> AbstractContextManager[Loader]:
         from metaflow_dagster.home.runs import open_loader

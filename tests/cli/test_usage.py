@@ -37,7 +37,9 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_piped_run_imports_only_what_it_needs(mfd, parts):
-    assert not imported_by("run") & {"rich", "sqlalchemy", "dagster", "pydantic"}
+    libraries = {"rich", "dagster", "sqlalchemy", "sqlglot", "pydantic", "pyarrow", "numpy", "pandas", "natsort"}
+    ours = {"home.harvest", "datasets.formats.json", "datasets.formats.parquet", "datasets.formats.xlsx"}
+    assert not imported_by("run") & {*libraries, "shellingham", *(f"metaflow_dagster.{name}" for name in ours)}
 
 
 def test_the_home_is_named_before_or_after_the_command_or_in_the_environment(mfd, monkeypatch):

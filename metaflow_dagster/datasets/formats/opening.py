@@ -1,13 +1,10 @@
-"""Opens each file of a delivery in its format."""
+"""Opens each file of a delivery in its format. Any reader but CSV's is imported when a file needs it."""
 
 from collections.abc import Collection, Sequence
 
 from metaflow_dagster.datasets.formats.base import Part
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.csv.part import CsvPart
-from metaflow_dagster.datasets.formats.json.part import open_json
-from metaflow_dagster.datasets.formats.json.records import document_records, line_records
-from metaflow_dagster.datasets.formats.parquet import ParquetPart
 from metaflow_dagster.datasets.formats.shelf import Shelf
 from metaflow_dagster.metadata.specs import DatasetSpec, FileFormat
 
@@ -27,11 +24,14 @@ def _open(content: Content, format: FileFormat, dataset: DatasetSpec, expected: 
         case "csv":
             return CsvPart.open(content, dataset, expected)
         case "parquet":
+            from metaflow_dagster.datasets.formats.parquet import ParquetPart
+
             return ParquetPart.open(content)
-        case "json":
-            return open_json(content, document_records(content), shelf)
-        case "jsonl":
-            return open_json(content, line_records(content), shelf)
+        case "json" | "jsonl":
+            from metaflow_dagster.datasets.formats.json.part import open_json
+            from metaflow_dagster.datasets.formats.json.records import document_records, line_records
+
+            return open_json(content, (document_records if format == "json" else line_records)(content), shelf)
         case "xlsx":
             from metaflow_dagster.datasets.formats.xlsx.part import open_xlsx
 

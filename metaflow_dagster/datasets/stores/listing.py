@@ -1,19 +1,18 @@
 """Turns the entries that a store found into a dataset's files, in the order that they load."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cache
 from typing import NamedTuple
-
-from natsort import natsort_keygen
 
 from metaflow_dagster.datasets.stores.base import SourceFile, Store
 from metaflow_dagster.errors import Held
 from metaflow_dagster.metadata.path_matching import PathMatcher
 from metaflow_dagster.metadata.specs import DatasetSpec
 
-_natural = natsort_keygen()
+_NUMBER = re.compile(r"(\d+)")
 
 
 class Entry(NamedTuple):
@@ -55,4 +54,10 @@ def _date(store: Store, dataset: DatasetSpec, matcher: PathMatcher, match: re.Ma
 
 
 def _order(file: SourceFile) -> tuple[datetime, object, str]:
-    return file.date or datetime.min, _natural(file.path), file.path
+    return file.date or datetime.min, natural_key(file.path), file.path
+
+
+def natural_key(name: str) -> tuple[str | int, ...]:
+    """Puts part2 before part10, and an accented letter beside its plain one."""
+    parts = _NUMBER.split(unicodedata.normalize("NFD", name))
+    return tuple(int(part) if n % 2 else part for n, part in enumerate(parts))
