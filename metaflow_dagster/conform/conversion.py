@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from metaflow_dagster.metadata.column_types import ColumnType
 
 FIX_OR_RETYPE = "Correct the value, or change the column's type in columns.csv."
+TRUE = ("true", "t", "yes", "y", "on", "1", "1.0")
+FALSE = ("false", "f", "no", "n", "off", "0", "0.0")
 FIX_OR_WIDEN = "Correct the value, or widen the column's type in columns.csv."
 SET_FORMAT = "Set its format in columns.csv."
 

@@ -1,12 +1,12 @@
 """Converts a column: one cheap attempt on all of it, more on what is left, and the exact rules on the rest."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
 from metaflow_dagster.conform.as_text import as_text
 from metaflow_dagster.conform.conversion import Conversion, Unfit
-from metaflow_dagster.conform.exact import convert_value
 from metaflow_dagster.conform.quick import TEXT_FIELD, first_attempt, for_text_of, text_attempts
 
 ROW, WHY = "row", "why"
@@ -41,18 +41,21 @@ def finish(source: pl.Series, tried: pl.Series, conversion: Conversion, masked: 
 
 def _by_the_rules(tried: pl.Series, left: pl.DataFrame, conversion: Conversion, masked: bool) -> Converted:
     texts = left[TEXT_FIELD].unique()
-    values, whys = zip(*(_judge(text, conversion, masked) for text in texts.to_list()), strict=True)
+    values, whys = zip(*_judge(texts.to_list(), conversion, masked), strict=True)
     verdicts = pl.DataFrame([texts, pl.Series("value", values, tried.dtype), pl.Series(WHY, whys, pl.String)])
     left = left.join(verdicts, on=TEXT_FIELD, maintain_order="left")
     unfit = left.drop("value").drop_nulls(WHY)
     return Converted(_filled(tried, left[ROW], left["value"]), None if unfit.is_empty() else unfit)
 
 
-def _judge(text: str, conversion: Conversion, masked: bool) -> tuple[object, str | None]:
-    try:
-        return convert_value(text, conversion), None
-    except Unfit as unfit:
-        return None, unfit.sentence(masked)
+def _judge(texts: list[str], conversion: Conversion, masked: bool) -> Iterator[tuple[object, str | None]]:
+    from metaflow_dagster.conform.exact import convert_value  # its patterns take 4 ms to compile
+
+    for text in texts:
+        try:
+            yield convert_value(text, conversion), None
+        except Unfit as unfit:
+            yield None, unfit.sentence(masked)
 
 
 def _filled(values: pl.Series, rows: pl.Series, found: pl.Series) -> pl.Series:

@@ -4,11 +4,8 @@ import re
 from collections.abc import Callable
 
 from metaflow_dagster.conform import moments, numbers
-from metaflow_dagster.conform.conversion import FIX_OR_WIDEN, Conversion, Unfit
+from metaflow_dagster.conform.conversion import FALSE, FIX_OR_WIDEN, TRUE, Conversion, Unfit
 from metaflow_dagster.metadata.column_types import Kind
-
-TRUE = ("true", "t", "yes", "y", "on", "1", "1.0")
-FALSE = ("false", "f", "no", "n", "off", "0", "0.0")
 
 _UUID = re.compile(r"(?:urn:uuid:|\{)?([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})\}?")
 _HEX = re.compile(r"(?:0x|\\x)?((?:[0-9a-f]{2})*)")

@@ -8,8 +8,7 @@ import polars as pl
 
 from metaflow_dagster.conform import quick_moments, quick_numbers
 from metaflow_dagster.conform.as_text import as_text, in_calendar
-from metaflow_dagster.conform.conversion import Conversion
-from metaflow_dagster.conform.exact import FALSE, TRUE
+from metaflow_dagster.conform.conversion import FALSE, TRUE, Conversion
 from metaflow_dagster.frames.dtypes import dtype_of, type_of
 from metaflow_dagster.metadata.column_types import ColumnType
 

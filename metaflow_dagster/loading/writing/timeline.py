@@ -3,29 +3,24 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import cache
-from typing import Any
 
+from metaflow_dagster.datasets.stores.listing import natural_key
 from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.ledger.records import Load
 from metaflow_dagster.loading.tables.table import Table
 from metaflow_dagster.merge.shape import Moment, Timeline
 
-
-@cache
-def _natural_order() -> Callable[[str], Any]:
-    from natsort import natsort_keygen
-
-    return cache(natsort_keygen())
+_natural = cache(natural_key)
 
 
 def timeline_of(table: Table, delivery: Delivery, current: Moment) -> Timeline:
     """Ties in time go by date, then by name, as they would had the deliveries arrived together."""
-    natural, history, absences = _natural_order(), table.history, _Absences(table)
-    ranked = [((delivery.date or datetime.min, natural(delivery.name), current.id), current)]
+    history, absences = table.history, _Absences(table)
+    ranked = [((delivery.date or datetime.min, _natural(delivery.name), current.id), current)]
     for load in history.standing:
         scope = load.scope and {absences.renamer(load)(field): text for field, text in load.scope.items()}
         moment = Moment(load.id, load.at, absences.of(load), scope)
-        ranked.append(((load.date or datetime.min, natural(load.delivery), load.id), moment))
+        ranked.append(((load.date or datetime.min, _natural(load.delivery), load.id), moment))
     ranked.sort(key=lambda pair: pair[0])
     return Timeline(tuple(moment for _, moment in ranked), current, frozenset(load.id for load in delivery.corrects))
 
