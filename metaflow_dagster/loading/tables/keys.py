@@ -17,8 +17,9 @@ from metaflow_dagster.metadata.column_types import INT
 class Keys:
     """A key belongs to a member and a start, or in a table that is not merged to a record of a delivery."""
 
-    def __init__(self, table: FieldTable, shape: Shape | None, blobs: Blobs, last_given: int) -> None:
-        self._table, self._blobs, self._last_given = table, blobs, last_given
+    def __init__(self, table: FieldTable, shape: Shape | None, blobs: Blobs, last_given: int, new: bool) -> None:
+        """A table that is `new` has no keys but those given here."""
+        self._table, self._blobs, self._last_given, self._new = table, blobs, last_given, new
         self._owner = {field: shape.dtypes[field] for field in shape.key} if shape else {RECORD: pl.Int64()}
         self._versioned = bool(shape and shape.versioned)
         self.spare: pl.DataFrame | None = None  # keys that wait for their owner; BEGINNING stands for any start
@@ -70,7 +71,7 @@ class Keys:
 
     def _fresh(self, count: int) -> pl.Series:
         if not self.last and count:
-            stored = self._table.warehouse.maximum(self._table.name, self._table.names[KEY])
+            stored = 0 if self._new else self._table.warehouse.maximum(self._table.name, self._table.names[KEY])
             self.last = max(self._last_given, int(stored or 0))  # type: ignore[call-overload]
         self.last += count
         if self._table.types[KEY] == INT and self.last >= 2**31:

@@ -90,7 +90,8 @@ class Table:
 
     @cached_property
     def keys(self) -> Keys:
-        return Keys(self.stored, self.shape if self.spec.load == "merge" else None, self.blobs, self.history.last_key)
+        shape = self.shape if self.spec.load == "merge" else None
+        return Keys(self.stored, shape, self.blobs, self.history.last_key, self.created)
 
     @property
     def has_surrogate(self) -> bool:

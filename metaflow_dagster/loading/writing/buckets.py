@@ -54,13 +54,22 @@ class Buckets:
         """A fetch scans the table, so it serves several buckets."""
         table, journal, shape = self.table, self.work.journal(self.table.name), self.table.shape
         members = news[shape.key].unique(maintain_order=True) if shape.own_times else news[shape.key]
-        stored = table.stored.empty(table.design.names) if self.was_empty else table.fetch(members)
+        stored = self._stored(members)
         in_order = not (self.timeline.later or shape.own_times)
         entries = None if self.was_empty else journal.fetch(members, None if in_order else since)
         merge = Merge(shape, self.timeline, self.work.stamp, since, self.journalled)
         events = news.height + stored.height + (0 if entries is None else entries.height)
         for bucket in self._split(news, members, max(1, members.height * self._most_events // events)):
             self._write(merge(bucket, stored, entries))
+
+    def _stored(self, members: pl.DataFrame) -> pl.DataFrame:
+        """A join costs more than reading a small table that has few other rows."""
+        table = self.table
+        if self.was_empty:
+            return table.stored.empty(table.design.names)
+        if table.rows <= min(_FEW_MEMBERS, 2 * members.height):
+            return table.anchored(table.stored.read(table.design.names))
+        return table.fetch(members)
 
     def _split(self, news: pl.DataFrame, members: pl.DataFrame, size: int) -> Iterator[pl.DataFrame]:
         if not self.table.shape.own_times or members.height <= size:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import starmap
 from threading import Lock
 
 import duckdb
@@ -23,6 +24,7 @@ class StoredTable:
     name: str
     columns: tuple[StoredColumn, ...]
     plain: bool  # it has no key, index, trigger or generated column, as only an adopted table can
+    spellings: Mapping[str, str]  # each column's type, as DuckDB names it
 
     def column(self, name: str) -> StoredColumn | None:
         return next((column for column in self.columns if column.name == name), None)
@@ -40,7 +42,6 @@ class Catalog:
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         found: Mapping[str, bool] = dict(connection.execute(_TABLES).fetchall())
         self.committed = Contents({name.casefold(): read_table(connection, name, found[name]) for name in found})
-        self.needs_compacting = False
         self._lock = Lock()
 
     def commit(self, changes: Contents) -> None:
@@ -52,4 +53,5 @@ class Catalog:
 
 def read_table(connection: duckdb.DuckDBPyConnection, name: str, plain: bool) -> StoredTable:
     relation = connection.sql(f"FROM {qualified(name)}")
-    return StoredTable(name, tuple(map(stored_column, relation.columns, map(str, relation.types))), plain)
+    spellings = dict(zip(relation.columns, map(str, relation.types), strict=True))
+    return StoredTable(name, tuple(starmap(stored_column, spellings.items())), plain, spellings)

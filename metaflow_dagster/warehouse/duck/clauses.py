@@ -5,10 +5,11 @@ from typing import cast
 
 import polars as pl
 
+from metaflow_dagster.metadata.column_types import ColumnType
 from metaflow_dagster.warehouse.base import Columns, Condition, Where
 from metaflow_dagster.warehouse.duck.catalog import StoredTable
 from metaflow_dagster.warehouse.duck.inputs import Inputs
-from metaflow_dagster.warehouse.duck.quoting import qualified, quoted
+from metaflow_dagster.warehouse.duck.quoting import literal, qualified, quoted
 from metaflow_dagster.warehouse.duck.types import spelling
 
 _LONGEST_LIST = 32
@@ -21,8 +22,16 @@ def select(table: StoredTable, inputs: Inputs, columns: Columns, where: Where, k
     wide_lookup = keys is not None and keys.height > _MANY_KEYS and len(columns) > 2 * keys.width
     if wide_lookup and all(column.name.casefold() != "rowid" for column in table.columns):
         rows = f"FROM {qualified(table.name)} t WHERE t.rowid IN (SELECT t.rowid {rows})"
-    values = (f"t.{quoted(name)}::{spelling(kind)} AS c{place}" for place, (name, kind) in enumerate(columns.items()))
+    values = (f"{_read_as(table, *column)} AS c{place}" for place, column in enumerate(columns.items()))
     return f"SELECT {', '.join(values)} {rows}"
+
+
+def _read_as(table: StoredTable, name: str, kind: ColumnType) -> str:
+    value, wanted = f"t.{quoted(name)}", spelling(kind)
+    if kind.kind == "time":  # Polars would take 24:00 for NULL
+        fault = literal(f"'{name}' of {table.name} holds 24:00, which cannot be read. Correct it there.")
+        return f"CASE WHEN hour({value}::TIME) = 24 THEN error({fault}) ELSE {value}::TIME END"
+    return value if table.spellings.get(name) == wanted.upper() else f"{value}::{wanted}"
 
 
 def chosen_rows(table: StoredTable, inputs: Inputs, where: Where, keys: pl.DataFrame | None = None) -> str:

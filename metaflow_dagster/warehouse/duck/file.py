@@ -19,7 +19,7 @@ _SETTINGS = {
     "memory_limit": "640MiB",
 }
 # DuckDB ignores the second when it is given on connecting. Compressing text makes a write four times as slow.
-_LATE_SETTINGS = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL disabled_compression_methods = 'fsst,dict_fsst'"
+_LATE_SETTINGS = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL disabled_compression_methods = 'fsst,dict_fsst,zstd'"
 # What DuckDB says of a file in use: on Unix, on Windows, and within one process.
 _IN_USE = re.compile(r"Could not set lock|being used by another process|already open in|Unique file handle conflict")
 _HOLDER = re.compile(r"(?:lock is held|already open) in\s+(.*?\(PID \d+\))", re.DOTALL)

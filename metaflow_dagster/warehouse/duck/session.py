@@ -9,6 +9,7 @@ import duckdb
 
 from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.warehouse.duck.catalog import Catalog, Contents, StoredTable, read_table
+from metaflow_dagster.warehouse.duck.compacting import Compacting
 from metaflow_dagster.warehouse.duck.failures import reported
 from metaflow_dagster.warehouse.duck.inputs import FrameViews, Inputs
 from metaflow_dagster.warehouse.duck.quoting import DATABASE
@@ -16,8 +17,8 @@ from metaflow_dagster.warehouse.streams import OpenStream
 
 
 class Session:
-    def __init__(self, root: duckdb.DuckDBPyConnection, path: Path, catalog: Catalog) -> None:
-        self.path, self._root, self._catalog = path, root, catalog
+    def __init__(self, root: duckdb.DuckDBPyConnection, path: Path, catalog: Catalog, compacting: Compacting) -> None:
+        self.path, self._root, self._catalog, self.compacting = path, root, catalog, compacting
         self.cursor = root.cursor()
         self.cursor.execute(f"USE {DATABASE}; SET enable_progress_bar = false")
         self.stream = OpenStream()
@@ -29,7 +30,7 @@ class Session:
 
     def another(self) -> "Session":
         with reported(self.path):
-            return Session(self._root, self.path, self._catalog)
+            return Session(self._root, self.path, self._catalog, self.compacting)
 
     def close(self) -> None:
         self.stream.abandon()
@@ -59,11 +60,6 @@ class Session:
             with self.transaction():
                 self.run(statement)
                 self._changes.ensured.add(statement)
-
-    def vote_on_compacting(self, needed: bool) -> None:
-        """The setting is the whole database's, so one table that needs it outweighs all that do not."""
-        self._catalog.needs_compacting |= needed
-        self.run("RESET max_vacuum_tasks" if self._catalog.needs_compacting else "SET max_vacuum_tasks = 0")
 
     def run(self, sql: str, inputs: Inputs | None = None) -> list[tuple[Any, ...]]:
         with self.running(inputs):
@@ -103,6 +99,7 @@ class Session:
     def _commit(self) -> None:
         if self._spoilt:  # DuckDB would roll back and report success
             raise Unavailable(f"The warehouse {self.path} committed nothing, because an earlier statement failed.")
+        self.compacting.apply(self.run)
         self.run("COMMIT")
         self._catalog.commit(self._changes)
         self._snapshot = None

@@ -15,16 +15,16 @@ FEW_ROWS = 20
 _MANY_ROWS = 100_000
 _MANY_CELLS = 3_000_000  # in one transaction
 _LARGE_TABLE = 1_500_000
-_WORTH_COMPACTING = 1.3  # rows stored, deleted ones included, per live row
 _SCATTERED_ROWS = 10_000
 
 
-def put_off_compacting(session: Session, table: StoredTable, replaced: int) -> None:
-    """A checkpoint rewrites a table as soon as that saves a row group. This has it wait until it saves a quarter."""
-    if replaced >= _SCATTERED_ROWS:
+def delete_rows(session: Session, table: StoredTable, rows: str, inputs: Inputs) -> int:
+    """`rows` are the clauses that choose them."""
+    count = session.number(f"DELETE {rows}", inputs)
+    if count >= _SCATTERED_ROWS:
         stored = session.number(f"SELECT estimated_size FROM duckdb_tables() WHERE {OF_TABLE}", Inputs([table.name]))
-        live = session.number(f"SELECT count(*) FROM {qualified(table.name)}")
-        session.vote_on_compacting(stored + replaced > _WORTH_COMPACTING * live)
+        session.compacting.note_deletion(stored, session.number(f"SELECT count(*) FROM {qualified(table.name)}"))
+    return count
 
 
 class Update:
@@ -67,7 +67,8 @@ class Update:
         matched = f"SELECT {', '.join(values)} FROM {self._target} t JOIN {self._source} f ON {self._matches}"
         with self._session.transaction():
             self._number(f"CREATE TEMP TABLE _mfd_updated AS {matched}")
-            count = self._number(f"DELETE FROM {self._target} t USING {self._source} f WHERE {self._matches}")
+            old = f"FROM {self._target} t USING {self._source} f WHERE {self._matches}"
+            count = delete_rows(self._session, self._table, old, self._inputs)
             self._session.run(f"INSERT INTO {self._target} FROM _mfd_updated")
             self._session.run("DROP TABLE _mfd_updated")
         return count

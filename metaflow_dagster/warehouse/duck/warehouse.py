@@ -12,6 +12,7 @@ from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns, StoredC
 from metaflow_dagster.warehouse.duck import ddl
 from metaflow_dagster.warehouse.duck.catalog import Catalog
 from metaflow_dagster.warehouse.duck.clauses import chosen_rows, frame_value, select
+from metaflow_dagster.warehouse.duck.compacting import SMALL_FILE_BYTES, Compacting
 from metaflow_dagster.warehouse.duck.failures import reported
 from metaflow_dagster.warehouse.duck.file import held
 from metaflow_dagster.warehouse.duck.inputs import Inputs
@@ -20,7 +21,7 @@ from metaflow_dagster.warehouse.duck.queries import users_query
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
 from metaflow_dagster.warehouse.duck.results import streamed
 from metaflow_dagster.warehouse.duck.session import Session
-from metaflow_dagster.warehouse.duck.updates import FEW_ROWS, Update, put_off_compacting
+from metaflow_dagster.warehouse.duck.updates import FEW_ROWS, Update, delete_rows
 from metaflow_dagster.warehouse.holders import Patience
 from metaflow_dagster.warehouse.names import renamed
 from metaflow_dagster.warehouse.schema_changes import SchemaChange
@@ -34,7 +35,8 @@ def open_duckdb(settings: Settings, waiting: Callable[[str], None], create: bool
         return None
     with reported(path), ExitStack() as stack:
         root = stack.enter_context(held(path, settings.home / ".mfd", Patience(settings.lock_timeout, waiting)))
-        return DuckDBWarehouse(Session(root, path, Catalog(root)), stack.pop_all())
+        compacting = Compacting(due=path.stat().st_size < SMALL_FILE_BYTES)
+        return DuckDBWarehouse(Session(root, path, Catalog(root), compacting), stack.pop_all())
 
 
 class DuckDBWarehouse:
@@ -75,7 +77,9 @@ class DuckDBWarehouse:
 
     def next_id(self) -> int:
         self._create_sequence()
-        return self._session.number(f"SELECT nextval('{_SEQUENCE}')")
+        number = self._session.number(f"SELECT nextval('{_SEQUENCE}')")
+        self._session.compacting.note_load(number)
+        return number
 
     def describe(self, table: str) -> tuple[StoredColumn, ...] | None:
         found = self._session.find(table)
@@ -137,11 +141,10 @@ class DuckDBWarehouse:
         with self.transaction():
             self.delete(table, keys=pl.DataFrame(keys))
             self.insert(table, rows)
-        put_off_compacting(self._session, stored, rows.height)
 
     def delete(self, table: str, where: Where = (), keys: pl.DataFrame | None = None) -> int:
-        inputs = Inputs()
-        return self._session.number(f"DELETE {chosen_rows(self._session.table(table), inputs, where, keys)}", inputs)
+        inputs, stored = Inputs(), self._session.table(table)
+        return delete_rows(self._session, stored, chosen_rows(stored, inputs, where, keys), inputs)
 
     def query(self, sql: str) -> Iterator[pl.DataFrame]:
         return self._session.stream.track(users_query(self._session, sql))

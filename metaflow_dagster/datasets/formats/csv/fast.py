@@ -7,10 +7,12 @@ import polars as pl
 from metaflow_dagster.datasets.formats.csv.trimming import trim
 from metaflow_dagster.delimited.dialect import Dialect, literal
 from metaflow_dagster.delimited.layout import Layout
+from metaflow_dagster.delimited.lines import count_line_ends, has_lone_return
 from metaflow_dagster.frames.names import UNPARSED, source_field
 
 # Polars drops a byte order mark, and unpacks whatever starts like zlib, zstd or gzip.
 _MAGIC = (b"\xef\xbb\xbf", b"x\x01", b"x^", b"x\x9c", b"x\xda", b"(\xb5", b"\x1f\x8b")
+_SMALL_BYTES = 2**21
 _REPEATS = 400  # a pattern that counts more fields than this is slower than counting matches
 
 
@@ -19,6 +21,14 @@ def read_lines(data: bytes) -> pl.Series:
     if data.startswith(_MAGIC):
         return read_lines(b"\n" + data).slice(1)
     return pl.read_lines(data, name=UNPARSED).to_series()
+
+
+def count_lines(data: bytes) -> int:
+    """Of whole lines. Polars takes a third of the time that Python does."""
+    if len(data) < _SMALL_BYTES or data.startswith(_MAGIC) or has_lone_return(data):
+        return count_line_ends(data)
+    lines = pl.scan_csv(data, has_header=False, quote_char=None, schema={UNPARSED: pl.String})
+    return int(lines.select(pl.len()).collect().item())
 
 
 def read_fields(data: bytes, layout: Layout, quoted: bool, cut: bool = True) -> pl.DataFrame:

@@ -11,6 +11,7 @@ from metaflow_dagster.datasets.formats import rows
 from metaflow_dagster.datasets.formats.base import CHUNK_CELLS, ORIGIN, origin
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.csv.block import parse
+from metaflow_dagster.datasets.formats.csv.fast import count_lines
 from metaflow_dagster.delimited.dialect import LINE_END
 from metaflow_dagster.delimited.headers import HEAD_ROWS
 from metaflow_dagster.delimited.layout import Layout, Options, find_layout, no_header
@@ -154,7 +155,7 @@ def _head(content: Content, records: int) -> str:
 def _narrowed(data: bytes, width: int) -> Iterator[bytes]:
     """Cuts a block whose lines are so short, for so many columns, that its frame would be too large."""
     most = CHUNK_CELLS // max(width, 4)
-    if len(data) <= most or count_line_ends(data) <= most:
+    if len(data) <= most or count_lines(data) <= most:
         yield data
         return
     middle = len(data) // 2

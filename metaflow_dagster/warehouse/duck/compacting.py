@@ -1,0 +1,40 @@
+"""Decides whether checkpoints may compact the file.
+
+Left alone, each one rewrites any table in which that saves a row group: a large table for a few replaced rows, and all
+the undo data for one new row.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Lock
+
+SMALL_FILE_BYTES = 2**27  # which is always compacted
+_EVERY = 32  # loads
+_WORTH_IT = 1.3  # rows stored, deleted ones included, per live row
+
+
+@dataclass
+class Compacting:
+    """The setting is the whole database's, so one table that needs it outweighs all that do not."""
+
+    due: bool
+    _needed: bool = False
+    _put_off: bool = False
+    _allowed: bool = True
+
+    def __post_init__(self) -> None:
+        self._lock = Lock()
+
+    def note_load(self, load_id: int) -> None:
+        self.due |= load_id % _EVERY == 0
+
+    def note_deletion(self, stored: int, live: int) -> None:
+        """Of many rows."""
+        self._needed |= stored > _WORTH_IT * live
+        self._put_off = True
+
+    def apply(self, run: Callable[[str], object]) -> None:
+        with self._lock:
+            if (allowed := self._needed or (self.due and not self._put_off)) != self._allowed:
+                run("RESET max_vacuum_tasks" if allowed else "SET max_vacuum_tasks = 0")
+                self._allowed = allowed
