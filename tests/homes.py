@@ -5,6 +5,7 @@ import io
 import textwrap
 import uuid
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import duckdb
 
@@ -24,6 +25,19 @@ def dimension(table="dw.part", key="code", **attributes):
 
 def reference(parent, source, **cells):
     return {"type": "bigint", "references": parent, "source": source, **cells}
+
+
+@contextmanager
+def in_pieces():
+    """Files are read two lines or so at a time, and merged five rows at a time."""
+    with (
+        patch("metaflow_dagster.datasets.formats.content.BLOCK_BYTES", 16),
+        patch("metaflow_dagster.datasets.formats.csv.part.SMALL_BYTES", 0),
+        patch("metaflow_dagster.datasets.files.chunk_rows", lambda columns: 1),
+        patch("metaflow_dagster.loading.writing.buckets.BUCKET_VALUES", 12 * 5),
+        patch("metaflow_dagster.frames.ahead._SMALL_BYTES", 0),
+    ):
+        yield
 
 
 @contextmanager

@@ -74,7 +74,7 @@ class FileReading:
 
     def chunks(self) -> Iterator[pl.DataFrame]:
         first = 0
-        for frame in _gathered(self._frames(), chunk_rows(len(self.columns)) // 2):
+        for frame in _gathered(self._frames(), chunk_rows(len(self.columns)) // 5):
             self._places.note(first, frame[ORIGIN])
             yield self._chunk(frame, first)
             first += frame.height

@@ -19,19 +19,24 @@ def text_blocks(blocks: Callable[[], Iterable[bytes]], place: str, encoding: str
         raise Held(f"{place}:{_line_after(as_utf8(blocks(), encoding))}: {fault}") from None
 
 
-def line_blocks(blocks: Callable[[], Iterable[bytes]], place: str, encoding: str | None) -> Iterator[bytes]:
-    """Each block ends with a line end, the last one too."""
-    rest, given = bytearray(), 0
+def line_blocks(
+    blocks: Callable[[], Iterable[bytes]], place: str, encoding: str | None, size: int = 1
+) -> Iterator[bytes]:
+    """Each block ends with a line end, the last one too. All others have at least `size` bytes."""
+    pieces: list[bytes | memoryview] = []
+    given = whole = rest = 0  # bytes: that were given, that wait in whole lines, and of the line after those
     for block in text_blocks(blocks, place, encoding):
-        cut = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
-        if cut:
-            yield b"".join((rest, memoryview(block)[:cut])) if rest else block[:cut]
-            rest, given = bytearray(), given + len(rest) + cut
-        rest += memoryview(block)[cut:]
-        if len(rest) > MAX_RECORD_BYTES:
-            raise too_long(f"{place}:{_line_after(as_utf8(blocks(), encoding), given)}")
-    if last := bytes(rest).removesuffix(_END_OF_FILE):
-        yield last + b"\n"
+        if cut := block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1:
+            whole, rest = whole + rest + cut, 0
+        rest += len(block) - cut
+        if whole >= size:
+            yield b"".join([*pieces, memoryview(block)[:cut]])
+            pieces, block, given, whole = [], block[cut:], given + whole, 0
+        pieces.append(block)
+        if rest > MAX_RECORD_BYTES:
+            raise too_long(f"{place}:{_line_after(as_utf8(blocks(), encoding), given + whole)}")
+    if last := b"".join(pieces).removesuffix(_END_OF_FILE):
+        yield last if last.endswith(b"\n") else last + b"\n"
 
 
 def has_lone_return(data: bytes) -> bool:

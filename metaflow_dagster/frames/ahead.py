@@ -1,4 +1,4 @@
-"""Lets two stages of a load work at once."""
+"""Lets the stages of a load work at once."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

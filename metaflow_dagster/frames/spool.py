@@ -42,11 +42,14 @@ class Spool:
             else:
                 yield chunk
 
+    def clear(self) -> None:
+        self.close()
+        self.rows, self._bytes, self._overflow = 0, 0, None
+
     def close(self) -> None:
-        """It is then as new."""
+        self._chunks.clear()
         if self._overflow:
             self._overflow.cleanup()
-        self.rows, self._bytes, self._chunks, self._overflow = 0, 0, [], None
 
     def __enter__(self) -> Self:
         return self

@@ -52,4 +52,4 @@ class StoredHashes:
 
 
 def _slots(hashes: pl.Series, level: pl.Series) -> pl.Series:
-    return (hashes.hash(seed=level.len()) % level.len()).cast(pl.UInt32)
+    return hashes.cast(pl.UInt32, wrap_numerical=True) % level.len()

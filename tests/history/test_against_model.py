@@ -19,7 +19,7 @@ from metaflow_dagster.errors import Refused
 from metaflow_dagster.loading.repairs.undo import undo
 from metaflow_dagster.loading.writing import live_rows
 from tests.history.model import BAD, File, Rules, members, versions
-from tests.homes import ScratchHome, dimension, reference, scratch_postgres
+from tests.homes import ScratchHome, dimension, in_pieces, reference, scratch_postgres
 
 CODES = ["A", "B", "C", "D"]
 DAYS = st.integers(1, 6)
@@ -78,10 +78,12 @@ class History(RuleBasedStateMachine):
     on_postgres = False
     finished = deliveries = 0  # histories of more than one file, and all files
 
-    @initialize(rules=RULES, few_rows=st.sampled_from([0, 0, 0, 100]))
-    def start(self, rules, few_rows):
+    @initialize(rules=RULES, few_rows=st.sampled_from([0, 0, 0, 100]), pieces=st.sampled_from([False, False, True]))
+    def start(self, rules, few_rows, pieces):
         self.stack = ExitStack()
         self.stack.enter_context(patch.object(live_rows, "FEW_ROWS", few_rows))
+        if pieces:
+            self.stack.enter_context(in_pieces())
         url = self.stack.enter_context(scratch_postgres()) if self.on_postgres else None
         self.home = ScratchHome(Path(self.stack.enter_context(tempfile.TemporaryDirectory())), url)
         write_seeds(self.home, rules)

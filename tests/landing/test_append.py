@@ -1,5 +1,7 @@
+import gzip
 import os
 
+import duckdb
 import pytest
 
 from tests.homes import DATED, dimension
@@ -122,3 +124,18 @@ def test_replace_gets_all_the_rows_of_an_append_source(home):
     home.deliver("in/1.csv", "qty 1")
     home.load("in/2.csv", "qty 2")
     assert quantities(home) == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["in/[1].parquet", "in/1.parquet.gz"])
+@pytest.mark.parametrize("value", ["'{}'::time", "{{'inner': ['{}'::time]}}"])
+def test_the_end_of_the_day_in_parquet_is_not_taken_for_null(home, tmp_path_factory, name, value):
+    def deliver(time):
+        draft = tmp_path_factory.mktemp("draft") / "draft.parquet"
+        duckdb.execute(f"copy (select 1 as id, {value.format(time)} as closes) to ?", [str(draft)])
+        home.put(name, gzip.compress(draft.read_bytes()) if name.endswith(".gz") else draft.read_bytes())
+
+    home.one_table([{"table": "dw.part", "column": "*"}], path="in/*", load="append")
+    deliver("24:00:00")
+    assert "'closes' holds the time 24:00" in home.held()
+    deliver("23:24:00")
+    assert home.load()[0].counts.inserted == 1

@@ -105,3 +105,12 @@ def test_what_stands_in_the_way_is_named_with_a_remedy(any_home, made, says, cur
     any_home.execute(cure)
     any_home.load()
     assert any_home.rows("code, size") == [("A", 1), ("B", None)]
+
+
+def test_a_stored_end_of_day_is_not_taken_for_null(any_home):
+    any_home.execute("create schema dw; create table dw.part (sk bigint, code text, closes time)")
+    any_home.execute("insert into dw.part values (1, 'A', '24:00:00')")
+    any_home.one_table(dimension(closes={"type": "time"}))
+    any_home.deliver("in/1.csv", "code,closes A,")
+    (table,) = any_home.run().tables
+    assert "24:00" in (table.failure or table.hold.reason)

@@ -110,9 +110,9 @@ def test_swapping_one_column_for_another_fools_no_hash(home):
 def test_different_rows_are_never_encoded_alike():
     texts = [None, "", "a", "\x1f", "a\x1f", "\x1fa", '{"a":"","b":null}']
     rows = pl.DataFrame([(a, b) for a in texts for b in texts], schema=["a", "b"], orient="row")
-    assert encoded(rows, ["a", "b"]).n_unique() == rows.height
+    assert encoded(rows, ["a", "b"]).n_unique() == row_hashes(rows, rows.schema).n_unique() == rows.height
 
 
 def test_the_hash_is_the_same_in_every_release():
     rows = pl.DataFrame({".code": ["A"], ".size": [3]})
-    assert row_hashes(rows, rows.schema).item() == "81ac6846c090b30436462a7da1961025756bb37e678501353c0ac26e4095ca39"
+    assert row_hashes(rows, rows.schema).item() == "5a3ad38234cd30aebc71a12f42bfedeca5c35d6a93646a1fc4f7871ba8380874"

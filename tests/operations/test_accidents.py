@@ -57,11 +57,11 @@ def test_a_full_disk_under_the_warehouse(home, size, rows):
 @unix_only
 def test_a_full_disk_under_a_spool(home):
     home.one_table(dimension())
-    home.deliver("in/1.csv", codes(50_000))
+    home.deliver("in/1.csv", codes(50_000) + " A A")  # repeated keys keep the rows from being written at once
     fails_clearly(Child(run_with_little_room, home.path, 200_000, True), "dw.part failed", "File too large")
     assert list(home.path.glob(".mfd/work/spool-*")) == []
     home.load()
-    assert home.rows("count(*)") == [(50_000,)]
+    assert home.rows("count(*)") == [(50_001,)]
 
 
 @unix_only

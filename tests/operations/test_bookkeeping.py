@@ -65,7 +65,7 @@ def die_while_spilling(path):
 @unix_only
 def test_the_spools_of_a_killed_run_are_removed(any_home):
     any_home.one_table(COUNTED)
-    any_home.deliver("in/1.csv", "code,qty A,1")
+    any_home.deliver("in/1.csv", "code,qty A,1 A,1")
     Child(die_while_spilling, any_home.path).finish()
     assert list(any_home.path.glob(".mfd/work/spool-*/*"))
     any_home.load()
@@ -87,7 +87,7 @@ def test_the_spools_of_a_living_run_are_left_alone(home, monkeypatch):
     seen = []
     monkeypatch.setattr(spool, "MEMORY_BUDGET", 0)
     home.one_table(COUNTED)
-    home.deliver("in/1.csv", "code,qty A,1")
+    home.deliver("in/1.csv", "code,qty A,1 A,1")
     assert home.run(progress=another_run_starts).ok and seen
 
 

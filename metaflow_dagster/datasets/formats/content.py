@@ -11,6 +11,7 @@ from metaflow_dagster.delimited.lines import line_blocks, text_blocks
 from metaflow_dagster.errors import Held, StillChanging, Unavailable
 
 BLOCK_BYTES = 15 * 2**20  # larger buffers come fresh from the system each time, which is slower
+_PIECE_BYTES = 2**19  # is hashed and decoded while it is in the processor's cache
 MAX_EXPANSION = 200  # times the packed size ...
 FREE_EXPANSION_BYTES = 256 * 2**20  # ... once this much is unpacked
 _GZIP = b"\x1f\x8b"
@@ -41,7 +42,8 @@ class Content:
             raise Unavailable(f"{self.place} cannot be opened: {fault.strerror}.") from None
 
     def lines(self, size: int | None = None) -> Iterator[bytes]:
-        return line_blocks(lambda: self.blocks(size), self.place, self.encoding)
+        size = size or BLOCK_BYTES
+        return line_blocks(lambda: self.blocks(min(size, _PIECE_BYTES)), self.place, self.encoding, size)
 
     def text(self) -> Iterator[bytes]:
         return text_blocks(self.blocks, self.place, self.encoding)

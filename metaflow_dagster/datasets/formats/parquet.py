@@ -1,8 +1,13 @@
 """A Parquet file, in its own types."""
 
-from collections.abc import Iterator
+import glob
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
 
@@ -32,6 +37,8 @@ class ParquetPart:
             schema = scan.collect_schema()
         columns = tuple(column for name, dtype in schema.items() for column in _columns(name, dtype))
         check_columns(len(columns), content.place)
+        if timed := [place for place, dtype in enumerate(schema.dtypes()) if re.search(r"\bTime\b", str(dtype))]:
+            _refuse_end_of_day(content, source, {place: schema.names()[place] for place in timed})
         return cls([content], columns, scan)
 
     def frames(self) -> Iterator[pl.DataFrame]:
@@ -52,14 +59,29 @@ class ParquetPart:
 
 
 @contextmanager
-def _readable(content: Content) -> Iterator[None]:
+def _readable(content: Content, *faults: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as fault:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, *faults) as fault:
         raise Held(
             f"{content.place}: this cannot be read as Parquet ({str(fault).partition(chr(10))[0]}). "
             "Deliver it again, or set format in datasets.csv."
         ) from None
+
+
+def _refuse_end_of_day(content: Content, source: Path | bytes, columns: Mapping[int, str]) -> None:
+    """Polars reads the time 24:00 as NULL, so DuckDB looks for it."""
+    import duckdb
+
+    tests = ", ".join(f"bool_or(contains(#{place + 1}::text, '24:00:00'))" for place in columns)
+    with TemporaryDirectory() as folder, duckdb.connect() as engine, _readable(content, duckdb.Error):
+        path = source if isinstance(source, Path) else Path(folder, "unpacked")
+        if isinstance(source, bytes):
+            path.write_bytes(source)
+        query = f"SELECT {tests} FROM read_parquet($1, hive_partitioning = false)"
+        (found,) = engine.execute(query, [glob.escape(str(path))]).fetchall()
+    for name in compress(columns.values(), found):
+        raise Held(f"{content.place}: '{name}' holds the time 24:00, which cannot be stored. Deliver it as text.")
 
 
 def _columns(name: str, dtype: pl.DataType) -> Iterator[SourceColumn]:

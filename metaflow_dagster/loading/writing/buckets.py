@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.tables.table import Table
 from metaflow_dagster.loading.writing.applying import apply
@@ -52,15 +53,17 @@ class Buckets:
 
     def merge(self, news: pl.DataFrame, since: datetime) -> None:
         """A fetch scans the table, so it serves several buckets."""
-        table, journal, shape = self.table, self.work.journal(self.table.name), self.table.shape
+        journal, shape = self.work.journal(self.table.name), self.table.shape
         members = news[shape.key].unique(maintain_order=True) if shape.own_times else news[shape.key]
         stored = self._stored(members)
         in_order = not (self.timeline.later or shape.own_times)
         entries = None if self.was_empty else journal.fetch(members, None if in_order else since)
         merge = Merge(shape, self.timeline, self.work.stamp, since, self.journalled)
         events = news.height + stored.height + (0 if entries is None else entries.height)
-        for bucket in self._split(news, members, max(1, members.height * self._most_events // events)):
-            self._write(merge(bucket, stored, entries))
+        size = max(1, members.height * self._most_events // events)
+        outcomes = (merge(bucket, stored, entries) for bucket in self._split(news, members, size))
+        for merged in ahead(outcomes) if size < members.height else outcomes:
+            self._write(merged)
 
     def _stored(self, members: pl.DataFrame) -> pl.DataFrame:
         """A join costs more than reading a small table that has few other rows."""

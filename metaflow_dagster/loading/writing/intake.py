@@ -42,7 +42,7 @@ class Intake:
 
     def take(self, sift: Callable[[Iterator[pl.DataFrame]], Iterable[pl.DataFrame]] = iter) -> None:
         """`sift` sees every good row, and gives back those to keep."""
-        for rows in sift(self._good_rows()):
+        for rows in sift(self.prefetched(self._good_rows())):
             self.spool.append(rows)
         self._settle()
 
@@ -75,8 +75,8 @@ class Intake:
             self.references.note(rows)
             if self.table.spec.load == "merge":
                 self._key_hashes.append(self._key_hash(rows))
-            self.progress(self.read)
             yield rows
+            self.progress(self.read)
 
     def _settle(self) -> None:
         if self._key_hashes:
@@ -130,7 +130,7 @@ class Intake:
 
     def _take_back(self, chunks: Iterable[pl.DataFrame]) -> None:
         self.given, self.taken_back = 0, True
-        self.spool.close()
+        self.spool.clear()
         for rows in chunks:
             self.spool.append(rows)
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import chain
 
 import polars as pl
 
+from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.frames.names import DELETE, RECORD
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.loading.tables.table import Table, live_rows
@@ -61,10 +63,11 @@ class LiveRows:
                 first.append(rows)
                 if first.rows >= enough:
                     break
-            yield from map(self._sift, first) if first.rows >= enough else first
-        yield from map(self._sift, chunks)
+            hashed = (rows.hstack([self._hash(rows)]) for rows in chain(first, chunks))
+            yield from map(self._sift, hashed if self._parts else ahead(hashed)) if first.rows >= enough else first
 
-    def _sift(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def _hash(self, rows: pl.DataFrame) -> pl.Series:
+        """NULL where a match would not show that the row is unchanged."""
         key = self._table.layout.key
         doubts = [pl.col(part).is_not_null() for part in self._parts] + [pl.col(DELETE)] * (DELETE in rows.columns)
         if self._restless is not None:
@@ -72,7 +75,10 @@ class LiveRows:
         hashes = stable_hashes(row_hashes(rows, self._table.shape.dtypes))
         if doubts:
             hashes = rows.select(pl.when(~pl.any_horizontal(doubts)).then(hashes)).to_series()
-        same = self._hashes.match(hashes)
+        return hashes.alias(ROW_HASH)
+
+    def _sift(self, rows: pl.DataFrame) -> pl.DataFrame:
+        same, key = self._hashes.match(rows.drop_in_place(ROW_HASH)), self._table.layout.key
         if self._notes_same:
             self.same.append(rows.select(RECORD, *key).filter(same))
         # The texts are copied, or a few rows would keep all the chunk's alive.

@@ -3,12 +3,13 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
 from filelock import FileLock, Timeout
 
+from metaflow_dagster.warehouse.duck.flushing import Flusher
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal
 from metaflow_dagster.warehouse.holders import Patience, this_process
 
@@ -26,11 +27,15 @@ _HOLDER = re.compile(r"(?:lock is held|already open) in\s+(.*?\(PID \d+\))", re.
 
 
 @contextmanager
-def held(path: Path, work: Path, patience: Patience) -> Iterator[duckdb.DuckDBPyConnection]:
+def held(path: Path, work: Path, patience: Patience, flusher: Flusher) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection with the file attached, created if need be. `work` takes the lock and what spills from memory."""
     work.mkdir(parents=True, exist_ok=True)
     subject, spill = f"the warehouse {path}", {"temp_directory": str(work / "spill")}
-    with _our_lock(work, subject, patience), duckdb.connect(config={**_SETTINGS, **spill}) as connection:
+    with (
+        _our_lock(work, subject, patience),
+        closing(flusher),
+        duckdb.connect(config={**_SETTINGS, **spill}) as connection,
+    ):
         shutil.rmtree(work / "spill", ignore_errors=True)  # what a killed run left
         connection.execute(_LATE_SETTINGS)
         if not path.exists():

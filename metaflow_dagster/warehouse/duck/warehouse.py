@@ -15,6 +15,7 @@ from metaflow_dagster.warehouse.duck.clauses import chosen_rows, frame_value, se
 from metaflow_dagster.warehouse.duck.compacting import SMALL_FILE_BYTES, Compacting
 from metaflow_dagster.warehouse.duck.failures import reported
 from metaflow_dagster.warehouse.duck.file import held
+from metaflow_dagster.warehouse.duck.flushing import Flusher
 from metaflow_dagster.warehouse.duck.inputs import Inputs
 from metaflow_dagster.warehouse.duck.purging import rewrite_file
 from metaflow_dagster.warehouse.duck.queries import users_query
@@ -26,6 +27,7 @@ from metaflow_dagster.warehouse.holders import Patience
 from metaflow_dagster.warehouse.names import renamed
 from metaflow_dagster.warehouse.schema_changes import SchemaChange
 
+_WRITTEN_AT_ONCE = 122_880  # rows; fewer stay in memory until the commit
 _SEQUENCE = f"{DATABASE}.{BOOKKEEPING_SCHEMA}.load_id"
 
 
@@ -34,21 +36,22 @@ def open_duckdb(settings: Settings, waiting: Callable[[str], None], create: bool
     if not create and not path.exists():
         return None
     with reported(path), ExitStack() as stack:
-        root = stack.enter_context(held(path, settings.home / ".mfd", Patience(settings.lock_timeout, waiting)))
+        patience, flusher = Patience(settings.lock_timeout, waiting), Flusher(path)
+        root = stack.enter_context(held(path, settings.home / ".mfd", patience, flusher))
         compacting = Compacting(due=path.stat().st_size < SMALL_FILE_BYTES)
-        return DuckDBWarehouse(Session(root, path, Catalog(root), compacting), stack.pop_all())
+        return DuckDBWarehouse(Session(root, path, Catalog(root), compacting), flusher, stack.pop_all())
 
 
 class DuckDBWarehouse:
     parallel_processes = False
 
-    def __init__(self, session: Session, closing: ExitStack) -> None:
-        self._session = session
+    def __init__(self, session: Session, flusher: Flusher, closing: ExitStack) -> None:
+        self._session, self._flusher = session, flusher
         self._closing = closing
         closing.callback(session.close)
 
     def another(self) -> "DuckDBWarehouse":
-        return DuckDBWarehouse(self._session.another(), ExitStack())
+        return DuckDBWarehouse(self._session.another(), self._flusher, ExitStack())
 
     def close(self) -> None:
         with reported(self._session.path):
@@ -124,6 +127,8 @@ class DuckDBWarehouse:
             names = ", ".join(map(quoted, rows.columns))
             values = ", ".join(frame_value(rows, name) for name in rows.columns)
             self._session.run(f"INSERT INTO {target} ({names}) SELECT {values} FROM {inputs.frame(rows)} f", inputs)
+        if rows.height >= _WRITTEN_AT_ONCE:
+            self._flusher.nudge()
 
     def update(self, table: str, rows: pl.DataFrame, on: Sequence[str], to: Mapping[str, str] | None = None) -> int:
         stored = self._session.table(table)

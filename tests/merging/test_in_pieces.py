@@ -1,0 +1,99 @@
+"""A delivery that is written as it is read must give what it gives when it is read in one piece."""
+
+from contextlib import contextmanager
+
+import polars as pl
+import pytest
+
+from metaflow_dagster.loading.tables.table import Table
+from metaflow_dagster.merge.row_hash import stable_hashes
+from metaflow_dagster.merge.unchanged import StoredHashes
+from tests.homes import DATED, ScratchHome, dimension, in_pieces, reference
+
+MEMBERS = " ".join(f"M{n},{n}" for n in range(30))
+COUNTED = dimension(qty={"type": "int", "scd": 2})
+
+
+@contextmanager
+def counting(monkeypatch, method):
+    calls, real = [], getattr(Table, method)
+    with monkeypatch.context() as patch:
+        patch.setattr(Table, method, lambda *arguments: calls.append(1) or real(*arguments))
+        yield calls
+
+
+@pytest.mark.parametrize("deletes", ["", "missing"])
+@pytest.mark.parametrize(
+    ("late", "members", "taken_back"),
+    [("Z,1", 31, False), ("M3,3 Z,1", 31, True), ("M3,99 Z,1", 30, True), ("M3,bad Y,bad Z,1", 31, False)],
+    ids=["nothing odd", "a repeat", "a conflict", "bad rows"],
+)
+def test_a_first_load_with_a_surprise_at_its_end(any_home, tmp_path, monkeypatch, deletes, late, members, taken_back):
+    def loaded(home):
+        home.one_table(COUNTED, path=DATED, deletes=deletes, max_rejects=5)
+        loads = home.load("in/2026-03-02.csv", f"code,qty {MEMBERS} {late}")
+        loads += home.load("in/2026-03-01.csv", f"code,qty {MEMBERS} Y,5")
+        return home.versions("sk, code, qty, _is_deleted"), [load.counts for load in loads]
+
+    whole = loaded(ScratchHome(tmp_path / "whole"))
+    with in_pieces(), counting(monkeypatch, "empty_again") as emptied:
+        assert loaded(any_home) == whole
+    assert (whole[1][0].inserted, bool(emptied)) == (members, taken_back)
+
+
+def test_keys_that_were_taken_back_are_not_in_the_book(any_home):
+    any_home.one_table(dimension(qty={"type": "int"}), max_rejects=2)
+    with in_pieces():
+        any_home.load("in/1.csv", f"code,qty {MEMBERS} M0,99")
+    before = any_home.rows("sk, code")
+    any_home.execute("drop table dw.part")
+    any_home.deliver("in/2.csv", "code,qty M0,0")
+    any_home.reload(["dw.part"])
+    any_home.load()
+    assert before[0] == (1, "M1") and any_home.rows("sk, code") == [*before, (30, "M0")]
+
+
+@pytest.mark.parametrize("load", ["append", "replace"])
+def test_a_bad_row_at_the_end_takes_back_what_was_written(any_home, monkeypatch, load):
+    any_home.one_table([{"table": "dw.part", "column": "qty", "type": "int"}], load=load)
+    any_home.load("in/1.csv", "code,qty A,7")
+    with in_pieces(), counting(monkeypatch, "insert") as inserts:
+        assert "in/2.csv:32" in any_home.held("in/2.csv", f"code,qty {MEMBERS} Z,bad")
+    assert inserts and any_home.rows("qty") == [(7,)]
+
+
+def test_facts_keep_their_order_around_a_parent_that_must_be_inferred(any_home):
+    any_home.seeds(
+        datasets=[{"dataset": "feed", "path": "{table}/*.csv"}],
+        tables=[{"table": "dw.part", "source": "feed"}, {"table": "dw.sale", "source": "feed", "load": "append"}],
+        columns=[
+            *dimension(),
+            {"table": "dw.sale", "column": "sk", "type": "bigint", "key": "surrogate"},
+            {"table": "dw.sale", "column": "id", "type": "int"},
+            {"table": "dw.sale", "column": "part", **reference("dw.part", "code")},
+        ],
+    )
+    any_home.deliver("part/1.csv", "code A")
+    with in_pieces():
+        any_home.load("sale/1.csv", "id,code " + " ".join(f"{n},{'B' if n == 20 else 'A'}" for n in range(1, 41)))
+    assert any_home.rows("sk, id, part", "dw.sale") == [(n, n, 2 if n == 20 else 1) for n in range(1, 41)]
+
+
+def hashes(numbers):
+    return stable_hashes(pl.Series(numbers, dtype=pl.Int64).cast(pl.String))
+
+
+def test_stored_hashes_find_nearly_all_that_are_there_and_none_that_is_not():
+    stored = StoredHashes([hashes(range(50_000)), hashes([None])])
+    assert not stored.match(hashes([None, *range(50_000, 100_000)])).any()
+    found = stored.match(hashes(range(0, 50_000, 2)))
+    assert found.mean() > 0.998
+    (left,) = stored.unmatched([pl.DataFrame({"n": range(50_000), "hash": hashes(range(50_000))})], "hash")
+    assert set(left["n"]) == set(range(50_000)) - set(pl.Series(range(0, 50_000, 2)).filter(found))
+
+
+def test_rows_that_share_a_stored_hash_are_matched_together():
+    stored = StoredHashes([hashes([1] * 100 + [2])])
+    assert stored.match(hashes([1])).all()
+    (left,) = stored.unmatched([pl.DataFrame({"n": [1, 1, 2, None], "hash": hashes([1, 1, 2, None])})], "hash")
+    assert left["n"].to_list() == [2, None]

@@ -1,0 +1,35 @@
+"""A large file is compacted when that is worth it, and not by every load."""
+
+import duckdb
+import pytest
+
+from metaflow_dagster.warehouse.duck import compacting, warehouse
+from tests.homes import dimension
+
+
+@pytest.fixture(autouse=True)
+def every_file_is_large(monkeypatch):
+    monkeypatch.setattr(warehouse, "SMALL_FILE_BYTES", 0)
+
+
+def ask(home, query):
+    with duckdb.connect(home.path / "warehouse.duckdb", read_only=True) as connection:
+        return connection.execute(query).fetchall()[0][0]
+
+
+def test_small_loads_are_gathered_now_and_then(home, monkeypatch):
+    monkeypatch.setattr(compacting, "_EVERY", 4)
+    home.one_table(dimension(), load="append")
+    groups = []
+    for number in range(4):
+        home.load(f"in/{number}.csv", f"code M{number}")
+        groups.append(ask(home, "select count(distinct row_group_id) from pragma_storage_info('_mfd.blobs')"))
+    assert groups == [1, 2, 3, 1]
+
+
+@pytest.mark.parametrize(("changed", "stored"), [(10_000, 60_000), (20_000, 50_000)])
+def test_replaced_rows_go_once_they_are_many(home, changed, stored):
+    home.one_table(dimension(town={}))
+    home.load("in/1.csv", "code,town " + " ".join(f"M{n},Ayr" for n in range(50_000)))
+    home.load("in/2.csv", "code,town " + " ".join(f"M{n},Ely" for n in range(changed)))
+    assert ask(home, "select estimated_size from duckdb_tables() where table_name = 'part'") == stored
