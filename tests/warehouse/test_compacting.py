@@ -27,9 +27,9 @@ def test_small_loads_are_gathered_now_and_then(home, monkeypatch):
     assert groups == [1, 2, 3, 1]
 
 
-@pytest.mark.parametrize(("changed", "stored"), [(10_000, 60_000), (20_000, 50_000)])
+@pytest.mark.parametrize(("changed", "stored"), [(10_000, 130_000), (40_000, 120_000)])
 def test_replaced_rows_go_once_they_are_many(home, changed, stored):
     home.one_table(dimension(town={}))
-    home.load("in/1.csv", "code,town " + " ".join(f"M{n},Ayr" for n in range(50_000)))
+    home.load("in/1.csv", "code,town " + " ".join(f"M{n},Ayr" for n in range(120_000)))
     home.load("in/2.csv", "code,town " + " ".join(f"M{n},Ely" for n in range(changed)))
     assert ask(home, "select estimated_size from duckdb_tables() where table_name = 'part'") == stored

@@ -59,10 +59,10 @@ class ParquetPart:
 
 
 @contextmanager
-def _readable(content: Content, *faults: type[Exception]) -> Iterator[None]:
+def _readable(content: Content, also: type[Exception] = OSError) -> Iterator[None]:
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, *faults) as fault:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, also) as fault:
         raise Held(
             f"{content.place}: this cannot be read as Parquet ({str(fault).partition(chr(10))[0]}). "
             "Deliver it again, or set format in datasets.csv."
