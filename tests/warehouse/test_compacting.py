@@ -27,9 +27,10 @@ def test_small_loads_are_gathered_now_and_then(home, monkeypatch):
     assert groups == [1, 2, 3, 1]
 
 
-@pytest.mark.parametrize(("changed", "stored"), [(10_000, 130_000), (40_000, 120_000)])
-def test_replaced_rows_go_once_they_are_many(home, changed, stored):
+@pytest.mark.parametrize(("changed", "compacted"), [(125_000, False), (250_000, True)])
+def test_replaced_rows_go_once_they_are_many(home, changed, compacted):
     home.one_table(dimension(town={}))
-    home.load("in/1.csv", "code,town " + " ".join(f"M{n},Ayr" for n in range(120_000)))
-    home.load("in/2.csv", "code,town " + " ".join(f"M{n},Ely" for n in range(changed)))
-    assert ask(home, "select estimated_size from duckdb_tables() where table_name = 'part'") == stored
+    for number, rows in enumerate([600_000, changed, 10_000]):
+        home.load(f"in/{number}.csv", "code,town " + " ".join(f"M{n},T{number}" for n in range(rows)))
+    stored = ask(home, "select estimated_size from duckdb_tables() where table_name = 'part'")
+    assert (stored < 600_000 + changed) == compacted

@@ -1,5 +1,6 @@
 """The tables and their columns, kept in memory. While the file is held, nothing else can change them."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import starmap
@@ -14,7 +15,8 @@ from metaflow_dagster.warehouse.duck.types import stored_column
 _TABLES = f"""
     SELECT schema_name || '.' || table_name,
            index_count = 0 AND NOT contains(sql, ' GENERATED ') AND NOT EXISTS (
-               FROM duckdb_triggers() g WHERE g.schema_name = t.schema_name AND g.table_name = t.table_name)
+               FROM duckdb_triggers() g WHERE g.schema_name = t.schema_name AND g.table_name = t.table_name),
+           estimated_size
     FROM duckdb_tables() t WHERE database_name = '{DATABASE}' AND NOT contains(schema_name, '.')
 """
 
@@ -40,8 +42,9 @@ class Catalog:
     """`committed` is replaced and never changed, so a transaction can keep it as its snapshot."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        found: Mapping[str, bool] = dict(connection.execute(_TABLES).fetchall())
-        self.committed = Contents({name.casefold(): read_table(connection, name, found[name]) for name in found})
+        found = connection.execute(_TABLES).fetchall()
+        self.committed = Contents({name.casefold(): read_table(connection, name, plain) for name, plain, _ in found})
+        self.sizes = Counter({name.casefold(): rows for name, _, rows in found})  # rows, roughly: none is taken off
         self._lock = Lock()
 
     def commit(self, changes: Contents) -> None:

@@ -21,7 +21,7 @@ class Session:
         self.path, self._root, self._catalog, self.compacting = path, root, catalog, compacting
         self.cursor = root.cursor()
         self.cursor.execute(f"USE {DATABASE}; SET enable_progress_bar = false")
-        self.stream = OpenStream()
+        self.stream, self.sizes = OpenStream(), catalog.sizes
         self._views = FrameViews(self.cursor)
         self._snapshot: Contents | None = None  # None outside a transaction
         self._changes = Contents()

@@ -1,6 +1,6 @@
 """Writes a frame's values to the stored rows that it matches, in the way that suits the table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 import polars as pl
 
@@ -11,11 +11,22 @@ from metaflow_dagster.warehouse.duck.inputs import Inputs
 from metaflow_dagster.warehouse.duck.quoting import qualified, quoted
 from metaflow_dagster.warehouse.duck.session import Session
 
-FEW_ROWS = 20
+_FEW_ROWS = 20
 _MANY_ROWS = 100_000
 _MANY_CELLS = 3_000_000  # in one transaction
 _LARGE_TABLE = 1_500_000
 _SCATTERED_ROWS = 10_000
+
+
+def replacing_is_cheaper(session: Session, table: StoredTable, rows: int, columns: Set[str], large: int) -> bool:
+    """UPDATE keeps all its values in memory, and rewrites a whole row group's column for one changed value, where a
+    delete only marks the row. That costs most for text, in a table that has more rows than `large`."""
+    kinds = [column.type and column.type.kind for column in table.columns if column.name in columns]
+    if not table.plain or rows <= _FEW_ROWS or len(kinds) < len(columns):
+        return False
+    if session.updated_cells + rows * len(columns) > _MANY_CELLS:
+        return True
+    return "text" in kinds and (rows > _MANY_ROWS or session.sizes[table.name.casefold()] > large)
 
 
 def delete_rows(session: Session, table: StoredTable, rows: str, inputs: Inputs) -> int:
@@ -41,18 +52,9 @@ class Update:
     def run(self) -> int:
         if not self._table.plain:
             return self._around_indexes()
-        return self._by_replacing() if self._replacing_is_cheaper() else self._in_place(self._values)
-
-    def _replacing_is_cheaper(self) -> bool:
-        """UPDATE keeps all its values in memory, and rewrites a whole row group's column for one changed value."""
-        if self._height <= FEW_ROWS or not self._values.keys() <= {column.name for column in self._table.columns}:
-            return False
-        if self._session.updated_cells + self._height * len(self._values) > _MANY_CELLS:
-            return True
-        kinds = {column.type.kind for column in self._table.columns if column.type and column.name in self._values}
-        if "text" not in kinds:
-            return False
-        return self._height > _MANY_ROWS or self._session.number(f"SELECT count(*) FROM {self._target}") > _LARGE_TABLE
+        if replacing_is_cheaper(self._session, self._table, self._height, self._values.keys(), _LARGE_TABLE):
+            return self._by_replacing()
+        return self._in_place(self._values)
 
     def _in_place(self, values: Mapping[str, str], only: str = "true") -> int:
         where = f"WHERE {self._matches} AND {only}"

@@ -22,11 +22,12 @@ from metaflow_dagster.warehouse.duck.queries import users_query
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
 from metaflow_dagster.warehouse.duck.results import streamed
 from metaflow_dagster.warehouse.duck.session import Session
-from metaflow_dagster.warehouse.duck.updates import FEW_ROWS, Update, delete_rows
+from metaflow_dagster.warehouse.duck.updates import Update, delete_rows, replacing_is_cheaper
 from metaflow_dagster.warehouse.holders import Patience
 from metaflow_dagster.warehouse.names import renamed
 from metaflow_dagster.warehouse.schema_changes import SchemaChange
 
+_SMALL_TABLE = 10_000  # rows
 _WRITTEN_AT_ONCE = 122_880  # rows; fewer stay in memory until the commit
 _SEQUENCE = f"{DATABASE}.{BOOKKEEPING_SCHEMA}.load_id"
 
@@ -127,6 +128,7 @@ class DuckDBWarehouse:
             names = ", ".join(map(quoted, rows.columns))
             values = ", ".join(frame_value(rows, name) for name in rows.columns)
             self._session.run(f"INSERT INTO {target} ({names}) SELECT {values} FROM {inputs.frame(rows)} f", inputs)
+        self._session.sizes[table.casefold()] += rows.height
         if rows.height >= _WRITTEN_AT_ONCE:
             self._flusher.nudge()
 
@@ -136,12 +138,10 @@ class DuckDBWarehouse:
         return 0 if rows.is_empty() else Update(self._session, stored, rows, on, to).run()
 
     def overwrite(self, table: str, rows: pl.DataFrame, on: Sequence[str], changed: Sequence[str]) -> None:
-        """One changed text makes DuckDB rewrite its row group's whole column, where a delete only marks the row."""
         stored, keys = self._session.table(table), [rows.get_column(name) for name in on]
-        values = [rows.get_column(name) for name in changed]
-        whole = stored.plain and rows.width == len(stored.columns) and rows.height > FEW_ROWS
-        if not (whole and any(column.dtype == pl.String for column in values)):
-            self.update(table, pl.DataFrame([*keys, *values]), on)
+        whole = rows.width == len(stored.columns)
+        if not (whole and replacing_is_cheaper(self._session, stored, rows.height, set(changed), _SMALL_TABLE)):
+            self.update(table, pl.DataFrame([*keys, *map(rows.get_column, changed)]), on)
             return
         with self.transaction():
             self.delete(table, keys=pl.DataFrame(keys))
