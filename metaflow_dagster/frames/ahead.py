@@ -13,9 +13,9 @@ _SMALL_BYTES = 2**20
 
 def ahead(items: Iterator[T]) -> Iterator[T]:
     """The same items, each made in another thread while the one before it is used, so making one must not touch the
-    warehouse. An input that starts with a small frame gets no thread."""
+    warehouse. An input that starts small gets no thread."""
     item = next(items, None)
-    if isinstance(item, pl.DataFrame) and item.estimated_size() < _SMALL_BYTES:
+    if item is not None and _is_small(item):
         yield item
         yield from items
         return
@@ -24,3 +24,9 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
             coming = pool.submit(next, items, None)
             yield item
             item = coming.result()
+
+
+def _is_small(item: object) -> bool:
+    if isinstance(item, pl.DataFrame):
+        return item.estimated_size() < _SMALL_BYTES
+    return isinstance(item, bytes | memoryview) and len(item) < _SMALL_BYTES

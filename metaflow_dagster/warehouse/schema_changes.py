@@ -12,6 +12,7 @@ class CreateTable:
 
     table: str
     columns: Mapping[str, ColumnType]
+    updated: bool = False  # whether loads will change its rows
 
     def __str__(self) -> str:
         return f"create table {self.table} ({', '.join(f'{name} {kind}' for name, kind in self.columns.items())})"

@@ -30,7 +30,7 @@ def test_small_loads_are_gathered_now_and_then(home, monkeypatch):
 @pytest.mark.parametrize(("changed", "compacted"), [(125_000, False), (250_000, True)])
 def test_replaced_rows_go_once_they_are_many(home, changed, compacted):
     home.one_table(dimension(town={}))
-    for number, rows in enumerate([600_000, changed, 10_000]):
-        home.load(f"in/{number}.csv", "code,town " + " ".join(f"M{n},T{number}" for n in range(rows)))
+    for number, members in enumerate([range(600_000), range(0, 2 * changed, 2), range(10_000)]):
+        home.load(f"in/{number}.csv", "code,town " + " ".join(f"M{n},T{number}" for n in members))
     stored = ask(home, "select estimated_size from duckdb_tables() where table_name = 'part'")
     assert (stored < 600_000 + changed) == compacted

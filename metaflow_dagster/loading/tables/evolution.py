@@ -107,7 +107,8 @@ class Evolution:
             self._fit(design, field, column, time)
         self._keep_unmapped(design)
         if not self.exists:
-            design.changes[:] = [CreateTable(self.spec.name, {design.names[f]: t for f, t in design.types.items()})]
+            types = {design.names[field]: kind for field, kind in design.types.items()}
+            design.changes[:] = [CreateTable(self.spec.name, types, updated=self.spec.load == "merge")]
         self._finish(design, columns)
         return design
 

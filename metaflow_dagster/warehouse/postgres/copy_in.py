@@ -10,6 +10,7 @@ import psycopg
 import sqlalchemy as sa
 
 from metaflow_dagster.errors import Held
+from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.frames.dtypes import type_of
 from metaflow_dagster.warehouse.names import numbered
 from metaflow_dagster.warehouse.postgres.driver import driver, quoted, run
@@ -18,6 +19,7 @@ from metaflow_dagster.warehouse.sql.clauses import NativeType
 from metaflow_dagster.warehouse.sql.session import Session
 
 _FEW_ROWS = 200  # up to here, psycopg's own conversion of each value costs less than setting up a bulk one
+_FEW_BYTES = 2**20
 _SLICE_CELLS = 500_000  # the server reads one slice while the next is encoded
 
 
@@ -26,7 +28,8 @@ def copy_in(session: Session, table: str, rows: pl.DataFrame, native_types: Sequ
     _refuse_nul(rows)
     target = f"{table} ({', '.join(map(quoted, rows.columns))})"
     with driver(session).cursor() as cursor:
-        if rows.height <= _FEW_ROWS or not _copy_binary(cursor, target, numbered(rows), native_types):
+        few = rows.height <= _FEW_ROWS and rows.estimated_size() <= _FEW_BYTES
+        if few or not _copy_binary(cursor, target, numbered(rows), native_types):
             with cursor.copy(f"COPY {target} FROM STDIN") as copy:
                 for row in numbered(rows).iter_rows():
                     copy.write_row(row)
@@ -40,8 +43,9 @@ def _copy_binary(cursor: psycopg.Cursor[Any], target: str, rows: pl.DataFrame, n
         return False
     with cursor.copy(f"COPY {target} FROM STDIN (FORMAT binary)") as copy:
         copy.write(binary_format.HEADER)
-        for part in rows.iter_slices(_SLICE_CELLS // rows.width):
-            copy.write(binary_format.encode(part, native_types))
+        slices = rows.iter_slices(_SLICE_CELLS // rows.width)
+        for encoded in ahead(binary_format.encode(part, native_types) for part in slices):
+            copy.write(encoded)
         copy.write(binary_format.TRAILER)
     return True
 

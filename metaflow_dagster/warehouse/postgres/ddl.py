@@ -80,7 +80,8 @@ class SchemaEditor:
         """Two first runs may both create a bookkeeping table, so one with the same columns is no obstacle."""
         schema, name = split(change.table)
         columns = ", ".join(f"{quoted(column)} {spelling(kind)}" for column, kind in change.columns.items())
-        if not self.create(f"TABLE {quoted(self.schema(schema), name)} ({columns})"):
+        room = " WITH (fillfactor = 90)" * change.updated  # a row that stays on its page needs no new index entries
+        if not self.create(f"TABLE {quoted(self.schema(schema), name)} ({columns}){room}"):
             if not (found := self._catalog.find(change.table)):
                 raise not_a_table(change.table)
             if [column.name for column in found.columns] != list(change.columns):

@@ -104,7 +104,9 @@ class ServerWarehouse:
             return sum(self._update(clauses, group, on, to) for group in groups)
 
     def overwrite(self, table: str, rows: pl.DataFrame, on: Sequence[str], changed: Sequence[str]) -> None:
-        self.update(table, pl.DataFrame([rows.get_column(name) for name in (*on, *changed)]), on)
+        """In the order of their keys, which is mostly that of the table's pages."""
+        narrow = numbered(pl.DataFrame([rows.get_column(name) for name in (*on, *changed)]))
+        self.update(table, renamed(narrow.sort(narrow.columns[: len(on)]), [*on, *changed]), on)
 
     def delete(self, table: str, where: Where = (), keys: pl.DataFrame | None = None) -> int:
         self._changed.add(table)
