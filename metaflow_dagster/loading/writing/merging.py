@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 from shlex import quote
 
 import polars as pl
@@ -57,8 +58,9 @@ class Merging:
             return table.stored.empty(self._key)
         unjournalled = table.anchored(table.stored.read(self._key, [Condition(LOAD_ID, "in", later)]))
         journalled = self._journal.members([Condition(AT, ">=", self._timeline.current.at)])
-        return pl.concat([unjournalled.select(self._key), journalled, self._of_corrected()]).unique()
+        return pl.concat([unjournalled.select(self._key), journalled, self._of_corrected]).unique()
 
+    @cached_property
     def _of_corrected(self) -> pl.DataFrame:
         """The members of which the corrected deliveries said more than "the same"."""
         corrected, table = list(self._timeline.corrected), self._table
@@ -132,7 +134,7 @@ class Merging:
                 bad = bad.join(self._table.fetch(bad, self._key), on=self._key, how="anti", nulls_equal=True)
             told += [(bad, Kind.BAD), (missing.filter(in_scope(scope)), Kind.DELETE)]
         if self._timeline.corrected:
-            told.append((self._of_corrected(), Kind.NOTHING))
+            told.append((self._of_corrected, Kind.NOTHING))
         if not told:
             return pl.DataFrame()
         events = pl.concat(members.with_columns(kind(event)) for members, event in told)
