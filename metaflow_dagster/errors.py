@@ -61,3 +61,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     spellings = {choice.casefold(): choice for choice in choices}
     nearest = get_close_matches(word.casefold(), spellings, n=1)
     return f" Did you mean '{spellings[nearest[0]]}'?" if nearest else ""
+
+
+class ShortOfMemory(Unavailable):
+    """The warehouse ran out of memory, and has been allowed more for another try."""

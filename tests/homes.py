@@ -29,13 +29,14 @@ def reference(parent, source, **cells):
 
 @contextmanager
 def in_pieces():
-    """Files are read two lines or so at a time, and merged five rows at a time."""
+    """Files are read two lines or so at a time, merged five rows at a time, and their undo data is split."""
     with (
         patch("metaflow_dagster.datasets.formats.content.BLOCK_BYTES", 16),
         patch("metaflow_dagster.datasets.formats.csv.part.SMALL_BYTES", 0),
         patch("metaflow_dagster.datasets.files.chunk_rows", lambda columns: 1),
         patch("metaflow_dagster.loading.writing.buckets.BUCKET_VALUES", 12 * 5),
         patch("metaflow_dagster.frames.ahead._SMALL_BYTES", 0),
+        patch("metaflow_dagster.loading.ledger.blobs._PIECE_BYTES", 500),
     ):
         yield
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import polars as pl
 
-MEMORY_BUDGET = 320 * 2**20
+MEMORY_BUDGET = 160 * 2**20
 _VIEW_BYTES = 16  # what a text takes besides its characters, which Polars' estimate leaves out
 
 

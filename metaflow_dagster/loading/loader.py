@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 from datetime import datetime
 
-from metaflow_dagster.errors import Held, MetaflowError, StillChanging, Unavailable
+from metaflow_dagster.errors import Held, MetaflowError, ShortOfMemory, StillChanging, Unavailable
 from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.deliveries.lineage import Lineage
 from metaflow_dagster.loading.deliveries.pending import Pending
@@ -29,7 +29,7 @@ from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.warehouse.base import Warehouse
 
-_ATTEMPTS = 3  # at files that keep changing
+_ATTEMPTS = 3  # at files that keep changing, or with more memory
 
 
 class Loader:
@@ -98,7 +98,7 @@ class Loader:
     def _persisting(self, spec: TableSpec, loads: list[LoadResult], attempts: int = _ATTEMPTS) -> TableResult:
         try:
             return self._step(spec, loads)
-        except StillChanging:
+        except (StillChanging, ShortOfMemory):
             self.sources.forget(spec)
             if attempts == 1 or self.drafting:  # within one transaction, the first try cannot be taken back
                 raise

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from metaflow_dagster.errors import UsageError
-from tests.homes import DATED, dimension, reference
+from tests.homes import DATED, dimension, in_pieces, reference
 
 SECRET = "secret"
 EMAIL = {"scd": "2", "sensitive": "true"}
@@ -15,8 +15,10 @@ def traces(home):
     with home.loader() as loader:
         warehouse = loader.ledger.warehouse
         frames = [(name, pl.concat(warehouse.query(f"select * from {name}"))) for name in warehouse.tables()]
-    blobs = dict(frames)["_mfd.blobs"].select("kind", "parquet").rows()
-    frames += [(f"blob {kind}", pl.read_parquet(io.BytesIO(parquet))) for kind, parquet in blobs]
+    pieces = dict(frames)["_mfd.blobs"].sort("part")
+    number = pl.when(pl.col("part") < 2**32).then("part").otherwise(pl.col("part") // 2**32)
+    blobs = pieces.group_by("kind", "table_name", "load_id", number).agg("parquet")
+    frames += [(f"blob {kind}", pl.read_parquet(io.BytesIO(b"".join(parquet)))) for kind, *_, parquet in blobs.rows()]
     files = {"file" for path in home.path.glob("*warehouse.duckdb*") if SECRET.encode() in path.read_bytes()}
     return {name for name, rows in frames if SECRET in str(rows.rows())} | files
 
@@ -181,3 +183,15 @@ def test_what_erase_refuses_and_a_member_that_is_yet_to_come(home):
     assert "No stored row" in home.erase("dw.part", "A").notes[0]
     home.load("in/2.csv", "code,email A,secret")
     assert home.rows("code, email") == [("A", None), ("B", "kept")]
+
+
+def test_erase_reaches_undo_data_that_is_stored_in_pieces(any_home):
+    any_home.one_table(dimension(email=EMAIL, qty={}), path="in/{date}.csv")
+    with in_pieces():
+        day(any_home, 1, f"A,{SECRET},1 B,b,1")
+        day(any_home, 2, f"A,{SECRET},2 B,b,2")
+        assert "blob rows" in traces(any_home)
+        any_home.erase("dw.part", ["A"])
+    assert not traces(any_home)
+    any_home.undo("dw.part")
+    assert any_home.rows("code, email, qty") == [("A", None, "1"), ("B", "b", "1")]

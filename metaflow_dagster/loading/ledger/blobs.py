@@ -16,6 +16,9 @@ from metaflow_dagster.warehouse.base import Condition, Warehouse, Where
 BlobKind = Literal["rows", "entries", "keys", "retired", "window"]
 
 _PART_BYTES = 32 * 2**20
+# DuckDB reads 2,048 values at once, so a larger part is stored in pieces, numbered on from its own number times _SPLIT.
+_PIECE_BYTES = 2**14
+_SPLIT = 2**32
 _PLACE = {"load_id": BIGINT, "part": BIGINT}
 
 
@@ -32,9 +35,15 @@ class Blobs:
             return
         for part in rows.iter_slices(max(1, int(rows.height * _PART_BYTES / max(rows.estimated_size(), 1)))):
             self._parts += 1
-            self._waiting.append((self._table.casefold(), self._load_id, kind, self._parts, _parquet(part)))
-            if sum(len(row[-1]) for row in self._waiting) > _PART_BYTES // 4:
-                self.flush()
+            self._add(kind, self._load_id, self._parts, part)
+
+    def _add(self, kind: BlobKind, load_id: int, part: int, rows: pl.DataFrame) -> None:
+        parquet, table = _parquet(rows), self._table.casefold()
+        first = part * _SPLIT if len(parquet) > _PIECE_BYTES else part
+        for number, start in enumerate(range(0, len(parquet), _PIECE_BYTES), first):
+            self._waiting.append((table, load_id, kind, number, parquet[start : start + _PIECE_BYTES]))
+        if len(self._waiting) * _PIECE_BYTES > _PART_BYTES // 4:
+            self.flush()
 
     def flush(self) -> None:
         if self._waiting:
@@ -43,15 +52,15 @@ class Blobs:
 
     def get(self, kind: BlobKind, load_id: int | None = None) -> Iterator[pl.DataFrame]:
         """Oldest first; of all loads, unless one is named."""
-        return (rows for _, rows in self._each(kind, load_id))
+        return (self._read(pieces) for _, _, pieces in self._parts_of(kind, load_id))
 
     def rewrite(self, kind: BlobKind, change: Callable[[int, pl.DataFrame], pl.DataFrame]) -> None:
-        for place, rows in self._each(kind, None):
-            changed = change(place["load_id"].item(), rows)
-            if not changed.equals(rows):
-                parquet = pl.Series("parquet", [_parquet(changed)], pl.Binary)
-                row = place.with_columns(parquet, table_name=pl.lit(self._table.casefold()))
-                self._warehouse.update(BLOBS, row, on=["table_name", *_PLACE])
+        for load_id, part, pieces in self._parts_of(kind, None):
+            rows = self._read(pieces)
+            if not (changed := change(load_id, rows)).equals(rows):
+                self._warehouse.delete(BLOBS, pieces)
+                self._add(kind, load_id, part, changed)
+        self.flush()
 
     def forget_undo(self, load_id: int) -> None:
         """Of this load and earlier ones. Its window stays, since undoing the next load goes back to it."""
@@ -70,15 +79,21 @@ class Blobs:
     def _delete(self, *where: Condition) -> None:
         self._warehouse.delete(BLOBS, [of_table(self._table), *where])
 
-    def _each(self, kind: BlobKind, load_id: int | None) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    def _parts_of(self, kind: BlobKind, load_id: int | None) -> Iterator[tuple[int, int, Where]]:
+        """Each one's load and number, and where its pieces are."""
         self.flush()
-        where: Where = [of_table(self._table), Condition("kind", "=", kind)]
-        if load_id is not None:
-            where = [*where, Condition("load_id", "=", load_id)]
-        for place in self._warehouse.read(BLOBS, _PLACE, where).sort(*_PLACE).iter_slices(1):
-            exactly = [Condition(name, "=", place[name].item()) for name in _PLACE]
-            parquet = self._warehouse.read(BLOBS, {"parquet": BINARY}, [*where, *exactly]).item()
-            yield place, pl.read_parquet(io.BytesIO(parquet))
+        where = [of_table(self._table), Condition("kind", "=", kind)]
+        chosen = where if load_id is None else [*where, Condition("load_id", "=", load_id)]
+        piece = pl.col("part")
+        number = pl.when(piece < _SPLIT).then(piece).otherwise(piece // _SPLIT).alias("number")
+        parts = self._warehouse.read(BLOBS, _PLACE, chosen).group_by("load_id", number)
+        for load, part, first, last in sorted(parts.agg(first=piece.min(), last=piece.max()).rows()):
+            span = Condition("load_id", "=", load), Condition("part", ">=", first), Condition("part", "<=", last)
+            yield load, part, [*where, *span]
+
+    def _read(self, pieces: Where) -> pl.DataFrame:
+        stored = self._warehouse.read(BLOBS, {"part": BIGINT, "parquet": BINARY}, pieces).sort("part")
+        return pl.read_parquet(io.BytesIO(b"".join(stored["parquet"])))
 
 
 def _parquet(rows: pl.DataFrame) -> bytes:

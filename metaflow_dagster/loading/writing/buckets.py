@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from math import ceil
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 BUCKET_VALUES = 3_000_000  # rows times columns
 _FEW_MEMBERS = 10_000
+_MOST_BUCKETS = 100  # for a delivery that changes every row
 _ROW_GROUP = 122_880  # DuckDB writes whole row groups once, and parts of them twice
 
 
@@ -83,19 +85,26 @@ class Buckets:
         )
 
     @cached_property
+    def _bucket_rows(self) -> int:
+        """Each bucket's fetch and write may scan the table, so in a very large one their number must stay bounded."""
+        size = bucket_rows(self.table.shape)
+        return size if self.was_empty else size * max(1, round(self.table.rows / (size * _MOST_BUCKETS)))
+
+    @cached_property
     def _most_events(self) -> int:
         """Each later snapshot may add an event per member, and always does where a column is of type 0."""
         later = sum(moment.at >= self.timeline.current.at for moment in self.timeline.snapshots)
-        return max(1, bucket_rows(self.table.shape) // (1 + (later if self.table.shape.fixed else min(later, 3))))
+        return max(1, self._bucket_rows // (1 + (later if self.table.shape.fixed else min(later, 3))))
 
     def fetch_size(self, rows: int) -> int:
         """For how many of the delivery's rows to fetch at once: fewer where members have many versions."""
-        size, table = bucket_rows(self.table.shape), self.table
+        size, table = self._bucket_rows, self.table
         if self.was_empty:
             return size
         deep = table.layout.versioned and table.rows > size and rows > _FEW_MEMBERS
         depth = table.rows // max(1, table.stored.count([Condition(IS_CURRENT, "=", True)])) if deep else 1
-        return max(min(size, _FEW_MEMBERS), 3 * size // max(1, depth))
+        most = max(min(size, _FEW_MEMBERS), 3 * size // max(1, depth))
+        return max(most, ceil(rows / max(1, ceil(rows / most - 0.25))))  # a small remainder is not worth another
 
     def _write(self, merged: Merged) -> None:
         table, journal = self.table, self.work.journal(self.table.name)

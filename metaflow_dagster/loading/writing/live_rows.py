@@ -44,7 +44,7 @@ class LiveRows:
 
     @cached_property
     def _hashes(self) -> StoredHashes:
-        return StoredHashes(self._read())
+        return StoredHashes(self._read(), remembers=self._complete)
 
     def _read(self) -> Iterator[pl.Series]:
         where = live_rows(self._table.layout.versioned)
@@ -65,6 +65,8 @@ class LiveRows:
                     break
             hashed = (rows.hstack([self._hash(rows)]) for rows in chain(first, chunks))
             yield from map(self._sift, hashed if self._parts else ahead(hashed)) if first.rows >= enough else first
+        if not self._complete:
+            self.release()
 
     def _hash(self, rows: pl.DataFrame) -> pl.Series:
         """NULL where a match would not show that the row is unchanged."""

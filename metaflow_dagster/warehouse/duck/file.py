@@ -17,7 +17,6 @@ _SETTINGS = {
     "autoinstall_known_extensions": "false",
     "autoload_known_extensions": "false",
     "python_enable_replacements": "false",
-    "memory_limit": "640MiB",
 }
 # DuckDB ignores the second when it is given on connecting. Compressing text makes a write four times as slow.
 _LATE_SETTINGS = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL disabled_compression_methods = 'fsst,dict_fsst,zstd'"
@@ -27,14 +26,16 @@ _HOLDER = re.compile(r"(?:lock is held|already open) in\s+(.*?\(PID \d+\))", re.
 
 
 @contextmanager
-def held(path: Path, work: Path, patience: Patience, flusher: Flusher) -> Iterator[duckdb.DuckDBPyConnection]:
+def held(
+    path: Path, work: Path, patience: Patience, flusher: Flusher, memory: str
+) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection with the file attached, created if need be. `work` takes the lock and what spills from memory."""
     work.mkdir(parents=True, exist_ok=True)
-    subject, spill = f"the warehouse {path}", {"temp_directory": str(work / "spill")}
+    subject, room = f"the warehouse {path}", {"temp_directory": str(work / "spill"), "memory_limit": memory}
     with (
         _our_lock(work, subject, patience),
         closing(flusher),
-        duckdb.connect(config={**_SETTINGS, **spill}) as connection,
+        duckdb.connect(config={**_SETTINGS, **room}) as connection,
     ):
         shutil.rmtree(work / "spill", ignore_errors=True)  # what a killed run left
         connection.execute(_LATE_SETTINGS)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 
@@ -12,25 +12,38 @@ from metaflow_dagster.warehouse.duck.catalog import Catalog, Contents, StoredTab
 from metaflow_dagster.warehouse.duck.compacting import Compacting
 from metaflow_dagster.warehouse.duck.failures import reported
 from metaflow_dagster.warehouse.duck.inputs import FrameViews, Inputs
+from metaflow_dagster.warehouse.duck.memory import Memory
 from metaflow_dagster.warehouse.duck.quoting import DATABASE
 from metaflow_dagster.warehouse.streams import OpenStream
 
 
+class Shared(NamedTuple):
+    """What all the cursors of one open file have in common."""
+
+    root: duckdb.DuckDBPyConnection
+    path: Path
+    catalog: Catalog
+    compacting: Compacting
+    memory: Memory
+
+
 class Session:
-    def __init__(self, root: duckdb.DuckDBPyConnection, path: Path, catalog: Catalog, compacting: Compacting) -> None:
-        self.path, self._root, self._catalog, self.compacting = path, root, catalog, compacting
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        root, self.path, self._catalog, self.compacting, self._memory = shared
         self.cursor = root.cursor()
         self.cursor.execute(f"USE {DATABASE}; SET enable_progress_bar = false")
-        self.stream, self.sizes = OpenStream(), catalog.sizes
+        self.stream, self.sizes = OpenStream(), self._catalog.sizes
         self._views = FrameViews(self.cursor)
         self._snapshot: Contents | None = None  # None outside a transaction
         self._changes = Contents()
         self._spoilt = False
         self.updated_cells = 0  # in this transaction
+        self.thinned: set[str] = set()  # the tables from which it has deleted many rows
 
     def another(self) -> "Session":
         with reported(self.path):
-            return Session(self._root, self.path, self._catalog, self.compacting)
+            return Session(self._shared)
 
     def close(self) -> None:
         self.stream.abandon()
@@ -72,7 +85,7 @@ class Session:
     def running(self, inputs: Inputs | None = None) -> Iterator[None]:
         self.stream.abandon()
         try:
-            with reported(self.path), self._views.showing(inputs.frames if inputs else ()):
+            with self._memory.watched(), reported(self.path), self._views.showing(inputs.frames if inputs else ()):
                 yield
         except (Exception, KeyboardInterrupt):
             self._spoilt = True
@@ -86,7 +99,7 @@ class Session:
             return
         try:
             self._snapshot, self._spoilt = self._catalog.committed, False
-            self.run("BEGIN TRANSACTION READ ONLY" if read_only else "BEGIN")
+            self.run("; ".join([*self._memory.statements(), "BEGIN TRANSACTION READ ONLY" if read_only else "BEGIN"]))
             yield
             if commit:
                 self._commit()
@@ -110,4 +123,4 @@ class Session:
             self._views.forget()
             with suppress(duckdb.Error):  # a commit that failed has rolled back already
                 self.cursor.rollback()
-        self._snapshot, self._changes, self.updated_cells = None, Contents(), 0
+        self._snapshot, self._changes, self.updated_cells, self.thinned = None, Contents(), 0, set()

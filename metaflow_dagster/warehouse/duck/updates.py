@@ -13,7 +13,8 @@ from metaflow_dagster.warehouse.duck.session import Session
 
 _FEW_ROWS = 20
 _MANY_ROWS = 100_000
-_MANY_CELLS = 3_000_000  # in one transaction
+_MANY_CELLS = 12_000_000  # in one transaction; about 150 MB
+_VECTOR = 2048
 _LARGE_TABLE = 1_500_000
 _SCATTERED_ROWS = 10_000
 
@@ -24,15 +25,21 @@ def replacing_is_cheaper(session: Session, table: StoredTable, rows: int, column
     kinds = [column.type and column.type.kind for column in table.columns if column.name in columns]
     if not table.plain or rows <= _FEW_ROWS or len(kinds) < len(columns):
         return False
-    if session.updated_cells + rows * len(columns) > _MANY_CELLS:
+    if session.updated_cells + _cells(session, table, rows, len(columns)) > _MANY_CELLS:
         return True
     return "text" in kinds and (rows > _MANY_ROWS or session.sizes[table.name.casefold()] > large)
+
+
+def _cells(session: Session, table: StoredTable, rows: int, columns: int) -> int:
+    """What an UPDATE keeps until its commit: a whole vector for each that it touches, and the values it overwrites."""
+    return (min(rows * _VECTOR, session.sizes[table.name.casefold()]) + 3 * rows) * columns
 
 
 def delete_rows(session: Session, table: StoredTable, rows: str, inputs: Inputs) -> int:
     """`rows` are the clauses that choose them."""
     count = session.number(f"DELETE {rows}", inputs)
-    if count >= _SCATTERED_ROWS:
+    if count >= _SCATTERED_ROWS and table.name not in session.thinned:
+        session.thinned.add(table.name)
         stored = session.number(f"SELECT estimated_size FROM duckdb_tables() WHERE {OF_TABLE}", Inputs([table.name]))
         session.compacting.note_deletion(stored, session.number(f"SELECT count(*) FROM {qualified(table.name)}"))
     return count
@@ -60,7 +67,7 @@ class Update:
         where = f"WHERE {self._matches} AND {only}"
         if not values:
             return self._number(f"SELECT count(*) FROM {self._target} t, {self._source} f {where}")
-        self._session.updated_cells += self._height * len(values)
+        self._session.updated_cells += _cells(self._session, self._table, self._height, len(values))
         settings = ", ".join(f"{quoted(column)} = {value}" for column, value in values.items())
         return self._number(f"UPDATE {self._target} t SET {settings} FROM {self._source} f {where}")
 

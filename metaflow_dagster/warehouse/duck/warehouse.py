@@ -17,11 +17,12 @@ from metaflow_dagster.warehouse.duck.failures import reported
 from metaflow_dagster.warehouse.duck.file import held
 from metaflow_dagster.warehouse.duck.flushing import Flusher
 from metaflow_dagster.warehouse.duck.inputs import Inputs
+from metaflow_dagster.warehouse.duck.memory import Memory
 from metaflow_dagster.warehouse.duck.purging import rewrite_file
 from metaflow_dagster.warehouse.duck.queries import users_query
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
 from metaflow_dagster.warehouse.duck.results import streamed
-from metaflow_dagster.warehouse.duck.session import Session
+from metaflow_dagster.warehouse.duck.session import Session, Shared
 from metaflow_dagster.warehouse.duck.updates import Update, delete_rows, replacing_is_cheaper
 from metaflow_dagster.warehouse.holders import Patience
 from metaflow_dagster.warehouse.names import renamed
@@ -36,11 +37,13 @@ def open_duckdb(settings: Settings, waiting: Callable[[str], None], create: bool
     path = Path(settings.warehouse.partition(":///")[2])
     if not create and not path.exists():
         return None
-    with reported(path), ExitStack() as stack:
-        patience, flusher = Patience(settings.lock_timeout, waiting), Flusher(path)
-        root = stack.enter_context(held(path, settings.home / ".mfd", patience, flusher))
-        compacting = Compacting(due=path.stat().st_size < SMALL_FILE_BYTES)
-        return DuckDBWarehouse(Session(root, path, Catalog(root), compacting), flusher, stack.pop_all())
+    work, patience, flusher = settings.home / ".mfd", Patience(settings.lock_timeout, waiting), Flusher(path)
+    with reported(path):
+        memory = Memory(work)
+    with memory.watched(), reported(path), ExitStack() as stack:
+        root = stack.enter_context(held(path, work, patience, flusher, memory.limit))
+        shared = Shared(root, path, Catalog(root), Compacting(due=path.stat().st_size < SMALL_FILE_BYTES), memory)
+        return DuckDBWarehouse(Session(shared), flusher, stack.pop_all())
 
 
 class DuckDBWarehouse:
