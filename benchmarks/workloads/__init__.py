@@ -16,7 +16,7 @@ def all_workloads(scale: float) -> Groups:
         "formats": variants.formats(million),
         "history": variants.history(million),
         "memory": variants.memory(million),
-        "dagster": overheads.dagster(),
+        "dagster": overheads.dagster(million),
         "startup": overheads.startup(million),
         "shapes": shapes.shapes(million),
     }

@@ -3,14 +3,34 @@
 from dataclasses import replace
 
 from benchmarks.specs import Step, Workload
-from benchmarks.workloads.customers import many_files, many_tables
+from benchmarks.tools import PROGRAMS
+from benchmarks.workloads.customers import customer_seeds, many_files, many_tables
 
 _JOB = ("dagster", "job", "execute", "-m", "metaflow_dagster.definitions", "-j", "load")
+_IN_DAGSTER = ("python", str(PROGRAMS / "in_dagster.py"))
 _IDLE = (r"(?i)nothing",)
 
 
-def dagster() -> list[Workload]:
-    return [*_both_ways(1, "one small table"), *_both_ways(20, "20 small tables")]
+def dagster(million: int) -> list[Workload]:
+    return [
+        *_both_ways(1, "one small table"),
+        *_both_ways(20, "20 small tables"),
+        _definitions("definitions-1", "Definitions for one table", 1),
+        _definitions("definitions-1000", "Definitions for 1,000 tables", million // 1000),
+        _tick("sensor-10k", "Those for one table, and a sensor tick over 10,000 new files", million // 100),
+    ]
+
+
+def _definitions(name: str, title: str, count: int) -> Workload:
+    seeds = customer_seeds(tables=[f"t{number}" for number in range(count)])
+    return Workload(name, title, (Step(command=_IN_DAGSTER),) * 2, seeds, says=(rf"\b{count} assets",))
+
+
+def _tick(name: str, title: str, files: int) -> Workload:
+    """The tick in the set-up makes Dagster's instance. It leaves no cursor, so the files are still new."""
+    waiting = many_files(name, title, files, 10, "append")
+    steps = (replace(waiting.steps[0], command=(*_IN_DAGSTER, "tick")),) * 2
+    return replace(waiting, steps=steps, checks=(), says=(r"1 runs|Waiting for changes to stop",), base="definitions-1")
 
 
 def _both_ways(count: int, title: str) -> list[Workload]:
