@@ -6,6 +6,7 @@ Windows-1252, which changes values in silence.
 
 import codecs
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32"}
 _MARKS |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
@@ -17,15 +18,20 @@ class Undecodable(Exception):
     """Raised once the text before the fault has been given, so that the caller can tell its line."""
 
 
-def as_utf8(blocks: Iterable[bytes], declared: str | None = None) -> Iterator[bytes]:
-    """A byte order mark outranks what is declared. With neither, the first block that is not ASCII decides."""
-    transcoder = None
+def as_utf8(blocks: Iterable[bytes], declared: str | None = None, together: int = 1) -> Iterator[bytes]:
+    """A byte order mark outranks what is declared. With neither, the first block that is not ASCII decides.
+
+    Little text can pass for UTF-8 by chance, so `together` blocks are judged as one.
+    """
+    transcoder, blocks = None, iter(blocks)
     for block in blocks:
         if transcoder is None:
             if block.startswith(_NOT_TEXT):
                 raise Undecodable("this is a workbook, an archive or Parquet, not text. Set format in datasets.csv.")
             marked = next((name for mark, name in _MARKS.items() if block.startswith(mark)), None)
             transcoder, block = _Transcoder(marked or declared), block.removeprefix(codecs.BOM_UTF8)
+        if transcoder.in_doubt and not block.isascii():
+            block = b"".join([block, *islice(blocks, together - 1)])
         yield from transcoder.convert(block)
     if transcoder:
         yield from transcoder.convert(b"")
@@ -36,6 +42,10 @@ class _Transcoder:
         self._encoding = encoding and codecs.lookup(encoding).name
         self._certain = encoding is not None
         self._decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
+
+    @property
+    def in_doubt(self) -> bool:
+        return not self._certain and self._encoding != "utf-8"
 
     def convert(self, block: bytes) -> Iterator[bytes]:
         """An empty block ends the text."""

@@ -11,21 +11,23 @@ _LONE_RETURN = re.compile(rb"\r(?!\n)")
 _END_OF_FILE = b"\x1a"  # which `copy` on Windows appends
 
 
-def text_blocks(blocks: Callable[[], Iterable[bytes]], place: str, encoding: str | None) -> Iterator[bytes]:
+def text_blocks(
+    blocks: Callable[[], Iterable[bytes]], place: str, encoding: str | None, together: int = 1
+) -> Iterator[bytes]:
     """The text in UTF-8, cut anywhere. `blocks` is called again to find the line of a fault."""
     try:
-        yield from filter(None, as_utf8(blocks(), encoding))
+        yield from filter(None, as_utf8(blocks(), encoding, together))
     except Undecodable as fault:
-        raise Held(f"{place}:{_line_after(as_utf8(blocks(), encoding))}: {fault}") from None
+        raise Held(f"{place}:{_line_after(as_utf8(blocks(), encoding, together))}: {fault}") from None
 
 
 def line_blocks(
-    blocks: Callable[[], Iterable[bytes]], place: str, encoding: str | None, size: int = 1
+    blocks: Callable[[], Iterable[bytes]], place: str, encoding: str | None, size: int = 1, together: int = 1
 ) -> Iterator[bytes]:
     """Each block ends with a line end, the last one too. All others have at least `size` bytes."""
     pieces: list[bytes | memoryview] = []
     given = whole = rest = 0  # bytes: that were given, that wait in whole lines, and of the line after those
-    for block in text_blocks(blocks, place, encoding):
+    for block in text_blocks(blocks, place, encoding, together):
         if cut := block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1:
             whole, rest = whole + rest + cut, 0
         rest += len(block) - cut
@@ -34,7 +36,7 @@ def line_blocks(
             pieces, block, given, whole = [], block[cut:], given + whole, 0
         pieces.append(block)
         if rest > MAX_RECORD_BYTES:
-            raise too_long(f"{place}:{_line_after(as_utf8(blocks(), encoding), given + whole)}")
+            raise too_long(f"{place}:{_line_after(as_utf8(blocks(), encoding, together), given + whole)}")
     if last := b"".join(pieces).removesuffix(_END_OF_FILE):
         yield last if last.endswith(b"\n") else last + b"\n"
 

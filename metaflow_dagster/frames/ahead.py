@@ -1,6 +1,6 @@
 """Lets the stages of a load work at once."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ T = TypeVar("T")
 _SMALL_BYTES = 2**20
 
 
-def ahead(items: Iterator[T]) -> Iterator[T]:
+def ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """The same items, each made in another thread while the one before it is used, so making one must not touch the
     warehouse. An input that starts small gets no thread."""
     item = next(items, None)

@@ -37,7 +37,10 @@ _NONE: Params = MappingProxyType({})
 
 
 class Home:
-    """A folder with seeds. They are read anew by every call. `progress` serves calls that are given none."""
+    """A folder with seeds. They are read anew by every call. `progress` serves calls that are given none.
+
+    It may be called from any thread.
+    """
 
     def __init__(self, path: Path | str | None = None, progress: OnProgress | None = None) -> None:
         self._progress = progress

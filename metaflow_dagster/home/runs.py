@@ -41,10 +41,9 @@ def warehouse_or_stand_in(settings: Settings, progress: OnProgress | None, creat
     with ExitStack() as stack:
         warehouse = open_warehouse(settings, waiting, create)
         if warehouse is None:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            url = f"duckdb:///{(folder / 'warehouse.duckdb').as_posix()}"
-            warehouse = open_warehouse(replace(settings, home=folder, warehouse=url), waiting)
-        assert warehouse
+            from metaflow_dagster.warehouse.duck.warehouse import open_stand_in
+
+            warehouse = open_stand_in(settings, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         yield stack.enter_context(closing(warehouse))
 
 

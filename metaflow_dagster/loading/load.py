@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from metaflow_dagster.conform.drift import find_drift
@@ -65,6 +66,7 @@ class Loading:
     sources: Sources
     outputs: Outputs
     progress: Callable[[int], None]
+    hurries: bool
     record: Load = field(init=False)
 
     def __post_init__(self) -> None:
@@ -138,7 +140,7 @@ class Loading:
         references = References(work, table, set(map(value_field, mapping.absent)), self.accepted)
         bad = BadRows(spec, reading, mapping, self.accepted, opener.spool())
         erasures = Erasures(self._history, table.design.renamed)
-        return Intake(table, reading, mapping, references, bad, erasures, opener.spool(), self.progress)
+        return Intake(table, reading, mapping, references, bad, erasures, opener.spool(), self.progress, self.hurries)
 
     def _write(self, intake: Intake, opener: Opener) -> Tally:
         if self.spec.load == "merge":
@@ -146,9 +148,8 @@ class Loading:
             self.record.scope = merging.run()
             return merging.tally
         if not self.spec.target:
-            tally = add_rows(self.work, intake, self.delivery, self.accepted, opener.spool)
-            self._note_rows(intake.reading)
-            return tally
+            check = partial(self._note_rows, intake.reading)
+            return add_rows(self.work, intake, self.delivery, self.accepted, opener.spool, check)
         intake.take()
         self._note_rows(intake.reading)
         publishing = Publishing(self.work, intake, self.delivery, self.accepted, self.outputs)

@@ -156,9 +156,12 @@ class Loader:
 
         history, loading = self.ledger.history(spec.name), None
         floor, masked = history.undo_floor, with_erased_masked(spec, history)
+        # Within one transaction a held delivery's writes would stay, and what was stopped before may well be again.
+        hurries = not (self.drafting or self.ledger.hold(spec.name))
         try:
             with self.ledger.transaction():
-                loading = Loading(self._work(spec), masked, delivery, accepted, self.sources, self.outputs, progress)
+                work = self._work(spec)
+                loading = Loading(work, masked, delivery, accepted, self.sources, self.outputs, progress, hurries)
                 result = loading.run()
                 prune(self.ledger, spec, floor)
                 self.holds.settle(spec, delivery)

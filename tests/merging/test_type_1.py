@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from metaflow_dagster.loading.deliveries.digests import encoded
+from metaflow_dagster.loading.deliveries.digests import digest_of, encoded
 from metaflow_dagster.merge.row_hash import row_hashes
 from tests.homes import dimension
 
@@ -111,6 +111,10 @@ def test_different_rows_are_never_encoded_alike():
     texts = [None, "", "a", "\x1f", "a\x1f", "\x1fa", '{"a":"","b":null}']
     rows = pl.DataFrame([(a, b) for a in texts for b in texts], schema=["a", "b"], orient="row")
     assert encoded(rows, ["a", "b"]).n_unique() == row_hashes(rows, rows.schema).n_unique() == rows.height
+
+
+def test_the_ledgers_digest_is_the_same_in_every_release():
+    assert digest_of([pl.DataFrame({"a": ["A", ""], "b": [3, None]})]) == "f2d918fb01b0aef88cad2500"
 
 
 def test_the_hash_is_the_same_in_every_release():

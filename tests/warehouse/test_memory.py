@@ -51,3 +51,19 @@ def test_nothing_is_promised_past_the_machines_memory(home, little, monkeypatch)
     home.load("in/1.csv", "code A")
     with pytest.raises(Unavailable, match="all this machine has"):
         home.query(BIG_QUERY)
+
+
+def test_a_first_plan_that_ran_short_succeeds_the_next_time(home, little, monkeypatch):
+    monkeypatch.setattr(memory, "_GROWTH", 32)
+    home.one_table(dimension(body={}))
+    home.deliver("in/1.csv", texts(60, 1_000_000))
+    with pytest.raises(Unavailable, match="run the command again"):
+        home.plan()
+    assert home.plan().ok
+
+
+def test_data_that_speaks_of_memory_gets_no_more(home, little):
+    home.one_table([{"table": "dw.part", "column": "code", "type": "text"}], load="append")
+    home.execute("create schema dw; create table dw.part (code text primary key)")
+    home.put("in/1.csv", "code\nOut of Memory Error\nOut of Memory Error\n")
+    assert "Out of Memory Error" in home.run().tables[0].failure and not little(home)

@@ -43,7 +43,8 @@ class Content:
 
     def lines(self, size: int | None = None) -> Iterator[bytes]:
         size = size or BLOCK_BYTES
-        return line_blocks(lambda: self.blocks(min(size, _PIECE_BYTES)), self.place, self.encoding, size)
+        piece = min(size, _PIECE_BYTES)
+        return line_blocks(lambda: self.blocks(piece), self.place, self.encoding, size, together=size // piece)
 
     def text(self) -> Iterator[bytes]:
         return text_blocks(self.blocks, self.place, self.encoding)

@@ -1,11 +1,13 @@
 """`append`, `replace` and `consolidate`: rows go in as they come, and earlier loads' rows may go out."""
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager, suppress
 from itertools import chain, islice
 
 import polars as pl
 
-from metaflow_dagster.errors import Held
+from metaflow_dagster.errors import Held, Unavailable
 from metaflow_dagster.frames.spool import Spool, regrouped
 from metaflow_dagster.loading.deliveries.delivery import Delivery
 from metaflow_dagster.loading.ledger.records import Load
@@ -14,7 +16,7 @@ from metaflow_dagster.loading.tables.work import Work
 from metaflow_dagster.loading.writing.applying import apply
 from metaflow_dagster.loading.writing.buckets import bucket_rows
 from metaflow_dagster.loading.writing.deletes import guard_deletes
-from metaflow_dagster.loading.writing.intake import Intake
+from metaflow_dagster.loading.writing.intake import Frames, Intake
 from metaflow_dagster.loading.writing.tally import Tally
 from metaflow_dagster.merge.change_set import ChangeSet, as_new
 from metaflow_dagster.merge.fields import LOAD_ID
@@ -31,20 +33,46 @@ def replaced_loads(table: Table, delivery: Delivery) -> list[Load]:
 
 
 def add_rows(
-    work: Work, intake: Intake, delivery: Delivery, accepted: Collection[str], spool: Callable[[], Spool]
+    work: Work,
+    intake: Intake,
+    delivery: Delivery,
+    accepted: Collection[str],
+    spool: Callable[[], Spool],
+    check: Callable[[], None],
 ) -> Tally:
+    """`check` is called once the whole delivery has been read. For a small one, that is before anything is written."""
     table, tally = intake.table, Tally()
-    buckets = intake.prefetched(_new_rows(intake, work))
-    first = list(islice(buckets, 1))  # a small delivery has been checked in full by then
-    if not table.created and (where := _replaced_rows(table, delivery)) is not None:
-        _remove(table, where, spool(), tally)
-    if table.name in work.reloading and table.has_surrogate and not table.spec.watermark:
-        table.keys.offer(table.keys.given(load.id for load in delivery.corrects))
-    for rows in chain(iter(first), buckets):
-        apply(ChangeSet(table.name, rows), table, work, tally)
-        tally.inserted += rows.height
-    _guard(intake, delivery, tally, accepted)
+    where = None if table.created else _replaced_rows(table, delivery)
+    replaced = 0 if where is None else table.stored.count(where)
+
+    def chunks() -> Iterator[pl.DataFrame]:
+        yield from intake.early()
+        check()
+        _guard(intake, delivery, replaced, accepted)
+        yield from intake.rows()
+
+    with _read_to_the_end(intake.prefetched(_new_rows(chunks(), table, work))) as buckets:
+        first = list(islice(buckets, 1))
+        if where is not None:
+            _remove(table, where, spool(), tally)
+        if table.name in work.reloading and table.has_surrogate and not table.spec.watermark:
+            table.keys.offer(table.keys.given(load.id for load in delivery.corrects))
+        for rows in chain(first, buckets):
+            apply(ChangeSet(table.name, rows), table, work, tally)
+            tally.inserted += rows.height
     return tally
+
+
+@contextmanager
+def _read_to_the_end(buckets: Frames) -> Iterator[Frames]:
+    """If the table refuses a row, a reason to hold the delivery, such as that it is a copy, says more."""
+    with closing(buckets):
+        try:
+            yield buckets
+        except Unavailable:
+            with suppress(Unavailable):
+                deque(buckets, maxlen=0)
+            raise
 
 
 def _replaced_rows(table: Table, delivery: Delivery) -> Where | None:
@@ -54,10 +82,10 @@ def _replaced_rows(table: Table, delivery: Delivery) -> Where | None:
     return [Condition(LOAD_ID, "in", loads)] if loads else None
 
 
-def _guard(intake: Intake, delivery: Delivery, tally: Tally, accepted: Collection[str]) -> None:
-    spec, place, replaced = intake.table.spec, intake.reading.place, tally.deleted
+def _guard(intake: Intake, delivery: Delivery, replaced: int, accepted: Collection[str]) -> None:
+    spec, place = intake.table.spec, intake.reading.place
     if spec.load != "append":
-        guard_deletes(spec, place, replaced - tally.inserted, replaced, accepted)
+        guard_deletes(spec, place, replaced - intake.given - intake.spool.rows, replaced, accepted)
     elif spec.watermark and (purged := replaced - (intake.read - delivery.newer)) > 0:
         raise Held(
             f"{place} no longer gives {purged:,} of the rows that {spec.name} took from it. To lose them, drop the "
@@ -75,8 +103,6 @@ def _remove(table: Table, where: Where, old: Spool, tally: Tally) -> None:
     table.rows -= tally.deleted
 
 
-def _new_rows(intake: Intake, work: Work) -> Iterator[pl.DataFrame]:
-    dtypes = intake.table.shape.dtypes
-    chunks = chain.from_iterable(give() for give in (intake.early, intake.rows))
-    for rows in regrouped(chunks, bucket_rows(intake.table.shape)):
-        yield as_new(rows.with_columns(row_hashes(rows, dtypes)), work.stamp)
+def _new_rows(chunks: Iterator[pl.DataFrame], table: Table, work: Work) -> Frames:
+    for rows in regrouped(chunks, bucket_rows(table.shape)):
+        yield as_new(rows.with_columns(row_hashes(rows, table.shape.dtypes)), work.stamp)

@@ -1,6 +1,7 @@
 """The first pass over a delivery: conform it, look up its parents, and pass on the rows that may change something."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -17,6 +18,8 @@ from metaflow_dagster.loading.writing.erasures import Erasures
 from metaflow_dagster.loading.writing.references import References
 from metaflow_dagster.merge.duplicates import OTHER, find_duplicates
 
+Frames = Generator[pl.DataFrame, None, None]
+
 
 @dataclass
 class Intake:
@@ -30,6 +33,7 @@ class Intake:
     erasures: Erasures
     spool: Spool
     progress: Callable[[int], None]
+    hurries: bool  # whether rows may be written before the whole delivery has been checked
     read: int = 0  # records that passed `where`
     given: int = 0  # rows that `early` gave, less any that it took back
     taken_back: bool = False
@@ -42,8 +46,9 @@ class Intake:
 
     def take(self, sift: Callable[[Iterator[pl.DataFrame]], Iterable[pl.DataFrame]] = iter) -> None:
         """`sift` sees every good row, and gives back those to keep."""
-        for rows in sift(self.prefetched(self._good_rows())):
-            self.spool.append(rows)
+        with closing(self.prefetched(self._good_rows())) as chunks:
+            for rows in sift(chunks):
+                self.spool.append(rows)
         self._settle()
 
     def early(self) -> Iterator[pl.DataFrame]:
@@ -51,7 +56,7 @@ class Intake:
 
         A key that comes again later can spoil one of them. Then all are `taken_back`, and `rows` has them again.
         """
-        parts, waiting = self.references.parts(self.table.columns), False
+        parts, waiting = self.references.parts(self.table.columns), not self.hurries
         for rows in self._good_rows():
             if waiting := waiting or self._must_wait(rows, parts):
                 self.spool.append(rows)
@@ -66,7 +71,7 @@ class Intake:
             return True
         return not self.given and any(hashes.n_unique() < hashes.len() for hashes in self._key_hashes[-1:])
 
-    def _good_rows(self) -> Iterator[pl.DataFrame]:
+    def _good_rows(self) -> Frames:
         for chunk in ahead(self.reading.chunks()):
             self.bad.check(total=None)
             rows, bad = self._conformed(chunk)
@@ -164,7 +169,7 @@ class Intake:
         parts = self.references.parts(self.table.columns)
         return (self.references.settled(rows).drop(parts) for rows in self.kept()) if parts else self.kept()
 
-    def prefetched(self, made_from_rows: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    def prefetched(self, made_from_rows: Frames) -> Frames:
         """Made in another thread, unless references need the warehouse."""
         return made_from_rows if self.references.all else ahead(made_from_rows)
 

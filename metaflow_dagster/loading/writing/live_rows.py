@@ -63,8 +63,12 @@ class LiveRows:
                 first.append(rows)
                 if first.rows >= enough:
                     break
+            if first.rows < enough:
+                yield from first
+                return
             hashed = (rows.hstack([self._hash(rows)]) for rows in chain(first, chunks))
-            yield from map(self._sift, hashed if self._parts else ahead(hashed)) if first.rows >= enough else first
+            for rows in hashed if self._parts else ahead(hashed):  # making a chunk looks up its parents
+                yield self._sift(rows)
         if not self._complete:
             self.release()
 

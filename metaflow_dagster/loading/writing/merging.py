@@ -78,7 +78,7 @@ class Merging:
         was_empty = table.created and table.name not in reach(
             self._work.catalog.parents(table.name), self._work.catalog.parents
         )
-        if was_empty and not (self._work.reloading or table.shape.own_times or table.spec.deletes_where):
+        if was_empty and intake.hurries and not (table.shape.own_times or table.spec.deletes_where):
             self._write_early()
         elif table.created or table.shape.own_times or intake.absent:
             intake.take()
@@ -105,8 +105,7 @@ class Merging:
     def _write_early(self) -> None:
         """In a new table each row starts a member, whatever the rest of the delivery holds, unless its key repeats."""
         buckets = Buckets(self._work, self._table, self._timeline, self._journalled, True, self.tally)
-        chunks = regrouped(map(self._events, self._intake.early()), bucket_rows(self._table.shape))
-        for news in self._hashed(chunks):
+        for news in self._hashed(regrouped(map(self._events, self._intake.early()), bucket_rows(self._table.shape))):
             buckets.merge(news, self._timeline.current.at)
         if self._intake.taken_back:
             self._table.empty_again()
@@ -130,8 +129,6 @@ class Merging:
             missing = self._restless if self._table.created else pl.concat([self._live.unmatched(), self._restless])
             for same in self._intake.kept(self._live.same) if bad.height else ():
                 bad = bad.join(same, on=self._key, how="anti", nulls_equal=True)
-            if self._intake.given and bad.height:
-                bad = bad.join(self._table.fetch(bad, self._key), on=self._key, how="anti", nulls_equal=True)
             told += [(bad, Kind.BAD), (missing.filter(in_scope(scope)), Kind.DELETE)]
         if self._timeline.corrected:
             told.append((self._of_corrected, Kind.NOTHING))

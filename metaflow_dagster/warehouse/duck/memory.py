@@ -4,6 +4,7 @@ It fills whatever it is allowed with cached blocks, so it starts with little. So
 very long texts and large indexes. Where that runs short, the home remembers to allow more.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,14 +15,15 @@ from metaflow_dagster.errors import ShortOfMemory, Unavailable
 
 FIRST_MIB = 640
 _GROWTH = 4
-_SIGNS = ("Out of Memory Error", "Increasing the memory limit")
+# From the start of the message, since what follows may quote data
+_SHORT = re.compile(r"(?:[\w ]+: )*(?:Out of Memory Error|Failed to commit: (?:failed to|could not) (?:pin|allocate))")
 
 
 class Memory:
     def __init__(self, work: Path) -> None:
         self._note = work / "duckdb.memory"
         noted = self._note.read_text(encoding="utf-8", errors="replace") if self._note.exists() else ""
-        self._mib = self._in_force = int(noted) if noted.strip().isdecimal() else FIRST_MIB
+        self._mib = self._in_force = min(int(noted), _machine_mib()) if noted.strip().isdecimal() else FIRST_MIB
 
     @property
     def limit(self) -> str:
@@ -37,7 +39,7 @@ class Memory:
         try:
             yield
         except Unavailable as error:
-            if isinstance(error, ShortOfMemory) or not any(sign in str(error) for sign in _SIGNS):
+            if isinstance(error, ShortOfMemory) or not _SHORT.match(str(error.__cause__)):
                 raise
             raise self._grown(str(error).partition("\n")[0]) from error
 
@@ -46,6 +48,7 @@ class Memory:
         if self._in_force >= most:
             return Unavailable(f"{failure}. That is all this machine has: split the work, or use a larger machine.")
         self._mib = min(_GROWTH * self._in_force, most)
+        self._note.parent.mkdir(exist_ok=True)
         self._note.write_text(str(self._mib), encoding="utf-8")
         return ShortOfMemory(f"{failure}. DuckDB may now take {self._mib:,} MiB: run the command again.")
 

@@ -37,9 +37,18 @@ def open_duckdb(settings: Settings, waiting: Callable[[str], None], create: bool
     path = Path(settings.warehouse.partition(":///")[2])
     if not create and not path.exists():
         return None
-    work, patience, flusher = settings.home / ".mfd", Patience(settings.lock_timeout, waiting), Flusher(path)
+    return _open(settings, path, settings.home / ".mfd", waiting)
+
+
+def open_stand_in(settings: Settings, folder: Path) -> "DuckDBWarehouse":
+    """An empty warehouse in a scratch folder."""
+    return _open(settings, folder / "warehouse.duckdb", folder, lambda _: None)
+
+
+def _open(settings: Settings, path: Path, work: Path, waiting: Callable[[str], None]) -> "DuckDBWarehouse":
+    patience, flusher = Patience(settings.lock_timeout, waiting), Flusher(path)
     with reported(path):
-        memory = Memory(work)
+        memory = Memory(settings.home / ".mfd")
     with memory.watched(), reported(path), ExitStack() as stack:
         root = stack.enter_context(held(path, work, patience, flusher, memory.limit))
         shared = Shared(root, path, Catalog(root), Compacting(due=path.stat().st_size < SMALL_FILE_BYTES), memory)
