@@ -148,3 +148,13 @@ def test_windows_1252_with_a_stretch_that_could_pass_for_utf_8(home, names):
     home.put("in/1.csv", f"name\n{plain}{names[0]}\n{plain}{names[1]}\n".encode("cp1252"))
     home.load()
     assert home.rows("name", where="name not like 'x%'") == sorted((name,) for name in names)
+
+
+@pytest.mark.parametrize("row", range(6))
+@pytest.mark.parametrize("padded", [" x,y", "x,y "])
+def test_one_padded_value_is_found_wherever_the_search_is_cut(home, monkeypatch, row, padded):
+    monkeypatch.setattr("metaflow_dagster.datasets.formats.csv.trimming._PIECE_BYTES", 6)
+    home.one_table([{"table": "dw.part", "column": "*"}], load="append")
+    home.put("in/1.csv", "a,b\n" + "".join(f"{padded if n == row else 'x,y'}\n" for n in range(6)))
+    home.load()
+    assert home.rows("a, b") == [("x", "y")] * 6

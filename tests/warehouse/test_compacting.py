@@ -3,13 +3,13 @@
 import duckdb
 import pytest
 
-from metaflow_dagster.warehouse.duck import compacting, warehouse
+from metaflow_dagster.warehouse.duck import compacting
 from tests.homes import dimension
 
 
 @pytest.fixture(autouse=True)
 def every_file_is_large(monkeypatch):
-    monkeypatch.setattr(warehouse, "SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(compacting, "_SMALL_FILE_BYTES", 0)
 
 
 def ask(home, query):

@@ -6,9 +6,10 @@ the undo data for one new row.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from threading import Lock
 
-SMALL_FILE_BYTES = 2**27  # which is always compacted
+_SMALL_FILE_BYTES = 2**27  # which is always compacted
 _EVERY = 32  # loads
 _WORTH_IT = 1.3  # rows stored, deleted ones included, per live row
 
@@ -17,7 +18,8 @@ _WORTH_IT = 1.3  # rows stored, deleted ones included, per live row
 class Compacting:
     """The setting is the whole database's, so one table that needs it outweighs all that do not."""
 
-    due: bool
+    path: Path
+    _due: bool = False
     _needed: bool = False
     _put_off: bool = False
     _allowed: bool = True
@@ -26,7 +28,7 @@ class Compacting:
         self._lock = Lock()
 
     def note_load(self, load_id: int) -> None:
-        self.due |= load_id % _EVERY == 0
+        self._due |= load_id % _EVERY == 0
 
     def note_deletion(self, stored: int, live: int) -> None:
         """Of many rows."""
@@ -34,7 +36,8 @@ class Compacting:
         self._put_off = True
 
     def apply(self, run: Callable[[str], object]) -> None:
+        due = self._due or self.path.stat().st_size < _SMALL_FILE_BYTES
         with self._lock:
-            if (allowed := self._needed or (self.due and not self._put_off)) != self._allowed:
+            if (allowed := self._needed or (due and not self._put_off)) != self._allowed:
                 run("RESET max_vacuum_tasks" if allowed else "SET max_vacuum_tasks = 0")
                 self._allowed = allowed

@@ -12,7 +12,7 @@ from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns, StoredC
 from metaflow_dagster.warehouse.duck import ddl
 from metaflow_dagster.warehouse.duck.catalog import Catalog
 from metaflow_dagster.warehouse.duck.clauses import chosen_rows, frame_value, select
-from metaflow_dagster.warehouse.duck.compacting import SMALL_FILE_BYTES, Compacting
+from metaflow_dagster.warehouse.duck.compacting import Compacting
 from metaflow_dagster.warehouse.duck.failures import reported
 from metaflow_dagster.warehouse.duck.file import held
 from metaflow_dagster.warehouse.duck.flushing import Flusher
@@ -51,7 +51,7 @@ def _open(settings: Settings, path: Path, work: Path, waiting: Callable[[str], N
         memory = Memory(settings.home / ".mfd")
     with memory.watched(), reported(path), ExitStack() as stack:
         root = stack.enter_context(held(path, work, patience, flusher, memory.limit))
-        shared = Shared(root, path, Catalog(root), Compacting(due=path.stat().st_size < SMALL_FILE_BYTES), memory)
+        shared = Shared(root, path, Catalog(root), Compacting(path), memory)
         return DuckDBWarehouse(Session(shared), flusher, stack.pop_all())
 
 

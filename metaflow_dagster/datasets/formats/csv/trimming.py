@@ -1,10 +1,13 @@
 """Trims values and makes empty ones NULL, in only those columns that need it."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from metaflow_dagster.delimited.dialect import SPACES, Dialect, literal
 
 _SMALL_BYTES = 2**19
+_PIECE_BYTES = 2**20
 _WIDE_SPACES = [space for space in SPACES if not space.isascii()]
 
 
@@ -45,7 +48,17 @@ def _may_need_it(data: bytes, spaces: list[str], dialect: Dialect, quoted: bool)
     pairs += [dialect.quote * 2] if quoted else []
     if data.startswith(tuple(space.encode() for space in spaces)):
         return True
-    return bool(pairs) and bool(_text(data).str.contains("|".join(map(literal, pairs))).item())
+    pattern = "|".join(map(literal, pairs))
+    return bool(pairs) and any(_text(piece).str.contains(pattern).item() for piece in _pieces(data))
+
+
+def _pieces(data: bytes) -> Iterator[bytes]:
+    """Neighbours share a line end. Copying the whole block at once would take fresh memory, which is slow."""
+    start = 0
+    while (end := data.find(b"\n", start + _PIECE_BYTES)) >= 0:
+        yield data[start : end + 1]
+        start = end
+    yield data[start:]
 
 
 def _text(data: bytes) -> pl.Series:
