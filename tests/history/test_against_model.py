@@ -20,6 +20,7 @@ from metaflow_dagster.loading.repairs.undo import undo
 from metaflow_dagster.loading.writing import live_rows
 from tests.history.model import BAD, File, Rules, members, versions
 from tests.homes import ScratchHome, dimension, in_pieces, reference, scratch_postgres
+from tests.servers import server
 
 CODES = ["A", "B", "C", "D"]
 DAYS = st.integers(1, 6)
@@ -212,6 +213,8 @@ class History(RuleBasedStateMachine):
 
 @pytest.mark.parametrize(("on_postgres", "histories"), [(False, 60), (True, 12)], ids=["duckdb", "postgres"])
 def test_any_history_matches_the_model(on_postgres, histories):
+    if on_postgres:
+        server("postgres")  # a skip inside the state machine would count as its failure
     histories = int(os.environ.get("MFD_HISTORIES", histories))
     History.on_postgres, History.finished, History.deliveries = on_postgres, 0, 0
     limits = settings(
