@@ -1,12 +1,8 @@
 """Typed values as text that loses nothing: a decimal point, ISO 8601, hexadecimal bytes, JSON for nested values."""
 
-from datetime import date
-
 import polars as pl
 
-_EPOCH = date(1970, 1, 1).toordinal()
-_FARTHEST_DAY = 94_000_000  # from 1970: about as far as Polars can write a date
-_TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+from metaflow_dagster.frames.ticks import calendar_ticks, farthest_tick
 
 
 def as_text(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -28,14 +24,12 @@ def as_text(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 def in_calendar(values: pl.Expr, dtype: pl.Date | pl.Datetime) -> pl.Expr:
     """Whether each value lies in the years 1 to 9999. Databases also have infinite ones."""
-    ticks = _ticks_a_day(dtype)
-    first, last = (date.min.toordinal() - _EPOCH) * ticks, (date.max.toordinal() + 1 - _EPOCH) * ticks - 1
-    return values.to_physical().is_between(max(first, 2 - 2**63), min(last, 2**63 - 2))
+    return values.to_physical().is_between(*calendar_ticks(dtype))
 
 
 def _moment_as_text(values: pl.Expr, dtype: pl.Date | pl.Datetime) -> pl.Expr:
     ticks, infinity = values.to_physical(), 2**31 - 1 if isinstance(dtype, pl.Date) else 2**63 - 1
-    farthest = min(_FARTHEST_DAY * _ticks_a_day(dtype), infinity - 1)
+    farthest = farthest_tick(dtype)
     known = pl.when(ticks.is_between(-farthest, farthest)).then(values)
     if isinstance(dtype, pl.Date):
         text = known.dt.to_string("%Y-%m-%d")
@@ -45,10 +39,6 @@ def _moment_as_text(values: pl.Expr, dtype: pl.Date | pl.Datetime) -> pl.Expr:
     words = {"infinity": ticks == infinity, "-infinity": ticks == -infinity}
     words |= {"after 9999": ticks > farthest, "before 0001": ticks < -farthest}
     return pl.coalesce(text, *(pl.when(applies).then(pl.lit(word)) for word, applies in words.items()))
-
-
-def _ticks_a_day(dtype: pl.Date | pl.Datetime) -> int:
-    return _TICKS_A_DAY[dtype.time_unit] if isinstance(dtype, pl.Datetime) else 1
 
 
 def _without_padding(text: pl.Expr) -> pl.Expr:

@@ -3,16 +3,14 @@
 import polars as pl
 
 from metaflow_dagster.errors import UsageError
-
-_FARTHEST_DAY = 94_000_000  # from 1970: about as far as Polars can write a date
-_PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+from metaflow_dagster.frames.ticks import FARTHEST_DAY, ticks_a_day
 
 
 def time_text(column: pl.Series, separator: str = " ") -> pl.Series:
     """ISO 8601, with `separator` between the date and the time. A column of another type stays as it is."""
     if isinstance(column.dtype, pl.Datetime):
         layout = f"%Y-%m-%d{separator}%H:%M:%S%.f{'%:z' if column.dtype.time_zone else ''}"
-        return _written(column, layout, 2**63 - 1, _PER_DAY[column.dtype.time_unit])
+        return _written(column, layout, 2**63 - 1, ticks_a_day(column.dtype))
     if column.dtype == pl.Date:
         return _written(column, "%Y-%m-%d", 2**31 - 1, 1)
     if column.dtype == pl.Time:
@@ -24,7 +22,7 @@ def _written(column: pl.Series, layout: str, infinity: int, per_day: int) -> pl.
     """Both warehouses keep infinity as the largest number that the type can hold."""
     frame, number = column.to_frame("v"), pl.col("v").to_physical()
     finite = number.is_between(-infinity, infinity, closed="none")
-    if frame.select((finite & ((number // per_day).abs() > _FARTHEST_DAY)).any()).item():
+    if frame.select((finite & ((number // per_day).abs() > FARTHEST_DAY)).any()).item():
         raise UsageError("A date lies more than 250,000 years away, too far to be printed. Cast it to text in a query.")
     endless = pl.when(number > 0).then(pl.lit("infinity")).when(number < 0).then(pl.lit("-infinity"))
     text = pl.when(finite).then("v").dt.to_string(layout)

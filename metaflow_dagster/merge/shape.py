@@ -51,6 +51,11 @@ class Timeline:
     current: Moment
     corrected: frozenset[int] = frozenset()  # those that the one in hand replaces
 
+    def with_current(self, current: Moment) -> "Timeline":
+        """The same order, with more known of the delivery in hand."""
+        moments = tuple(current if moment.id == current.id else moment for moment in self.moments)
+        return Timeline(moments, current, self.corrected)
+
     @cached_property
     def snapshots(self) -> tuple[Moment, ...]:
         """The other complete deliveries that still stand."""

@@ -11,6 +11,7 @@ from metaflow_dagster.metadata.column_types import ColumnType
 from metaflow_dagster.warehouse.schema_changes import SchemaChange
 
 BOOKKEEPING_SCHEMA = "_mfd"
+ROW_GROUP = 122_880  # rows. DuckDB writes a whole one at once; a part waits for the commit, and is written twice.
 
 
 @dataclass(frozen=True)

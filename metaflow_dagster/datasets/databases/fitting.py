@@ -1,22 +1,17 @@
 """Gives a batch of one column its declared type where that is exact. Otherwise the batch becomes text, as it was."""
 
-from datetime import date
-
 import polars as pl
 
 from metaflow_dagster.datasets.databases.base import Field
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.frames.ticks import calendar_ticks, farthest_tick, ticks_a_day
 from metaflow_dagster.metadata.column_types import MAX_PRECISION
 
 _DAY, _CLOCK = r"[1-9]\d{3}-\d\d-\d\d", r"\d\d:\d\d:[0-5]\d(?:\.\d{1,6}0{0,3})?"
 _MOMENT = "%Y-%m-%d %H:%M:%S%.f"
-_EPOCH = date(1970, 1, 1).toordinal()
-_CALENDAR_DAYS = date.min.toordinal() - _EPOCH, date.max.toordinal() + 1 - _EPOCH
-_FARTHEST_DAY = 94_000_000  # from 1970: about as far as Polars can write a date
-_TICKS_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 # Infinity is the largest integer. PostgreSQL's Arrow driver shifts it from the year 2000 to 1970, and it wraps.
-_SHIFTS = {32: 10_957, 64: 10_957 * _TICKS_A_DAY["us"]}
+_SHIFTS = {32: 10_957, 64: 10_957 * ticks_a_day(pl.Datetime("us"))}
 _INFINITIES = {
     bits: {top: "infinity", -top: "-infinity", shift - top - 2: "infinity", shift - top - 1: "-infinity"}
     for bits, shift in _SHIFTS.items()
@@ -120,12 +115,11 @@ def _only(text: pl.Series, pattern: str) -> pl.Series:
 def _within_calendar(values: pl.Series, dtype: pl.Date | pl.Datetime) -> pl.Series:
     """Text, if any value is infinite or lies outside the years 1 to 9999."""
     ticks = values.to_physical()
-    bits, unit = (64, _TICKS_A_DAY[dtype.time_unit]) if isinstance(dtype, pl.Datetime) else (32, 1)
-    first, last = max(_CALENDAR_DAYS[0] * unit, 2 - 2**63), min(_CALENDAR_DAYS[1] * unit - 1, 2**63 - 2)
+    bits, (first, last) = 64 if isinstance(dtype, pl.Datetime) else 32, calendar_ticks(dtype)
     low, high = ticks.min(), ticks.max()
     if not isinstance(low, int) or not isinstance(high, int) or first <= low <= high <= last:
         return values
     words = ticks.replace_strict(_INFINITIES[bits], default="outside the years 1 to 9999", return_dtype=pl.String)
-    farthest = min(_FARTHEST_DAY * unit, 2**63 - 2)
+    farthest = farthest_tick(dtype)
     inside = ticks.is_between(-farthest, farthest).fill_null(True)
     return pl.select(pl.when(inside).then(pl.when(inside).then(values).cast(pl.String)).otherwise(words)).to_series()

@@ -21,7 +21,7 @@ from metaflow_dagster.merge.fields import AT, IS_CURRENT, Kind
 from metaflow_dagster.merge.replay import Merge, Merged
 from metaflow_dagster.merge.shape import Moment, Shape, Timeline
 from metaflow_dagster.merge.stored_events import kind
-from metaflow_dagster.warehouse.base import Condition
+from metaflow_dagster.warehouse.base import ROW_GROUP, Condition
 
 if TYPE_CHECKING:
     from metaflow_dagster.loading.tables.work import Work
@@ -29,12 +29,11 @@ if TYPE_CHECKING:
 BUCKET_VALUES = 3_000_000  # rows times columns
 _FEW_MEMBERS = 10_000
 _MOST_BUCKETS = 100  # for a delivery that changes every row
-_ROW_GROUP = 122_880  # DuckDB writes whole row groups once, and parts of them twice
 
 
 def bucket_rows(shape: Shape) -> int:
     rows = max(1, BUCKET_VALUES // max(len(shape.dtypes), 12))
-    return rows - rows % _ROW_GROUP or rows
+    return rows - rows % ROW_GROUP or rows
 
 
 def without_values(members: pl.DataFrame, shape: Shape, at: datetime) -> pl.DataFrame:

@@ -41,16 +41,12 @@ class Merging:
         self._journalled = bool(
             self._journal.exists or delivery.corrects or delivery.date or delivery.one_load or table.shape.own_times
         )
-        self._timeline = self._timeline_with(
-            Moment(work.stamp.load_id, delivery.time or work.stamp.time, intake.absent)
-        )
+        current = Moment(work.stamp.load_id, delivery.time or work.stamp.time, intake.absent)
+        self._timeline = timeline_of(table, delivery, current) if self._journalled else Timeline((current,), current)
         self._restless = self._find_restless()
         parts = intake.references.parts(table.columns)
         self._live = LiveRows(table, self._restless, parts, unknown_field(work, table), spool, self._journalled)
         self.tally = Tally()
-
-    def _timeline_with(self, current: Moment) -> Timeline:
-        return timeline_of(self._table, self._delivery, current) if self._journalled else Timeline((current,), current)
 
     def _find_restless(self) -> pl.DataFrame:
         later, table = self._timeline.later, self._table
@@ -87,7 +83,7 @@ class Merging:
         bad, readable = intake.bad_keys()
         current = replace(self._timeline.current, scope=self._scope(readable))
         if current.scope is not None:
-            self._timeline = self._timeline_with(current)
+            self._timeline = self._timeline.with_current(current)
         live = table.stored.count(live_rows(table.layout.versioned)) if self._limits_a_feed() else 0
         buckets = Buckets(self._work, table, self._timeline, self._journalled, was_empty, self.tally)
         others = self._others(bad)

@@ -5,27 +5,21 @@ the undo data for one new row.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 
-_SMALL_FILE_BYTES = 2**27  # which is always compacted
+_SMALL_FILE_BYTES = 2**27  # for which compacting is always due
 _EVERY = 32  # loads
 _WORTH_IT = 1.3  # rows stored, deleted ones included, per live row
 
 
-@dataclass
 class Compacting:
     """The setting is the whole database's, so one table that needs it outweighs all that do not."""
 
-    path: Path
-    _due: bool = False
-    _needed: bool = False
-    _put_off: bool = False
-    _allowed: bool = True
-
-    def __post_init__(self) -> None:
-        self._lock = Lock()
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, Lock()
+        self._due = self._needed = self._put_off = False
+        self._allowed = True
 
     def note_load(self, load_id: int) -> None:
         self._due |= load_id % _EVERY == 0
@@ -36,7 +30,7 @@ class Compacting:
         self._put_off = True
 
     def apply(self, run: Callable[[str], object]) -> None:
-        due = self._due or self.path.stat().st_size < _SMALL_FILE_BYTES
+        due = self._due or self._path.stat().st_size < _SMALL_FILE_BYTES
         with self._lock:
             if (allowed := self._needed or (due and not self._put_off)) != self._allowed:
                 run("RESET max_vacuum_tasks" if allowed else "SET max_vacuum_tasks = 0")

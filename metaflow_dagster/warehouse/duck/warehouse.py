@@ -8,7 +8,7 @@ import polars as pl
 
 from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.metadata.settings import Settings
-from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns, StoredColumn, Where
+from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, ROW_GROUP, Columns, StoredColumn, Where
 from metaflow_dagster.warehouse.duck import ddl
 from metaflow_dagster.warehouse.duck.catalog import Catalog
 from metaflow_dagster.warehouse.duck.clauses import chosen_rows, frame_value, select
@@ -29,7 +29,6 @@ from metaflow_dagster.warehouse.names import renamed
 from metaflow_dagster.warehouse.schema_changes import SchemaChange
 
 _SMALL_TABLE = 10_000  # rows
-_WRITTEN_AT_ONCE = 122_880  # rows; fewer stay in memory until the commit
 _SEQUENCE = f"{DATABASE}.{BOOKKEEPING_SCHEMA}.load_id"
 
 
@@ -141,7 +140,7 @@ class DuckDBWarehouse:
             values = ", ".join(frame_value(rows, name) for name in rows.columns)
             self._session.run(f"INSERT INTO {target} ({names}) SELECT {values} FROM {inputs.frame(rows)} f", inputs)
         self._session.sizes[table.casefold()] += rows.height
-        if rows.height >= _WRITTEN_AT_ONCE:
+        if rows.height >= ROW_GROUP:
             self._flusher.nudge()
 
     def update(self, table: str, rows: pl.DataFrame, on: Sequence[str], to: Mapping[str, str] | None = None) -> int:
