@@ -27,6 +27,26 @@ class DropTable:
 
 
 @dataclass(frozen=True)
+class RenameTable:
+    """Renames a table, or moves it to another schema, with its rows, comments, indexes and grants.
+
+    A view that `CreateView` made and named after the table, such as `dw.t_current`, is renamed with it. So the view
+    keeps its grants, which dropping it first would lose.
+    """
+
+    table: str
+    new_name: str
+
+    def __str__(self) -> str:
+        return f"alter table {self.table} rename to {self.new_name}"
+
+    def view_name(self, view: str) -> str:
+        """The name that one of the table's views has afterwards."""
+        follows = view[: len(self.table)].casefold() == self.table.casefold()
+        return self.new_name + view[len(self.table) :] if follows else view
+
+
+@dataclass(frozen=True)
 class AddColumn:
     table: str
     column: str
@@ -55,6 +75,15 @@ class RenameColumn:
 
     def __str__(self) -> str:
         return f"alter table {self.table} rename column {self.column} to {self.new_name}"
+
+
+@dataclass(frozen=True)
+class DropColumn:
+    table: str
+    column: str
+
+    def __str__(self) -> str:
+        return f"alter table {self.table} drop column {self.column}"
 
 
 @dataclass(frozen=True)
@@ -103,5 +132,15 @@ class Comment:
 
 
 SchemaChange = (
-    CreateTable | DropTable | AddColumn | WidenColumn | RenameColumn | CreateView | DropView | CreateIndex | Comment
+    CreateTable
+    | DropTable
+    | RenameTable
+    | AddColumn
+    | WidenColumn
+    | RenameColumn
+    | DropColumn
+    | CreateView
+    | DropView
+    | CreateIndex
+    | Comment
 )

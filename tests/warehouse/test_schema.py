@@ -15,9 +15,11 @@ from metaflow_dagster.warehouse.schema_changes import (
     CreateIndex,
     CreateTable,
     CreateView,
+    DropColumn,
     DropTable,
     DropView,
     RenameColumn,
+    RenameTable,
     WidenColumn,
 )
 
@@ -93,6 +95,60 @@ def test_a_view_follows_its_table(site):
     for view in ["warehouse.t_current", "warehouse.t_current", "none.v"]:
         warehouse.alter(DropView(view))
     assert site.sql("select count(*) from information_schema.views where table_name = 't_current'") == [(0,)]
+
+
+@pytest.mark.parametrize("new_name", ["dw.u", "dw.T", "mart.u", "fresh.t"])
+def test_a_table_is_renamed_with_its_rows_view_comments_indexes_and_grants(site, new_name):
+    site.sql("""create schema dw; create schema mart;
+        create table dw.t (id integer primary key, "a (b)" integer default 7, live boolean);
+        create unique index by_size on dw.t ("a (b)"); comment on column dw.t.id is 'The key';
+        create table mart.t (id integer primary key); insert into dw.t values (1, 1, true)""")
+    site.open().alter(CreateView("dw.t_current", "dw.t", {"live": True}))
+    site.sql("select 1" if site.is_duckdb else "grant select on dw.t, dw.t_current to public")
+    warehouse, (schema, name) = site.open(), new_name.split(".")
+    table, view = f'{schema}."{name}"', f'{schema}."{name}_current"'
+    for commit in (False, True):
+        assert warehouse.tables() == ["dw.t", "mart.t"]
+        with warehouse.transaction(commit):
+            warehouse.insert("dw.t", pl.DataFrame({"id": [2], "a (b)": 2, "live": False}))
+            warehouse.alter(RenameTable("dw.t", new_name))
+            warehouse.insert(new_name, pl.DataFrame({"id": [3], "live": True}))
+    assert warehouse.tables() == sorted([new_name, "mart.t"])
+    assert warehouse.count(new_name) == 3
+    with pytest.raises(Unavailable, match="constraint"):
+        warehouse.insert(new_name, pl.DataFrame({"id": [4]}))
+    assert site.sql(f"select * from {view} order by id") == [(1, 1, True), (3, 7, True)]
+    if site.is_duckdb:
+        assert site.sql("select table_name from duckdb_columns() where comment = 'The key'") == [(name,)]
+    else:
+        for relation in (table, view):
+            assert site.sql(f"select has_table_privilege('public', '{relation}', 'select')") == [(True,)]
+
+
+def test_a_table_is_not_renamed_over_another(warehouse):
+    for table in ("dw.t", "dw.u", "mart.u"):
+        warehouse.alter(CreateTable(table, {"id": INT}))
+    for taken in ("dw.u", "mart.u"):
+        with pytest.raises(Unavailable, match="already exists"):
+            warehouse.alter(RenameTable("dw.t", taken))
+    assert warehouse.tables() == ["dw.t", "dw.u", "mart.u"]
+
+
+def test_a_column_is_dropped_under_its_view_and_index(site):
+    site.sql("""create schema dw; create table dw.t (bold integer, old integer, live boolean);
+        create index by_bold on dw.t (bold)""")
+    warehouse = site.open()
+    warehouse.alter(CreateView("dw.t_current", "dw.t", {"live": True}))
+    with warehouse.transaction():
+        warehouse.insert("dw.t", pl.DataFrame({"old": [1], "bold": 2, "live": True}))
+        warehouse.alter(DropColumn("dw.t", "old"))
+        warehouse.insert("dw.t", pl.DataFrame({"bold": [3], "live": True}))
+    assert [column.name for column in warehouse.describe("dw.t")] == ["bold", "live"]
+    assert site.sql("select * from dw.t_current order by bold") == [(2, True), (3, True)]
+    indexes = (
+        "index_name from duckdb_indexes()" if site.is_duckdb else "indexname from pg_indexes where tablename = 't'"
+    )
+    assert site.sql(f"select {indexes}") == [("by_bold",)]
 
 
 def test_comments_are_stored(site):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.warehouse import schema_changes as changes
-from metaflow_dagster.warehouse.duck.indexes import without_indexes
+from metaflow_dagster.warehouse.duck.indexes import OF_TABLE, body, without_indexes
 from metaflow_dagster.warehouse.duck.inputs import Inputs
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal, qualified, quoted
 from metaflow_dagster.warehouse.duck.session import Session
@@ -24,6 +24,11 @@ def apply(session: Session, change: changes.SchemaChange) -> None:
             _create_table(session, change)
         case changes.DropTable(table):
             _drop_table(session, table)
+        case changes.RenameTable():
+            _rename_table(session, change)
+        case changes.DropColumn(table, column):
+            with without_indexes(session, session.table(table)):
+                _alter(session, table, f"DROP COLUMN {quoted(column)}")
         case changes.AddColumn():
             _add_column(session, change)
         case changes.WidenColumn(table, column, wider):
@@ -81,3 +86,32 @@ def _drop_table(session: Session, table: str) -> None:
         session.run(f"DROP VIEW {qualified(view.view)}")
     session.run(f"DROP TABLE {qualified(session.table(table).name)}")
     session.note_change(table, dropped=True)
+
+
+def _rename_table(session: Session, change: changes.RenameTable) -> None:
+    table, views = session.table(change.table), our_views(session, change.table)
+    schema, name = split(change.new_name)
+    for view in views:
+        session.run(f"DROP VIEW {qualified(view.view)}")
+    with without_indexes(session, table, change.new_name):
+        if schema.casefold() == split(table.name)[0].casefold():
+            session.run(f"ALTER TABLE {qualified(table.name)} RENAME TO {quoted(name)}")
+        else:
+            _move_table(session, table.name, change.new_name)
+    session.note_change(change.new_name, former_name=table.name)
+    for view in views:
+        create_view(session, replace(view, view=change.view_name(view.view), table=change.new_name))
+
+
+def _move_table(session: Session, table: str, new_name: str) -> None:
+    """Moves a table to another schema. DuckDB has no statement for that, so the table is copied."""
+    [(definition, note)] = session.run(f"SELECT sql, comment FROM duckdb_tables() WHERE {OF_TABLE}", Inputs([table]))
+    column_notes = session.run(f"SELECT column_name, comment FROM duckdb_columns() WHERE {OF_TABLE}", Inputs([table]))
+    old, new = qualified(table), qualified(new_name)
+    create_schema(session, split(new_name)[0])
+    session.run(f"CREATE TABLE {new} {body(definition)}")
+    session.run(f"INSERT INTO {new} FROM {old}; DROP TABLE {old}")
+    notes = {f"TABLE {new}": note} | {f"COLUMN {new}.{quoted(column)}": text for column, text in column_notes}
+    for subject, text in notes.items():
+        if text:
+            session.run(f"COMMENT ON {subject} IS {literal(text)}")

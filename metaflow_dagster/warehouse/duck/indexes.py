@@ -1,12 +1,13 @@
 """The keys and indexes of adopted tables, which limit what DuckDB can do to them."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from metaflow_dagster.warehouse.duck.catalog import StoredTable
 from metaflow_dagster.warehouse.duck.inputs import Inputs
-from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified
+from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
 from metaflow_dagster.warehouse.duck.session import Session
 from metaflow_dagster.warehouse.names import split
 
@@ -22,14 +23,20 @@ def may_be_indexed(session: Session, table: StoredTable) -> set[str]:
 
 
 @contextmanager
-def without_indexes(session: Session, table: StoredTable) -> Iterator[None]:
-    """DuckDB renames and widens no column of a table that has an index."""
+def without_indexes(session: Session, table: StoredTable, new_name: str | None = None) -> Iterator[None]:
+    """Drops the table's indexes and creates them again afterwards, since DuckDB alters no table that has one."""
     indexes = [] if table.plain else _indexes(session, table)
     for name, _, _ in indexes:
         session.run(f"DROP INDEX {qualified(f'{split(table.name)[0]}.{name}')}")
     yield
-    for _, definition, _ in indexes:
-        session.run(definition)
+    for name, definition, _ in indexes:
+        kind = "UNIQUE INDEX" if definition.startswith("CREATE UNIQUE") else "INDEX"
+        session.run(f"CREATE {kind} {quoted(name)} ON {qualified(new_name or table.name)} {body(definition)}")
+
+
+def body(definition: str) -> str:
+    """What follows the names in a CREATE TABLE or CREATE INDEX statement: its list in parentheses."""
+    return re.sub(r'^(?:"[^"]*"|[^"(])*', "", definition)
 
 
 def _indexes(session: Session, table: StoredTable) -> list[tuple[Any, ...]]:

@@ -61,8 +61,11 @@ class Session:
             return found
         raise Unavailable(f"The warehouse {self.path} has no table {table}.")
 
-    def note_change(self, table: str, dropped: bool = False) -> None:
-        before = self.find(table)
+    def note_change(self, table: str, dropped: bool = False, former_name: str | None = None) -> None:
+        before = self.find(former_name or table)
+        if former_name:
+            self._changes.tables[former_name.casefold()] = None
+            self.sizes[table.casefold()] = self.sizes[former_name.casefold()]
         with self.running():
             after = None if dropped else read_table(self.cursor, table, before.plain if before else True)
         self._changes.tables[table.casefold()] = after

@@ -1,6 +1,7 @@
 """Applies schema changes."""
 
 from contextlib import ExitStack
+from uuid import uuid4
 
 import psycopg
 from psycopg.sql import Literal
@@ -22,6 +23,17 @@ _ALREADY_THERE = (
     psycopg.errors.DuplicateTable,
     psycopg.errors.DuplicateObject,
 )
+_NAME = """
+    SELECT n.nspname || '.' || c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.oid = %s::regclass
+"""
+_INDEXES_WITH_NAMESAKES = """
+    SELECT c.oid::regclass::text, left(c.relname, 12) || '_' || c.oid
+    FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_class other ON other.relname = c.relname
+    JOIN pg_namespace n ON n.oid = other.relnamespace WHERE i.indrelid = %s::regclass AND n.nspname = %s
+"""
+
+_ColumnChange = changes.AddColumn | changes.WidenColumn | changes.RenameColumn | changes.DropColumn
 
 
 class SchemaEditor:
@@ -34,7 +46,9 @@ class SchemaEditor:
                 self._create_table(change)
             case changes.DropTable(table):
                 self._drop_table(self._existing(table))
-            case changes.AddColumn() | changes.WidenColumn() | changes.RenameColumn():
+            case changes.RenameTable():
+                self._rename_table(change)
+            case changes.AddColumn() | changes.WidenColumn() | changes.RenameColumn() | changes.DropColumn():
                 self._change_column(self._existing(change.table), change)
             case changes.CreateView(view, table, flags):
                 if self._catalog.find(view):
@@ -94,13 +108,33 @@ class SchemaEditor:
         self._indexes.discard(table)
         self._catalog.forget()
 
-    def _change_column(
-        self, table: str, change: changes.AddColumn | changes.WidenColumn | changes.RenameColumn
-    ) -> None:
+    def _rename_table(self, change: changes.RenameTable) -> None:
+        table = self._existing(change.table)
+        self._indexes.settle(table)
+        for view in views.our_views(self._session, table):
+            [(name,)] = run(self._session, _NAME, [view])
+            self._rename(view, change.view_name(name))
+        self._rename(table, change.new_name)
+        self._catalog.forget()
+
+    def _rename(self, relation: str, new_name: str) -> None:
+        """Renames a table or view. One that changes schema travels under a name that is free in both schemas."""
+        schema, name = self.schema(split(new_name)[0]), split(new_name)[1]
+        old_schema, old_name = split(run(self._session, _NAME, [relation])[0][0])
+        if schema != old_schema:
+            for index, own_name in run(self._session, _INDEXES_WITH_NAMESAKES, [relation, schema]):
+                run(self._session, f"ALTER INDEX {index} RENAME TO {quoted(own_name)}")
+            old_name = f"_mfd_{uuid4().hex}"
+            run(self._session, f"ALTER TABLE {relation} RENAME TO {old_name}")
+            run(self._session, f"ALTER TABLE {quoted(old_schema, old_name)} SET SCHEMA {quoted(schema)}")
+        if name != old_name:
+            run(self._session, f"ALTER TABLE {quoted(schema, old_name)} RENAME TO {quoted(name)}")
+
+    def _change_column(self, table: str, change: _ColumnChange) -> None:
         self._indexes.settle(table)
         ours = views.our_views(self._session, table)
         with ExitStack() as stack:
-            for view in ours if isinstance(change, changes.WidenColumn) else ():
+            for view in ours if isinstance(change, changes.WidenColumn | changes.DropColumn) else ():
                 stack.enter_context(views.dropped(self._session, view))
             run(self._session, self._alteration(table, change))
             for view, flags in ours.items():
@@ -110,11 +144,13 @@ class SchemaEditor:
                 views.create_view(self._session, view, table, flags)
         self._catalog.forget()
 
-    def _alteration(self, table: str, change: changes.AddColumn | changes.WidenColumn | changes.RenameColumn) -> str:
+    def _alteration(self, table: str, change: _ColumnChange) -> str:
         alter, column = f"ALTER TABLE {table}", quoted(change.column)
         match change:
             case changes.RenameColumn(new_name=new_name):
                 return f"{alter} RENAME COLUMN {column} TO {quoted(new_name)}"
+            case changes.DropColumn():
+                return f"{alter} DROP COLUMN {column}"
             case changes.WidenColumn(type=wider):
                 return f"{alter} ALTER COLUMN {column} TYPE {spelling(wider)}"
             case changes.AddColumn(type=kind, fill=fill):  # a default fills the stored rows without writing them
