@@ -14,3 +14,8 @@ def server(name):
     if os.environ.get("CI") == "true":
         pytest.fail(reason)
     pytest.skip(reason)
+
+
+def through_pgbouncer(url):
+    """The URL of the same PostgreSQL database, behind the pooler."""
+    return f"{server('pgbouncer').rpartition('/')[0]}/{url.rpartition('/')[2]}"

@@ -121,6 +121,23 @@ class CreateIndex:
 
 
 @dataclass(frozen=True)
+class SetPrimaryKey:
+    """Says which columns identify a row, if any do, and which others are never NULL.
+
+    A server declares that for BI tools and replication, where the stored rows allow it. It replaces a key that an
+    earlier `SetPrimaryKey` made, and never the user's own. DuckDB declares nothing, since a key slows every write.
+    """
+
+    table: str
+    columns: tuple[str, ...]
+    not_null: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        action = f"add primary key ({', '.join(self.columns)})" if self.columns else "drop primary key"
+        return f"alter table {self.table} {action}"
+
+
+@dataclass(frozen=True)
 class Comment:
     table: str
     column: str | None
@@ -142,5 +159,6 @@ SchemaChange = (
     | CreateView
     | DropView
     | CreateIndex
+    | SetPrimaryKey
     | Comment
 )

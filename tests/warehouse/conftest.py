@@ -7,19 +7,20 @@ import pytest
 
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.warehouse import open_warehouse
-from tests.servers import server
+from tests.servers import server, through_pgbouncer
 
 
 class Site:
     """A scratch warehouse, as the product opens it and as another program does."""
 
     def __init__(self, home, url):
-        self.home, self.url = home, url
+        self.home, self.url, self.products_url = home, url, url
         self.is_duckdb = url.startswith("duckdb")
         self.messages, self.opened = [], []
 
     def open(self, timeout=5, create=True, url=None):
-        settings = Settings(self.home, url or self.url, "sqlite://", lock_timeout=timedelta(seconds=timeout))
+        url = url or self.products_url
+        settings = Settings(self.home, url, "sqlite://", lock_timeout=timedelta(seconds=timeout))
         warehouse = open_warehouse(settings, self.messages.append, create)
         self.opened.append(warehouse)
         return warehouse
@@ -72,6 +73,18 @@ def postgres(tmp_path):
         site = Site(tmp_path, url)
         yield site
         site.close()
+
+
+@pytest.fixture
+def pooled(postgres):
+    """The product goes through PgBouncer in transaction mode, and other programs straight to the server."""
+    postgres.products_url = through_pgbouncer(postgres.url)
+    return postgres
+
+
+@pytest.fixture(params=["postgres", "pooled"])
+def any_server(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(params=["duck", "postgres"])

@@ -2,7 +2,9 @@
 
 import os
 import traceback
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from threading import Event
 from time import sleep
 
@@ -13,7 +15,16 @@ from sqlalchemy import make_url
 from metaflow_dagster.errors import Held, Unavailable
 from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, DATE, INT, TEXT, ColumnType
 from metaflow_dagster.warehouse.base import Condition
-from metaflow_dagster.warehouse.schema_changes import AddColumn, CreateIndex, CreateTable, CreateView, WidenColumn
+from metaflow_dagster.warehouse.schema_changes import (
+    AddColumn,
+    CreateIndex,
+    CreateTable,
+    CreateView,
+    DropColumn,
+    RenameColumn,
+    SetPrimaryKey,
+    WidenColumn,
+)
 
 ONE = pl.DataFrame({"id": [1]})
 
@@ -31,8 +42,8 @@ def test_a_lock_keeps_out_only_its_tables_and_names_its_holder(postgres):
         assert len(messages) == 1
 
 
-def test_a_lock_taken_inside_a_transaction_lasts_until_its_end(postgres):
-    first, second = postgres.open(), postgres.open(timeout=0)
+def test_a_lock_taken_inside_a_transaction_lasts_until_its_end(any_server):
+    first, second = any_server.open(), any_server.open(timeout=0)
     with first.transaction():
         with first.locked(["dw.t"], print):
             first.alter(CreateTable("dw.t", {"id": INT}))
@@ -42,8 +53,8 @@ def test_a_lock_taken_inside_a_transaction_lasts_until_its_end(postgres):
         assert second.count("dw.t") == 0
 
 
-def test_who_waited_for_a_lock_sees_the_columns_that_its_holder_added(postgres):
-    first, second = postgres.open(), postgres.open()
+def test_who_waited_for_a_lock_sees_the_columns_that_its_holder_added(any_server):
+    first, second = any_server.open(), any_server.open()
     first.alter(CreateTable("dw.t", {"id": INT}))
     with second.locked(["dw.other"], print):
         assert len(second.describe("dw.t")) == 1
@@ -102,13 +113,102 @@ def test_an_infinite_date_is_an_error_and_not_null(postgres):
         postgres.open().read("public.t", {"day": DATE})
 
 
-def test_a_view_keeps_its_grants_when_a_column_is_widened(postgres):
-    warehouse = postgres.open()
-    warehouse.alter(CreateTable("dw.t", {"id": INT, "live": BOOLEAN}))
+@pytest.fixture
+def role(postgres):
+    """A role that may log in, and has no rights yet."""
+    name = f"mfd_{uuid.uuid4().hex}"
+    postgres.sql(f"create role {name} login")
+    yield name
+    postgres.sql(f"drop owned by {name} cascade; drop role {name}")
+
+
+def as_role(site, role):
+    return make_url(site.url).set(username=role).render_as_string()
+
+
+def with_view(site):
+    warehouse = site.open()
+    warehouse.alter(CreateTable("dw.t", {"id": INT, "pay": INT, "live": BOOLEAN}))
+    warehouse.insert("dw.t", pl.DataFrame({"id": [1, 2], "live": True}))
     warehouse.alter(CreateView("dw.t_current", "dw.t", {"live": True}))
-    postgres.sql("grant select on dw.t_current to public")
+
+
+VIEW_CHANGES = [
+    AddColumn("dw.t", "note", TEXT),
+    WidenColumn("dw.t", "id", BIGINT),
+    RenameColumn("dw.t", "pay", "salary"),
+    DropColumn("dw.t", "pay"),
+    CreateView("dw.t_current", "dw.t", {"live": True}),
+]
+
+
+def test_a_recreated_view_still_applies_row_level_security(postgres, role):
+    with_view(postgres)
+    postgres.sql(f"""alter table dw.t enable row level security;
+        alter view dw.t_current set (security_invoker = true, security_barrier = true);
+        grant usage on schema dw to {role}; grant select on dw.t, dw.t_current to {role}""")
+    for change in [*VIEW_CHANGES[:3], DropColumn("dw.t", "salary"), VIEW_CHANGES[-1]]:
+        postgres.open().alter(change)
+        assert pl.concat(postgres.open(url=as_role(postgres, role)).query("select id from dw.t_current")).is_empty()
+        [(options,)] = postgres.sql("select reloptions from pg_class where relname = 't_current'")
+        assert options == ["security_invoker=true", "security_barrier=true"], change
+
+
+@pytest.mark.parametrize("change", VIEW_CHANGES, ids=lambda change: type(change).__name__)
+def test_a_recreated_view_has_exactly_the_grants_that_it_had(postgres, role, change):
+    postgres.sql("alter default privileges grant select on tables to public")
+    with_view(postgres)
+    postgres.sql(f"""revoke select on dw.t_current from public;
+        grant select (id), update (pay) on dw.t_current to public;
+        grant insert on dw.t_current to pg_monitor with grant option; alter view dw.t_current owner to {role};
+        comment on column dw.t_current.id is 'It''s 100%'""")
+    state = """select relowner, array(select unnest(relacl)::text order by 1), attacl::text,
+        col_description(oid, attnum)
+        from pg_class join pg_attribute on attrelid = oid where relname = 't_current' and attname = 'id'"""
+    before = postgres.sql(state)
+    postgres.open().alter(change)
+    assert postgres.sql(state) == before
+    assert postgres.sql("select has_table_privilege('public', 'dw.t_current', 'select')") == [(False,)]
+
+
+@pytest.mark.parametrize("under", ["dw.t", "dw.t_current"])
+def test_widening_under_a_users_view_names_it_and_the_remedy_works(postgres, under):
+    with_view(postgres)
+    postgres.sql(f"create view dw.mine as select id from {under}")
+    with pytest.raises(Unavailable, match=r"view dw\.mine depends on .* Drop what depends on it"):
+        postgres.open().alter(WidenColumn("dw.t", "id", BIGINT))
+    postgres.sql("drop view dw.mine")
     postgres.open().alter(WidenColumn("dw.t", "id", BIGINT))
-    assert postgres.sql("select has_table_privilege('public', 'dw.t_current', 'select')") == [(True,)]
+
+
+def test_too_many_columns_and_too_wide_a_row_have_remedies(postgres):
+    warehouse, columns = postgres.open(), {f"c{n}": BIGINT for n in range(1600)}
+    with pytest.raises(Unavailable, match=r"at most 1600 columns.*several tables"):
+        warehouse.alter(CreateTable("dw.t", {**columns, "more": INT}))
+    warehouse.alter(CreateTable("dw.t", columns))
+    with pytest.raises(Unavailable, match=r"too big.*several tables"):
+        warehouse.insert("dw.t", pl.DataFrame({name: [1] for name in columns}))
+
+
+KEY = "select pg_get_constraintdef(oid) from pg_constraint where conrelid = 'dw.t'::regclass and contype = 'p'"
+NOT_NULL = "select attname from pg_attribute where attrelid = 'dw.t'::regclass and attnotnull and attnum > 0 order by 1"
+
+
+def test_a_published_table_takes_updates_whatever_becomes_of_its_key(postgres):
+    postgres.sql("create publication everything for all tables")
+    with_view(postgres)
+    for key, declared in [((), []), (("id",), ["id"]), (("id",), ["id"]), (("pay",), []), ((), [])]:
+        warehouse = postgres.open()
+        warehouse.alter(SetPrimaryKey("dw.t", key, ("live",)))
+        assert warehouse.update("dw.t", pl.DataFrame({"id": [1], "live": False}), ["id"]) == 1
+        assert postgres.sql(KEY) == [(f"PRIMARY KEY ({name})",) for name in declared]
+        assert postgres.sql(NOT_NULL) == [(name,) for name in [*declared, "live"]]
+
+
+def test_the_users_own_primary_key_stays(postgres):
+    postgres.sql("create schema dw; create table dw.t (id integer, code text primary key)")
+    postgres.open().alter(SetPrimaryKey("dw.t", ("id",)))
+    assert postgres.sql(KEY) == [("PRIMARY KEY (code)",)]
 
 
 def test_a_small_delta_with_null_keys_scans_no_table(postgres):
@@ -150,8 +250,8 @@ def test_a_failed_connection_shows_no_secret(postgres):
     assert secret not in "".join(traceback.format_exception(failure.value))
 
 
-def test_purging_rewrites_the_tables_that_were_changed(postgres):
-    warehouse = postgres.open()
+def test_purging_rewrites_the_tables_that_were_changed(any_server):
+    warehouse = any_server.open(timeout=30)
     for table in ("dw.changed", "dw.same"):
         warehouse.alter(CreateTable(table, {"id": INT}))
         warehouse.insert(table, ONE)
@@ -160,3 +260,81 @@ def test_purging_rewrites_the_tables_that_were_changed(postgres):
     warehouse.delete("dw.changed")
     warehouse.purge()
     assert (pl.concat(warehouse.query(files)) == before).row(0) == (False, True)
+
+
+def is_in_file(site, table):
+    site.sql("checkpoint")
+    return site.sql(f"select position('secret' in pg_read_binary_file(pg_relation_filepath('{table}'))) > 0")[0][0]
+
+
+def blank_a_secret(site, **opening):
+    warehouse = site.open(**opening)
+    warehouse.update("dw.t", pl.DataFrame({"id": [1], "note": [None]}), ["id"])
+    return warehouse
+
+
+SECRET = """create schema dw; create table dw.t (id integer, note text) {};
+    {} insert into dw.t select 1, 'secret' from generate_series(1, 2); analyze dw.t"""
+
+
+def test_purging_says_which_older_transaction_keeps_the_bytes(any_server):
+    any_server.sql(SECRET.format("", ""))
+    with any_server.connect() as reader, reader.transaction():
+        reader.execute("set transaction isolation level repeatable read; select 1")
+        with pytest.raises(Unavailable, match=f"server process {reader.info.backend_pid} "):
+            blank_a_secret(any_server, timeout=0.2).purge()
+        assert is_in_file(any_server, "dw.t")
+    warehouse = any_server.open(timeout=30)
+    with warehouse.locked(["dw.t"], print):
+        warehouse.purge(["dw.t"])
+    assert not is_in_file(any_server, "dw.t")
+    assert not is_in_file(any_server, "pg_statistic")
+
+
+def test_purging_says_so_if_another_role_owns_a_partition(postgres, role):
+    postgres.sql(SECRET.format("partition by list (id)", "create table dw.one partition of dw.t default;"))
+    postgres.sql(f"grant usage on schema dw to {role}; alter table dw.t owner to {role}")
+    with pytest.raises(Unavailable, match=r"only its owner, postgres, rewrite the file of dw\.one"):
+        blank_a_secret(postgres, timeout=30, url=as_role(postgres, role)).purge()
+    assert is_in_file(postgres, "dw.one")
+    postgres.sql(f"alter table dw.one owner to {role}")
+    postgres.open(timeout=30, url=as_role(postgres, role)).purge(["dw.t"])
+    assert not is_in_file(postgres, "dw.one")
+
+
+def test_behind_a_pooler_a_lock_keeps_others_out_across_transactions(pooled):
+    first, second = pooled.open(), pooled.open(timeout=0.1)
+    with first.locked(["dw.t"], print):
+        first.alter(CreateTable("dw.t", {"id": INT}))
+        for _ in range(3):
+            first.insert("dw.t", ONE)
+            with pytest.raises(Unavailable, match=f"held by process {os.getpid()} "), second.locked(["dw.t"], print):
+                pass
+    with second.locked(["dw.t"], print):
+        assert second.count("dw.t") == 3
+    here = "database = (select oid from pg_database where datname = current_database())"
+    assert pooled.sql(f"select count(*) from pg_locks where locktype = 'advisory' and {here}") == [(0,)]
+
+
+def test_behind_a_pooler_our_settings_hold_for_us_and_reach_nobody_else(pooled):
+    name = make_url(pooled.url).database
+    pooled.sql(f"""alter database {name} set extra_float_digits = 0; alter database {name} set bytea_output = escape;
+        alter database {name} set datestyle = 'SQL, DMY'""")
+    query = "select 0.1::float8 + 0.2::float8, 'ab'::bytea, date '2026-03-01'"
+    warehouse = pooled.open()
+    with pooled.open().transaction():  # it takes the server connection that the first was given
+        assert pl.concat(warehouse.query(query)).row(0) == (0.1 + 0.2, b"ab", date(2026, 3, 1))
+    pooled.url = pooled.products_url
+    assert [pooled.sql("show bytea_output") for _ in range(3)] == [[("escape",)]] * 3
+
+
+def test_behind_a_pooler_nothing_commits_once_the_locks_are_lost(pooled):
+    warehouse = pooled.open()
+    warehouse.alter(CreateTable("dw.t", {"id": INT}))
+    with warehouse.locked(["dw.t"], print), pooled.connect() as other:
+        other.execute("""select pg_terminate_backend(pid, 5000) from pg_locks join pg_database d on d.oid = database
+            where locktype = 'advisory' and datname = current_database()""")
+        with pytest.raises(Unavailable, match="locks"):
+            warehouse.insert("dw.t", ONE)
+    with warehouse.locked(["dw.t"], print):
+        assert warehouse.count("dw.t") == 0

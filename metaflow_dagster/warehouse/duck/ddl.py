@@ -44,7 +44,7 @@ def apply(session: Session, change: changes.SchemaChange) -> None:
             name = qualified(session.table(table).name)
             subject = f"COLUMN {name}.{quoted(column)}" if column else f"TABLE {name}"
             session.run(f"COMMENT ON {subject} IS {literal(text)}")
-        case changes.CreateIndex():
+        case changes.CreateIndex() | changes.SetPrimaryKey():
             pass  # a scan is as fast, and an index would slow every write
 
 

@@ -13,6 +13,8 @@ from metaflow_dagster.metadata.secrets import redact, safe_url
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.warehouse.holders import this_process
 from metaflow_dagster.warehouse.obstacles import CONSTRAINT_REMEDY, null_refused
+from metaflow_dagster.warehouse.postgres.driver import driver
+from metaflow_dagster.warehouse.sql.session import Session
 
 _SESSION = {
     # How values are written as text, which `copy_out` relies on
@@ -21,24 +23,47 @@ _SESSION = {
     "extra_float_digits": "3",
     "bytea_output": "hex",
     "standard_conforming_strings": "on",
-    "client_encoding": "UTF8",
     # Small deliveries should go by index, and large ones by a hash join in memory
     "random_page_cost": "1.1",
     "work_mem": "64MB",
     "jit": "off",
 }
 _LONGEST_TIMEOUT_MS = 2**31 - 1
-_REMEDIES = {
+_CONFIGURE = """
+    SELECT DISTINCT pooled FROM (SELECT pg_backend_pid() <> %s AS pooled) AS connection,
+    unnest(%s::text[], %s::text[]) AS settings (name, value) WHERE set_config(name, value, pooled) IS NOT NULL
+"""
+_NEEDS_TO_WRITE = (
+    "Loading needs a role that owns its tables and those of the schema _mfd, and may create schemas and temporary "
+    "tables, on a server that takes writes. So does `mfd plan`, which is a load that is rolled back. "
+    "`mfd status` and `mfd query` need only USAGE on the schemas and SELECT on their tables."
+)
+_RECREATE_DEPENDENT = "Drop what depends on it, run again, and then create that anew."
+_REMEDIES = {  # by SQLSTATE
     "55P03": "Another connection held a lock for longer than lock_timeout; pg_stat_activity shows which.",
     "53100": "Free some disk space on the server and run again.",
-    "2BP01": "Drop what depends on it, run again, and then create that anew.",
+    "2BP01": _RECREATE_DEPENDENT,
+    "25006": _NEEDS_TO_WRITE,
+    "42501": _NEEDS_TO_WRITE,
+    "54011": (
+        "Audit columns count too, and so do columns that were dropped. Name the columns that you need in columns.csv "
+        "instead of `*`, or spread them over several tables."
+    ),
     **dict.fromkeys(("23503", "23505", "23514", "23P01"), CONSTRAINT_REMEDY),
+}
+_REMEDIES_BY_WORDS = {  # for errors that share their SQLSTATE with unrelated ones
+    "cannot alter type of a column used": _RECREATE_DEPENDENT,
+    "row is too big": "A row's short values must fit in 8 kB together. Spread the columns over several tables.",
+    "index row": "A key may have about 2,700 bytes. Key the table by an expression such as md5(...) instead.",
+    "does not have a replica identity": "Give it one with ALTER TABLE ... REPLICA IDENTITY FULL, and run again.",
+    "query_wait_timeout": "The pooler had no free connection. Each table that is loading needs two.",
+    "statement pooling": "Set the pooler's pool_mode to transaction or session.",
 }
 
 
 def create_engine(settings: Settings) -> sa.Engine:
     url = sa.make_url(settings.warehouse).set(drivername="postgresql+psycopg")
-    url = url.update_query_dict({"connect_timeout": "10", **url.query})
+    url = url.update_query_dict({"connect_timeout": "10", **url.query, "client_encoding": "UTF8"})
     engine = sa.create_engine(
         url,
         poolclass=sa.NullPool,
@@ -46,18 +71,36 @@ def create_engine(settings: Settings) -> sa.Engine:
         enable_from_linting=False,  # a join on NULL alone looks to it like a mistake
         connect_args={"prepare_threshold": None},  # a prepared statement does not survive a change of a column's type
     )
-    sa.event.listen(engine, "connect", partial(_configure, settings))
+    sa.event.listen(engine, "connect", partial(_on_connect, settings))
     return engine
 
 
-def _configure(settings: Settings, connection: psycopg.Connection[Any], _: object) -> None:
+def connect(settings: Settings, engine: sa.Engine) -> Session:
+    session = Session(engine, partial(reported, settings))
+    if is_pooled(session):
+        session.after_begin = lambda: _configure(settings, driver(session))
+    return session
+
+
+def is_pooled(session: Session) -> bool:
+    """Whether the connection goes through a pooler such as PgBouncer, so that nothing outlasts a transaction."""
+    return bool(session.connection.info["pooled"])
+
+
+def _on_connect(settings: Settings, connection: psycopg.Connection[Any], entry: sa.pool.ConnectionPoolEntry) -> None:
+    entry.info["pooled"] = _configure(settings, connection)
+    connection.commit()
+
+
+def _configure(settings: Settings, connection: psycopg.Connection[Any]) -> bool:
+    """Applies our settings to the connection, or behind a pooler to this transaction alone, and tells if it is pooled.
+
+    A pooler gives itself away by announcing a process id that is not the server's.
+    """
     milliseconds = min(max(1, round(settings.lock_timeout.total_seconds() * 1000)), _LONGEST_TIMEOUT_MS)
     values = {**_SESSION, "lock_timeout": str(milliseconds), "application_name": this_process()}
-    connection.execute(
-        "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS settings (name, value)",
-        [list(values), list(values.values())],
-    )
-    connection.commit()
+    [(pooled,)] = connection.execute(_CONFIGURE, [connection.info.backend_pid, list(values), list(values.values())])
+    return bool(pooled)
 
 
 @contextmanager
@@ -72,10 +115,12 @@ def reported(settings: Settings) -> Iterator[None]:
         raise Unavailable(redact(message, settings)) from None
 
 
-def reason(error: BaseException) -> str:
+def reason(error: BaseException, remedy: bool = True) -> str:
     """The server's details are left out where they would repeat a row's values."""
     if not isinstance(error, psycopg.Error) or not error.diag.message_primary:
         return " ".join(str(error).split())
     detail = error.diag.message_detail if error.sqlstate in ("0A000", "2BP01") else None
-    sentences = [error.diag.message_primary, detail, _REMEDIES.get(error.sqlstate or "")]
+    by_words = (remedy for words, remedy in _REMEDIES_BY_WORDS.items() if words in error.diag.message_primary)
+    advice = _REMEDIES.get(error.sqlstate or "") or next(by_words, None)
+    sentences = [error.diag.message_primary, detail, advice if remedy else None]
     return " ".join(f"{sentence.rstrip('.')}." for sentence in sentences if sentence)

@@ -10,7 +10,7 @@ from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.warehouse import schema_changes as changes
 from metaflow_dagster.warehouse.names import split
 from metaflow_dagster.warehouse.obstacles import not_a_table, not_a_view
-from metaflow_dagster.warehouse.postgres import views
+from metaflow_dagster.warehouse.postgres import keys, views
 from metaflow_dagster.warehouse.postgres.catalog import Catalog
 from metaflow_dagster.warehouse.postgres.driver import driver, quoted, run, savepoint
 from metaflow_dagster.warehouse.postgres.indexes import Indexes
@@ -58,6 +58,8 @@ class SchemaEditor:
             case changes.DropView(view):
                 if found := self._catalog.find_view(view):
                     run(self._session, f"DROP VIEW {quoted(*found)}")
+            case changes.SetPrimaryKey():
+                keys.set_primary_key(self._session, self._existing(change.table), change)
             case changes.CreateIndex(table, columns):
                 self._indexes.want(self._existing(table), columns)
             case changes.Comment(table, column, text):
@@ -95,11 +97,13 @@ class SchemaEditor:
         schema, name = split(change.table)
         columns = ", ".join(f"{quoted(column)} {spelling(kind)}" for column, kind in change.columns.items())
         room = " WITH (fillfactor = 90)" * change.updated  # a row that stays on its page needs no new index entries
-        if not self.create(f"TABLE {quoted(self.schema(schema), name)} ({columns}){room}"):
-            if not (found := self._catalog.find(change.table)):
-                raise not_a_table(change.table)
-            if [column.name for column in found.columns] != list(change.columns):
-                raise Unavailable(f"The warehouse has something else named {change.table}. Rename one of the two.")
+        table = quoted(self.schema(schema), name)
+        if self.create(f"TABLE {table} ({columns}){room}"):
+            keys.identify_by_whole_rows(self._session, table)
+        elif not (found := self._catalog.find(change.table)):
+            raise not_a_table(change.table)
+        elif [column.name for column in found.columns] != list(change.columns):
+            raise Unavailable(f"The warehouse has something else named {change.table}. Rename one of the two.")
 
     def _drop_table(self, table: str) -> None:
         for view in views.our_views(self._session, table):

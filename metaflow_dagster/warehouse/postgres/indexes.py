@@ -23,7 +23,7 @@ class Indexes:
         self._session = session
         self._wanted: defaultdict[str, list[Sequence[str]]] = defaultdict(list)
         self._added: Counter[str] = Counter()
-        session.before_commit = self._settle_all
+        session.before_commit.append(self._settle_all)
         session.after_transaction.append(self._forget)
 
     def want(self, table: str, columns: Sequence[str]) -> None:

@@ -23,7 +23,8 @@ def users_query(session: Session, sql: str) -> Iterator[pl.DataFrame]:
             run(session, "SET LOCAL transaction_read_only = on")
             yield from _result(session, sql)
     except _USERS_FAULTS as error:
-        raise UsageError(f"The query cannot be run, and must be one SELECT statement: {reason(error)}") from None
+        fault = reason(error, remedy=False)
+        raise UsageError(f"The query cannot be run, and must be one SELECT statement: {fault}") from None
 
 
 def _result(session: Session, sql: str) -> Iterator[pl.DataFrame]:

@@ -13,20 +13,19 @@ from metaflow_dagster.metadata.column_types import ColumnType
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns
 from metaflow_dagster.warehouse.postgres.catalog import Catalog
-from metaflow_dagster.warehouse.postgres.connecting import create_engine, reported
+from metaflow_dagster.warehouse.postgres.connecting import connect, create_engine, is_pooled, reported
 from metaflow_dagster.warehouse.postgres.copy_in import Staging, copy_in
 from metaflow_dagster.warehouse.postgres.copy_out import copy_out
 from metaflow_dagster.warehouse.postgres.ddl import SchemaEditor
 from metaflow_dagster.warehouse.postgres.driver import quoted, run
 from metaflow_dagster.warehouse.postgres.indexes import Indexes
-from metaflow_dagster.warehouse.postgres.locks import Locks
+from metaflow_dagster.warehouse.postgres.locks import Locks, PooledLocks
 from metaflow_dagster.warehouse.postgres.purging import rewrite
 from metaflow_dagster.warehouse.postgres.queries import users_query
 from metaflow_dagster.warehouse.postgres.types import spelling
 from metaflow_dagster.warehouse.schema_changes import SchemaChange
 from metaflow_dagster.warehouse.sql.clauses import NativeType
 from metaflow_dagster.warehouse.sql.server import ServerTable
-from metaflow_dagster.warehouse.sql.session import Session
 from metaflow_dagster.warehouse.sql.warehouse import ServerWarehouse
 
 _SEQUENCE = f"{BOOKKEEPING_SCHEMA}.load_id"
@@ -43,12 +42,16 @@ class Postgres:
 
     def __init__(self, settings: Settings, engine: sa.Engine) -> None:
         self._settings = settings
-        self.session = Session(engine, partial(reported, settings))
+        self.session = connect(settings, engine)
         self._catalog = Catalog(self.session)
         self._indexes = Indexes(self.session)
         self._editor = SchemaEditor(self.session, self._catalog, self._indexes)
         self._staging = Staging(self.session)
-        self._locks = Locks(self.session, settings.lock_timeout)
+        self._locks = (
+            PooledLocks(self.session, settings.lock_timeout, partial(connect, settings, engine))
+            if is_pooled(self.session)
+            else Locks(self.session, settings.lock_timeout)
+        )
 
     def another(self) -> "Postgres":
         return Postgres(self._settings, self.session.engine)
@@ -84,7 +87,7 @@ class Postgres:
         return int(run(self.session, "SELECT nextval(%s)", [_SEQUENCE])[0][0])
 
     def purge(self, tables: Sequence[ServerTable]) -> None:
-        rewrite(self.session, map(_quoted, tables))
+        rewrite(self.session, list(map(_quoted, tables)), self._settings.lock_timeout)
 
     def sql_type(self, column_type: ColumnType) -> TypeEngine[Any]:
         return NativeType(spelling(column_type))

@@ -11,11 +11,14 @@ from metaflow_dagster.warehouse.streams import OpenStream
 
 Reporter = Callable[[], AbstractContextManager[None]]  # turns the driver's errors into ours
 
+LOCKS_LOST = "The connection to the warehouse was lost, and this load's locks with it. Run again."
+
 
 class Session:
     def __init__(self, engine: sa.Engine, reported: Reporter) -> None:
         self.engine, self.reported = engine, reported
-        self.before_commit: Callable[[], None] = lambda: None
+        self.after_begin: Callable[[], object] = lambda: None
+        self.before_commit: list[Callable[[], None]] = []
         self.after_transaction: list[Callable[[bool], None]] = []  # told whether it committed
         self.holds_locks = False
         self.in_transaction = False
@@ -52,6 +55,8 @@ class Session:
         self._begin()
         committed = False
         try:
+            with self.reported():
+                self.after_begin()
             try:
                 yield
             finally:
@@ -62,7 +67,7 @@ class Session:
 
     def _begin(self) -> None:
         if self.connection.invalidated and self.holds_locks:  # SQLAlchemy would reconnect, without the locks
-            raise Unavailable("The connection to the warehouse was lost, and this load's locks with it. Run again.")
+            raise Unavailable(LOCKS_LOST)
         with self.reported():
             self.connection.begin()
         self.in_transaction, self._spoilt = True, False
@@ -71,7 +76,8 @@ class Session:
         if self._spoilt:  # the server would roll back and report success
             raise Unavailable("The warehouse committed nothing, because an earlier statement failed.")
         with self.reported():
-            self.before_commit()
+            for callback in self.before_commit:
+                callback()
             self.connection.commit()
         return True
 
