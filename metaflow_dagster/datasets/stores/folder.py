@@ -1,5 +1,6 @@
 """A folder on local disk, or on a mounted share."""
 
+import errno
 import hashlib
 import os
 import stat
@@ -16,6 +17,7 @@ from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
 
 _WINDOWS = os.name == "nt"
+_IN_USE = "Another program, such as Excel, may have it open. Close it there"
 
 
 class FolderStore:
@@ -87,7 +89,8 @@ class FolderStore:
                 self._check_not_dangling(match.string)
             elif stat.S_ISREG(status.st_mode) and not (_WINDOWS and _hidden_on_windows(status)):
                 self._check_spelling(match.string)
-                yield Entry(match, status.st_size, max(status.st_mtime, status.st_ctime), _signature(status))
+                changed = _changed_ns(root + match.string, status)
+                yield Entry(match, status.st_size, max(status.st_mtime, changed / 1e9), _signature(status, changed))
 
     def _check_not_dangling(self, path: str) -> None:
         if (self._root / path).is_symlink():
@@ -102,7 +105,8 @@ class FolderStore:
     def _check_unchanged(self, file: SourceFile) -> None:
         with self._trying("read", file.path):
             status = _status(self._root / file.path)
-        if status is None or _signature(status) != file.signature:
+            signature = status and _signature(status, _changed_ns(self._root / file.path, status))
+        if signature != file.signature:
             raise StillChanging(f"{self.place(file.path)} changed while it was read. The next run will take it.")
 
     @contextmanager
@@ -111,9 +115,10 @@ class FolderStore:
             yield
         except OSError as error:
             place = error.filename if action == "read" and error.filename else self.place(path)
+            remedy = _IN_USE if _may_be_open(self._root / path, error) else "Check the folder and its permissions"
             raise Unavailable(
                 f"Cannot {action} {place} in connection '{self._name}': {error.strerror or error}. "
-                "Check the folder and its permissions, then run again."
+                f"{remedy}, then run again."
             ) from error
 
 
@@ -124,8 +129,22 @@ def _status(path: str | Path) -> os.stat_result | None:
         return None
 
 
-def _signature(status: os.stat_result) -> str:
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+def _signature(status: os.stat_result, changed_ns: int) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}:{changed_ns}:{status.st_ino}"
+
+
+def _changed_ns(path: str | Path, status: os.stat_result) -> int:
+    """When the file last changed. Unlike its modification time, a program that copies over it does not set this."""
+    if not _WINDOWS:
+        return status.st_ctime_ns
+    from metaflow_dagster.datasets.stores.windows import change_time_ns
+
+    return change_time_ns(path)
+
+
+def _may_be_open(path: Path, error: OSError) -> bool:
+    """Windows denies access to a file that Excel has open. On a mounted share such a file is busy."""
+    return (error.errno == errno.EBUSY or (_WINDOWS and isinstance(error, PermissionError))) and os.path.isfile(path)  # noqa: PTH113 - never raises
 
 
 def _hidden_on_windows(status: os.stat_result) -> bool:

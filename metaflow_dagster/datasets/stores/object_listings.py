@@ -6,6 +6,9 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from obstore.exceptions import InvalidPathError
+from obstore.store import S3Store
+
 from metaflow_dagster.datasets.stores.object_client import Client, ObjectClient
 from metaflow_dagster.errors import Unavailable
 
@@ -45,11 +48,21 @@ class ObjectListings:
             self._recent.clear()
 
     def _list(self, folder: str, deep: bool) -> _Listing:
-        def every_page(client: Client) -> list["ObjectMeta"]:
-            prefix = folder.rstrip("/") or None
-            return list(client.list(prefix).collect() if deep else client.list_with_delimiter(prefix)["objects"])
-
         try:
-            return _Listing({each["path"]: each for each in self._client.call("list", folder, every_page)}, None)
+            listed = self._client.call("list", folder, lambda client: _every_page(client, folder, deep))
         except Unavailable as error:
             return _Listing({}, str(error))
+        # The marker `a.csv/` is listed as `a.csv`, and must not take the place of a file of that name.
+        return _Listing({each["path"]: each for each in sorted(listed, key=lambda each: each["size"] > 0)}, None)
+
+
+def _every_page(client: Client, folder: str, deep: bool) -> list["ObjectMeta"]:
+    prefix = folder.rstrip("/") or None
+    try:
+        return list(client.list(prefix).collect() if deep else client.list_with_delimiter(prefix)["objects"])
+    except InvalidPathError as error:
+        if not isinstance(client, S3Store):
+            raise ValueError(f"an object's name cannot be read, so rename or delete it: {error}") from None
+    from metaflow_dagster.datasets.stores.s3_keys import list_keys  # slow to import
+
+    return list_keys(client, folder, deep)

@@ -8,13 +8,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from obstore.exceptions import NotFoundError
+from obstore.exceptions import InvalidPathError, NotFoundError
 
 from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.datasets.stores.listing import Entry, source_files
 from metaflow_dagster.datasets.stores.object_client import Client, ObjectClient
 from metaflow_dagster.datasets.stores.object_listings import ObjectListings
 from metaflow_dagster.errors import Held, StillChanging
+from metaflow_dagster.metadata.path_matching import PathMatcher
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 _MISSING = (FileNotFoundError, NotFoundError)
 _PART_BYTES = 16 * 2**20  # S3 takes 10,000 parts
 _PARTS_AT_ONCE = 4
+# What S3 allows in a key and obstore does not: a folder named '', '.' or '..', and control characters.
+_UNREADABLE = re.compile(r"(?<![^/])\.{0,2}(?=/)|[\x00-\x1f\x7f]")
 
 
 class ObjectStore:
@@ -37,10 +40,11 @@ class ObjectStore:
             raise Held(f"{dataset.path}: an object store has no '..'. Give the path from the connection's url.")
         deep = matcher.folder.count("/") < len(matcher.parts) - 1
         objects = self._listings.under(matcher.folder, deep, (dataset.name, dataset.path, *parameters.items()))
+        self._refuse_unreadable(matcher, objects)
         entries = (
             Entry(match, meta["size"], meta["last_modified"].timestamp(), _signature(meta))
             for match in filter(None, map(matcher.whole().fullmatch, objects))
-            if not _is_folder(meta := objects[match.string])
+            if not self._is_folder(meta := objects[match.string])
         )
         return source_files(self, dataset, matcher, entries, objects.__contains__)
 
@@ -94,6 +98,28 @@ class ObjectStore:
 
         self._client.call("write", path, delete)
 
+    def _refuse_unreadable(self, matcher: PathMatcher, objects: Mapping[str, "ObjectMeta"]) -> None:
+        """Passing over a key that cannot be fetched would lose its rows, if it is one of the dataset's files."""
+        for key in filter(_UNREADABLE.search, objects):
+            if objects[key]["size"] and matcher.whole().fullmatch(_UNREADABLE.sub("_", key)):
+                raise Held(
+                    f"{self.place(key)!r} cannot be read, because its key has '//', './' or a control character. "
+                    "Rename the object, or move it away."
+                )
+
+    def _is_folder(self, meta: "ObjectMeta") -> bool:
+        """Consoles and Hadoop mark a folder with an empty object of its name, which may look like a file's."""
+
+        def has_content(client: Client) -> bool:
+            try:
+                return bool(next(iter(client.list(meta["path"], chunk_size=1)), None))  # S3 lists the marker itself
+            except InvalidPathError:
+                return True
+
+        if meta["size"]:
+            return False
+        return not PurePosixPath(meta["path"]).suffix or self._client.call("list", meta["path"], has_content)
+
     def _download(self, file: SourceFile, take: Callable[[bytes], object]) -> None:
         def fetch(client: Client) -> str | None:
             try:
@@ -124,11 +150,6 @@ class ObjectStore:
 def _signature(meta: "ObjectMeta") -> str:
     """Azure quotes an ETag in its headers, and not in its listings."""
     return (meta["e_tag"] or f"{meta['size']}:{meta['last_modified']:%Y%m%d%H%M%S}").strip('"')
-
-
-def _is_folder(meta: "ObjectMeta") -> bool:
-    """Consoles and Hadoop mark a folder with an empty object of its name."""
-    return meta["size"] == 0 and not PurePosixPath(meta["path"]).suffix
 
 
 def _beside(path: str, name: str) -> str:

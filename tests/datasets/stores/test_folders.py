@@ -1,10 +1,14 @@
 import errno
 import os
+import sys
 import time
+from datetime import UTC, datetime
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from metaflow_dagster.datasets.stores import open_store, walking
+from metaflow_dagster.datasets.stores import folder, open_store, walking
 from metaflow_dagster.errors import Held, StillChanging, Unavailable
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
 
@@ -53,6 +57,43 @@ def test_a_file_in_the_way_of_a_target_is_reported(tmp_path):
     put(tmp_path, "out")
     with pytest.raises(Unavailable, match=r"write .*out/a\.csv"), lister(tmp_path)[0].stage("out/a.csv", ".a"):
         pytest.fail("there is nowhere to write")
+
+
+def test_a_target_that_is_open_in_excel_is_written_once_it_is_closed(tmp_path, monkeypatch):
+    def denied(*_):
+        raise PermissionError(errno.EACCES, "Access is denied")
+
+    put(tmp_path, "out/a.xlsx")
+    store = lister(tmp_path)[0]
+    with store.stage("out/a.xlsx", ".a") as staged:
+        staged.write_text("new")
+    with monkeypatch.context() as windows:
+        windows.setattr(folder, "_WINDOWS", True)
+        windows.setattr(Path, "replace", denied)
+        with pytest.raises(Unavailable, match=r"out/a\.xlsx.*Excel.*Close it"):
+            store.publish("out/a.xlsx", ".a")
+    store.publish("out/a.xlsx", ".a")
+    assert (tmp_path / "out/a.xlsx").read_text() == "new"
+
+
+@not_on_windows
+def test_on_windows_a_signature_follows_the_time_of_change_and_not_of_creation(tmp_path, monkeypatch):
+    times = {"ChangeTime": datetime(2062, 3, 1, tzinfo=UTC)}
+    win32file = SimpleNamespace(
+        CreateFile=lambda *_: SimpleNamespace(Close=lambda: None),
+        GetFileInformationByHandleEx=lambda *_: times,
+        OPEN_EXISTING=3,
+        FileBasicInfo=0,
+    )
+    monkeypatch.setitem(sys.modules, "win32file", win32file)
+    monkeypatch.setitem(sys.modules, "pywintypes", SimpleNamespace(error=OSError))
+    monkeypatch.setattr(folder, "_WINDOWS", True)
+    put(tmp_path, "a.csv")
+    store, files = lister(tmp_path)
+    (file,) = files("*.csv")
+    assert file.modified == times["ChangeTime"].timestamp()
+    with pytest.raises(StillChanging), store.local(file):
+        times["ChangeTime"] = datetime(2062, 3, 2, tzinfo=UTC)
 
 
 def test_only_folders_that_can_hold_a_match_are_opened(tmp_path, opened):

@@ -3,13 +3,14 @@ import base64
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import quote
 from urllib.request import Request, urlopen
 
 import pytest
 from obstore.store import from_url
 
 from metaflow_dagster.datasets.stores import open_store
-from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.errors import Held, Unavailable
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
 from tests.object_stores import AZURITE_ACCOUNT, new_bucket, new_container
 
@@ -75,6 +76,37 @@ def test_an_object_that_marks_a_folder_is_no_file():
     fill(connection, ["in/x/a.csv"])
     urlopen(Request(f"{connection.options['endpoint']}/{connection.url[5:]}/in/y/", method="PUT")).close()
     assert paths(connection, "**/*") == ["in/x/a.csv"]
+
+
+def put_keys(connection, *keys):
+    """Keys that obstore cannot write. One that ends in a slash is a folder's marker."""
+    for key in keys:
+        address = f"{connection.options['endpoint']}/{connection.url[5:]}/{quote(key)}"
+        body = b"" if key.endswith(("/", "empty.csv")) else b"a"
+        urlopen(Request(address, body, {"Content-Type": "text/csv"}, method="PUT")).close()
+
+
+@pytest.mark.parametrize("strays", [(), ("in//notes.txt",)])
+def test_a_folder_may_be_named_like_a_file(strays):
+    connection = new_bucket()
+    put_keys(connection, "in/a.csv", "in/a.csv/", "in/empty.csv", "in/old.csv/", *strays)
+    assert paths(connection) == paths(connection, "**/*.csv") == ["in/a.csv", "in/empty.csv"]
+
+
+def test_a_key_that_cannot_be_read_matters_only_to_a_path_that_fits_it():
+    bucket = new_bucket()
+    put_keys(bucket, "raw/in/a b+é.csv", "raw/in/x/b.csv")
+    connection = replace(bucket, url=f"{bucket.url}/raw")
+    store, dataset = open_store(connection), DatasetSpec("feed", "in/**/*.csv", connection)
+    before = store.files(dataset, {})
+    put_keys(bucket, "raw/in//notes.txt", "raw/in/x/a\tb.txt", "raw/in/y//")
+    after = store.files(dataset, {})
+    assert [(file.path, file.signature) for file in after] == [(file.path, file.signature) for file in before]
+    assert len({store.digest(file) for file in after}) == 1
+    put_keys(bucket, "raw/in//c.csv")
+    assert paths(connection) == ["in/a b+é.csv"]
+    with pytest.raises(Held, match=r"in//c\.csv.*Rename"):
+        store.files(dataset, {})
 
 
 @pytest.mark.parametrize("new", [new_container, new_bucket])
