@@ -23,6 +23,8 @@ _WORDS = {
     "%z": "(?:Z|[+-](?:[01][0-9]|2[0-3]):?[0-5][0-9])",
 }  # fmt: skip
 _TOKEN = re.compile(r"%[-.:]?[369]?.|\s+|.", re.DOTALL)
+# A layout that ends in the letters Z, UTC or GMT after its time of day is for times in UTC, not local ones.
+_LITERAL_UTC = re.compile(r"(%[HIMSfp] ?)(Z|UTC|GMT)$")
 _POLARS_READS = {*_TWO_DIGITS, "%Y", "%y", "%f", "%b", "%B", "%p", "%z"}
 
 
@@ -58,7 +60,7 @@ class Layout:
 @lru_cache(maxsize=256)
 def layout_of(text: str) -> Layout:
     spelt = "".join(_SPELT_OUT.get(token, token.replace("%-", "%")) for token in _TOKEN.findall(text))
-    tokens = tuple(_TOKEN.findall(spelt))
+    tokens = tuple(_TOKEN.findall(_LITERAL_UTC.sub(lambda end: end[1] + ("%z" if end[2] == "Z" else "%Z"), spelt)))
     numeric = [False, *(token in _TWO_DIGITS or token in _NUMBERS for token in tokens), False]
     shapes = (_shape(token, numeric[at] or numeric[at + 2]) for at, token in enumerate(tokens))
     return Layout(tokens, "".join(shapes))

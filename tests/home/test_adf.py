@@ -1,13 +1,16 @@
 """Mappings to and from Azure Data Factory."""
 
 import json
+from datetime import datetime
 
 import pytest
 
 from metaflow_dagster.errors import UsageError
 from metaflow_dagster.home.adf import export_mapping, import_mapping
+from metaflow_dagster.home.adf.date_formats import to_strftime
 from metaflow_dagster.metadata.catalog import FoundTable
 from metaflow_dagster.metadata.source_cells import format_source
+from tests.conform import deliveries
 from tests.metadata.seed_homes import FEED, catalog_of, column, keys, landed, table, write
 
 TYPES = [
@@ -150,6 +153,21 @@ def test_types_and_formats(home):
         "d": ("d", "timestamp", "%-m/%-d/%y at %H:%M"),
         "e": ("e", "uuid"),
     }
+
+
+@pytest.mark.parametrize(
+    ("dotnet", "value"),
+    [
+        ("yyyy-MM-ddTHH:mm:ssZ", "2026-03-01T12:00:00Z"),
+        ("yyyy-MM-dd'T'HH:mm:ss.fff'Z'", "2026-03-01T12:00:00.000Z"),
+        ("dd/MM/yyyy HH:mm 'GMT'", "01/03/2026 12:00 GMT"),
+        ("yyyy-MM-ddTHH:mm:ssK", "2026-03-01T13:00:00+01:00"),
+    ],
+)
+def test_a_format_that_names_its_zone_is_not_read_as_local_time(dotnet, value):
+    seen = deliveries.column("seen", "timestamp", formats=(to_strftime(dotnet),))
+    rows, _ = deliveries.load(deliveries.text("seen", value), seen, dataset=deliveries.dataset(timezone="Asia/Tokyo"))
+    assert rows == [(datetime(2026, 3, 1, 12),)]
 
 
 def test_what_an_import_leaves_out_is_named(home):

@@ -4,7 +4,7 @@ import re
 
 _TO_DOTNET = {
     **{"%Y": "yyyy", "%y": "yy", "%m": "MM", "%-m": "M", "%b": "MMM", "%B": "MMMM"},
-    **{"%d": "dd", "%-d": "d", "%a": "ddd", "%A": "dddd", "%p": "tt", "%:z": "zzz"},
+    **{"%d": "dd", "%-d": "d", "%a": "ddd", "%A": "dddd", "%p": "tt", "%:z": "zzz", "%z": "K"},
     **{"%H": "HH", "%-H": "H", "%I": "hh", "%-I": "h", "%M": "mm", "%-M": "m", "%S": "ss", "%-S": "s"},
     **{"%.f": ".FFFFFFF", "%.3f": ".fff", "%.6f": ".ffffff"},
 }
