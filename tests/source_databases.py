@@ -3,6 +3,7 @@
 import sqlite3
 import uuid
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import duckdb
 import psycopg
@@ -42,13 +43,14 @@ class Erp:
 
     def dataset(self, source):
         """A path, or a query."""
-        if source.lower().startswith(("select ", "with ")):
+        if source.lower().startswith(("select ", "with ", ";")):
             return DatasetSpec("feed", "feed.sql", self.connection, query=source)
         return DatasetSpec("feed", source, self.connection)
 
-    def read(self, source, where=None, since=None, **parameters):
+    def read(self, source, where=None, since=None, columns=None, null_values=(), **parameters):
         """The columns, and the rows without their record numbers."""
-        with Databases() as databases, databases.read(self.dataset(source), parameters, where, since) as reading:
+        dataset = replace(self.dataset(source), null_values=null_values)
+        with Databases() as databases, databases.read(dataset, parameters, where, since, columns) as reading:
             chunks = list(reading.chunks())
             assert all(chunk.schema == chunks[0].schema for chunk in chunks)
             return reading.columns, [row[1:] for chunk in chunks for row in chunk.rows()]

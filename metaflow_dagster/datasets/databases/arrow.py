@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import polars as pl
 from polars._plr import PyArrowCStreamReader
 
-from metaflow_dagster.datasets.databases.base import Field, Request, watermark_position
+from metaflow_dagster.datasets.databases.base import Field, Request, longer_than, watermark_position
 from metaflow_dagster.datasets.databases.binding import Binder
 from metaflow_dagster.metadata.sql import double_quoted
 
@@ -28,15 +28,20 @@ def filtered(request: Request, binder: Binder) -> str:
 def statement(request: Request, binder: Binder, fields: Sequence[Field], selections: Sequence[str]) -> str:
     """Columns go by position, since names may repeat. Each selection is SQL with {} for its column."""
     names = [f"c{position}" for position in range(len(fields))]
-    columns = ", ".join(
-        f"{selection.format(name)} AS {name}" for selection, name in zip(selections, names, strict=True)
-    )
+    columns = ", ".join(f"{selections[n].format(names[n])} AS r{at}" for at, n in enumerate(request.positions(fields)))
     sql = f"SELECT {columns} FROM ({filtered(request, binder)}) AS t({', '.join(names)})"
     if request.since is None:
         return sql
-    position = watermark_position(fields, request.since[0])
-    mark = binder.value(_comparable(request.since[1], fields[position]))
-    return f"{sql} WHERE t.c{position} >= {mark} OR t.c{position} IS NULL"
+    position, mark = watermark_position(fields, request.since[0]), request.since[1]
+    if mark is None:
+        return sql
+    column = f"t.c{position}"
+    conditions = [f"{column} >= {binder.value(_comparable(mark, fields[position]))}", f"{column} IS NULL"]
+    if longer := longer_than(mark):
+        conditions.append(f"{column}::text LIKE {binder.value(longer)}")
+    if isinstance(mark, str):
+        conditions += [f"{column}::text = {binder.value(text)}" for text in request.null_values]
+    return f"{sql} WHERE {' OR '.join(conditions)}"
 
 
 def _comparable(mark: object, field: Field) -> object:

@@ -1,5 +1,6 @@
 """What each kind of source database offers, and the values that it takes and gives."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.column_types import MAX_PRECISION, TEXT, ColumnType
 
 CONNECT_SECONDS = 15
+# Text such as 9 or INV-99. A number with leading zeros, or one that starts with a date, keeps its length.
+_COUNTER = re.compile(r"\D*(?!(?:19|20)\d{6})[1-9]\d*")
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Field:
     zoned: bool = False  # its times are instants; any that come without a zone are in UTC
     numeric: bool = False  # exact numbers of no declared size
     single: bool = False  # four-byte floats that come as eight
+    padded: bool = False  # text that the driver fills with spaces past its declared length
 
 
 @dataclass(frozen=True)
@@ -53,12 +57,21 @@ class Request:
     source: TableName | str  # a table, or the text of a query
     parameters: Mapping[str, str] = field(default_factory=dict)
     where: str | None = None
-    since: tuple[str, object] | None = None
+    since: tuple[str, object] | None = None  # the watermark's column, and the value to start at: None in a first read
+    columns: Sequence[str] | None = None  # None: all of them
+    null_values: Sequence[str] = ()
+
+    def positions(self, fields: Sequence[Field]) -> Sequence[int]:
+        """Where the columns to read lie among all of the source's."""
+        if self.columns is None:
+            return range(len(fields))
+        return [_position(fields, name, "column", "columns.csv") for name in self.columns]
 
 
 class Rows(NamedTuple):
     fields: Sequence[Field]
     batches: Iterator[Sequence[pl.Series]]  # one series per field
+    uncommitted_from: int | None = None  # the lowest watermark that an open transaction may yet commit, if known
 
 
 class Source(Protocol):
@@ -71,6 +84,9 @@ class Source(Protocol):
 
     def names(self, schema: str) -> Sequence[str]:
         """Tables and views."""
+
+    def synonym(self, schema: str, name: str) -> TableName | None:
+        """The synonym of that name, if there is one. `schema` is empty where the path gave none."""
 
     def primary_keys(self, schema: str, names: Sequence[str]) -> Mapping[str, tuple[str, ...]]: ...
 
@@ -88,9 +104,18 @@ def decimal_type(precision: int, scale: int) -> ColumnType:
 
 
 def watermark_position(fields: Sequence[Field], name: str) -> int:
+    return _position(fields, name, "watermark", "tables.csv")
+
+
+def longer_than(mark: object) -> str | None:
+    """A LIKE pattern for texts longer than `mark`, if it is a counter: the text 10 follows 9, but sorts before it."""
+    return "_" * (len(mark) + 1) + "%" if isinstance(mark, str) and _COUNTER.fullmatch(mark) else None
+
+
+def _position(fields: Sequence[Field], name: str, role: str, seed: str) -> int:
     for same in (str, str.casefold):
         found = [position for position, each in enumerate(fields) if same(each.name.strip()) == same(name)]
         if len(found) == 1:
             return found[0]
-    remedy = suggestion(name, (each.name for each in fields)) or " Name one column of the source in tables.csv."
-    raise Held(f"the watermark '{name}' is not exactly one of its columns.{remedy}")
+    remedy = suggestion(name, (each.name for each in fields)) or f" Name one column of the source in {seed}."
+    raise Held(f"the {role} '{name}' is not exactly one of its columns.{remedy}")

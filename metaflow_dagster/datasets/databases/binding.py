@@ -10,6 +10,8 @@ from metaflow_dagster.metadata.placeholders import fill, has_placeholders, place
 
 _PLACEHOLDER = r"\{[^\W\d]\w*\}"
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?")
+_TYPED_LITERALS = ("DATE", "TIME", "TIMESTAMP", "INTERVAL")  # a bound value cannot follow these words
+_INERT = re.compile(r"[A-Za-z0-9 :.,+/_-]+")
 _CLOSING = {'"': '"', "`": "`", "[": "]"}
 
 
@@ -30,6 +32,19 @@ class Syntax:
         )
         return list(re.finditer(pattern, sql, re.DOTALL))
 
+    def statement(self, sql: str) -> list[re.Match[str]]:
+        """The pieces of the one statement in `sql`, without the semicolons and comments around it."""
+        pieces = self.pieces(sql)
+        code = [n for n, piece in enumerate(pieces) if not is_blank(piece) and piece[0] != ";"]
+        pieces = pieces[code[0] : code[-1] + 1] if code else []
+        if any(piece[0] == ";" for piece in pieces):
+            raise Held("its SQL holds more than one statement. Write one SELECT.")
+        return pieces
+
+
+def is_blank(piece: re.Match[str]) -> bool:
+    return bool(piece["comment"]) or piece[0].isspace()
+
 
 @dataclass(frozen=True)
 class Binder:
@@ -39,18 +54,17 @@ class Binder:
     plain: Callable[[str], str] = str  # protects other SQL from being taken for a bound value
 
     def bind(self, sql: str, parameters: Mapping[str, str]) -> str:
-        """The SQL without its closing semicolon, and ending a line so that a last comment hides nothing."""
-        pieces = self.syntax.pieces(sql)
-        while pieces and (pieces[-1]["comment"] or not pieces[-1][0].strip("; \t\r\n")):
-            pieces.pop()
-        if any(piece[0] == ";" for piece in pieces):
-            raise Held("its SQL holds more than one statement. Write one SELECT.")
+        """The SQL without the semicolons around it, and ending a line."""
+        bound, previous = [], ""
         try:
-            return "".join(self._piece(piece, parameters) for piece in pieces) + "\n"
+            for piece in self.syntax.statement(sql):
+                bound.append(self._piece(piece, previous, parameters))
+                previous = previous if is_blank(piece) else piece[0].upper()
         except ValueError as error:
             raise Held(str(error)) from None
+        return "".join(bound) + "\n"
 
-    def _piece(self, piece: re.Match[str], parameters: Mapping[str, str]) -> str:
+    def _piece(self, piece: re.Match[str], previous: str, parameters: Mapping[str, str]) -> str:
         sql = piece[0]
         if piece["comment"] or not has_placeholders(sql):
             return self.plain(sql)
@@ -63,7 +77,12 @@ class Binder:
             return self._word(piece, parameters)
         if piece["foreign"] or (self.syntax.mysql and "\\" in sql):
             raise ValueError(f"{sql} has both escapes and a parameter. Put the parameter in plain quotes of its own.")
-        return self.value(fill(sql.lstrip("Nn")[1:-1].replace(sql[-1] * 2, sql[-1]), parameters))
+        value = fill(sql.lstrip("Nn")[1:-1].replace(sql[-1] * 2, sql[-1]), parameters)
+        if previous not in _TYPED_LITERALS:
+            return self.value(value)
+        if not _INERT.fullmatch(value):
+            raise ValueError(f"{value!r} is no {previous.lower()}, as {previous} {sql} needs. Correct the parameter.")
+        return self.plain(f"'{value}'")
 
     def _word(self, piece: re.Match[str], parameters: Mapping[str, str]) -> str:
         """A parameter alone is a value, unless it is {schema} or {table} or stands beside a dot."""

@@ -71,6 +71,9 @@ class DuckSource:
     def names(self, schema: str) -> Sequence[str]:
         return [name for name, _ in self._ask(_TABLES, schema)]
 
+    def synonym(self, schema: str, name: str) -> None:
+        return None
+
     def primary_keys(self, schema: str, names: Sequence[str]) -> Mapping[str, tuple[str, ...]]:
         return {table: tuple(columns) for table, columns in self._ask(_KEYS, schema)}
 
@@ -97,7 +100,7 @@ class DuckSource:
             fields = [_field(*column) for column in declared]
             sql = arrow.statement(request, binder, fields, [_selection(type_name) for _, type_name in declared])
             with closing(arrow.batches(cursor.sql(sql))) as batches:
-                yield Rows(fields, batches)
+                yield Rows([fields[n] for n in request.positions(fields)], batches)
 
     def close(self) -> None:
         self._root.close()

@@ -20,6 +20,8 @@ _INFINITIES = {
 
 
 def fit(values: pl.Series, field: Field) -> pl.Series:
+    if field.padded and values.dtype == pl.String:
+        values = values.str.strip_chars_end(" ")
     if values.dtype == pl.Float32 or field.single:
         values = values.cast(pl.Float32).cast(pl.String).cast(pl.Float64)  # 1.1, as it was entered, not 1.100000023
     if isinstance(values.dtype, pl.Date | pl.Datetime):

@@ -18,9 +18,14 @@ def split_path(path: str) -> tuple[str, str]:
 
 
 def find_table(source: Source, path: str, parameters: Mapping[str, str]) -> TableName:
-    schema, name = (_filled(piece, parameters) for piece in split_path(path))
-    schema = _find_schema(source, schema)
-    return TableName(schema, _find(name, source.names(schema), f"table or view '{name}' in schema '{schema}'"))
+    given, name = (_filled(piece, parameters) for piece in split_path(path))
+    schema = _find_schema(source, given)
+    try:
+        return TableName(schema, _find(name, source.names(schema), f"table or view '{name}' in schema '{schema}'"))
+    except Unavailable:
+        if synonym := source.synonym(given and schema, name):
+            return synonym
+        raise
 
 
 def matching_tables(source: Source, path: str, parameters: Mapping[str, str]) -> Iterator[tuple[str, TableName]]:

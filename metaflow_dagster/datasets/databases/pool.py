@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self, TypeVar
 
 from metaflow_dagster.datasets.databases import names
@@ -46,15 +46,21 @@ class Databases:
         parameters: Mapping[str, str],
         where: str | None = None,
         since: tuple[str, object] | None = None,
+        columns: Sequence[str] | None = None,
     ) -> DatabaseReading:
-        """`since` is a column and a value: only rows from that value on are read, and those where it is NULL."""
+        """Fetch the dataset's rows that meet `where`.
+
+        `since` is the watermark's column and a value: only rows from that value on are read, and those where it is
+        NULL. Give None as the value of a first read, so that the query runs in the form that later reads need.
+        `columns` limits the read to those, in that order. `where` and `since` may still use the others.
+        """
         what = fill_known(dataset.path, parameters)
 
         def reading(source: Source) -> DatabaseReading:
             table = dataset.query or names.find_table(source, dataset.path, parameters)
             key = () if isinstance(table, str) else source.primary_keys(table.schema, [table.name]).get(table.name, ())
-            with source.rows(Request(table, parameters, where, since)) as rows:
-                return DatabaseReading(f"{dataset.connection.name}:{what}", rows, key)
+            with source.rows(Request(table, parameters, where, since, columns, dataset.null_values)) as rows:
+                return DatabaseReading(f"{dataset.connection.name}:{what}", rows, key, dataset.null_values)
 
         return self._ask(dataset.connection, what, reading)
 

@@ -38,6 +38,9 @@ class PostgresSource:
     def names(self, schema: str) -> Sequence[str]:
         return list(self._tables(schema))
 
+    def synonym(self, schema: str, name: str) -> None:
+        return None
+
     def primary_keys(self, schema: str, names: Sequence[str]) -> Mapping[str, tuple[str, ...]]:
         return {name: tuple(self._tables(schema)[name]) for name in names}
 
@@ -56,7 +59,7 @@ class PostgresSource:
         with self._fetcher() as fetcher, AdbcStatement(fetcher) as statement:
             statement.set_sql_query(sql)
             with closing(arrow.batches(statement.execute_query()[0])) as batches:
-                yield Rows(fields, batches)
+                yield Rows([fields[n] for n in request.positions(fields)], batches)
 
     def close(self) -> None:
         self._asker.close()

@@ -22,11 +22,12 @@ class DatabaseReading:
     type that only the values can tell comes from all of them.
     """
 
-    def __init__(self, place: str, rows: Rows, primary_key: tuple[str, ...]) -> None:
+    def __init__(self, place: str, rows: Rows, primary_key: tuple[str, ...], null_values: Sequence[str] = ()) -> None:
         self.place = place
         self.primary_key = tuple(name.strip() for name in primary_key)
+        self.uncommitted_from = rows.uncommitted_from
         self._spool = Spool()
-        settlers = [Settler(field) for field in rows.fields]
+        settlers = [Settler(field, null_values) for field in rows.fields]
         try:
             for batch in rows.batches:
                 self._keep(batch, settlers)

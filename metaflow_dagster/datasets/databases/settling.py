@@ -1,5 +1,6 @@
 """Settles a column's type from all of its batches, so that no chunk differs from another."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 
 import polars as pl
@@ -15,14 +16,18 @@ _EXACT_IN_A_DOUBLE = 15
 
 
 class Settler:
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: Field, null_values: Sequence[str] = ()) -> None:
         self._field = field
+        # Some drivers send numbers and times as text. A value that fits such a column is no text, whoever sends it.
+        self._null_values = [text for text in null_values if fit(pl.Series([text]), field).dtype == pl.String]
         self._dtypes: set[pl.DataType] = set()
         self._whole_digits = 0
 
     def take(self, values: pl.Series) -> pl.Series:
         """The batch as it is to be kept."""
         values = fit(values, self._field)
+        if self._null_values and values.dtype == pl.String:
+            values = fit(values.set(values.is_in(self._null_values).fill_null(False), None), self._field)
         if values.null_count() < len(values):
             self._dtypes.add(values.dtype)
             if self._field.type is None and (values.dtype.is_decimal() or values.dtype.is_integer()):

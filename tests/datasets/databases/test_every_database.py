@@ -110,6 +110,55 @@ def test_a_lookback_may_be_finer_than_its_column(erp):
     assert erp.first_column("t", since=("d", date(2026, 3, 1))) == [1, 2]
 
 
+def test_a_first_read_already_checks_its_watermark(erp):
+    erp.run(PARTS)
+    query = ";with p as (select * from part) select * from p order by id; -- all"
+    assert erp.read(query, since=("id", None)) == erp.read(query)
+    with pytest.raises(Held, match="Did you mean 'price'"):
+        erp.read(query, since=("prize", None))
+
+
+def test_a_text_watermark_that_counts_goes_on_past_nine(erp):
+    erp.run("create table t (mark varchar(9)); insert into t values ('A8'), ('A9'), ('A10'), ('-')")
+    assert sorted(erp.first_column("t", since=("mark", "A9"))) == ["A10", "A9"]
+    assert set(erp.first_column("t", since=("mark", "A9"), null_values=("-",))) == {"A10", "A9", None}
+
+
+def test_some_columns_are_read_with_the_same_filters(erp):
+    erp.run(PARTS)
+    for source in ("part", "select * from part where id <> {n} order by id"):
+        columns, rows = erp.read(source, "price > {n}", ("id", 2), columns=["CODE", "id"], n="1")
+        assert (columns, rows) == (erp.read(source, n="1")[0][1::-1], [("", 2)])
+        with pytest.raises(Held, match="Did you mean 'code'"):
+            erp.read(source, columns=["cod"], n="1")
+
+
+def test_null_values_are_texts(erp):
+    erp.run(PARTS + "; insert into part values (5, 'n/a', 2), (6, 'N/A', 2), (7, '1', 2)")
+    for source in ("part", "select * from part"):
+        rows = erp.read(source, "id in (1, 5, 6, 7)", null_values=("n/a", "1", "2.00"))[1]
+        assert rows == [(1, "a", Decimal("1.5")), (5, None, 2), (6, "N/A", 2), (7, None, 2)]
+
+
+def test_null_values_may_name_what_does_not_fit_a_type(erp):
+    odd = {"sqlite": "unknown", "mariadb": "0000-00-00"}.get(erp.kind, "infinity")
+    erp.run(f"create table t (d date); insert into t values ('2026-03-01'), ('{odd}')")
+    assert erp.first_column("t", null_values=(odd,)) == [date(2026, 3, 1), None]
+
+
+@pytest.mark.parametrize("erp", ["duckdb", "postgres", "mariadb"], indirect=True)
+def test_a_parameter_may_fill_a_date_literal(erp):
+    assert erp.first_column("select date '{day}' as d", day="2026-03-01") == [date(2026, 3, 1)]
+
+
+@pytest.mark.parametrize("erp", ["mariadb"], indirect=True)
+def test_a_query_keeps_all_the_digits_of_a_float(erp):
+    erp.run("create table t (f float); insert into t values (1234.567)")
+    assert erp.first_column("select f from t") == erp.first_column("t") == [1234.567]
+    with pytest.raises(Held, match=r"'f' exactly.*its own name"):
+        erp.read("select f, f from t")
+
+
 def test_a_wildcard_finds_tables_and_views_with_their_keys(erp):
     erp.run(STAR)
     with Databases() as databases:

@@ -9,7 +9,7 @@ from functools import cache
 import polars as pl
 import pytest
 
-from metaflow_dagster.datasets.databases.alchemy import source
+from metaflow_dagster.datasets.databases.alchemy import flavour
 from metaflow_dagster.datasets.databases.fitting import comparable
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.type_names import parse_type
@@ -122,7 +122,7 @@ def databases(tmp_path_factory):
     ("kind", "declared", "literals", "type_name", "values"), [(kind, *case) for kind in KINDS for case in CASES[kind]]
 )
 def test_types(databases, monkeypatch, batch_cells, kind, declared, literals, type_name, values):
-    monkeypatch.setattr(source, "_BATCH_CELLS", batch_cells)
+    monkeypatch.setattr(flavour, "BATCH_CELLS", batch_cells)
     erp, rows = databases(kind), ", ".join(f"({literal})" for literal in [*literals, "null"])
     erp.run(f"drop table if exists t; create table t (v {declared} null); insert into t values {rows}")
     (column,), found = erp.read("t")

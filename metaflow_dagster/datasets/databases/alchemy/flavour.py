@@ -1,18 +1,24 @@
 """How to connect to a database and read its types exactly. Each subclass holds what one database does otherwise."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, datetime, time
+from decimal import Decimal
 from typing import Any, ClassVar
 
+import polars as pl
 import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
-from metaflow_dagster.datasets.databases.base import Field, decimal_type
+from metaflow_dagster.datasets.databases.alchemy.clauses import QueryParts, split_clauses
+from metaflow_dagster.datasets.databases.alchemy.values import as_series
+from metaflow_dagster.datasets.databases.base import Field, TableName, decimal_type
 from metaflow_dagster.datasets.databases.binding import Syntax
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import ColumnType
 
 Expression = sa.ColumnElement[Any]
 SqlType = TypeEngine[Any]
+Columns = Sequence[tuple[str, SqlType]]
 
 _GENERIC: tuple[tuple[type[SqlType], ColumnType], ...] = (
     (sa.Boolean, types.BOOLEAN),
@@ -30,6 +36,19 @@ _GENERIC: tuple[tuple[type[SqlType], ColumnType], ...] = (
     (sa.Text, types.TEXT),
     (sa.JSON, types.TEXT),
 )
+# For the drivers that describe a result's column by the Python type of its values.
+_BY_PYTHON_TYPE: dict[object, type[SqlType]] = {
+    str: sa.Text,
+    bool: sa.Boolean,
+    int: sa.BigInteger,
+    float: sa.Double,
+    Decimal: sa.Numeric,
+    bytes: sa.LargeBinary,
+    date: sa.Date,
+    time: sa.Time,
+    datetime: sa.DateTime,
+}
+BATCH_CELLS = 200_000
 
 
 class Flavour:
@@ -39,6 +58,7 @@ class Flavour:
     system_schemas: ClassVar[str] = "information_schema"  # a regular expression
     schemas_are_databases: ClassVar[bool] = False  # then a URL that names one is about that one alone
     syntax: ClassVar[Syntax] = Syntax()
+    plain_subqueries: ClassVar[bool] = False  # a subquery may not hold every clause that a query may
 
     def engine(self, url: sa.URL, options: Mapping[str, object]) -> sa.Engine:
         if self.driver and "+" not in url.drivername:
@@ -48,6 +68,14 @@ class Flavour:
         return sa.create_engine(
             url, connect_args=arguments, poolclass=sa.QueuePool, pool_pre_ping=True, max_overflow=-1
         )
+
+    def login_remedy(self, failure: str) -> str | None:
+        """What to do about a failure to connect, where the driver's message does not say."""
+        return None
+
+    def synonym(self, connection: sa.Connection, schema: str, name: str) -> TableName | None:
+        """The synonym of that name, if there is one. `schema` is empty for the default."""
+        return None
 
     def field(self, name: str, sql_type: SqlType) -> Field:
         if known := self.by_name.get(type(sql_type).__name__):
@@ -70,6 +98,10 @@ class Flavour:
         """The condition for rows at or past a watermark."""
         return sa.or_(column >= sa.literal(mark), column.is_(None))
 
+    def uncommitted_from(self, connection: sa.Connection, sql_type: SqlType, query: sa.ClauseElement) -> int | None:
+        """The lowest value that an open transaction may yet commit in a watermark's column, which `query` selects."""
+        return None
+
     def bound(self, value: object) -> object:
         """A parameter's value, in a form that the driver takes."""
         return value
@@ -77,14 +109,27 @@ class Flavour:
     def table_types(self, connection: sa.Connection, schema: str, name: str) -> list[tuple[str, SqlType]]:
         return [(column["name"], column["type"]) for column in sa.inspect(connection).get_columns(name, schema)]
 
-    def query_types(self, connection: sa.Connection, query: sa.TextClause) -> list[tuple[str, SqlType]] | None:
+    def query_types(self, connection: sa.Connection, query: sa.ClauseElement) -> Columns | None:
         """The names and declared types of a query's columns, if the database tells them without running it."""
         return None
+
+    def result_types(self, cursor: Any) -> list[SqlType]:
+        """The types of a result's columns, as far as the driver's cursor tells them."""
+        return [self.result_type(description) for description in cursor.description]
 
     def result_type(self, description: Sequence[Any]) -> SqlType:
         """The type of a result's column, from its entry in the cursor's description."""
         return sa.types.NullType()
 
-    def split_query(self, query: str) -> tuple[str, str]:
-        """What of a query must stay in front, and what may go inside a subquery."""
-        return "", query
+    def split_query(self, query: str) -> QueryParts:
+        return split_clauses(query, self.syntax) if self.plain_subqueries else QueryParts("", query, "")
+
+    def batches(self, result: sa.CursorResult[Any], columns: Columns) -> Iterator[Sequence[pl.Series]]:
+        """The result's rows, with one series for each column."""
+        fields = [self.field(*column) for column in columns]
+        for rows in result.partitions(BATCH_CELLS // len(fields)):
+            yield [as_series(values, field) for values, field in zip(zip(*rows, strict=True), fields, strict=True)]
+
+
+def by_python_type(description: Sequence[Any]) -> SqlType:
+    return _BY_PYTHON_TYPE.get(description[1], sa.types.NullType)()

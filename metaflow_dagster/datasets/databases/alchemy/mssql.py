@@ -1,18 +1,35 @@
 """SQL Server and Azure SQL."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
-from typing import ClassVar
+from decimal import Decimal
+from typing import Any, ClassVar
 
+import polars as pl
 import sqlalchemy as sa
 from sqlalchemy.dialects import mssql
+from sqlalchemy.dialects.mssql.base import MSDialect
 
-from metaflow_dagster.datasets.databases.alchemy.flavour import Expression, Flavour, SqlType
-from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Field, decimal_type
+from metaflow_dagster.datasets.databases.alchemy.flavour import (
+    BATCH_CELLS,
+    Columns,
+    Expression,
+    Flavour,
+    SqlType,
+    by_python_type,
+)
+from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Field, TableName, decimal_type
 from metaflow_dagster.datasets.databases.binding import Syntax
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import ColumnType
 
+_SYNONYM = sa.text(
+    """SELECT SCHEMA_NAME(schema_id), name FROM sys.synonyms
+    WHERE SCHEMA_NAME(schema_id) = COALESCE(NULLIF(:schema, ''), SCHEMA_NAME()) AND UPPER(name) = UPPER(:name)"""
+)
+_AS_IT_IS = {"no_parameters": True}
+_REAL_BITS = 24
 _ISO_WITH_A_SPACE: Expression = sa.literal_column("121")
 
 
@@ -30,6 +47,20 @@ class SqlServer(Flavour):
     }
     system_schemas = r"information_schema|sys|guest|db_(owner|\w+admin|backupoperator|(deny)?data(reader|writer))"
     syntax = Syntax(brackets=True)
+    plain_subqueries = True
+
+    def login_remedy(self, failure: str) -> str | None:
+        if "certificate" not in failure.lower():
+            return None
+        return (
+            "This machine does not trust the server's certificate. Install it here, or add TrustServerCertificate=yes "
+            "to the url in settings.toml, as in mssql://user:password@host/name?TrustServerCertificate=yes, "
+            "which encrypts without checking whose server it is."
+        )
+
+    def synonym(self, connection: sa.Connection, schema: str, name: str) -> TableName | None:
+        found = connection.execute(_SYNONYM, {"schema": schema, "name": name}).first()
+        return TableName(*found) if found else None
 
     def field(self, name: str, sql_type: SqlType) -> Field:
         if isinstance(sql_type, mssql.DATETIMEOFFSET):
@@ -51,23 +82,79 @@ class SqlServer(Flavour):
 
     def from_mark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
         if isinstance(sql_type, mssql.TIMESTAMP):
-            return super().from_mark(sa.cast(column, sa.BigInteger), sql_type, mark)
+            # As binary, so that an index on the column serves.
+            version = mark if isinstance(mark, bytes) else max(int(Decimal(str(mark))), 0).to_bytes(8, "big")
+            return sa.or_(column >= sa.cast(sa.literal(version), sa.BINARY(8)), column.is_(None))
         if isinstance(sql_type, sa.DATETIME) and isinstance(mark, datetime):
             # A DATETIME shown as .007 is .00666..., and would lie before its own mark unless that is a DATETIME too.
             return sa.or_(column >= sa.cast(mark, sa.DATETIME), column.is_(None))
         return super().from_mark(column, sql_type, mark)
 
-    def split_query(self, query: str) -> tuple[str, str]:
-        """A subquery may hold no WITH, nor an ORDER BY without TOP or OFFSET."""
-        words: dict[str, int] = {}
-        depth = 0
-        for piece in self.syntax.pieces(query):
-            depth += {"(": 1, ")": -1}.get(piece[0], 0)
-            if depth == 0 and piece["word"]:
-                words.setdefault(piece[0].upper(), piece.start())
-        start = words.get("SELECT", 0) if next(iter(words), "") == "WITH" else 0
-        ordered = "ORDER" in words and not words.keys() & {"TOP", "OFFSET"}
-        return query[:start], query[start:] + (" OFFSET 0 ROWS" if ordered else "")
+    def uncommitted_from(self, connection: sa.Connection, sql_type: SqlType, query: sa.ClauseElement) -> int | None:
+        """A rowversion is given out when a row is written, not when it commits. Each database counts its own."""
+        if not isinstance(sql_type, mssql.TIMESTAMP):
+            return None
+        sql = "SELECT CAST(MIN_ACTIVE_ROWVERSION() AS BIGINT)"
+        with suppress(sa.exc.DBAPIError):  # where the server cannot trace the column, it is taken to be from here
+            origin = _describe(connection, query, browse=True)[0]
+            if origin["source_database"] and not origin["source_server"]:
+                sql = f"EXEC [{origin['source_database'].replace(']', ']]')}].sys.sp_executesql {_unicode(sql)}"
+        return int(connection.exec_driver_sql(sql, execution_options=_AS_IT_IS).scalar_one())
+
+    def query_types(self, connection: sa.Connection, query: sa.ClauseElement) -> Columns:
+        return [(row["name"] or "", _described_type(row)) for row in _describe(connection, query)]
+
+    def result_type(self, description: Sequence[Any]) -> SqlType:
+        return sa.REAL() if description[1] is float and description[4] <= _REAL_BITS else by_python_type(description)
+
+    def batches(self, result: sa.CursorResult[Any], columns: Columns) -> Iterator[Sequence[pl.Series]]:
+        """As Arrow, where the driver has that and it holds every column's type."""
+        cursor: Any = result.cursor
+        unusual = any(isinstance(sql_type, sa.types.NullType | mssql.XML) for _, sql_type in columns)
+        if unusual or result.dialect.driver != "mssqlpython":
+            yield from super().batches(result, columns)
+            return
+        while (batch := cursor.arrow_batch(BATCH_CELLS // len(columns))).num_rows:
+            yield [pl.Series(values) for values in batch.columns]
+
+
+def _describe(connection: sa.Connection, query: sa.ClauseElement, browse: bool = False) -> Sequence[sa.RowMapping]:
+    """The server's account of each of a query's columns. With `browse` it also says where each comes from."""
+    compiled = query.compile(dialect=MSDialect(paramstyle="named"))  # type: ignore[no-untyped-call]
+    sql, values = str(compiled), compiled.params or {}
+    for name in values:
+        sql = sql.replace(f" :{name} ", f" @{name} ")
+    parameters = ", ".join(f"@{name} {_parameter_type(value)}" for name, value in values.items())
+    call = (
+        f"EXEC sp_describe_first_result_set {_unicode(sql)}, {_unicode(parameters) if values else 'NULL'}, {browse:d}"
+    )
+    return connection.exec_driver_sql(call, execution_options=_AS_IT_IS).mappings().all()
+
+
+def _unicode(text: str) -> str:
+    """An NVARCHAR literal. The system procedures refuse the VARCHAR as which a driver may bind plain text."""
+    return "N'" + text.replace("'", "''") + "'"
+
+
+def _parameter_type(value: object) -> str:
+    if isinstance(value, int):
+        return "int" if abs(value) < 2**31 else "bigint"
+    if isinstance(value, Decimal):
+        whole, _, fraction = f"{abs(value):f}".partition(".")
+        return f"decimal({len(whole) + len(fraction)},{len(fraction)})"
+    return "nvarchar(4000)" if len(str(value)) <= 4000 else "nvarchar(max)"
+
+
+def _described_type(row: sa.RowMapping) -> SqlType:
+    """Text gets no length and an integer is a bigint, since an edit to a query easily changes either."""
+    name = (row["system_type_name"] or "").partition("(")[0]
+    if name in ("decimal", "numeric"):
+        return sa.Numeric(row["precision"], row["scale"])
+    if name in ("tinyint", "smallint", "int"):
+        return sa.BigInteger()
+    known: Mapping[str, Any] = MSDialect.ischema_names
+    sql_type: SqlType = known.get(name, sa.types.NullType)()
+    return sql_type
 
 
 def _without_space(text: Expression) -> Expression:

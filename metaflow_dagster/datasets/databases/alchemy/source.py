@@ -6,19 +6,17 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-import polars as pl
 import sqlalchemy as sa
 from sqlalchemy.engine.interfaces import ReflectedForeignKeyConstraint
 from sqlalchemy.engine.reflection import ObjectKind
 
+from metaflow_dagster.datasets.databases.alchemy.flavour import Columns
 from metaflow_dagster.datasets.databases.alchemy.others import flavour_of
-from metaflow_dagster.datasets.databases.alchemy.statements import Columns, Statements
-from metaflow_dagster.datasets.databases.alchemy.values import as_series
-from metaflow_dagster.datasets.databases.base import Field, ForeignKey, Request, Rows, SourceTable
+from metaflow_dagster.datasets.databases.alchemy.statements import Statements
+from metaflow_dagster.datasets.databases.base import ForeignKey, Request, Rows, SourceTable, TableName
+from metaflow_dagster.errors import Held, Unavailable
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.specs import ConnectionSpec
-
-_BATCH_CELLS = 200_000
 
 
 class AlchemySource:
@@ -29,7 +27,13 @@ class AlchemySource:
             self._engine = self._flavour.engine(url, connection.options)
         except sa.exc.NoSuchModuleError as error:
             raise ImportError(f"SQLAlchemy has no dialect '{url.drivername}'") from error
-        self._inspector = sa.inspect(self._engine)  # connects, and remembers all that it is told
+        try:
+            self._inspector = sa.inspect(self._engine)  # connects, and remembers all that it is told
+        except sa.exc.DBAPIError as error:
+            if remedy := self._flavour.login_remedy(str(error.orig)):
+                raise Unavailable(f"{str(error.orig).rstrip('. ')}. {remedy}") from None
+            raise
+        self._synonyms: set[TableName] = set()
         self._keys: dict[str, dict[str, tuple[str, ...]]] = {}
         self._views = cache(self._list_views)
         self.default_schema = self._inspector.default_schema_name or ""
@@ -41,8 +45,16 @@ class AlchemySource:
     def names(self, schema: str) -> Sequence[str]:
         return [*self._inspector.get_table_names(schema), *self._views(schema)]
 
+    def synonym(self, schema: str, name: str) -> TableName | None:
+        with self._engine.connect() as connection:
+            found = self._flavour.synonym(connection, schema, name)
+        if found:
+            self._synonyms.add(found)
+        return found
+
     def primary_keys(self, schema: str, names: Sequence[str]) -> Mapping[str, tuple[str, ...]]:
         keys = self._keys.setdefault(schema, {})
+        names = [name for name in names if (schema, name) not in self._synonyms]
         if unknown := [name for name in names if name not in keys and name not in self._views(schema)]:
             found = self._inspector.get_multi_pk_constraint(schema, filter_names=unknown)
             keys.update({name: tuple(key["constrained_columns"]) for (_, name), key in found.items()})
@@ -70,15 +82,16 @@ class AlchemySource:
     def rows(self, request: Request) -> Iterator[Rows]:
         statements = Statements(self._engine.dialect, self._flavour, request)
         with self._engine.connect() as connection:
-            if isinstance(request.source, str):
-                columns = self._query_columns(connection, statements, request)
-                statement = statements.of_query(request.source, columns)
-            else:
-                columns = self._flavour.table_types(connection, *request.source)
-                statement = statements.of_table(request.source, columns)
-            with connection.execute(statement, execution_options={"stream_results": True}) as result:
-                fields = [self._flavour.field(*column) for column in columns or self._result_columns(result)]
-                yield Rows(fields, _batches(result, fields))
+            columns = self._declared_columns(connection, statements, request)
+            uncommitted_from = None
+            if request.since:  # asked before the rows are, so that nothing commits between the two unseen
+                name, sql_type = columns[statements.watermark(columns)]
+                query = statements.select(sa.column(name))
+                uncommitted_from = self._flavour.uncommitted_from(connection, sql_type, query)
+            with connection.execute(statements.rows(columns), execution_options={"stream_results": True}) as result:
+                columns = statements.wanted(columns) if columns else self._exact_columns(result, statements)
+                fields = [self._flavour.field(*column) for column in columns]
+                yield Rows(fields, self._flavour.batches(result, columns), uncommitted_from)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -99,24 +112,44 @@ class AlchemySource:
             raise
         return tuple(SourceColumn(str(field.name), field.type) for field in fields)
 
-    def _query_columns(self, connection: sa.Connection, statements: Statements, request: Request) -> Columns:
-        """Empty if they can wait until the query has run."""
-        query = str(request.source)
-        if (declared := self._flavour.query_types(connection, statements.text(query))) is not None:
-            return declared
-        if request.since is None:
+    def _declared_columns(self, connection: sa.Connection, statements: Statements, request: Request) -> Columns:
+        """The source's columns. Empty for a query that is to run as it was written, if its result can tell them."""
+        source = request.source
+        if not isinstance(source, str) and source not in self._synonyms:
+            return self._flavour.table_types(connection, *source)
+        wrapped = statements.narrowed or not isinstance(source, str)
+        query = statements.text(source) if isinstance(source, str) else statements.shape()
+        try:
+            declared = self._flavour.query_types(connection, query)
+            columns = declared or self._shape(connection, statements)
+        except sa.exc.DBAPIError:
+            if wrapped:
+                raise
+            connection.rollback()  # it may yet run as it was written. If not, that error is the one to show.
             return []
-        with connection.execute(statements.shape_of(query)) as result:
+        if wrapped:
+            return columns
+        if statements.inexact(columns):
+            return columns if statements.can_wrap(columns) else []
+        return declared or []
+
+    def _shape(self, connection: sa.Connection, statements: Statements) -> Columns:
+        with connection.execute(statements.shape()) as result:
             return self._result_columns(result)
 
+    def _exact_columns(self, result: sa.CursorResult[Any], statements: Statements) -> Columns:
+        """The columns of a query that ran as it was written, unless that lost something."""
+        columns = self._result_columns(result)
+        if inexact := statements.inexact(columns):
+            raise Held(
+                f"the driver cannot give '{inexact[0]}' exactly unless the query can be a subquery. "
+                "Write one SELECT in which each column has its own name, or cast that column to text."
+            )
+        return columns
+
     def _result_columns(self, result: sa.CursorResult[Any]) -> Columns:
-        described = result.cursor.description if result.cursor else result.context.cursor.description
-        return [(name, self._flavour.result_type(entry)) for name, entry in zip(result.keys(), described, strict=True)]
-
-
-def _batches(result: sa.CursorResult[Any], fields: Sequence[Field]) -> Iterator[list[pl.Series]]:
-    for rows in result.partitions(_BATCH_CELLS // len(fields)):
-        yield [as_series(values, field) for values, field in zip(zip(*rows, strict=True), fields, strict=True)]
+        sql_types = self._flavour.result_types(result.cursor or result.context.cursor)
+        return list(zip(result.keys(), sql_types, strict=True))
 
 
 def _foreign_key(schema: str, key: ReflectedForeignKeyConstraint) -> ForeignKey:

@@ -51,7 +51,7 @@ class Sqlite(Flavour):
             raise Unavailable("it is no longer there.")
         return [(column, _sql_type(declared.upper())) for column, declared in rows]
 
-    def query_types(self, connection: sa.Connection, query: sa.TextClause) -> list[tuple[str, SqlType]]:
+    def query_types(self, connection: sa.Connection, query: sa.ClauseElement) -> list[tuple[str, SqlType]]:
         """A view keeps the declared types of the columns that it passes on."""
         sql = query.compile(connection, compile_kwargs={"literal_binds": True})
         connection.exec_driver_sql(f"CREATE TEMP VIEW _mfd_shape AS {sql}")

@@ -1,7 +1,6 @@
 """The SELECT for one read, in any dialect."""
 
 from array import array
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,11 +8,10 @@ import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from metaflow_dagster.datasets.databases.alchemy.flavour import Expression, Flavour, SqlType
-from metaflow_dagster.datasets.databases.base import Field, Request, TableName, watermark_position
+from metaflow_dagster.datasets.databases.alchemy.clauses import is_select
+from metaflow_dagster.datasets.databases.alchemy.flavour import Columns, Expression, Flavour, SqlType
+from metaflow_dagster.datasets.databases.base import Field, Request, longer_than, watermark_position
 from metaflow_dagster.datasets.databases.binding import Binder
-
-Columns = Sequence[tuple[str, SqlType]]
 
 
 class Statements:
@@ -21,21 +19,55 @@ class Statements:
         self._dialect, self._flavour, self._request = dialect, flavour, request
         self._count = 0
 
-    def of_table(self, table: TableName, columns: Columns) -> sa.Select[Any]:
-        selected = (self._flavour.selection(sa.column(name), sql_type) for name, sql_type in columns)
+    @property
+    def narrowed(self) -> bool:
+        """Whether some rows or columns are left out, in this read or in the later ones of its watermark."""
+        return bool(self._request.where or self._request.since or self._request.columns)
+
+    def wanted(self, columns: Columns) -> Columns:
+        """Those of the source's columns that the request asks for."""
+        return [columns[n] for n in self._request.positions(self._fields(columns))]
+
+    def inexact(self, columns: Columns) -> list[str]:
+        """The columns that the driver would not give exactly if they were selected as they are."""
+        plain: list[tuple[sa.ColumnClause[Any], SqlType]] = [(sa.column(name), sql_type) for name, sql_type in columns]
+        return [column.name for column, sql_type in plain if self._flavour.selection(column, sql_type) is not column]
+
+    def can_wrap(self, columns: Columns) -> bool:
+        """Whether the query can be a subquery, from which each column is selected by its name."""
+        names = {name.casefold() for name, _ in columns if name}
+        return len(names) == len(columns) and is_select(str(self._request.source), self._flavour.syntax)
+
+    def rows(self, columns: Columns) -> sa.TextClause | sa.Select[Any]:
+        """The statement that fetches the rows. A query runs as it was written, unless there is a reason to wrap it."""
+        source = self._request.source
+        if isinstance(source, str) and not self._request.columns and not self.inexact(columns):
+            return (
+                self.select(sa.literal_column("*")).where(*self._conditions(columns))
+                if self.narrowed
+                else self.text(source)
+            )
+        selected = (self._flavour.selection(sa.column(name), sql_type) for name, sql_type in self.wanted(columns))
         labelled = (column.label(f"c{position}") for position, column in enumerate(selected))
-        source = sa.table(table.name, schema=table.schema)
-        return sa.select(*labelled).select_from(source).where(*self._conditions(columns))
+        return self.select(*labelled).where(*self._conditions(columns))
 
-    def of_query(self, query: str, columns: Columns) -> sa.TextClause | sa.Select[Any]:
-        """Runs as it was written, unless there is something to filter."""
-        if not self._request.where and not self._request.since:
-            return self.text(query)
-        return self._around(query).where(*self._conditions(columns))
+    def shape(self) -> sa.Select[Any]:
+        """The source's columns, and none of its rows."""
+        return self.select(sa.literal_column("*")).where(sa.text("1 = 0"))
 
-    def shape_of(self, query: str) -> sa.Select[Any]:
-        """The query's columns, and none of its rows."""
-        return self._around(query).where(sa.text("1 = 0"))
+    def select(self, *columns: Expression) -> sa.Select[Any]:
+        """A SELECT from the table, or from the query as a subquery."""
+        source = self._request.source
+        if not isinstance(source, str):
+            return sa.select(*columns).select_from(sa.table(source.name, schema=source.schema or None))
+        head, body, tail = self._flavour.split_query(source)
+        select = _Enclosed(*columns).select_from(self.text(body, "({}) src"))
+        select.head, select.tail = self.text(head) if head else None, self.text(tail, " {}") if tail else None
+        return select
+
+    def watermark(self, columns: Columns) -> int:
+        assert self._request.since
+        return watermark_position(self._fields(columns), self._request.since[0])
 
     def text(self, sql: str, template: str = "{}") -> sa.TextClause:
         values: list[sa.BindParameter[Any]] = []
@@ -48,21 +80,24 @@ class Statements:
         binder = Binder(self._flavour.syntax, bind, self._quoted, lambda plain: plain.replace(":", r"\:"))
         return sa.text(template.format(binder.bind(sql, self._request.parameters))).bindparams(*values)
 
-    def _around(self, query: str) -> sa.Select[Any]:
-        head, body = self._flavour.split_query(query)
-        select = _Headed(sa.literal_column("*")).select_from(self.text(body, "({}) src"))
-        select.head = self.text(head) if head else None
-        return select
+    def _fields(self, columns: Columns) -> list[Field]:
+        return [self._flavour.field(*column) for column in columns]
 
     def _conditions(self, columns: Columns) -> list[Expression | sa.TextClause]:
         where, since = self._request.where, self._request.since
         conditions: list[Expression | sa.TextClause] = [self.text(where, "({})")] if where else []
-        if since:
-            fields = [self._flavour.field(*column) for column in columns]
-            position = watermark_position(fields, since[0])
-            name, sql_type = columns[position]
-            conditions.append(self._flavour.from_mark(sa.column(name), sql_type, _mark(since[1], fields[position])))
+        if since and since[1] is not None:
+            conditions.append(self._from_mark(*columns[self.watermark(columns)], since[1]))
         return conditions
+
+    def _from_mark(self, name: str, sql_type: SqlType, mark: object) -> Expression:
+        column: Expression = sa.column(name)
+        conditions = [self._flavour.from_mark(column, sql_type, _mark(mark, self._flavour.field(name, sql_type)))]
+        if longer := longer_than(mark):
+            conditions.append(column.like(longer))
+        if isinstance(mark, str) and self._request.null_values:
+            conditions.append(column.in_(self._request.null_values))
+        return sa.or_(*conditions)
 
     def _quoted(self, name: str) -> str:
         """The preparer doubles a % for some drivers, and so will the text that this becomes part of."""
@@ -78,14 +113,16 @@ def _mark(mark: object, field: Field) -> object:
     return mark.astimezone(UTC).replace(tzinfo=None) if isinstance(mark, datetime) and mark.tzinfo else mark
 
 
-class _Headed(sa.Select[Any]):
-    """A SELECT that follows some SQL of the user's own."""
+class _Enclosed(sa.Select[Any]):
+    """A SELECT between two pieces of the user's own SQL."""
 
     inherit_cache = False
     head: sa.TextClause | None = None
+    tail: sa.TextClause | None = None
 
 
-@compiles(_Headed)
-def _compile_headed(select: _Headed, compiler: SQLCompiler, **options: Any) -> str:
+@compiles(_Enclosed)
+def _compile_enclosed(select: _Enclosed, compiler: SQLCompiler, **options: Any) -> str:
     head = "" if select.head is None else compiler.process(select.head, **options)
-    return head + str(compiler.visit_select(select, **options))  # type: ignore[no-untyped-call]
+    body = str(compiler.visit_select(select, **options))  # type: ignore[no-untyped-call]
+    return head + body + ("" if select.tail is None else compiler.process(select.tail, **options))
