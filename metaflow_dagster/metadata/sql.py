@@ -42,7 +42,7 @@ def tables_read(query: str, dialect: str) -> tuple[tuple[str, str], ...]:
     """The (schema, name) of each table that a query reads. The schema is empty where the query gives none."""
     from sqlglot import exp
 
-    parsed = _parse(query, dialect)
+    parsed = parse(query, dialect)
     if not isinstance(parsed, exp.Query | exp.Pivot | exp.Values):
         raise ValueError("it holds no query. Write one SELECT.")
     own = {("", cte.alias.casefold()) for cte in parsed.find_all(exp.CTE)}
@@ -50,7 +50,7 @@ def tables_read(query: str, dialect: str) -> tuple[tuple[str, str], ...]:
     return tuple(dict.fromkeys((schema, name) for schema, name in names if (schema, name.casefold()) not in own))
 
 
-def _parse(text: str, dialect: str) -> "exp.Expr":
+def parse(text: str, dialect: str) -> "exp.Expr":
     import sqlglot
     from sqlglot.errors import ParseError, TokenError
 

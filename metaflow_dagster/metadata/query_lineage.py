@@ -1,0 +1,211 @@
+"""Which columns of which tables each column of a query's result is made from.
+
+The tables' own columns are not known here. So a column without a qualifier counts for every table that could have it,
+and `*` is followed by name. All names are in lower case.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from sqlglot import exp
+
+from metaflow_dagster.metadata.sql import parse
+
+ANY = "*"  # in place of a column: any of the table's
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A table's column that goes into a column of the result."""
+
+    table: str
+    column: str
+    mention: tuple[str, ...] = ()  # tells apart the places where the query reads this table, as in a self-join
+    copied: bool = True  # False: the value is computed from it
+
+
+@dataclass(frozen=True)
+class Result:
+    """The columns of a query, a subquery or a table."""
+
+    named: Mapping[str, frozenset[Origin]] = field(default_factory=dict)
+    passed_on: frozenset[Origin] = frozenset()  # tables whose columns `*` passes on under their own names
+    unnamed: frozenset[Origin] = frozenset()  # what goes into columns whose names only the engine knows
+    equal: frozenset[tuple[Origin, Origin]] = frozenset()  # pairs of columns that its joins equate
+
+    def origins(self, column: str) -> frozenset[Origin]:
+        column = column.casefold()
+        if column in self.named:
+            return self.named[column]
+        origins = self.unnamed | {replace(table, column=column) for table in self.passed_on}
+        repeat = re.fullmatch(r"(.+)_\d+", column)  # a second `name` in the result is called `name_1`
+        return origins | _computed(self.origins(repeat[1])) if repeat and self._may_repeat_names else origins
+
+    @property
+    def _may_repeat_names(self) -> bool:
+        return bool(self.named) or len(self.passed_on) > 1
+
+    def equals(self, column: str) -> frozenset[Origin]:
+        """The tables' columns whose value this column has: those that it copies, and those joined to them."""
+        copies = frozenset(origin for origin in self.origins(column) if origin.copied)
+        return copies | {other for one, other in self.equal if one in copies}
+
+    def everything(self) -> frozenset[Origin]:
+        return _computed(self.unnamed.union(self.passed_on, *self.named.values()))
+
+
+def whole_table(table: str) -> Result:
+    return Result(passed_on=frozenset([Origin(table.casefold(), ANY)]))
+
+
+@cache
+def query_result(query: str, dialect: str, default_schema: str) -> Result:
+    """Raises ValueError if the query is not valid SQL."""
+    return _Tracer(default_schema).trace(parse(query, dialect), {}, {})
+
+
+Relations = Mapping[str, Result]  # by the name that the query uses
+
+
+@dataclass(frozen=True)
+class _Tracer:
+    default_schema: str
+
+    def trace(self, node: exp.Expr, ctes: Relations, outer: Relations) -> Result:
+        """`outer` are the relations that a correlated subquery may refer to."""
+        ctes = dict(ctes)
+        for cte in node.ctes if isinstance(node, exp.Query) else ():
+            ctes[cte.alias.casefold()] = _renamed(self.trace(cte.this, ctes, outer), cte.alias_column_names)
+        if isinstance(node, exp.Select):
+            return self._select(node, ctes, outer)
+        if isinstance(node, exp.SetOperation):
+            sides = [self.trace(side, ctes, outer) for side in (node.left, node.right)]
+            return _merged(sides) if node.args.get("by_name") else _stacked(*sides)
+        if not node.args.get("pivots") and not node.args.get("joins") and isinstance(node, exp.Subquery):
+            return _renamed(self.trace(node.this, ctes, outer), node.alias_column_names)
+        if not node.args.get("pivots") and not node.args.get("joins") and isinstance(node, exp.Table) and node.name:
+            return _renamed(self._table(node, ctes), node.alias_column_names)
+        tables = (self._table(table, ctes).everything() for table in node.find_all(exp.Table) if table.name)
+        return Result(unnamed=_computed(self._inputs(node, ctes, outer)).union(*tables))  # a pivot, unnest() and so on
+
+    def _table(self, table: exp.Table, ctes: Relations) -> Result:
+        if not table.db and table.name.casefold() in ctes:
+            return ctes[table.name.casefold()]
+        return whole_table(f"{table.db or self.default_schema}.{table.name}")
+
+    def _select(self, select: exp.Select, ctes: Relations, outer: Relations) -> Result:
+        own: dict[str, Result] = {}
+        for clause in filter(None, [select.args.get("from_"), *select.args.get("joins", ())]):
+            alias = clause.this.alias_or_name.casefold() or str(len(own))
+            own[alias] = _mentioned(self.trace(clause.this, ctes, {**outer, **own}), alias)
+        visible, parts = {**outer, **own}, list[Result]()
+        for projection in select.selects:
+            # DuckDB lets a column use an earlier one by its alias.
+            earlier = Result({name: found for part in parts for name, found in part.named.items()})
+            parts.append(self._projection(projection, ctes, own, {**visible, "": earlier}))
+        joins = Result(equal=frozenset(_equated(select, own)).union(*(each.equal for each in own.values())))
+        return _merged([*parts, joins])
+
+    def _projection(self, node: exp.Expr, ctes: Relations, own: Relations, visible: Relations) -> Result:
+        star = node.this if isinstance(node, exp.Column) else node
+        if isinstance(star, exp.Star):
+            qualifier = node.text("table").casefold()
+            result = _merged([own[qualifier]] if qualifier in own else list(own.values()))
+            changed = [*(star.args.get("replace") or ()), *(star.args.get("rename") or ())]
+            named = {each.alias.casefold(): self._inputs(each.this, ctes, visible) for each in changed}
+            return replace(result, named={**result.named, **named})
+        origins = self._inputs(node.unalias(), ctes, visible)
+        if isinstance(node, exp.Alias | exp.Column) and not node.find(exp.Columns):
+            return Result({node.alias_or_name.casefold(): origins})
+        return Result(unnamed=_computed(origins))
+
+    def _inputs(self, node: exp.Expr, ctes: Relations, visible: Relations) -> frozenset[Origin]:
+        """What an expression is made from."""
+        if isinstance(node, exp.Column) and not node.is_star:
+            return _column(node, visible)
+        if isinstance(node, exp.Query):
+            return self.trace(node, ctes, visible).everything()
+        if isinstance(node, exp.Star | exp.Columns) and not isinstance(node.parent, exp.Count):
+            return _merged(list(visible.values())).everything()
+        inputs = frozenset[Origin]().union(*(self._inputs(part, ctes, visible) for part in node.iter_expressions()))
+        return inputs if isinstance(node, exp.Paren) else _computed(inputs)
+
+
+def _column(column: exp.Column, visible: Relations) -> frozenset[Origin]:
+    name, qualifier = column.name.casefold(), column.table.casefold()
+    if qualifier and qualifier in visible:
+        return visible[qualifier].origins(name)
+    found = frozenset[Origin]().union(*(each.origins(qualifier or name) for each in visible.values()))
+    if qualifier:  # a field of a struct
+        return _computed(found)
+    return found | visible[name].everything() if name in visible and isinstance(column.parent, exp.Func) else found
+
+
+def _equated(select: exp.Select, own: Relations) -> Iterator[tuple[Origin, Origin]]:
+    for join in select.args.get("joins", ()):
+        groups = [
+            [origin for relation in own.values() for origin in relation.origins(column.name)]
+            for column in join.args.get("using") or ()
+        ]
+        condition = join.args.get("on")
+        for test in condition.flatten() if isinstance(condition, exp.And) else [condition]:
+            if isinstance(test, exp.EQ) and isinstance(test.left, exp.Column) and isinstance(test.right, exp.Column):
+                groups.append([*_column(test.left, own), *_column(test.right, own)])
+        yield from ((one, other) for group in groups for one in group for other in group if other.copied)
+
+
+def _merged(parts: Sequence[Result]) -> Result:
+    """Side by side. A name that one has may also come through another's `*`."""
+    starred = frozenset[Origin]().union(*(part.passed_on for part in parts))
+    named: dict[str, frozenset[Origin]] = {}
+    for part in parts:
+        for name, origins in part.named.items():
+            named[name] = origins | named.get(name, Result(passed_on=starred - part.passed_on).origins(name))
+    unnamed = frozenset[Origin]().union(*(part.unnamed for part in parts))
+    return Result(named, starred, unnamed, frozenset(pair for part in parts for pair in part.equal))
+
+
+def _stacked(upper: Result, lower: Result) -> Result:
+    """A UNION: the lower query's columns go under the upper one's, by position."""
+    upper, lower = _mentioned(upper, "upper"), _mentioned(lower, "lower")
+    if upper.passed_on and lower.passed_on and list(upper.named) == list(lower.named):
+        return _merged([upper, lower])  # `select *` twice, from tables that are taken to be alike
+    if upper.passed_on or upper.unnamed:
+        return _with_everywhere(upper, lower.everything())
+    return _merged([upper, _renamed(lower, list(upper.named))])
+
+
+def _renamed(result: Result, names: Sequence[str]) -> Result:
+    """Under new names, given by position. Where positions are not known, each may be any of the columns."""
+    names = [name.casefold() for name in names]
+    if not names:
+        return result
+    if result.passed_on or result.unnamed or len(names) > len(result.named):
+        return replace(result, named={**result.named, **dict.fromkeys(names, result.everything())})
+    names += list(result.named)[len(names) :]
+    return replace(result, named=dict(zip(names, result.named.values(), strict=True)))
+
+
+def _with_everywhere(result: Result, origins: frozenset[Origin]) -> Result:
+    named = {name: own | origins for name, own in result.named.items()}
+    return replace(result, named=named, unnamed=result.unnamed | origins)
+
+
+def _mentioned(result: Result, alias: str) -> Result:
+    def under(origin: Origin) -> Origin:
+        return replace(origin, mention=(alias, *origin.mention))
+
+    return Result(
+        {name: frozenset(map(under, origins)) for name, origins in result.named.items()},
+        frozenset(map(under, result.passed_on)),
+        frozenset(map(under, result.unnamed)),
+        frozenset((under(one), under(other)) for one, other in result.equal),
+    )
+
+
+def _computed(origins: Iterable[Origin]) -> frozenset[Origin]:
+    return frozenset(replace(origin, copied=False) for origin in origins)
