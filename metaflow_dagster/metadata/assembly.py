@@ -16,6 +16,7 @@ from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.metadata.table_checks import appends_again
 from metaflow_dagster.metadata.table_hints import table_hint
+from metaflow_dagster.metadata.target_paths import check_targets
 from metaflow_dagster.metadata.wildcards import Expansion, FoundTable, is_wildcard, with_primary_key
 
 _ADD_IT = "Add it to tables.csv."
@@ -41,6 +42,7 @@ def assemble(
     resolved = {table.name: references.resolve(table) for table in tables.values()}
     sources = {table.name: source_tables(table, tables, settings, problems) for table in tables.values()}
     _check_appended_queries(tables, sources, problems)
+    check_targets(resolved, sources, problems)
     graph = build_graph(resolved, sources, problems)
     return {name: resolved[name] for name in graph.order}, graph
 

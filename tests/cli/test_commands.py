@@ -110,6 +110,13 @@ def test_query_prints_a_table_or_csv_and_only_reads(mfd, parts):
     mfd("query", "delete from dw.part", code=2)
 
 
+def test_csv_output_has_no_live_formula_unless_raw(mfd, parts):
+    select = """select '=1+1' as "=a", '=2'::enum('=2') as b, -5 as c, null::text as d"""
+    assert mfd("query", select, "--csv").out == "'=a,b,c,d\n'=1+1,'=2,-5,\n"
+    assert mfd("query", select, "--csv", "--raw").out == "=a,b,c,d\n=1+1,=2,-5,\n"
+    mfd("query", select, "--raw", code=2)
+
+
 def test_infinite_and_far_dates_are_printed_as_they_are(mfd, parts):
     values = "'infinity'::date a, '-infinity'::timestamp b, date '12000-01-02' c, null::date d"
     assert rows(mfd, f"select {values}") == [("infinity", "-infinity", "+12000-01-02", None)]

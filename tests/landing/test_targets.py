@@ -3,6 +3,7 @@ from decimal import Decimal
 
 import pytest
 
+from metaflow_dagster.errors import MetadataError
 from tests.homes import DATED
 from tests.landing.layouts import QTY, settled, text_of
 
@@ -119,3 +120,34 @@ def test_a_written_file_that_is_gone_holds_the_dependent_until_a_reload(home):
     home.reload("lake.part")
     home.load()
     assert home.rows("qty") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("in/*.csv", "in/all.csv"),
+        ("in/part.csv", "out/../in/{table}.CSV"),
+        ("**/*.csv", "out/{date}.csv"),
+        ("in/{site}/{date}.csv", "in/{site}/{date}.csv"),
+        ("in/*.csv", "link/all.csv"),
+    ],
+)
+def test_a_target_may_not_be_among_its_sources_files(home, source, target):
+    (home.path / "link").symlink_to("in")
+    to_files(home, source, target)
+    with pytest.raises(MetadataError, match="overwrite its input"):
+        home.validate()
+    to_files(home, source, target.removesuffix(".csv").removesuffix(".CSV") + ".parquet")
+    home.validate()
+
+
+def test_a_target_may_not_be_among_the_files_of_a_source_upstream(home):
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": "in/*.csv"}, {"dataset": "out", "path": "in/all.csv"}],
+        tables=[
+            {"table": "stg.part", "source": "feed", "load": "replace"},
+            {"table": "lake.part", "source": "stg.part", "load": "replace", "target": "out"},
+        ],
+    )
+    with pytest.raises(MetadataError, match=r"'in/all\.csv', which stg\.part reads"):
+        home.validate()

@@ -210,3 +210,12 @@ def test_an_adopted_star_with_keys_and_indexes_can_be_altered_and_updated(site):
     assert site.sql("select id, parent, size, deleted from dw.child") == [(1, 2, 3, False)]
     indexes = "duckdb_indexes() where index_name" if site.is_duckdb else "pg_indexes where indexname"
     assert site.sql(f"select count(*) from {indexes} like 'by%size'") == [(2,)]
+
+
+@pytest.mark.parametrize("table", ["dw.parent", "dw.child"])
+def test_a_broken_constraint_shows_no_value(site, table):
+    site.sql("""create schema dw; create table dw.parent (email text primary key);
+        create table dw.child (email text references dw.parent); insert into dw.parent values ('secret1')""")
+    with pytest.raises(Unavailable, match="constraint") as failure:
+        site.open().insert(table, pl.DataFrame({"email": ["secret1", 'secret"\nsecret']}))
+    assert "secret" not in str(failure.value)

@@ -79,8 +79,9 @@ def profile(call: Invocation, table: str) -> None:
 @commands.command()
 @click.argument("sql", help="One SELECT statement.")
 @click.option("--csv", is_flag=True, help='Print CSV, where NULL is empty and empty text is "".')
+@click.option("--raw", is_flag=True, help="With --csv: put no apostrophe before text that a spreadsheet would run.")
 @click.pass_obj
-def query(call: Invocation, sql: str, csv: bool) -> None:
+def query(call: Invocation, sql: str, csv: bool, raw: bool) -> None:
     """Read the warehouse.
 
     A terminal shows the first 200 rows; a pipe, --csv and --json get them all. In JSON, decimals, NaN, infinities,
@@ -95,9 +96,14 @@ def query(call: Invocation, sql: str, csv: bool) -> None:
 
     if csv and call.json:
         raise UsageError("Give either --csv or --json, not both.")
+    if raw and not csv:
+        raise UsageError("--raw goes with --csv. Other output is never escaped.")
     with progress.shown("Querying"):
         rows = call.home.query(sql)
-    (frames.write_json if call.json else frames.write_csv if csv else frames.show_frame)(rows)
+    if csv:
+        frames.write_csv(rows, raw)
+    else:
+        (frames.write_json if call.json else frames.show_frame)(rows)
 
 
 @commands.command()

@@ -1,10 +1,13 @@
 """A query's rows as a table, JSON or CSV."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
 from metaflow_dagster.cli.json_text import to_json
 from metaflow_dagster.cli.reports.wording import cell, counted
 from metaflow_dagster.cli.terminal import one_line, say, table, width, write
+from metaflow_dagster.datasets.writers.formulas import escaped
 from metaflow_dagster.home.time_text import time_text
 
 MOST_ROWS_ON_A_TERMINAL = 200
@@ -47,10 +50,15 @@ def write_json(frame: pl.DataFrame) -> None:
     write("\n]\n")
 
 
-def write_csv(frame: pl.DataFrame) -> None:
-    write(pl.DataFrame(schema=dict.fromkeys(frame.columns, pl.String)).write_csv())
+def write_csv(frame: pl.DataFrame, raw: bool = False) -> None:
+    """Unless `raw`, text that a spreadsheet would run gets an apostrophe before it."""
+
+    def write_rows(columns: Iterable[pl.Series]) -> None:
+        write(pl.DataFrame(list(columns if raw else map(escaped, columns))).write_csv(include_header=False))
+
+    write_rows(pl.Series(f"c{n}", [name]) for n, name in enumerate(frame.columns))
     for part in frame.iter_slices(_SLICE):
-        write(pl.DataFrame(map(_flat, _with_times_as_text(part, " "))).write_csv(include_header=False))
+        write_rows(map(_flat, _with_times_as_text(part, " ")))
 
 
 def _with_times_as_text(frame: pl.DataFrame, separator: str) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """DuckDB's errors, as ours."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,8 +9,10 @@ import duckdb
 import polars as pl
 
 from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.warehouse.obstacles import CONSTRAINT_REMEDY, null_refused
 
+_KEY_VALUE = re.compile(r'key "((?:\w+: )?).*"', re.DOTALL)  # which may be sensitive
 _REMEDIES = {
     "entries that depend on it": "DuckDB cannot change a table that a foreign key refers to: drop that key.",
     "an index depends on it": "Drop that index, run again, and then create it anew.",
@@ -33,11 +36,13 @@ def reported(path: Path) -> Iterator[None]:
             raise KeyboardInterrupt from None
         if column := str(error).partition("Constraint Error: NOT NULL constraint failed: ")[2]:
             raise null_refused(column) from error
-        raise Unavailable(f"The warehouse {path} failed: {reason(error)}") from error
+        raise Unavailable(f"The warehouse {path} failed: {reason(error)}") from None
 
 
 def reason(error: Exception) -> str:
-    """The message without the echo of the statement, and with a remedy if one is known."""
+    """The message without the echo of the statement or a row's key, and with a remedy if one is known."""
     message = str(error).partition("\n\nLINE ")[0].strip()
+    if message.startswith("Constraint Error"):
+        message = _KEY_VALUE.sub(rf'key "\1{MASK}"', message)
     remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in message), None)
     return f"{message.rstrip('.')}. {remedy}" if remedy else message

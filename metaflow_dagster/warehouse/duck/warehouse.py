@@ -8,6 +8,7 @@ import polars as pl
 
 from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.metadata.state_folder import private_state_folder
 from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, ROW_GROUP, Columns, StoredColumn, Where
 from metaflow_dagster.warehouse.duck import ddl
 from metaflow_dagster.warehouse.duck.catalog import Catalog
@@ -36,7 +37,9 @@ def open_duckdb(settings: Settings, waiting: Callable[[str], None], create: bool
     path = Path(settings.warehouse.partition(":///")[2])
     if not create and not path.exists():
         return None
-    return _open(settings, path, settings.home / ".mfd", waiting)
+    with reported(path):
+        work = private_state_folder(settings.home)
+    return _open(settings, path, work, waiting)
 
 
 def open_stand_in(settings: Settings, folder: Path) -> "DuckDBWarehouse":
