@@ -1,5 +1,6 @@
 """Every error that a user can cause. Each message gives the place, the value and the remedy."""
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -65,3 +66,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 class ShortOfMemory(Unavailable):
     """The warehouse ran out of memory, and has been allowed more for another try."""
+
+
+def command(*words: str) -> str:
+    """Writes an `mfd` command line for a message, quoted so that it can be pasted into a shell."""
+    return shlex.join(["mfd", *words])

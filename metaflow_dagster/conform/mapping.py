@@ -5,7 +5,6 @@ from collections import abc
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from shlex import quote
 
 import polars as pl
 
@@ -18,7 +17,7 @@ from metaflow_dagster.conform.inference import sound_chunks
 from metaflow_dagster.conform.likeness import bare
 from metaflow_dagster.conform.rows import Conformed, Conformer
 from metaflow_dagster.conform.sources import Sources, listed
-from metaflow_dagster.errors import Held
+from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.names import PROBLEM, RECORD, UNPARSED, source_field
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.metadata.column_types import ColumnType
@@ -141,7 +140,7 @@ def _unmapped(table: TableSpec, sources: Sources, unused: set[int], accepted: Co
     if names and table.on_drift == "fail" and "drift" not in accepted:
         raise Held(
             f"{sources.place}: nothing maps {listed(names)}, and on_drift is 'fail'. "
-            f"Map it in columns.csv, or load without it by `mfd accept {quote(table.name)}`.",
+            f"Map it in columns.csv, or load without it by `{command('accept', table.name)}`.",
             guard="drift",
         )
     return names

@@ -1,11 +1,13 @@
 """One delivery's content, as any source gives it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import polars as pl
 
+from metaflow_dagster.frames.names import RECORD, source_field
+from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.metadata.column_types import ColumnType
 
 
@@ -38,3 +40,45 @@ class Reading(Protocol):
 
     def locate(self, records: Sequence[int]) -> list[str]:
         """Where each record starts, as `file:line`. This may read the source again."""
+
+
+@dataclass
+class SpooledReading:
+    """A reading of a source that can be read only once, or not while other things are."""
+
+    place: str
+    columns: tuple[SourceColumn, ...]
+    spool: Spool
+
+    def chunks(self) -> Iterator[pl.DataFrame]:
+        return iter(self.spool)
+
+    def locate(self, records: Sequence[int]) -> list[str]:
+        return [f"{self.place}, row {record + 1}" for record in records]
+
+
+def as_chunk(rows: pl.DataFrame, first_record: int) -> pl.DataFrame:
+    fields = [column.alias(source_field(position)) for position, column in enumerate(rows)]
+    records = pl.int_range(first_record, first_record + rows.height, dtype=pl.Int64, eager=True)
+    return pl.DataFrame([*fields, records.alias(RECORD)])
+
+
+@dataclass(frozen=True)
+class OneRow:
+    """A reading of a few texts that did not come from a file, so that they can be converted as a file's would be."""
+
+    place: str
+    values: Mapping[str, str]
+
+    @property
+    def columns(self) -> tuple[SourceColumn, ...]:
+        return tuple(map(SourceColumn, self.values))
+
+    def chunks(self) -> Iterator[pl.DataFrame]:
+        texts = (
+            pl.Series(source_field(n), [text.strip() or None], pl.String) for n, text in enumerate(self.values.values())
+        )
+        yield pl.DataFrame([pl.Series(RECORD, [0], pl.Int64), *texts])
+
+    def locate(self, records: Sequence[int]) -> list[str]:
+        return [self.place] * len(records)

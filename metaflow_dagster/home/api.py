@@ -27,8 +27,9 @@ if TYPE_CHECKING:
     from metaflow_dagster.home.hooks import Hooks
     from metaflow_dagster.home.profile import ColumnProfile
     from metaflow_dagster.home.results import Erased, Reject, Settled, Status
+    from metaflow_dagster.ledger.records import NotedSchema
     from metaflow_dagster.loading.loader import Loader
-    from metaflow_dagster.loading.results import NotedSchema, OnProgress, RunResult
+    from metaflow_dagster.loading.results import OnProgress, RunResult
     from metaflow_dagster.metadata.specs import TableSpec
 
 Params = Mapping[str, str]
@@ -101,7 +102,7 @@ class Home:
     def skip(self, table: str) -> Settled:
         """Passes over the table's held delivery until it changes."""
         from metaflow_dagster.home.results import Settled
-        from metaflow_dagster.loading.repairs.skip import skip
+        from metaflow_dagster.repairs.skip import skip
 
         with settling(self.path), self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
             return Settled(name, skip(loader, loader.catalog.table(name)))
@@ -109,7 +110,7 @@ class Home:
     def undo(self, table: str) -> Settled:
         """Takes back the table's last load, and skips its delivery."""
         from metaflow_dagster.home.results import Settled
-        from metaflow_dagster.loading.repairs.undo import undo
+        from metaflow_dagster.repairs.undo import undo
 
         with self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
             load = undo(loader.catalog, loader.ledger, loader.catalog.table(name))
@@ -119,11 +120,14 @@ class Home:
         self, select: Select, since: datetime | None = None, params: Params = _NONE, progress: OnProgress | None = None
     ) -> RunResult:
         """Loads settled deliveries again under today's metadata. Raises `Refused`, changing nothing, if it cannot."""
-        from metaflow_dagster.home.runs import open_loader
-        from metaflow_dagster.loading.repairs.reload import reload
+        from metaflow_dagster.home.runs import open_loader, options
+        from metaflow_dagster.repairs.reload import reload
 
         catalog = self.catalog()
-        with settling(self.path), open_loader(catalog, params, progress or self._progress, drafting=True) as loader:
+        with (
+            settling(self.path),
+            open_loader(catalog, options(params, progress or self._progress, one_transaction=True)) as loader,
+        ):
             return reload(loader, _selected(catalog, select), since)
 
     def erase(self, table: str, key: Sequence[str] | str) -> Erased:
@@ -200,18 +204,20 @@ class Home:
 
     def files(self, table: TableSpec, params: Params = _NONE) -> list[SourceFile]:
         """The files that the table's dataset holds now, loaded or not. Needs no warehouse."""
-        from metaflow_dagster.loading.deliveries.sources import Sources
+        from metaflow_dagster.sources.connections import Connections
 
-        with Sources(params) as sources:
-            return sources.files(table)
+        with Connections(params) as connections:
+            return connections.files(table)
 
     def loader(
         self, params: Params = _NONE, progress: OnProgress | None = None, read_databases_after: datetime | None = None
     ) -> AbstractContextManager[Loader]:
         """Holds the warehouse for an orchestrator, which calls `load(table)` for each step of a batch."""
-        from metaflow_dagster.home.runs import open_loader
+        from metaflow_dagster.home.runs import open_loader, options
 
-        return open_loader(self.catalog(), params, progress or self._progress, read_databases_after)
+        return open_loader(
+            self.catalog(), options(params, progress or self._progress, read_databases_after=read_databases_after)
+        )
 
     def hooks(self) -> Hooks:
         from metaflow_dagster.home.hooks import Hooks
@@ -226,12 +232,12 @@ class Home:
         return expand(seeds, fresh)
 
     def _existing(self) -> AbstractContextManager[Loader]:
-        from metaflow_dagster.home.runs import open_loader
+        from metaflow_dagster.home.runs import open_loader, options
 
-        return open_loader(self.catalog(), _NONE, self._progress, create=False)
+        return open_loader(self.catalog(), options(_NONE, self._progress), create=False)
 
     def _noted_schemas(self) -> list[NotedSchema]:
-        from metaflow_dagster.loading.ledger.schemas import noted_schemas
+        from metaflow_dagster.ledger.ledger import noted_schemas
 
         with self._existing() as loader:
             return [seen for spec in loader.catalog.tables.values() for seen in noted_schemas(loader.ledger, spec)]

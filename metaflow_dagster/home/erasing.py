@@ -8,17 +8,18 @@ from metaflow_dagster.errors import MetaflowError, Unavailable, UsageError
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.home.member_keys import Trail, typed_member
 from metaflow_dagster.home.results import Erased
-from metaflow_dagster.loading.deliveries.lineage import reach
-from metaflow_dagster.loading.ledger.format import BLOBS, HOLDS, REJECTS
-from metaflow_dagster.loading.ledger.records import Erasure, Texts, schema_texts
-from metaflow_dagster.loading.ledger.schemas import noted_schemas
+from metaflow_dagster.ledger.format import BLOBS, HOLDS, REJECTS
+from metaflow_dagster.ledger.ledger import noted_schemas
+from metaflow_dagster.ledger.records import Erasure, Texts, schema_texts
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.rebinding import rebind, sources_behind
-from metaflow_dagster.loading.repairs.erase import clear_hold, erase_in
-from metaflow_dagster.loading.tables.journal_table import journal_name
-from metaflow_dagster.loading.tables.work import Work
-from metaflow_dagster.loading.writing.erasures import Member
+from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
+from metaflow_dagster.repairs.erase import clear_hold, erase_in
+from metaflow_dagster.tables.erasures import Member
+from metaflow_dagster.tables.journal import journal_name
+from metaflow_dagster.tables.migration import migrate, migrate_relatives
+from metaflow_dagster.tables.transaction import LoadTransaction
 
 
 def erase(loader: Loader, spec: TableSpec, typed: Sequence[str]) -> Erased:
@@ -53,9 +54,9 @@ class _Eraser:
         """Gives the columns that were blanked."""
         if spec.target or not self.loader.ledger.history(spec.name).layout:
             raise UsageError(f"{spec.name} is not in the warehouse, so there is nothing in it to erase.")
-        columns, work = self._sensitive_columns(spec), self._work(spec)
-        key, member = typed_member(work, spec, self.typed)
-        work.finish()
+        columns, txn = self._sensitive_columns(spec), self._txn(spec)
+        key, member = typed_member(txn, spec, self.typed)
+        txn.finish()
         self._erase(
             spec, Erasure(key, [member], list(map(value_field, columns)), [tuple(self.typed)], []), [self.typed]
         )
@@ -63,8 +64,12 @@ class _Eraser:
             self.notes.append("No stored row has this key. Any that comes later will be blanked.")
         return columns
 
-    def _work(self, spec: TableSpec) -> Work:
-        return Work(self.loader.catalog, self.loader.ledger, spec.name)
+    def _txn(self, spec: TableSpec) -> LoadTransaction:
+        txn = self.loader.transaction_for(spec)
+        if not spec.target:
+            migrate_relatives(txn, spec)
+            migrate(txn, spec)
+        return txn
 
     def _mappings(self, spec: TableSpec) -> list[tuple[Mapping | None, Texts]]:
         """Today's mapping onto each set of columns that the table's source has had."""
@@ -88,7 +93,7 @@ class _Eraser:
         columns, mappings = self._columns(spec), self._mappings(spec)
         names = [columns[name].name for name in erasure.blank if name in columns]
         suspects = sorted({name for mapping, schema in mappings for name in sources_behind(mapping, schema, names)})
-        count = erase_in(self._work(spec), spec, replace(erasure, sources=suspects))
+        count = erase_in(self._txn(spec), spec, replace(erasure, sources=suspects))
         if not spec.target:
             self.rows[spec.name] = self.rows.get(spec.name, 0) + count
         fits, key = [mapping for mapping, _ in mappings if mapping], [columns[f] for f in erasure.key if f in columns]
@@ -99,7 +104,7 @@ class _Eraser:
     def _follow(self, spec: TableSpec, trail: Trail, fields: Sequence[str], spellings: Sequence[Member]) -> None:
         """Into a source table, whose columns are known by the names that its dependent has seen."""
         blank = self._blankable(spec, fields, trail.fields)
-        if blank and (members := trail.members_in(self._work(spec), spec)):
+        if blank and (members := trail.members_in(self._txn(spec), spec)):
             referring = any(value_field(column.name) in trail.fields for column in spec.references)
             erasure = Erasure(trail.fields, members, blank, list(dict.fromkeys([*spellings, *members])), [])
             self._erase(spec, erasure, [] if referring else members)
@@ -120,7 +125,7 @@ class _Eraser:
                 self.notes.append(f"The connection '{dataset.connection.name}' may still hold the values.")
             elif dataset and dataset.holds_files:
                 try:
-                    store = self.loader.sources.store(dataset)
+                    store = self.loader.connections.store(dataset)
                     yield from (store.place(file.path) for file in store.files(dataset, parameters))
                 except MetaflowError as error:
                     self.notes.append(f"The files of '{dataset.name}' could not be listed. {error}")

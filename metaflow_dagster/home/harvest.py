@@ -14,7 +14,7 @@ from metaflow_dagster.metadata.seeds import Seeds
 from metaflow_dagster.metadata.specs import ConnectionSpec
 
 if TYPE_CHECKING:
-    from metaflow_dagster.loading.results import NotedSchema
+    from metaflow_dagster.ledger.records import NotedSchema
     from metaflow_dagster.repository import Repository
     from metaflow_dagster.repository.sources import Source
 

@@ -12,7 +12,7 @@ from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.seeds import Seeds
 
 if TYPE_CHECKING:
-    from metaflow_dagster.loading.results import NotedSchema
+    from metaflow_dagster.ledger.records import NotedSchema
     from metaflow_dagster.repository.sources import SeenSchema
 
 _HARVEST = "(harvest)"

@@ -11,22 +11,22 @@ from metaflow_dagster.errors import Held, UsageError
 from metaflow_dagster.frames.names import RECORD, source_field, value_field
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.loading.rebinding import empty_reading
-from metaflow_dagster.loading.tables.work import Work
-from metaflow_dagster.loading.writing.erasures import Member, is_member, key_text
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.metadata.type_names import parse_type
+from metaflow_dagster.tables.erasures import Member, is_member, key_text
+from metaflow_dagster.tables.transaction import LoadTransaction
 
 
-def typed_member(work: Work, spec: TableSpec, typed: Sequence[str]) -> tuple[list[str], Member]:
+def typed_member(txn: LoadTransaction, spec: TableSpec, typed: Sequence[str]) -> tuple[list[str], Member]:
     """The business key's fields, and the values that were typed, converted as a delivery's would be."""
-    parts = work.key_parts(spec.name)
+    parts = txn.key_parts(spec.name)
     if len(parts) != len(typed):
         wanted = ", ".join(part.name for part in parts) or "none is declared in columns.csv"
         raise UsageError(f"Give one value for each part of the business key of {spec.name}: {wanted}.")
     converted = _converted(parts, typed)
     if converted.bad.height:
         raise UsageError(f"That is no key of {spec.name}: {converted.bad['reason'][0]}")
-    keys, lacking = work.members(spec.name).business_keys(converted.rows.drop(RECORD))
+    keys, lacking = txn.members(spec.name).business_keys(converted.rows.drop(RECORD))
     if lacking.any():
         raise UsageError(f"{spec.name} has no member {' '.join(typed)}: its key names a missing parent.")
     return keys.columns, _texts(keys)[0]
@@ -41,38 +41,38 @@ class Trail:
     values: Sequence[Member]  # as a source would give them
     fields: Sequence[str]  # of the source, which feed the key
 
-    def members_in(self, work: Work, spec: TableSpec) -> list[Member]:
-        types = (work.ledger.history(spec.name).layout or {}).get("types", {})
+    def members_in(self, txn: LoadTransaction, spec: TableSpec) -> list[Member]:
+        types = (txn.ledger.history(spec.name).layout or {}).get("types", {})
         if not self.fields or not set(self.fields) <= set(types):
             return []
         parts = [ColumnSpec(field[1:], parse_type(types[field])) for field in self.fields]
-        return sorted({*self._as_given(parts), *self._as_stored(work, spec, parts)}, key=str)
+        return sorted({*self._as_given(parts), *self._as_stored(txn, spec, parts)}, key=str)
 
     def _as_given(self, parts: Sequence[ColumnSpec]) -> Iterator[Member]:
         for values in () if any(column.expression for column in self.key) else self.values:
             if len(values) == len(parts):
                 yield from _texts(_converted(parts, values).rows.drop(RECORD))
 
-    def _as_stored(self, work: Work, spec: TableSpec, parts: Sequence[ColumnSpec]) -> Iterator[Member]:
+    def _as_stored(self, txn: LoadTransaction, spec: TableSpec, parts: Sequence[ColumnSpec]) -> Iterator[Member]:
         """The source's values that the mapping turns into the member, such as '0081' for 81."""
         if spec.target or any(column.references for column in self.key):
             return
         specs, columns = [replace(c, key=None) for c in self.key], [SourceColumn(p.name, p.type) for p in parts]
-        for values in _stored_values(work, spec, list(self.fields)):
+        for values in _stored_values(txn, spec, list(self.fields)):
             with suppress(Held):  # the key is found by position, or needs more than these columns
                 rows = _conformed(specs, columns, values).rows
                 matches = is_member(rows, [value_field(column.name) for column in self.key], self.members)
                 yield from _texts(values[rows.filter(matches)[RECORD]])
 
 
-def _stored_values(work: Work, spec: TableSpec, fields: list[str]) -> Iterator[pl.DataFrame]:
+def _stored_values(txn: LoadTransaction, spec: TableSpec, fields: list[str]) -> Iterator[pl.DataFrame]:
     """Those in its undo data too: a `replace` table may have had the member only before its last load."""
-    table = work.table(spec.name)
-    if set(fields) <= set(table.design.names):
+    table = txn.table(spec.name)
+    if set(fields) <= set(table.schema.names):
         yield from [chunk.unique() for chunk in table.stored.stream(fields)]
         dtypes = table.stored.empty(fields).schema
         yield from (rows[fields].cast(dtypes) for rows in table.blobs.get("rows") if set(fields) <= set(rows.columns))
-    work.finish()
+    txn.finish()
 
 
 def _converted(parts: Sequence[ColumnSpec], typed: Member) -> Conformed:

@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from itertools import islice
 
 from metaflow_dagster.home.results import Reject
-from metaflow_dagster.loading.ledger.format import COLUMNS, REJECTS
-from metaflow_dagster.loading.ledger.ledger import Ledger, of_table
-from metaflow_dagster.loading.ledger.records import Load
+from metaflow_dagster.ledger.format import COLUMNS, REJECTS
+from metaflow_dagster.ledger.ledger import Ledger, of_table
+from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.loading.load import writer_for
 from metaflow_dagster.loading.rebinding import sensitive_sources
-from metaflow_dagster.loading.writing.erasures import raw_without, reason_without
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.tables.erasures import raw_without, reason_without
 from metaflow_dagster.warehouse.base import Condition
 
 
 def quarantining(ledger: Ledger, spec: TableSpec) -> list[Load]:
-    return ledger.history(spec.name).quarantining(spec.load == "consolidate")
+    return writer_for(spec).quarantining(ledger.history(spec.name))
 
 
 def rejects(catalog: Catalog, ledger: Ledger, table: str | None, limit: int) -> tuple[Reject, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from metaflow_dagster.loading.results import Counts, Hold
+from metaflow_dagster.ledger.records import Counts, Hold
 
 
 @dataclass(frozen=True)

@@ -5,22 +5,22 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from metaflow_dagster.errors import MetaflowError, Refused, Unavailable, UsageError, suggestion
+from metaflow_dagster.frames.work_folder import working_in
 from metaflow_dagster.home.hooks import Hooks
+from metaflow_dagster.ledger.records import now
 from metaflow_dagster.loading.batches import batch_runner, run_batches
-from metaflow_dagster.loading.deliveries.sources import Sources
-from metaflow_dagster.loading.ledger.records import now
-from metaflow_dagster.loading.leftovers import working_in
-from metaflow_dagster.loading.loader import Loader
-from metaflow_dagster.loading.repairs.skip import find_held, held_delivery
+from metaflow_dagster.loading.loader import Loader, RunOptions
 from metaflow_dagster.loading.results import OnProgress, Progress, RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.placeholders import placeholder_names
 from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.repairs.skip import find_held, held_delivery
+from metaflow_dagster.sources.connections import Connections
 from metaflow_dagster.warehouse import open_warehouse
 from metaflow_dagster.warehouse.base import Warehouse
 
@@ -47,23 +47,20 @@ def warehouse_or_stand_in(settings: Settings, progress: OnProgress | None, creat
         yield stack.enter_context(closing(warehouse))
 
 
+def options(params: Mapping[str, str], progress: OnProgress | None, **others: Any) -> RunOptions:
+    return RunOptions(params, progress or _log_waits, **others)
+
+
 @contextmanager
-def open_loader(
-    catalog: Catalog,
-    params: Mapping[str, str],
-    progress: OnProgress | None,
-    read_databases_after: datetime | None = None,
-    *,
-    drafting: bool = False,
-    create: bool = True,
-) -> Iterator[Loader]:
-    _check_parameters(catalog, params)
+def open_loader(catalog: Catalog, options: RunOptions, create: bool = True) -> Iterator[Loader]:
+    """Opens the warehouse for one command. Without `create`, a DuckDB file that is not there is not made."""
+    _check_parameters(catalog, options.parameters)
     with (
-        warehouse_or_stand_in(catalog.settings, progress, create) as warehouse,
-        working_in(catalog.settings.home) if create or drafting else nullcontext(),
-        Sources(params) as sources,
+        warehouse_or_stand_in(catalog.settings, options.progress, create) as warehouse,
+        working_in(catalog.settings.home) if create or options.one_transaction else nullcontext(),
+        Connections(options.parameters) as connections,
     ):
-        yield Loader(catalog, warehouse, sources, progress or _log_waits, read_databases_after, drafting)
+        yield Loader(catalog, warehouse, connections, options)
 
 
 def _check_parameters(catalog: Catalog, params: Mapping[str, str]) -> None:
@@ -76,13 +73,18 @@ def _check_parameters(catalog: Catalog, params: Mapping[str, str]) -> None:
 
 
 def run(catalog: Catalog, tables: Sequence[str], params: Mapping[str, str], progress: OnProgress | None) -> RunResult:
-    with open_loader(catalog, params, progress, now()) as loader, batch_runner(loader, tables) as batch:
+    with (
+        open_loader(catalog, options(params, progress, read_databases_after=now())) as loader,
+        batch_runner(loader, tables) as batch,
+    ):
         return run_batches(loader, tables, batch)
 
 
 def plan(catalog: Catalog, tables: Sequence[str], params: Mapping[str, str], progress: OnProgress | None) -> RunResult:
     with (
-        open_loader(catalog, params, progress, now(), drafting=True, create=False) as loader,
+        open_loader(
+            catalog, options(params, progress, read_databases_after=now(), one_transaction=True), create=False
+        ) as loader,
         loader.locked(tables),
         loader.ledger.transaction(commit=False),
     ):
@@ -92,24 +94,24 @@ def plan(catalog: Catalog, tables: Sequence[str], params: Mapping[str, str], pro
 
 def accept(catalog: Catalog, table: str, params: Mapping[str, str], progress: OnProgress | None) -> RunResult:
     spec = catalog.table(table)
-    with open_loader(catalog, params, progress, now()) as loader, loader.locked([spec.name]):
+    accepting = options(params, progress, read_databases_after=now(), accepting=spec.name)
+    with open_loader(catalog, accepting) as loader, loader.locked([spec.name]):
         hold = held_delivery(loader, spec)
         if hold.guard is None:
             raise Refused(f"What holds {spec.name} is no guard that could be lifted.\n{hold.reason}")
         if not loader.holds.gone(spec):
             find_held(loader, spec, hold)
-        loader.accepting = spec.name
         result = loader.step(spec)
     if result.ok and not result.loads:
         raise Refused(f"Other tables must catch up before {spec.name} can take {hold.delivery}. Use `mfd run` first.")
     return RunResult((result,), 1, sum(load.seconds for load in result.loads))
 
 
-def with_hooks(settings: Settings, tables: Sequence[str], work: Callable[[], RunResult]) -> RunResult:
+def with_hooks(settings: Settings, tables: Sequence[str], txn: Callable[[], RunResult]) -> RunResult:
     hooks = Hooks(settings)
     with alerting(hooks):
         hooks.before(tables)
-        result = work()
+        result = txn()
     try:
         hooks.after(result)
     except Unavailable as error:

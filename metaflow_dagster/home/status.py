@@ -2,38 +2,36 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from shlex import quote
 from typing import Literal
 
-from metaflow_dagster.errors import Held, StillChanging, Unavailable
+from metaflow_dagster.errors import Held, StillChanging, Unavailable, command
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.home.rejects import quarantining
 from metaflow_dagster.home.results import TableStatus
-from metaflow_dagster.loading.deliveries.delivery import Delivery
-from metaflow_dagster.loading.deliveries.staging import Staging
-from metaflow_dagster.loading.fingerprint import mapping_fingerprint
-from metaflow_dagster.loading.holds import gone_reason
-from metaflow_dagster.loading.ledger.records import HoldRecord, Load
+from metaflow_dagster.ledger.records import HoldRecord, Load
+from metaflow_dagster.loading.holds import gone_reason, is_stale
+from metaflow_dagster.loading.load import writer_for
 from metaflow_dagster.loading.loader import Loader
-from metaflow_dagster.loading.staleness import is_stale
-from metaflow_dagster.loading.tables.standing import design_is_current, refuse_if_lost
 from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.sources.base import Delivery
+from metaflow_dagster.sources.staging import Staging
+from metaflow_dagster.tables.layout import design_is_current, mapping_fingerprint, refuse_if_lost
 
 
 def table_status(loader: Loader, spec: TableSpec) -> TableStatus:
-    status, name = _as_last_loaded(loader, spec), quote(spec.name)
+    status, name = _as_last_loaded(loader, spec), spec.name
     if not spec.active:
         return replace(status, state="inactive")
     try:
         refuse_if_lost(spec, loader.ledger)
     except Held as error:
-        return replace(status, state="held", reason=str(error), remedy=f"mfd reload {name}", rows=None)
+        return replace(status, state="held", reason=str(error), remedy=command("reload", name), rows=None)
     try:
-        pending = loader.pending.of(spec)
+        pending = loader.sources.pending(spec)
         return _Diagnosis(loader, spec, pending, replace(status, pending=len(pending))).first_trouble()
     except (Held, Unavailable, StillChanging) as error:
         state: Literal["held", "failed"] = "held" if isinstance(error, Held) else "failed"
-        return replace(status, state=state, reason=str(error), remedy=f"mfd run {name}")
+        return replace(status, state=state, reason=str(error), remedy=command("run", name))
 
 
 def _as_last_loaded(loader: Loader, spec: TableSpec) -> TableStatus:
@@ -59,7 +57,7 @@ class _Diagnosis:
         return self._held() or self._waiting() or self._stale() or self._to_reload() or self._behind() or self.status
 
     def _command(self, verb: str) -> str:
-        return f"mfd {verb} {quote(self.spec.name)}"
+        return command(verb, self.spec.name)
 
     def _held(self) -> TableStatus | None:
         if gone := self.loader.holds.gone(self.spec):
@@ -81,7 +79,7 @@ class _Diagnosis:
         if not (blocker and (self.pending or self.loader.catalog.sources(self.spec.name))):
             return None
         return replace(
-            self.status, state="waiting", reason=f"It waits for {blocker}.", remedy=f"mfd status {quote(blocker)}"
+            self.status, state="waiting", reason=f"It waits for {blocker}.", remedy=command("status", blocker)
         )
 
     def _stale(self) -> TableStatus | None:
@@ -89,7 +87,7 @@ class _Diagnosis:
             return None
         advice = "One is pending." if self.pending else "None is pending, so see to its source first."
         reason = f"It has had no delivery within its max_age of {self.spec.max_age}. {advice}"
-        return replace(self.status, state="stale", reason=reason, remedy=f"mfd run {quote('+' + self.spec.name)}")
+        return replace(self.status, state="stale", reason=reason, remedy=command("run", f"+{self.spec.name}"))
 
     def _to_reload(self) -> TableStatus | None:
         if count := self._loaded_otherwise():
@@ -103,7 +101,7 @@ class _Diagnosis:
     def _loaded_otherwise(self) -> int:
         """Loads before the last reload do not count: it went back as far as it was asked to, or could."""
         history, mapping = self.loader.ledger.history(self.spec.name), mapping_fingerprint(self.spec)
-        loads = history.newest_by_scope() if self.spec.load in ("replace", "consolidate") else history.standing
+        loads = writer_for(self.spec).loads_in_effect(history)
         return sum(load.mapping != mapping for load in loads if load.id >= self._last_reload)
 
     @cached_property
@@ -118,7 +116,7 @@ class _Diagnosis:
     def _behind(self) -> TableStatus | None:
         if count := len(self.pending):
             reason = f"{count:,} {'delivery waits' if count == 1 else 'deliveries wait'}."
-            due, first = Staging(self.loader.pending, self.loader.lineage).due(self.spec, self.pending)
+            due, first = Staging(self.loader.sources, self.loader.lineage).due(self.spec, self.pending)
             if first and not due:
                 return self._queued(reason, first)
         elif not design_is_current(self.spec, self.loader.catalog, self.loader.ledger):

@@ -1,1 +1,1 @@
-"""One delivery into one table, and the rules for what is loaded when."""
+"""A run, and one load: a delivery is read, converted, checked and handed to the writer for its kind of table."""

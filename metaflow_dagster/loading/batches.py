@@ -10,27 +10,27 @@ from graphlib import TopologicalSorter
 from queue import SimpleQueue
 from threading import Event
 
-from metaflow_dagster.loading.deliveries.lineage import followers, reach
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.results import Progress, RunResult, TableResult
+from metaflow_dagster.metadata.relatives import followers, reach
 
 Batch = Callable[[Sequence[str]], list[TableResult]]
 
 
 def run_batches(loader: Loader, tables: Sequence[str], batch: Batch) -> RunResult:
-    """`tables` are in load order."""
+    """Runs batches until nothing more can be loaded. `tables` are in load order."""
     started, batches = time.perf_counter(), 0
     results: dict[str, TableResult] = {}
     todo = list(tables)
     while todo:
         batches += 1
-        before, stepped = len(loader.ledger.news), batch(todo)
+        before, stepped = len(loader.ledger.written_tables), batch(todo)
         for result in stepped:
             earlier = results[result.table].loads if result.table in results else ()
             results[result.table] = replace(result, loads=earlier + result.loads)
         unfinished = [name for name, result in results.items() if result.pending and result.ok]
         again = set(reach(unfinished, partial(followers, loader.catalog)))
-        again = again if len(loader.ledger.news) > before else set()
+        again = again if len(loader.ledger.written_tables) > before else set()
         todo = [name for name in tables if name in again and not (results[name].hold or results[name].failure)]
     return RunResult(tuple(results[name] for name in tables), batches, time.perf_counter() - started)
 

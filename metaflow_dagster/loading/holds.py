@@ -2,23 +2,22 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from shlex import quote
 
-from metaflow_dagster.errors import Held, MetaflowError
-from metaflow_dagster.loading.deliveries.delivery import Delivery
-from metaflow_dagster.loading.deliveries.lineage import Lineage
-from metaflow_dagster.loading.deliveries.sources import Sources
-from metaflow_dagster.loading.ledger.ledger import Ledger
-from metaflow_dagster.loading.ledger.records import HoldRecord, Load, now
+from metaflow_dagster.errors import Held, MetaflowError, command
+from metaflow_dagster.ledger.ledger import Ledger
+from metaflow_dagster.ledger.records import HoldRecord, Load, now
+from metaflow_dagster.metadata.relatives import Lineage
 from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.sources.base import Delivery
+from metaflow_dagster.sources.connections import Connections
 
 
 @dataclass(frozen=True)
 class Holds:
-    """A table has at most one hold. Its `files` outlast other trouble, so that none can vanish unnoticed."""
+    """Records and lifts holds. A table has at most one, whose `files` outlast other trouble, so none can vanish."""
 
     ledger: Ledger
-    sources: Sources
+    connections: Connections
     lineage: Lineage
 
     def hold(
@@ -31,7 +30,7 @@ class Holds:
         self.ledger.set_hold(replace(hold, schema=seen.schema, drift=seen.drift) if seen else hold)
 
     def fail(self, spec: TableSpec, error: MetaflowError) -> None:
-        """If the warehouse cannot even record the failure, that failure ends the run."""
+        """Records a failure. If the warehouse cannot even do that, the failure ends the run."""
         try:
             self.ledger.set_hold(replace(self._following(spec, spec.name, str(error)), failed=True))
         except MetaflowError:
@@ -43,8 +42,8 @@ class Holds:
         hold = HoldRecord(spec.name, delivery, reason, since, now())
         return replace(hold, files=old.files, behind=old.behind) if old else hold
 
-    def settle(self, spec: TableSpec, delivery: Delivery) -> None:
-        """In the delivery's own transaction, so that no crash leaves it both loaded and held."""
+    def end(self, spec: TableSpec, delivery: Delivery) -> None:
+        """Ends the delivery's hold, in its own transaction, so that no crash leaves it both loaded and held."""
         hold = self.ledger.hold(spec.name)
         if hold and (hold.delivery == delivery.name or set(hold.files) <= set(_signatures(delivery))):
             self.let_go(spec, [*hold.files, *_signatures(delivery)])
@@ -62,7 +61,7 @@ class Holds:
             self.ledger.release(spec.name)
 
     def release(self, spec: TableSpec) -> None:
-        """Nothing is left to load. Yet a source that was not read cannot show that its delivery is mended."""
+        """Lifts the hold of a table with nothing left to load, unless its source was not read and may not be mended."""
         hold, connection = self.ledger.hold(spec.name), spec.dataset and spec.dataset.connection
         unread = connection and (connection.kind == "database" or not connection.active)
         switched_off = hold and hold.failed and not hold.files and connection and not connection.active
@@ -70,7 +69,7 @@ class Holds:
             self.ledger.release(spec.name)
 
     def queue(self, spec: TableSpec) -> None:
-        """The table waits for others to catch up, which they never would if they waited for its hold."""
+        """Marks a hold as waiting for other tables, which would never catch up if they waited for it."""
         if (hold := self.ledger.hold(spec.name)) and not hold.queued:
             self.ledger.set_hold(replace(hold, queued=True))
 
@@ -79,6 +78,7 @@ class Holds:
         return None if hold and hold.queued else hold
 
     def blocker(self, spec: TableSpec) -> str | None:
+        """Finds a held or failed table that this one depends on."""
         return next(filter(self.standing, self.lineage.needs(spec.name)), None)
 
     def gone(self, spec: TableSpec) -> list[str]:
@@ -86,7 +86,7 @@ class Holds:
         hold, dataset = self.ledger.hold(spec.name), spec.dataset
         if not (hold and dataset and dataset.holds_files and dataset.connection.active) or spec.load == "consolidate":
             return []
-        return [path for path in (*hold.files, *hold.behind) if not self.sources.store(dataset).exists(path)]
+        return [path for path in (*hold.files, *hold.behind) if not self.connections.store(dataset).exists(path)]
 
     def keep_if_gone(self, spec: TableSpec) -> bool:
         if gone := self.gone(spec):
@@ -98,11 +98,11 @@ class Holds:
     def is_out_of_sight(self, spec: TableSpec) -> bool:
         """Whether the run's parameters leave out a held file, which the table's other files must still wait for."""
         hold, dataset = self.ledger.hold(spec.name), spec.dataset
-        if not (hold and hold.files and self.sources.parameters and dataset and dataset.holds_files):
+        if not (hold and hold.files and self.connections.parameters and dataset and dataset.holds_files):
             return False
-        unseen = set(hold.files) - {file.path for file in self.sources.files(spec)}
+        unseen = set(hold.files) - {file.path for file in self.connections.files(spec)}
         return bool(unseen) and any(
-            f.path in unseen for f in self.sources.store(dataset).files(dataset, spec.parameters)
+            f.path in unseen for f in self.connections.store(dataset).files(dataset, spec.parameters)
         )
 
     def lifted(self, spec: TableSpec, delivery: Delivery, accepting: bool, reloading: bool) -> set[str]:
@@ -119,8 +119,17 @@ def is_as_held(delivery: Delivery, hold: HoldRecord) -> bool:
 
 
 def gone_reason(spec: TableSpec, gone: list[str]) -> str:
-    return f"{gone[0]} was held, and is gone. Put it back, or go on without it: `mfd skip {quote(spec.name)}`."
+    return f"{gone[0]} was held, and is gone. Put it back, or go on without it: `{command('skip', spec.name)}`."
 
 
 def _signatures(delivery: Delivery) -> dict[str, str]:
     return {file.path: file.signature for file in delivery.files}
+
+
+def is_stale(spec: TableSpec, ledger: Ledger) -> bool:
+    """Whether the table is past its `max_age`. A reload is no delivery, nor is one that was skipped or undone."""
+    if spec.max_age is None:
+        return False
+    newest_first = reversed(ledger.history(spec.name).settled)
+    last = next((load for load in newest_first if load.outcome == "loaded" and not load.again), None)
+    return last is None or now() - last.loaded_at > spec.max_age

@@ -9,20 +9,19 @@ from metaflow_dagster.conform.mapping import Mapping, bind
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import RECORD, source_field
-from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.frames.reading import SourceColumn, SpooledReading
 from metaflow_dagster.frames.spool import Spool
-from metaflow_dagster.loading.deliveries.spooled import Spooled
-from metaflow_dagster.loading.ledger.records import Texts, schema_of
+from metaflow_dagster.ledger.records import Texts, schema_of
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.column_types import TEXT
 from metaflow_dagster.metadata.specs import TableSpec
 
 
-def empty_reading(place: str, columns: Sequence[SourceColumn]) -> Spooled:
+def empty_reading(place: str, columns: Sequence[SourceColumn]) -> SpooledReading:
     dtypes = {source_field(position): dtype_of(column.type or TEXT) for position, column in enumerate(columns)}
     spool = Spool()
     spool.append(pl.DataFrame(schema={RECORD: pl.Int64(), **dtypes}))
-    return Spooled(place, tuple(columns), spool)
+    return SpooledReading(place, tuple(columns), spool)
 
 
 def rebind(catalog: Catalog, spec: TableSpec, schema: Texts) -> Mapping | None:

@@ -6,27 +6,8 @@ from datetime import datetime
 from typing import Literal
 
 from metaflow_dagster.conform.drift import Drift
-from metaflow_dagster.frames.reading import SourceColumn
-
-
-@dataclass(frozen=True)
-class Counts:
-    read: int = 0
-    inserted: int = 0  # new members, or rows added to a table that is not merged
-    updated: int = 0  # members whose values or history changed
-    deleted: int = 0
-    ignored: int = 0
-    rejected: int = 0
-    inferred: int = 0  # members inserted into parents
-    corrected: int = 0  # references moved to another version
-
-
-@dataclass(frozen=True)
-class Example:
-    """One changed row. `before` is None for an insert, and `after` for a row that was removed."""
-
-    before: Mapping[str, object] | None
-    after: Mapping[str, object] | None
+from metaflow_dagster.ledger.records import Counts, Hold
+from metaflow_dagster.tables.writing import Example
 
 
 @dataclass(frozen=True)
@@ -41,21 +22,6 @@ class LoadResult:
     notes: tuple[str, ...] = ()
     examples: tuple[Example, ...] = ()
     seconds: float = 0
-
-
-@dataclass(frozen=True)
-class Hold:
-    table: str
-    delivery: str
-    reason: str  # place, value and remedy
-    since: datetime
-    guard: str | None = None  # set if `accept` can load it
-    drift: tuple[Drift, ...] = ()
-
-    @property
-    def is_of_table(self) -> bool:
-        """Whether the table itself is held, so that there is no delivery to skip."""
-        return self.delivery.casefold() == self.table.casefold()
 
 
 @dataclass(frozen=True)
@@ -85,19 +51,6 @@ class RunResult:
     @property
     def ok(self) -> bool:
         return all(table.ok for table in self.tables)
-
-
-@dataclass(frozen=True)
-class NotedSchema:
-    """What a delivery's columns were, where that differed from the delivery before."""
-
-    table: str
-    dataset: str | None
-    delivery: str
-    at: datetime
-    columns: tuple[SourceColumn, ...]
-    drift: tuple[Drift, ...]
-    held: bool
 
 
 @dataclass(frozen=True)

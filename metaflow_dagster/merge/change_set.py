@@ -19,7 +19,7 @@ from metaflow_dagster.merge.fields import (
     VALID_TO,
 )
 from metaflow_dagster.merge.row_hash import row_hashes
-from metaflow_dagster.merge.shape import Shape, Stamp
+from metaflow_dagster.merge.spec import MergeSpec, Stamp
 from metaflow_dagster.merge.states import FIRST
 from metaflow_dagster.merge.versions import OLD
 
@@ -52,23 +52,23 @@ def opened(start: pl.Expr) -> list[pl.Expr]:
     return [start.alias(VALID_FROM), pl.lit(None, pl.Datetime("us")).alias(VALID_TO), pl.lit(True).alias(IS_CURRENT)]
 
 
-def reconcile(wanted: pl.DataFrame, stored: pl.DataFrame, shape: Shape, stamp: Stamp) -> ChangeSet:
+def reconcile(wanted: pl.DataFrame, stored: pl.DataFrame, spec: MergeSpec, stamp: Stamp) -> ChangeSet:
     """The least change that turns the stored rows of some members into the wanted ones."""
-    wanted = wanted.with_columns(row_hashes(wanted, shape.dtypes), pl.lit(False).alias(IS_INFERRED))
+    wanted = wanted.with_columns(row_hashes(wanted, spec.dtypes), pl.lit(False).alias(IS_INFERRED))
     is_new = wanted[OLD].is_null()
     continued, removed = wanted.filter(~is_new), stored.clear()
     if continued.height < stored.height:
         orphans = stored.filter(~pl.col(OLD).is_in(continued[OLD].implode()))
         keeps_place = FIRST & ~pl.col(MEMBER).is_in(wanted[MEMBER].implode())
-        emptied = _emptied(orphans.filter(keeps_place, ~pl.col(IS_INFERRED)), shape).select(continued.columns)
+        emptied = _emptied(orphans.filter(keeps_place, ~pl.col(IS_INFERRED)), spec).select(continued.columns)
         continued, removed = pl.concat([continued, emptied]), orphans.filter(~keeps_place)
     before, after = _updates(stored[continued[OLD]], continued, stamp)
-    return ChangeSet(shape.table, as_new(wanted.filter(is_new), stamp), before, after, removed)
+    return ChangeSet(spec.table, as_new(wanted.filter(is_new), stamp), before, after, removed)
 
 
-def _emptied(rows: pl.DataFrame, shape: Shape) -> pl.DataFrame:
+def _emptied(rows: pl.DataFrame, spec: MergeSpec) -> pl.DataFrame:
     """A member that is corrected away keeps one deleted row, so that references to it hold."""
-    closed = [pl.col(VALID_FROM).alias(VALID_TO), pl.lit(False).alias(IS_CURRENT)] if shape.versioned else []
+    closed = [pl.col(VALID_FROM).alias(VALID_TO), pl.lit(False).alias(IS_CURRENT)] if spec.versioned else []
     return rows.with_columns(pl.lit(True).alias(IS_DELETED), *closed)
 
 

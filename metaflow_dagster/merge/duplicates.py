@@ -17,7 +17,7 @@ class Duplicates:
 
 
 def find_duplicates(rows: pl.DataFrame, identity: Sequence[str]) -> Duplicates:
-    """`rows` are in source order, and have only RECORD and the fields to compare."""
+    """Finds the rows that repeat or contradict another. `rows` are in source order, with RECORD and the values."""
     record = pl.col(RECORD)
     marked = rows.with_columns(_like=record.min().over([name for name in rows.columns if name != RECORD]))
     first, last = pl.col("_like").min().over(identity), pl.col("_like").max().over(identity)

@@ -7,22 +7,25 @@ from datetime import datetime
 import polars as pl
 
 from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, KIND, MEMBER, NO_DELIVERY, Kind
-from metaflow_dagster.merge.shape import Moment, Shape, Timeline, in_scope
+from metaflow_dagster.merge.spec import DeliveryInfo, MergeSpec, Timeline, in_scope
 from metaflow_dagster.merge.states import ALIVE, BORN, LAST, WAS_ALIVE, is_kind, play, state
 from metaflow_dagster.merge.stored_events import kind
 
 ENTRY = (AT, DELIVERY, KIND)  # with the member, these identify a journal entry
 
 
-def spelt_out(
-    past: pl.DataFrame, news: pl.DataFrame, shape: Shape, timeline: Timeline, since: datetime
+def expand_implied_events(
+    past: pl.DataFrame, incoming: pl.DataFrame, spec: MergeSpec, timeline: Timeline, since: datetime
 ) -> pl.DataFrame:
-    """The past events with what they leave unsaid filled in, before the news can change what it would mean."""
-    implied = list(_implied(past, news, shape, timeline, since))
+    """Fills in what the past events leave unsaid, before the incoming ones can change what it would mean.
+
+    The journal notes an unchanged row as "the same", and a snapshot that repeated a member not at all.
+    """
+    implied = list(_implied(past, incoming, spec, timeline, since))
     if not implied and not (past[KIND] == Kind.SAME).any():
         return past
-    played = play(pl.concat([past, *implied], how="diagonal"), shape, timeline)
-    seen = kind(Kind.PRESENT if shape.own_times else Kind.ROW)
+    played = play(pl.concat([past, *implied], how="diagonal"), spec, timeline)
+    seen = kind(Kind.PRESENT if spec.has_changed_at else Kind.ROW)
     return played.select(
         MEMBER,
         AT,
@@ -32,20 +35,20 @@ def spelt_out(
         .when(is_kind(Kind.IMPLIED))
         .then(pl.when(ALIVE).then(seen).otherwise(kind(Kind.DELETE)))
         .otherwise(KIND),
-        *(pl.when(is_kind(Kind.ROW)).then(field).otherwise(state(field)).alias(field) for field in shape.values),
+        *(pl.when(is_kind(Kind.ROW)).then(field).otherwise(state(field)).alias(field) for field in spec.values),
     )
 
 
-def entries(played: pl.DataFrame, shape: Shape, timeline: Timeline) -> pl.DataFrame:
-    """What the journal must keep of these played events."""
+def entries(played: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> pl.DataFrame:
+    """Picks the played events that the journal must keep."""
     complete = pl.col(DELIVERY).is_in(timeline.complete)
-    same = is_kind(Kind.ROW) & WAS_ALIVE & ~pl.any_horizontal(False, *_differences(shape, timeline))
+    same = is_kind(Kind.ROW) & WAS_ALIVE & ~pl.any_horizontal(False, *_differences(spec, timeline))
     implied = complete & (
-        (same & (not shape.own_times)) | (is_kind(Kind.DELETE) & ~WAS_ALIVE) | (is_kind(Kind.PRESENT) & WAS_ALIVE)
+        (same & (not spec.has_changed_at)) | (is_kind(Kind.DELETE) & ~WAS_ALIVE) | (is_kind(Kind.PRESENT) & WAS_ALIVE)
     )
     marked = played.with_columns(pl.when(same).then(kind(Kind.SAME)).otherwise(KIND), _implied=implied)
     kept = marked.filter(~pl.col("_implied"), ~is_kind(Kind.NOTHING, Kind.PIN))
-    return kept.select(MEMBER, *ENTRY, *(pl.when(is_kind(Kind.ROW)).then(field) for field in shape.values))
+    return kept.select(MEMBER, *ENTRY, *(pl.when(is_kind(Kind.ROW)).then(field) for field in spec.values))
 
 
 def tombstones(played: pl.DataFrame, had_rows: pl.Series) -> pl.DataFrame:
@@ -56,37 +59,37 @@ def tombstones(played: pl.DataFrame, had_rows: pl.Series) -> pl.DataFrame:
     )
 
 
-def _differences(shape: Shape, timeline: Timeline) -> Iterator[pl.Expr]:
-    for field in shape.values:
+def _differences(spec: MergeSpec, timeline: Timeline) -> Iterator[pl.Expr]:
+    for field in spec.values:
         differs = pl.col(field).ne_missing(pl.col(state(field)).shift())
         lacking = timeline.lacking(field)
         yield differs & ~pl.col(DELIVERY).is_in(lacking) if lacking else differs
 
 
 def _implied(
-    past: pl.DataFrame, news: pl.DataFrame, shape: Shape, timeline: Timeline, since: datetime
+    past: pl.DataFrame, incoming: pl.DataFrame, spec: MergeSpec, timeline: Timeline, since: datetime
 ) -> Iterator[pl.DataFrame]:
-    by_scope: dict[tuple[tuple[str, str], ...], list[Moment]] = defaultdict(list)
-    for moment in timeline.snapshots:
-        if moment.at >= since:
-            by_scope[tuple((moment.scope or {}).items())].append(moment)
-    explicit = past.filter(is_kind(Kind.PRESENT, Kind.DELETE, Kind.BAD)) if shape.own_times else past
-    for scope, moments in by_scope.items():
-        members = news.filter(in_scope(dict(scope))).select(MEMBER, AT)
+    by_scope: dict[tuple[tuple[str, str], ...], list[DeliveryInfo]] = defaultdict(list)
+    for info in timeline.snapshots:
+        if info.at >= since:
+            by_scope[tuple((info.scope or {}).items())].append(info)
+    explicit = past.filter(is_kind(Kind.PRESENT, Kind.DELETE, Kind.BAD)) if spec.has_changed_at else past
+    for scope, deliveries in by_scope.items():
+        members = incoming.filter(in_scope(dict(scope))).select(MEMBER, AT)
         events = pl.concat([members, past.select(MEMBER, AT).join(members, on=MEMBER, how="semi")])
-        pairs = _telling_pairs(events, sorted(moments, key=lambda moment: moment.at), every=bool(shape.fixed))
+        pairs = _telling_pairs(events, sorted(deliveries, key=lambda info: info.at), every=bool(spec.fixed))
         yield pairs.join(explicit, on=[MEMBER, DELIVERY], how="anti").with_columns(kind(Kind.IMPLIED))
 
 
-def _telling_pairs(events: pl.DataFrame, moments: list[Moment], every: bool) -> pl.DataFrame:
+def _telling_pairs(events: pl.DataFrame, deliveries: list[DeliveryInfo], every: bool) -> pl.DataFrame:
     """The members and snapshots whose meeting can matter.
 
     Of a run of snapshots that repeat a member, only the first can come to differ from the state before it. That does
     not hold for type 0 columns, whose state ignores what later rows say.
     """
-    times = pl.Series([moment.at for moment in moments], dtype=pl.Datetime("us"))
-    ids = pl.Series([moment.id for moment in moments], dtype=pl.Int64)
-    turns = [n for n, moment in enumerate(moments) if every or n == 0 or moment.absent != moments[n - 1].absent]
+    times = pl.Series([info.at for info in deliveries], dtype=pl.Datetime("us"))
+    ids = pl.Series([info.id for info in deliveries], dtype=pl.Int64)
+    turns = [n for n, info in enumerate(deliveries) if every or n == 0 or info.absent != deliveries[n - 1].absent]
     following = events.select(MEMBER, number=times.search_sorted(events[AT]))
     pairs = pl.concat(
         [
@@ -95,6 +98,6 @@ def _telling_pairs(events: pl.DataFrame, moments: list[Moment], every: bool) -> 
             events.select(pl.col(MEMBER).unique()).join(pl.DataFrame({"number": turns}).cast(pl.UInt32), how="cross"),
         ]
     )
-    pairs = pairs.filter(pl.col("number") < len(moments)).unique()
+    pairs = pairs.filter(pl.col("number") < len(deliveries)).unique()
     numbers = pairs["number"]
     return pairs.select(MEMBER).with_columns(times.gather(numbers).alias(AT), ids.gather(numbers).alias(DELIVERY))

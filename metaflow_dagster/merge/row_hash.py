@@ -13,7 +13,7 @@ _TEXT = "text"
 
 
 def row_hashes(rows: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> pl.Series:
-    """In hex. The input starts with a mark of the fields and their types, so another layout never gives a match."""
+    """Hashes each row, in hex. The fields and their types count too, so another layout never gives a match."""
     return rows.select(_sha256(tuple(dtypes.items()))).to_series()
 
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from metaflow_dagster.merge.fields import AT, DELIVERY, KIND, MEMBER, RANK, Kind
-from metaflow_dagster.merge.shape import Shape, Timeline
+from metaflow_dagster.merge.spec import MergeSpec, Timeline
 
 ALIVE = "_alive"
 BORN = "_born"  # the member has had a row
@@ -24,11 +24,11 @@ def is_kind(*kinds: Kind) -> pl.Expr:
     return pl.col(KIND) == int(kinds[0]) if len(kinds) == 1 else pl.col(KIND).is_in([int(kind) for kind in kinds])
 
 
-def play(events: pl.DataFrame, shape: Shape, timeline: Timeline) -> pl.DataFrame:
-    """The events, sorted, with ALIVE, BORN and the `state` of each value."""
+def play(events: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> pl.DataFrame:
+    """Sorts the events by member and time, and adds the member's state after each: ALIVE, BORN and every value."""
     ordered = events.with_columns(timeline.rank()).sort(MEMBER, AT, RANK, KIND)
     ordered = ordered.with_columns(pl.when(FIRST).then(_ROW_NUMBER).forward_fill().alias(_START))
-    lacking = {field: timeline.lacking(field) for field in shape.values}
+    lacking = {field: timeline.lacking(field) for field in spec.values}
     givers = {ids: f"_giver{number}" for number, ids in enumerate({(), *lacking.values()})}
     ordered = ordered.with_columns(_latest(_gives(ids)).alias(name) for ids, name in givers.items())
     born = pl.col(givers[()]).is_not_null()
@@ -37,9 +37,7 @@ def play(events: pl.DataFrame, shape: Shape, timeline: Timeline) -> pl.DataFrame
         born.alias(BORN),
         lives.gather(_latest(lives | is_kind(Kind.DELETE, Kind.ENDED))).fill_null(False).alias(ALIVE),
         *(
-            pl.col(field)
-            .gather(_first(field, ids) if field in shape.fixed else pl.col(givers[ids]))
-            .alias(state(field))
+            pl.col(field).gather(_first(field, ids) if field in spec.fixed else pl.col(givers[ids])).alias(state(field))
             for field, ids in lacking.items()
         ),
     ).drop(_START, *givers.values())

@@ -22,7 +22,7 @@ from metaflow_dagster.merge.fields import (
     VALID_TO,
     Kind,
 )
-from metaflow_dagster.merge.shape import Shape, Timeline
+from metaflow_dagster.merge.spec import MergeSpec, Timeline
 from metaflow_dagster.merge.states import FIRST, LAST
 
 # A row that only keeps a key: an inferred member, or one that was corrected away.
@@ -33,47 +33,47 @@ def kind(value: Kind) -> pl.Expr:
     return pl.lit(int(value), pl.Int32).alias(KIND)
 
 
-def stored_events(stored: pl.DataFrame, shape: Shape, timeline: Timeline) -> list[pl.DataFrame]:
-    """`stored` is sorted by member and start."""
-    if not shape.versioned:
-        return _of_rows(stored.filter(~pl.col(IS_INFERRED)), shape, timeline)
+def stored_events(stored: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> list[pl.DataFrame]:
+    """Gives the events that would have made these rows. `stored` is sorted by member and start."""
+    if not spec.versioned:
+        return _of_rows(stored.filter(~pl.col(IS_INFERRED)), spec, timeline)
     real = stored.filter(~KEEPS_PLACE)
     followed = ~LAST & pl.col(VALID_TO).eq_missing(pl.col(VALID_FROM).shift(-1))
     ending = pl.when(IS_DELETED).then(kind(Kind.DELETE)).otherwise(kind(Kind.ENDED))
     return [
-        real.select(MEMBER, *shape.values, kind(Kind.ROW), *_when(VALID_FROM, timeline)),
+        real.select(MEMBER, *spec.values, kind(Kind.ROW), *_when(VALID_FROM, timeline)),
         real.filter(pl.col(VALID_TO).is_not_null(), ~followed).select(MEMBER, ending, *_when(VALID_TO, timeline)),
     ]
 
 
-def pins(stored: pl.DataFrame, shape: Shape) -> pl.DataFrame:
+def pins(stored: pl.DataFrame, spec: MergeSpec) -> pl.DataFrame:
     """Keeps apart versions that differ only in what was erased, or in a column that is no longer mapped."""
-    alike = (pl.col(field).eq_missing(pl.col(field).shift()) for field in shape.tracked)
+    alike = (pl.col(field).eq_missing(pl.col(field).shift()) for field in spec.tracked)
     repeats = pl.all_horizontal(~FIRST, pl.col(VALID_FROM).eq_missing(pl.col(VALID_TO).shift()), *alike)
     no_delivery = pl.lit(NO_DELIVERY, pl.Int64).alias(DELIVERY)
     return stored.filter(repeats).select(MEMBER, pl.col(VALID_FROM).alias(AT), kind(Kind.PIN), no_delivery)
 
 
-def _of_rows(rows: pl.DataFrame, shape: Shape, timeline: Timeline) -> list[pl.DataFrame]:
+def _of_rows(rows: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> list[pl.DataFrame]:
     known = pl.col(LOAD_ID).is_in(timeline.ids.implode()).fill_null(False)
     loaded = pl.col(LOAD_ID).replace_strict(timeline.ids, timeline.times, default=BEGINNING)
     dated = rows.with_columns(
-        (pl.lit(BEGINNING) if shape.own_times else loaded).cast(pl.Datetime("us")).alias(AT),
+        (pl.lit(BEGINNING) if spec.has_changed_at else loaded).cast(pl.Datetime("us")).alias(AT),
         pl.when(known).then(LOAD_ID).otherwise(NO_DELIVERY).alias(DELIVERY),
     )
     # A row that was overwritten with no journal kept still tells since which delivery its member has been there.
     older = dated.filter(pl.col(INSERTED) < pl.col(AT), pl.col(INSERTED) != pl.col(LAST_UPDATED))
-    first = older.select(MEMBER, *shape.values, kind(Kind.ROW), *_when(INSERTED, timeline))
+    first = older.select(MEMBER, *spec.values, kind(Kind.ROW), *_when(INSERTED, timeline))
     return [
         first.filter(pl.col(DELIVERY) != NO_DELIVERY),
-        dated.select(MEMBER, *shape.values, kind(Kind.ROW), AT, DELIVERY),
+        dated.select(MEMBER, *spec.values, kind(Kind.ROW), AT, DELIVERY),
         dated.filter(IS_DELETED).select(MEMBER, kind(Kind.DELETE), AT, DELIVERY),
     ]
 
 
 def _when(field: str, timeline: Timeline) -> tuple[pl.Expr, pl.Expr]:
     """A version's start or end, and the delivery of that time: the row's own load, if several share it."""
-    earlier = {moment.at: moment.id for moment in timeline.moments if moment.id != timeline.current.id}
+    earlier = {info.at: info.id for info in timeline.deliveries if info.id != timeline.current.id}
     times, ids = pl.Series(list(earlier), dtype=pl.Datetime("us")), pl.Series(list(earlier.values()), dtype=pl.Int64)
     own = pl.col(LOAD_ID).replace_strict(timeline.ids, timeline.times, default=None) == pl.col(field)
     by_time = pl.col(field).replace_strict(times, ids, default=NO_DELIVERY, return_dtype=pl.Int64)

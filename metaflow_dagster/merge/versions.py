@@ -5,19 +5,19 @@ from datetime import datetime
 import polars as pl
 
 from metaflow_dagster.merge.fields import AT, IS_CURRENT, IS_DELETED, KIND, MEMBER, VALID_FROM, VALID_TO, Kind
-from metaflow_dagster.merge.shape import Shape
+from metaflow_dagster.merge.spec import MergeSpec
 from metaflow_dagster.merge.states import ALIVE, BORN, FIRST, LAST, WAS_ALIVE, is_kind, state
 from metaflow_dagster.merge.stored_events import KEEPS_PLACE
 
 OLD = "_old"  # the number of the stored row that a wanted row continues, or NULL
 
 
-def wanted_rows(played: pl.DataFrame, stored: pl.DataFrame, shape: Shape) -> pl.DataFrame:
-    """By member and start. `stored` is sorted in the same way, and numbered in OLD."""
-    if shape.versioned:
-        versions = _versions(played, shape)
+def wanted_rows(played: pl.DataFrame, stored: pl.DataFrame, spec: MergeSpec) -> pl.DataFrame:
+    """Derives the rows that should exist, by member and start. `stored` is sorted so too, and numbered in OLD."""
+    if spec.versioned:
+        versions = _versions(played, spec)
         return versions.with_columns(_continued(versions, stored).alias(OLD))
-    latest = played.filter(LAST, BORN).select(MEMBER, ~pl.col(ALIVE).alias(IS_DELETED), *_states(shape.values))
+    latest = played.filter(LAST, BORN).select(MEMBER, ~pl.col(ALIVE).alias(IS_DELETED), *_states(spec.values))
     return latest.join(stored.select(MEMBER, OLD), on=MEMBER, how="left", maintain_order="left")
 
 
@@ -25,18 +25,16 @@ def _states(fields: tuple[str, ...] | list[str]) -> list[pl.Expr]:
     return [pl.col(state(field)).alias(field) for field in fields]
 
 
-def _versions(played: pl.DataFrame, shape: Shape) -> pl.DataFrame:
-    shared = [field for field in shape.values if field not in shape.tracked]
+def _versions(played: pl.DataFrame, spec: MergeSpec) -> pl.DataFrame:
+    shared = [field for field in spec.values if field not in spec.tracked]
     latest = played.filter(LAST).select(MEMBER, *_states(shared))
-    settled = _last_of_each_instant(played.select(MEMBER, AT, KIND, ALIVE, *_states(shape.tracked)))
-    changed = pl.any_horizontal(
-        "_pinned", *(pl.col(field).ne_missing(pl.col(field).shift()) for field in shape.tracked)
-    )
-    turns = settled.filter((pl.col(ALIVE) != WAS_ALIVE) | (pl.col(ALIVE) & changed))
+    per_instant = _last_of_each_instant(played.select(MEMBER, AT, KIND, ALIVE, *_states(spec.tracked)))
+    changed = pl.any_horizontal("_pinned", *(pl.col(field).ne_missing(pl.col(field).shift()) for field in spec.tracked))
+    turns = per_instant.filter((pl.col(ALIVE) != WAS_ALIVE) | (pl.col(ALIVE) & changed))
     spans = turns.select(
         MEMBER,
         ALIVE,
-        *shape.tracked,
+        *spec.tracked,
         pl.col(AT).alias(VALID_FROM),
         pl.when(~LAST).then(pl.col(AT).shift(-1)).alias(VALID_TO),
         (~LAST & (~pl.col(ALIVE) & ~is_kind(Kind.ENDED)).shift(-1, fill_value=False)).alias(IS_DELETED),

@@ -84,5 +84,7 @@ def build_catalog(seeds: Seeds, found: Mapping[str, Sequence[FoundTable]] = Mapp
     problems = Problems()
     tables, graph = assemble(seeds.settings, seeds.tables, seeds.columns, found, problems)
     problems.raise_any()
-    keys = [(name, [column.name for column in table.business_key], *table.twins) for name, table in tables.items()]
+    keys = [
+        (name, [column.name for column in table.business_key], *table.case_collisions) for name, table in tables.items()
+    ]
     return Catalog(seeds.settings, seeds.datasets, tables, fingerprint([seeds.fingerprint, keys]), graph)

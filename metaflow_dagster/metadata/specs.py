@@ -130,7 +130,9 @@ class TableSpec:
     changed_at: str | None = None
     watermark: str | None = None
     lookback: timedelta | Decimal | None = None
-    twins: tuple[str, ...] = ()  # a wildcard's values of {table} that all give this name, if there are several
+    case_collisions: tuple[
+        str, ...
+    ] = ()  # a wildcard's values of {table} that all give this name, if there are several
     description: str = ""
     extras: Mapping[str, str] = field(default_factory=dict)
     place: str = field(default="", compare=False)

@@ -59,8 +59,8 @@ class Expansion:
         if name.casefold() in self._named:
             return
         if (twin := self.tables.get(name.casefold())) and twin.name != name:
-            spellings = (*(twin.twins or [twin.parameters["table"]]), found.name)
-            self.tables[name.casefold()] = replace(twin, twins=spellings)
+            spellings = (*(twin.case_collisions or [twin.parameters["table"]]), found.name)
+            self.tables[name.casefold()] = replace(twin, case_collisions=spellings)
         elif found.name in ("", "*"):
             self._problems.add(wildcard.place, f"the source has a table named '{found.name}'. Rename it there.")
         else:

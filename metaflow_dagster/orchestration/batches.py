@@ -9,9 +9,9 @@ from typing import Any
 import dagster as dg
 from dagster._core.storage.tags import PARTITION_NAME_TAG
 
-from metaflow_dagster.loading.deliveries.lineage import followers, reach
 from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.relatives import followers, reach
 from metaflow_dagster.orchestration.checks import remedy
 from metaflow_dagster.orchestration.materializations import summary
 from metaflow_dagster.orchestration.partitions import open_key

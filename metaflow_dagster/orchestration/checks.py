@@ -7,7 +7,8 @@ from typing import Any
 import dagster as dg
 from dagster._core.storage.asset_check_execution_record import COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES
 
-from metaflow_dagster.loading.results import Hold, TableResult
+from metaflow_dagster.ledger.records import Hold
+from metaflow_dagster.loading.results import TableResult
 from metaflow_dagster.metadata.specs import TableSpec
 
 NAME = "deliveries"

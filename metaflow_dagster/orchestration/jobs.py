@@ -6,14 +6,14 @@ from pathlib import Path
 import dagster as dg
 
 from metaflow_dagster.errors import MetaflowError
-from metaflow_dagster.loading.deliveries.lineage import reach
-from metaflow_dagster.loading.deliveries.queries import is_polled
+from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.orchestration.batches import Batches, problems
 from metaflow_dagster.orchestration.lifecycle import conducting
 from metaflow_dagster.orchestration.names import Names
 from metaflow_dagster.orchestration.resources import RepositoryResource
 from metaflow_dagster.orchestration.runs import Run, leading_tags
+from metaflow_dagster.sources.queries import is_polled
 
 _LOAD_CONFIG = {
     "select": dg.Field([str], default_value=[], description="Tables, as for `mfd run`. Default: all."),

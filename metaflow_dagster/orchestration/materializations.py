@@ -6,10 +6,12 @@ from typing import Any
 
 import dagster as dg
 
-from metaflow_dagster.loading.results import Counts, Example, LoadResult, TableResult
+from metaflow_dagster.ledger.records import Counts
+from metaflow_dagster.loading.results import LoadResult, TableResult
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.orchestration import markdown
 from metaflow_dagster.orchestration.asset_specs import column_schema
+from metaflow_dagster.tables.writing import Example
 
 _COUNTS = [field.name for field in fields(Counts)]
 _MOST_DELIVERIES = 20

@@ -17,11 +17,11 @@ from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.errors import MetaflowError
 from metaflow_dagster.home import Home
 from metaflow_dagster.home.harvest import Harvested, expand, record_seeds
-from metaflow_dagster.loading.deliveries.sources import Sources
 from metaflow_dagster.loading.results import OnProgress, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.seeds import read_seeds
 from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.sources.connections import Connections
 
 if TYPE_CHECKING:
     import polars as pl
@@ -44,7 +44,7 @@ class DatasetsResource(_HomeResource):
     @contextmanager
     def listing(self) -> Iterator[Listing]:
         """Gives any table's ready files. Tables that look in one place share a listing. Needs no warehouse."""
-        with Sources({}) as sources:
+        with Connections({}) as sources:
             yield sources.files
 
 

@@ -15,7 +15,9 @@ from metaflow_dagster.cli import progress, terminal
 from metaflow_dagster.cli.reports import frames, plans, runs, statuses
 from metaflow_dagster.conform.drift import Drift
 from metaflow_dagster.home.results import Status, TableStatus
-from metaflow_dagster.loading.results import Counts, Example, Hold, LoadResult, Progress, RunResult, TableResult
+from metaflow_dagster.ledger.records import Counts, Hold
+from metaflow_dagster.loading.results import LoadResult, Progress, RunResult, TableResult
+from metaflow_dagster.tables.writing import Example
 
 NOON = datetime(2026, 3, 1, 12)
 

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 from metaflow_dagster.errors import Refused
-from metaflow_dagster.loading.repairs.undo import undo
-from metaflow_dagster.loading.writing import live_rows
+from metaflow_dagster.loading import unchanged_rows
+from metaflow_dagster.repairs.undo import undo
 from tests.history.model import BAD, File, Rules, members, versions
 from tests.homes import ScratchHome, dimension, in_pieces, reference, scratch_postgres
 from tests.servers import server
@@ -82,7 +82,7 @@ class History(RuleBasedStateMachine):
     @initialize(rules=RULES, few_rows=st.sampled_from([0, 0, 0, 100]), pieces=st.sampled_from([False, False, True]))
     def start(self, rules, few_rows, pieces):
         self.stack = ExitStack()
-        self.stack.enter_context(patch.object(live_rows, "FEW_ROWS", few_rows))
+        self.stack.enter_context(patch.object(unchanged_rows, "FEW_ROWS", few_rows))
         if pieces:
             self.stack.enter_context(in_pieces())
         url = self.stack.enter_context(scratch_postgres()) if self.on_postgres else None
@@ -101,7 +101,7 @@ class History(RuleBasedStateMachine):
     def load(self, table, name, text):
         """The file is removed at once: nothing may depend on an earlier file still being there."""
         self.home.put(name, text)
-        self.loader.sources.forget(self.loader.catalog.table(table))
+        self.loader.connections.forget(self.loader.catalog.table(table))
         result = self.loader.load(table)
         (self.home.path / name).unlink()
         assert result.ok, result.failure or result.hold.reason

@@ -2,7 +2,7 @@ import pytest
 
 from metaflow_dagster.errors import Refused
 from metaflow_dagster.frames import spool
-from metaflow_dagster.loading.writing import buckets
+from metaflow_dagster.tables import merging
 from tests.homes import DATED, ScratchHome, dimension
 
 TRACKED = {"scd": "2"}
@@ -126,7 +126,7 @@ def test_buckets_and_spilling_change_nothing(tmp_path, monkeypatch, changed_at):
         return home.versions("sk, code, town, _is_deleted")
 
     whole = loaded("whole")
-    monkeypatch.setattr(buckets, "BUCKET_VALUES", 12 * 5)
+    monkeypatch.setattr(merging, "BUCKET_VALUES", 12 * 5)
     monkeypatch.setattr(spool, "MEMORY_BUDGET", 0)
     assert loaded("in pieces") == whole
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from metaflow_dagster.loading.deliveries.scope import scoping_parameters
 from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.sources.files import scoping_parameters
 from tests.conform.deliveries import column, dataset
 
 COMPOSED, COMBINING = "r\u00e9gion", "re\u0301gion"

@@ -4,7 +4,7 @@ import pytest
 
 from metaflow_dagster.cli import main
 from metaflow_dagster.errors import MetadataError
-from metaflow_dagster.loading.deliveries.queries import is_polled
+from metaflow_dagster.sources.queries import is_polled
 from tests.homes import DATED, dimension, reference
 
 QUERY = {"dataset": "query", "connection": "warehouse", "path": "q.sql"}

@@ -5,10 +5,10 @@ from contextlib import contextmanager, nullcontext
 import polars as pl
 import pytest
 
-from metaflow_dagster.loading.ledger.blobs import Blobs
-from metaflow_dagster.loading.tables.table import Table
+from metaflow_dagster.ledger.blobs import Blobs
 from metaflow_dagster.merge.row_hash import stable_hashes
 from metaflow_dagster.merge.unchanged import StoredHashes
+from metaflow_dagster.tables.table import Table
 from tests.homes import DATED, ScratchHome, dimension, in_pieces, reference
 
 MEMBERS = " ".join(f"M{n},{n}" for n in range(30))

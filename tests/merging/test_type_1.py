@@ -1,8 +1,8 @@
 import polars as pl
 import pytest
 
-from metaflow_dagster.loading.deliveries.digests import digest_of, encoded
 from metaflow_dagster.merge.row_hash import row_hashes
+from metaflow_dagster.sources.repeats import digest_of, encoded
 from tests.homes import dimension
 
 

@@ -60,8 +60,15 @@ def test_a_keyed_table_with_no_rows_still_takes_every_column(tmp_path):
 
 
 def test_names_that_differ_in_case_clash_until_a_row_decides(tmp_path):
-    assert catalog_of(tmp_path, found("Part", "part"), tables=LAYERS).table("raw.part").twins == ("Part", "part")
-    assert not catalog_of(tmp_path, found("Part", "part"), tables=[*LAYERS, landed("raw.part")]).table("raw.part").twins
+    assert catalog_of(tmp_path, found("Part", "part"), tables=LAYERS).table("raw.part").case_collisions == (
+        "Part",
+        "part",
+    )
+    assert (
+        not catalog_of(tmp_path, found("Part", "part"), tables=[*LAYERS, landed("raw.part")])
+        .table("raw.part")
+        .case_collisions
+    )
 
 
 @pytest.mark.parametrize("name", ["a|b + #1", 'it\'s "x"', "{schema}", "(a.b[", "x') or ('1"])

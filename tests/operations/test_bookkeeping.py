@@ -10,10 +10,10 @@ import pytest
 from metaflow_dagster import Home
 from metaflow_dagster.datasets.stores.folder import FolderStore
 from metaflow_dagster.frames import spool
-from metaflow_dagster.loading import loader
-from metaflow_dagster.loading.deliveries import sources
-from metaflow_dagster.loading.ledger.format import COLUMNS
-from metaflow_dagster.loading.leftovers import working_in
+from metaflow_dagster.frames.work_folder import working_in
+from metaflow_dagster.ledger.format import COLUMNS
+from metaflow_dagster.loading.writer import Writer
+from metaflow_dagster.sources import connections
 from tests.homes import DATED, dimension
 from tests.operations.processes import Child, unix_only
 
@@ -46,7 +46,7 @@ def test_consolidations_keep_two_lists_of_files_and_show_each_bad_row_once(any_h
 def test_a_run_with_nothing_to_do_reads_no_file_and_records_nothing(any_home, monkeypatch):
     any_home.one_table(COUNTED)
     any_home.load("in/1.csv", "code,qty A,1")
-    monkeypatch.setattr(sources, "_SETTLING_SECONDS", -1)
+    monkeypatch.setattr(connections, "_SETTLING_SECONDS", -1)
     any_home.load()
     before = any_home.rows("*", "_mfd.loads")
     monkeypatch.setattr(FolderStore, "local", lambda *_: pytest.fail("a file was read"))
@@ -102,7 +102,7 @@ def through_a_file(home, target):
 
 
 def die_before(path, moment):
-    setattr(*{"commit": (loader, "prune"), "rename": (FolderStore, "publish")}[moment], die)
+    setattr(*{"commit": (Writer, "prune"), "rename": (FolderStore, "publish")}[moment], die)
     Home(path).run()
 
 

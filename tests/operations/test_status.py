@@ -3,8 +3,8 @@
 import shlex
 from datetime import timedelta
 
-from metaflow_dagster.loading import staleness
-from metaflow_dagster.loading.ledger.records import now
+from metaflow_dagster.ledger.records import now
+from metaflow_dagster.loading import holds
 from tests.homes import DATED, dimension
 from tests.operations.processes import mfd
 from tests.operations.test_holds import COUNTED, staged
@@ -118,5 +118,5 @@ def test_a_reload_is_no_delivery(home, monkeypatch):
     home.load("in/1.csv", "code,qty A,1")
     due = now() + timedelta(hours=1)
     home.reload("dw.part")
-    monkeypatch.setattr(staleness, "now", lambda: due)
+    monkeypatch.setattr(holds, "now", lambda: due)
     assert (state(home).state, mfd(home.path, "status")) == ("stale", 1)

@@ -9,7 +9,8 @@ from metaflow_dagster.cli.reports.wording import cell, changes, counted, first_f
 from metaflow_dagster.cli.terminal import one_line, say
 
 if TYPE_CHECKING:
-    from metaflow_dagster.loading.results import Example, LoadResult, RunResult, TableResult
+    from metaflow_dagster.loading.results import LoadResult, RunResult, TableResult
+    from metaflow_dagster.tables.writing import Example
 
 MOST_LOADS = 5
 _KEY_VALUES = 3  # how many leading columns name an updated row

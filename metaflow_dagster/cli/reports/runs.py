@@ -10,7 +10,8 @@ from metaflow_dagster.cli.reports.wording import counted, first_few, number, way
 from metaflow_dagster.cli.terminal import say, table
 
 if TYPE_CHECKING:
-    from metaflow_dagster.loading.results import Hold, RunResult, TableResult
+    from metaflow_dagster.ledger.records import Hold
+    from metaflow_dagster.loading.results import RunResult, TableResult
 
 MOST_TABLES = 30
 _ALWAYS_SHOWN = ("read", "inserted", "updated")

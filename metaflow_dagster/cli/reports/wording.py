@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from metaflow_dagster.cli.json_text import plain, to_json
 
 if TYPE_CHECKING:
-    from metaflow_dagster.loading.results import Counts, Hold
+    from metaflow_dagster.ledger.records import Counts, Hold
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -88,7 +88,9 @@ def unharvested(catalog: Catalog, wildcards: tuple[TableSpec, ...], listing: Lis
         spellings = Counter(map(str.casefold, names))
         for name in names:
             table = known.get(name.casefold())
-            if not table or (table.place == wildcard.place and spellings[name.casefold()] != (len(table.twins) or 1)):
+            if not table or (
+                table.place == wildcard.place and spellings[name.casefold()] != (len(table.case_collisions) or 1)
+            ):
                 found.add(name)
     return sorted(found)
 

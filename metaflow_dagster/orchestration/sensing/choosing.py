@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from metaflow_dagster.loading.deliveries.lineage import followers, reach
 from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.relatives import followers, reach
 from metaflow_dagster.orchestration import runs
 from metaflow_dagster.orchestration.jobs import reads_database
 from metaflow_dagster.orchestration.sensing.changes import Changes

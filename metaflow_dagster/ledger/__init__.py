@@ -1,0 +1,1 @@
+"""The bookkeeping in the warehouse, which commits with the data: loads, holds, undo data and their stored format."""

@@ -1,0 +1,102 @@
+"""Frames that the ledger keeps as Parquet, because they are written with each load and seldom read."""
+
+import io
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import polars as pl
+
+from metaflow_dagster.ledger.format import BLOBS, frame
+from metaflow_dagster.ledger.ledger import of_table
+from metaflow_dagster.metadata.column_types import BIGINT, BINARY
+from metaflow_dagster.warehouse.base import Condition, Warehouse, Where
+
+# `rows` and `entries`: the table's rows and journal entries as they were before a load. `keys`: every key that was
+# given. `retired`: keys of versions that vanished. `window`: hashes of the rows that a watermark will read again.
+BlobKind = Literal["rows", "entries", "keys", "retired", "window"]
+
+_PART_BYTES = 32 * 2**20
+# DuckDB reads 2,048 values at once, so a larger part is stored in pieces, numbered on from its own number times _SPLIT.
+_PIECE_BYTES = 2**14
+_SPLIT = 2**32
+_PLACE = {"load_id": BIGINT, "part": BIGINT}
+
+
+class Blobs:
+    """One table's blobs, as one load reads and writes them."""
+
+    def __init__(self, warehouse: Warehouse, table: str, load_id: int) -> None:
+        self._warehouse, self._table, self._load_id = warehouse, table, load_id
+        self._parts = 0
+        self._waiting: list[tuple[str, int, BlobKind, int, bytes]] = []
+
+    def put(self, kind: BlobKind, rows: pl.DataFrame) -> None:
+        if rows.is_empty():
+            return
+        for part in rows.iter_slices(max(1, int(rows.height * _PART_BYTES / max(rows.estimated_size(), 1)))):
+            self._parts += 1
+            self._add(kind, self._load_id, self._parts, part)
+
+    def _add(self, kind: BlobKind, load_id: int, part: int, rows: pl.DataFrame) -> None:
+        parquet, table = _parquet(rows), self._table.casefold()
+        first = part * _SPLIT if len(parquet) > _PIECE_BYTES else part
+        for number, start in enumerate(range(0, len(parquet), _PIECE_BYTES), first):
+            self._waiting.append((table, load_id, kind, number, parquet[start : start + _PIECE_BYTES]))
+        if len(self._waiting) * _PIECE_BYTES > _PART_BYTES // 4:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._waiting:
+            self._warehouse.insert(BLOBS, frame(BLOBS, self._waiting))
+            self._waiting = []
+
+    def get(self, kind: BlobKind, load_id: int | None = None) -> Iterator[pl.DataFrame]:
+        """Oldest first; of all loads, unless one is named."""
+        return (self._read(pieces) for _, _, pieces in self._parts_of(kind, load_id))
+
+    def rewrite(self, kind: BlobKind, change: Callable[[int, pl.DataFrame], pl.DataFrame]) -> None:
+        for load_id, part, pieces in self._parts_of(kind, None):
+            rows = self._read(pieces)
+            if not (changed := change(load_id, rows)).equals(rows):
+                self._warehouse.delete(BLOBS, pieces)
+                self._add(kind, load_id, part, changed)
+        self.flush()
+
+    def forget_undo(self, load_id: int) -> None:
+        """Of this load and earlier ones. Its window stays, since undoing the next load goes back to it."""
+        self.flush()
+        for kinds, last in ((("rows", "entries"), load_id), (("window",), load_id - 1)):
+            self._delete(Condition("kind", "in", kinds), Condition("load_id", "<=", last))
+
+    def discard(self, kind: BlobKind) -> None:
+        """Those that this load has put."""
+        self.flush()
+        self._delete(Condition("kind", "=", kind), Condition("load_id", "=", self._load_id))
+
+    def forget_undone(self, load_id: int) -> None:
+        self._delete(Condition("kind", "in", ("rows", "entries", "window")), Condition("load_id", "=", load_id))
+
+    def _delete(self, *where: Condition) -> None:
+        self._warehouse.delete(BLOBS, [of_table(self._table), *where])
+
+    def _parts_of(self, kind: BlobKind, load_id: int | None) -> Iterator[tuple[int, int, Where]]:
+        """Each one's load and number, and where its pieces are."""
+        self.flush()
+        where = [of_table(self._table), Condition("kind", "=", kind)]
+        chosen = where if load_id is None else [*where, Condition("load_id", "=", load_id)]
+        piece = pl.col("part")
+        number = pl.when(piece < _SPLIT).then(piece).otherwise(piece // _SPLIT).alias("number")
+        parts = self._warehouse.read(BLOBS, _PLACE, chosen).group_by("load_id", number)
+        for load, part, first, last in sorted(parts.agg(first=piece.min(), last=piece.max()).rows()):
+            span = Condition("load_id", "=", load), Condition("part", ">=", first), Condition("part", "<=", last)
+            yield load, part, [*where, *span]
+
+    def _read(self, pieces: Where) -> pl.DataFrame:
+        stored = self._warehouse.read(BLOBS, {"part": BIGINT, "parquet": BINARY}, pieces).sort("part")
+        return pl.read_parquet(io.BytesIO(b"".join(stored["parquet"])))
+
+
+def _parquet(rows: pl.DataFrame) -> bytes:
+    buffer = io.BytesIO()
+    rows.write_parquet(buffer, compression="lz4", statistics=False)
+    return buffer.getvalue()

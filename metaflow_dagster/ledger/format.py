@@ -1,0 +1,112 @@
+"""The ledger's tables, its format version, and records as rows."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import MISSING, asdict, fields
+from datetime import datetime
+from typing import Any
+
+import polars as pl
+
+from metaflow_dagster.errors import Refused
+from metaflow_dagster.frames.dtypes import dtype_of
+from metaflow_dagster.ledger.records import INHERITED, Counts, HoldRecord, Load
+from metaflow_dagster.metadata.column_types import BIGINT, BINARY, TEXT, TIMESTAMP
+from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns, Warehouse
+from metaflow_dagster.warehouse.schema_changes import CreateIndex, CreateTable
+
+VERSION = 1
+
+FORMAT, LOADS, HOLDS, REJECTS, BLOBS, RENAMES = (
+    f"{BOOKKEEPING_SCHEMA}.{name}" for name in ("format", "loads", "holds", "rejects", "blobs", "renames")
+)
+_COUNTS = [count.name for count in fields(Counts)]
+COLUMNS: dict[str, Columns] = {
+    LOADS: {
+        "load_id": BIGINT,
+        "table_name": TEXT,
+        "delivery": TEXT,
+        "outcome": TEXT,
+        "effective_at": TIMESTAMP,
+        "loaded_at": TIMESTAMP,
+        **{f"rows_{name}": BIGINT for name in _COUNTS},
+        "detail": TEXT,
+        "revision": BIGINT,  # rises whenever the row is written, which tells other processes to read it again
+    },
+    HOLDS: {
+        "table_name": TEXT,
+        "delivery": TEXT,
+        "reason": TEXT,
+        "since": TIMESTAMP,
+        "tried_at": TIMESTAMP,
+        "detail": TEXT,
+    },
+    REJECTS: {"table_name": TEXT, "load_id": BIGINT, "place": TEXT, "column_name": TEXT, "reason": TEXT, "raw": TEXT},
+    BLOBS: {"table_name": TEXT, "load_id": BIGINT, "kind": TEXT, "part": BIGINT, "parquet": BINARY},
+    RENAMES: {"table_name": TEXT, "path": TEXT, "hidden": TEXT},
+    FORMAT: {"version": BIGINT},
+}
+
+
+def exists(warehouse: Warehouse) -> bool:
+    """Whether the warehouse has a ledger. One that a later release wrote is refused."""
+    if warehouse.describe(FORMAT) is None:
+        return False
+    version = warehouse.maximum(FORMAT, "version")
+    if version != VERSION:
+        raise Refused(
+            f"The warehouse's ledger has format {version}, and this release reads format {VERSION}. "
+            "Upgrade metaflow_dagster; nothing was changed."
+        )
+    return True
+
+
+def create(warehouse: Warehouse) -> None:
+    for table, columns in COLUMNS.items():
+        warehouse.alter(CreateTable(table, columns))
+    for table in (LOADS, BLOBS, REJECTS):
+        warehouse.alter(CreateIndex(table, ("table_name", "load_id")))
+    warehouse.alter(CreateIndex(LOADS, ("table_name", "revision")))
+    warehouse.insert(FORMAT, frame(FORMAT, [(VERSION,)]))
+
+
+def frame(table: str, rows: Sequence[Sequence[object]]) -> pl.DataFrame:
+    """Column by column, since Polars imports pydantic to look at rows."""
+    columns = enumerate(COLUMNS[table].items())
+    return pl.DataFrame([pl.Series(name, [row[n] for row in rows], dtype_of(kind)) for n, (name, kind) in columns])
+
+
+def _defaults(record: type, after: int) -> dict[str, object]:
+    return {
+        item.name: item.default if item.default_factory is MISSING else item.default_factory()
+        for item in fields(record)[after:]
+    }
+
+
+_LOAD_DETAILS, _HOLD_DETAILS = _defaults(Load, after=7), _defaults(HoldRecord, after=5)
+
+
+def _detail(record: object, defaults: dict[str, object], inherited: Sequence[str] = ()) -> str:
+    values = {name: getattr(record, name) for name in defaults if name not in inherited}
+    return json.dumps({name: value for name, value in values.items() if value != defaults[name]}, separators=(",", ":"))
+
+
+def load_row(load: Load, previous: Load | None, revision: int) -> tuple[object, ...]:
+    same = [name for name in INHERITED if previous and getattr(previous, name) == getattr(load, name)]
+    head = (load.id, load.table.casefold(), load.delivery, load.outcome, load.at, load.loaded_at)
+    return (*head, *asdict(load.counts).values(), _detail(load, _LOAD_DETAILS, same), revision)
+
+
+def loads_of(rows: pl.DataFrame) -> Iterator[Load]:
+    details: list[dict[str, Any]] = json.loads(f"[{','.join(rows['detail'].to_list())}]")
+    for row, detail in zip(rows.drop("detail", "revision").iter_rows(), details, strict=True):
+        yield Load(*row[:6], Counts(*row[6:]), **detail)  # type: ignore[call-arg]
+
+
+def hold_row(hold: HoldRecord) -> tuple[str, str, str, datetime, datetime, str]:
+    reason = hold.reason.replace("\0", "\\0")
+    return hold.table.casefold(), hold.delivery, reason, hold.since, hold.tried_at, _detail(hold, _HOLD_DETAILS)
+
+
+def holds_of(rows: pl.DataFrame) -> Iterator[HoldRecord]:
+    return (HoldRecord(*row[:5], **json.loads(row[5])) for row in rows.iter_rows())

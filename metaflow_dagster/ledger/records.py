@@ -1,0 +1,162 @@
+"""The ledger's records. Their field names are part of the stored format."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from metaflow_dagster.conform.drift import Drift
+from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.metadata.type_names import parse_type
+
+# `outdated` is a `replace` delivery that came after a newer one. `altered` is a change to the table that no delivery
+# of its own made: new metadata, or members inferred by a child.
+Outcome = Literal["loaded", "skipped", "undone", "outdated", "altered", "erased"]
+Texts = Sequence[Sequence[str]]
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+@dataclass(frozen=True)
+class Counts:
+    read: int = 0
+    inserted: int = 0  # new members, or rows added to a table that is not merged
+    updated: int = 0  # members whose values or history changed
+    deleted: int = 0
+    ignored: int = 0
+    rejected: int = 0
+    inferred: int = 0  # members inserted into parents
+    corrected: int = 0  # references moved to another version
+
+
+@dataclass(frozen=True)
+class Hold:
+    table: str
+    delivery: str
+    reason: str  # place, value and remedy
+    since: datetime
+    guard: str | None = None  # set if `accept` can load it
+    drift: tuple[Drift, ...] = ()
+
+    @property
+    def is_of_table(self) -> bool:
+        """Whether the table itself is held, so that there is no delivery to skip."""
+        return self.delivery.casefold() == self.table.casefold()
+
+
+@dataclass(frozen=True)
+class NotedSchema:
+    """What a delivery's columns were, where that differed from the delivery before."""
+
+    table: str
+    dataset: str | None
+    delivery: str
+    at: datetime
+    columns: tuple[SourceColumn, ...]
+    drift: tuple[Drift, ...]
+    held: bool
+
+
+@dataclass(slots=True)
+class Load:
+    """A load, or another event of a table."""
+
+    id: int
+    table: str
+    delivery: str
+    outcome: Outcome
+    at: datetime  # the effective time
+    loaded_at: datetime
+    counts: Counts = field(default_factory=Counts)
+
+    # The delivery
+    dated: bool = False
+    files: dict[str, Sequence[str]] = field(default_factory=dict)  # path: digest, and a signature if it is trusted
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    upstream: Mapping[str, int] = field(default_factory=dict)  # source table: its load that this one took
+    corrects: Sequence[int] = ()
+    origin: int = 0  # the first of the loads that this one corrects, directly or not
+    again: bool = False  # made by `reload`
+    scope: Mapping[str, str] | None = None  # set if the delivery was complete
+    records: int = 0  # for `append`: how many records the file had, and their digest
+    digest: str = ""
+    extends: bool = False  # for `append`: it added only the new rows of a file that grew
+    mark: Mapping[str, Any] | None = None  # the watermark
+    output: str | None = None  # the file that it wrote
+
+    # How it was read
+    mapping: str = ""  # a fingerprint of the metadata
+    accepted: Sequence[str] = ()
+    drift: Texts = ()
+
+    # Stored only when they differ from those of the record before
+    schema: Texts | None = None  # name and type of each source column
+    fields: Sequence[str] | None = None  # those of the table's fields that the delivery had
+    layout: Mapping[str, Any] | None = None
+
+    # The table afterwards
+    renamed: Mapping[str, str] = field(default_factory=dict)  # old field: new field
+    changed: bool = False
+    rows: int | None = None
+    last_key: int = 0
+    undo_floor: int = 0  # this load and those before it can no longer be undone
+    erased: Mapping[str, Any] | None = None  # see `Erasure`
+
+    @property
+    def date(self) -> datetime | None:
+        return self.at if self.dated else None
+
+
+INHERITED = ("schema", "fields", "layout")
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """What one table must keep blank for one member."""
+
+    key: Sequence[str]  # fields
+    members: Sequence[Sequence[str | None]]  # their values as text; an upstream table may spell one key in several ways
+    blank: Sequence[str]  # fields
+    spellings: Sequence[Sequence[str | None]]  # of the key, by which bad rows are found
+    sources: Sequence[str]  # the source columns that feed the fields
+
+
+@dataclass(frozen=True)
+class HoldRecord:
+    table: str
+    delivery: str
+    reason: str
+    since: datetime
+    tried_at: datetime
+    failed: bool = False  # nothing is known to be wrong with the input: something was unavailable
+    queued: bool = False  # other tables must catch up before it is tried again, so it stops none of them
+    guard: str | None = None
+    accepted: Sequence[str] = ()  # guards that were lifted for it before another held it
+    files: Mapping[str, str] = field(default_factory=dict)  # path: signature
+    behind: Sequence[str] = ()  # files that were held until an earlier delivery was
+    schema: Texts | None = None
+    drift: Texts = ()
+
+    def shown(self) -> Hold:
+        return Hold(self.table, self.delivery, self.reason, self.since, self.guard, drift_of(self.drift))
+
+
+def drift_texts(drift: Sequence[Drift]) -> Texts:
+    return [[change.kind, change.column, change.detail] for change in drift]
+
+
+def drift_of(texts: Texts) -> tuple[Drift, ...]:
+    return tuple(Drift(kind, column, detail) for kind, column, detail in texts)  # type: ignore[arg-type]
+
+
+def schema_texts(columns: Sequence[SourceColumn]) -> Texts:
+    return [[column.name, str(column.type or ""), column.origin] for column in columns]
+
+
+def schema_of(texts: Texts) -> tuple[SourceColumn, ...]:
+    return tuple(
+        SourceColumn(name, parse_type(kind) if kind else None, origin)  # type: ignore[arg-type]
+        for name, kind, origin in texts
+    )

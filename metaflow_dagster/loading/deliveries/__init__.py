@@ -1,1 +1,0 @@
-"""What is pending for a table, and how to read it."""

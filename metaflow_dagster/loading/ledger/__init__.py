@@ -1,1 +1,0 @@
-"""The bookkeeping in the warehouse, which commits with the data."""

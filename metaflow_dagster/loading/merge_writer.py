@@ -1,0 +1,288 @@
+"""The writer for `merge`."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property
+
+import polars as pl
+
+from metaflow_dagster.conform.mapping import bind
+from metaflow_dagster.errors import Held, command
+from metaflow_dagster.frames.names import CHANGED_AT, DELETE, value_field
+from metaflow_dagster.frames.reading import OneRow
+from metaflow_dagster.frames.spool import Spool, regrouped
+from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.loading.intake import Intake
+from metaflow_dagster.loading.references import Reference
+from metaflow_dagster.loading.unchanged_rows import UnchangedRows
+from metaflow_dagster.loading.writer import Writer, Written, guard_deletes
+from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, LOAD_ID, VALID_FROM, VALID_TO, Kind
+from metaflow_dagster.merge.row_hash import row_hashes
+from metaflow_dagster.merge.spec import DeliveryInfo, Timeline, in_scope
+from metaflow_dagster.merge.stored_events import kind
+from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.sources.base import Delivery, OpenDelivery
+from metaflow_dagster.sources.files import scoping_columns
+from metaflow_dagster.tables.children import unknown_field
+from metaflow_dagster.tables.merging import BucketMerger, bucket_rows, timeline_of, without_values
+from metaflow_dagster.tables.table import Table, live_rows
+from metaflow_dagster.tables.transaction import LoadTransaction
+from metaflow_dagster.tables.undo import restore_members
+from metaflow_dagster.tables.writing import Tally
+from metaflow_dagster.warehouse.base import Condition
+
+_USUAL_DELETES, _USUAL_SHARE = 10, 0.3  # a snapshot that deletes more than both is held
+
+
+class MergeWriter(Writer):
+    """Keeps one row, or one history, for each member."""
+
+    def write(self, opened: OpenDelivery, intake: Intake) -> Written:
+        merge = _DeliveryMerge(opened.txn, intake, opened.delivery, opened.accepted, opened.spool)
+        scope = merge.run()
+        return Written(merge.tally, scope)
+
+    def undo(self, txn: LoadTransaction, table: Table, load: Load) -> None:
+        restore_members(txn, table, load)
+
+
+class _DeliveryMerge:
+    """Turns one delivery into events, which `BucketMerger` merges: its rows, and the members that it lacks."""
+
+    def __init__(
+        self,
+        txn: LoadTransaction,
+        intake: Intake,
+        delivery: Delivery,
+        accepted: Collection[str],
+        spool: Callable[[], Spool],
+    ) -> None:
+        self._txn, self._intake, self._delivery, self._accepted = txn, intake, delivery, accepted
+        self._table = table = intake.table
+        self._key = table.layout.key
+        self._journal = txn.journal(table.name)
+        self._journalled = bool(
+            self._journal.exists
+            or delivery.corrects
+            or delivery.date
+            or delivery.one_load
+            or table.merge_spec.has_changed_at
+        )
+        current = DeliveryInfo(txn.stamp.load_id, delivery.time or txn.stamp.time, intake.absent)
+        self._timeline = (
+            timeline_of(table, current, delivery.name, delivery.date, delivery.corrects)
+            if self._journalled
+            else Timeline((current,), current)
+        )
+        self._changed_later = self._keys_with_later_changes()
+        parts = intake.references.parts(table.columns)
+        self._live = UnchangedRows(
+            table, self._changed_later, parts, unknown_field(txn, table), spool, self._journalled
+        )
+        self.tally = Tally()
+
+    def _keys_with_later_changes(self) -> pl.DataFrame:
+        later, table = self._timeline.later, self._table
+        if table.created or not (later or (table.merge_spec.has_changed_at and table.spec.deletes_missing)):
+            return table.stored.empty(self._key)
+        unjournalled = table.to_durable_keys(table.stored.read(self._key, [Condition(LOAD_ID, "in", later)]))
+        journalled = self._journal.members([Condition(AT, ">=", self._timeline.current.at)])
+        return pl.concat([unjournalled.select(self._key), journalled, self._of_corrected]).unique()
+
+    @cached_property
+    def _of_corrected(self) -> pl.DataFrame:
+        """The members of which the corrected deliveries said more than "the same"."""
+        corrected, table = list(self._timeline.corrected), self._table
+        if not corrected:
+            return table.stored.empty(self._key)
+        times = [load.at for load in self._delivery.corrects]
+        marks = [(LOAD_ID, corrected), *((VALID_FROM, times), (VALID_TO, times)) * table.layout.versioned]
+        rows = [
+            table.to_durable_keys(table.stored.read(self._key, [Condition(f, "in", values)])) for f, values in marks
+        ]
+        entries = self._journal.members([Condition(DELIVERY, "in", corrected)])
+        return pl.concat([*(part.select(self._key) for part in rows), entries]).unique()
+
+    def run(self) -> dict[str, str] | None:
+        """Gives the delivery's scope, if it is complete."""
+        table, intake = self._table, self._intake
+        was_empty = table.created and table.name not in reach(
+            self._txn.catalog.parents(table.name), self._txn.catalog.parents
+        )
+        if (
+            was_empty
+            and intake.write_before_validation
+            and not (table.merge_spec.has_changed_at or table.spec.deletes_where)
+        ):
+            self._write_early()
+        elif table.created or table.merge_spec.has_changed_at or intake.absent:
+            intake.take()
+        else:
+            intake.take(self._live.drop_unchanged)
+        bad, readable = intake.bad_keys()
+        current = replace(self._timeline.current, scope=self._scope(readable))
+        if current.scope is not None:
+            self._timeline = self._timeline.with_current(current)
+        live = table.stored.count(live_rows(table.layout.versioned)) if self._limits_a_feed() else 0
+        buckets = BucketMerger(self._txn, table, self._timeline, self._journalled, was_empty, self.tally)
+        others = self._others(bad)
+        self._live.release()
+        chunks = self._incoming(others, buckets.fetch_size(intake.spool.rows + others.height))
+        for incoming in self._hashed(chunks) if was_empty else chunks:
+            buckets.merge(incoming, self._since(incoming))
+        if self._timeline.later or table.merge_spec.has_changed_at:
+            self._txn.members(table.name).infer_unused_reservations()
+        live = max(live, buckets.live + sum(same.height for same in intake.kept(self._live.same)))
+        self._guard(self.tally.deleted, live)
+        self._note_unchanged()
+        return None if current.scope is None else dict(current.scope)
+
+    def _guard(self, deleted: int, live: int) -> None:
+        spec, place = self._table.spec, self._intake.reading.place
+        unusual = spec.deletes_missing and (deleted >= live or deleted > max(_USUAL_DELETES, _USUAL_SHARE * live))
+        guard_deletes(spec, place, deleted, live, self._accepted, by_default=unusual, verb="delete")
+
+    def _write_early(self) -> None:
+        """In a new table each row starts a member, whatever the rest of the delivery holds, unless its key repeats."""
+        buckets = BucketMerger(self._txn, self._table, self._timeline, self._journalled, True, self.tally)
+        for incoming in self._hashed(
+            regrouped(map(self._events, self._intake.early()), bucket_rows(self._table.merge_spec))
+        ):
+            buckets.merge(incoming, self._timeline.current.at)
+        if self._intake.taken_back:
+            self._table.empty_again()
+            self.tally = Tally()
+
+    def _scope(self, keys_readable: bool) -> dict[str, str] | None:
+        if not self._table.spec.deletes_missing:
+            return None
+        if not keys_readable:
+            self.tally.notes.append("A bad row's key could not be read, so no member was deleted for being missing.")
+            return None
+        return scope_values(self._txn, self._table, self._delivery)
+
+    def _limits_a_feed(self) -> bool:
+        return bool(self._table.spec.deletes_where and self._table.spec.max_deletes)
+
+    def _others(self, bad: pl.DataFrame) -> pl.DataFrame:
+        """Events for members that may have no row here: bad, missing, or just to be replayed."""
+        scope, told = self._timeline.current.scope, []
+        if scope is not None:
+            missing = (
+                self._changed_later if self._table.created else pl.concat([self._live.unmatched(), self._changed_later])
+            )
+            for same in self._intake.kept(self._live.same) if bad.height else ():
+                bad = bad.join(same, on=self._key, how="anti", nulls_equal=True)
+            told += [(bad, Kind.BAD), (missing.filter(in_scope(scope)), Kind.DELETE)]
+        if self._timeline.corrected:
+            told.append((self._of_corrected, Kind.NOTHING))
+        if not told:
+            return pl.DataFrame()
+        events = pl.concat(members.with_columns(kind(event)) for members, event in told)
+        return events.unique(self._key, keep="first", maintain_order=True) if events.height else events
+
+    def _hashed(self, buckets: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """An empty table takes nearly every row as it is, so one bucket is hashed while the last is written."""
+        dtypes = self._table.merge_spec.dtypes
+        return self._intake.prefetched(incoming.hstack([row_hashes(incoming, dtypes)]) for incoming in buckets)
+
+    def _incoming(self, others: pl.DataFrame, size: int) -> Iterator[pl.DataFrame]:
+        merge_spec, at = self._table.merge_spec, self._timeline.current.at
+
+        def chunks() -> Iterator[pl.DataFrame]:
+            nonlocal others
+            for rows in self._whole_members(size) if merge_spec.has_changed_at else self._intake.rows():
+                if others.height:
+                    others = others.join(rows, on=self._key, how="anti", nulls_equal=True, maintain_order="left")
+                yield self._events(rows)
+            if others.height:
+                yield without_values(others, merge_spec, at)
+
+        return (chunk for chunk in chunks() if chunk.height) if merge_spec.has_changed_at else regrouped(chunks(), size)
+
+    def _whole_members(self, size: int) -> Iterator[pl.DataFrame]:
+        """A member's bucket is that of its first row, which keeps new keys in source order."""
+        if self._intake.spool.rows <= size:
+            yield pl.concat(self._intake.rows())
+            return
+        hashes = pl.concat(rows.select(self._key).hash_rows() for rows in self._intake.rows()).to_frame("hash")
+        buckets = hashes.with_row_index().select(pl.col("index").min().over("hash") // size).to_series()
+        for bucket in buckets.unique().sort():
+            start, parts = 0, []
+            for rows in self._intake.rows():
+                parts.append(rows.filter(buckets.slice(start, rows.height) == bucket))
+                start += rows.height
+            yield pl.concat(parts)
+
+    def _events(self, rows: pl.DataFrame) -> pl.DataFrame:
+        merge_spec, current = self._table.merge_spec, self._timeline.current
+        event = pl.when(DELETE).then(kind(Kind.DELETE)).otherwise(kind(Kind.ROW)) if DELETE in rows else kind(Kind.ROW)
+        time = pl.col(CHANGED_AT) if merge_spec.has_changed_at else pl.lit(current.at)
+        events = rows.select(*merge_spec.dtypes, event, time.alias(AT))
+        if merge_spec.has_changed_at and current.scope is not None:
+            present = rows.select(self._key).unique().with_columns(kind(Kind.PRESENT), pl.lit(current.at).alias(AT))
+            return pl.concat([events, present], how="diagonal")
+        return events
+
+    def _since(self, incoming: pl.DataFrame) -> datetime:
+        """The time before which these events change nothing."""
+        has_changed_at = self._table.merge_spec.has_changed_at
+        earliest: datetime = incoming[AT].min() if has_changed_at else self._timeline.current.at  # type: ignore[assignment]
+        self._refuse_before_adoption(earliest)
+        return BEGINNING if has_changed_at and self._timeline.corrected else earliest
+
+    def _refuse_before_adoption(self, time: datetime) -> None:
+        until = self._table.layout.adopted_until
+        if until and time < datetime.fromisoformat(until):
+            raise Held(
+                f"{self._intake.reading.place} has changes of {time}, and the history that {self._table.name} had "
+                f"when it was adopted runs to {until.replace('T', ' ')}. "
+                f"Use `{command('skip', self._table.name)}`."
+            )
+
+    def _note_unchanged(self) -> None:
+        """Outside a snapshot, the journal must know that an ignored row came: a late change may yet precede it."""
+        current = self._timeline.current
+        self._journal.remove_markers(list(self._timeline.corrected))
+        if self._journalled and current.scope is None:
+            ids = (pl.lit(current.id, pl.Int64).alias(field) for field in (DELIVERY, LOAD_ID))
+            marker = [pl.lit(current.at).alias(AT), kind(Kind.SAME), *ids]
+            for same in regrouped(self._intake.kept(self._live.same), 1_000_000):
+                self._journal.add(same.with_columns(marker))
+
+
+def scope_values(txn: LoadTransaction, table: Table, delivery: Delivery) -> dict[str, str] | None:
+    """Gives the values of the business key that the path fixes, which limit what a snapshot speaks for.
+
+    They are by field, as text. None if the path names a parent that is not there, so that no member is in scope.
+    """
+    fields = [value_field(column.name) for column in scoping_columns(table.spec)]
+    if not fields:
+        return {}
+    row = _conformed_path(txn, table, delivery, fields)
+    for field in fields:
+        if (column := table.columns[field]).references:
+            policy = column.on_missing
+            row = Reference(txn, table, field).resolved(row, policy in (None, "infer"), policy == "unknown")
+    values = row.select(pl.col(field).cast(table.merge_spec.dtypes[field]).cast(pl.String) for field in fields)
+    return None if None in values.row(0) else values.row(0, named=True)
+
+
+def _conformed_path(txn: LoadTransaction, table: Table, delivery: Delivery, fields: list[str]) -> pl.DataFrame:
+    """The path goes through the mapping as a row of its own, so that a file with no rows has a scope too."""
+    columns = tuple(replace(table.columns[field], key=None, optional=False) for field in fields)
+    spec = TableSpec(table.name, table.spec.dataset, load="append", columns=columns)
+    parts = {column.name: txn.key_parts(column.references) for column in columns if column.references}
+    path = OneRow(delivery.name, delivery.parameters)
+    try:
+        conformed = bind(spec, path, {}, parts, ()).conform(next(path.chunks()))
+    except Held:
+        raise Held(
+            f"{table.spec.place}: {table.name} cannot tell which members {delivery.name} speaks for, since its path "
+            "feeds only part of a key column. Give the path's parameter a business-key column of its own."
+        ) from None
+    if conformed.bad.height:
+        raise Held(f"{delivery.name}: in its path, {conformed.bad['reason'][0]}")
+    return conformed.rows

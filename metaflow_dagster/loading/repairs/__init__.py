@@ -1,1 +1,0 @@
-"""What an operator does on a bad day: undo, reload and erase."""

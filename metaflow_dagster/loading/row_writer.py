@@ -1,0 +1,150 @@
+"""The writers for `append`, `replace` and `consolidate`."""
+
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import chain, islice
+
+import polars as pl
+
+from metaflow_dagster.errors import Held, Unavailable
+from metaflow_dagster.frames.spool import Spool, regrouped
+from metaflow_dagster.ledger.history import History
+from metaflow_dagster.ledger.ledger import Ledger
+from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.loading.intake import Frames, Intake
+from metaflow_dagster.loading.writer import Writer, Written, guard_deletes
+from metaflow_dagster.merge.change_set import ChangeSet, as_new
+from metaflow_dagster.merge.fields import LOAD_ID
+from metaflow_dagster.merge.row_hash import row_hashes
+from metaflow_dagster.sources.base import Delivery, OpenDelivery
+from metaflow_dagster.tables.merging import bucket_rows
+from metaflow_dagster.tables.table import Table
+from metaflow_dagster.tables.transaction import LoadTransaction
+from metaflow_dagster.tables.undo import restore_rows
+from metaflow_dagster.tables.writing import Tally, apply
+from metaflow_dagster.warehouse.base import Condition, Where
+
+
+class RowWriter(Writer):
+    """Adds a delivery's rows as they come, and removes those of the loads that it replaces."""
+
+    @abstractmethod
+    def replaced_loads(self, history: History, delivery: Delivery) -> list[Load]:
+        """Lists the loads whose rows make way for the delivery's."""
+
+    @abstractmethod
+    def guard(self, opened: OpenDelivery, intake: Intake, replaced: int) -> None:
+        """Holds a delivery that gives too few rows for the `replaced` ones."""
+
+    def write(self, opened: OpenDelivery, intake: Intake) -> Written:
+        """A small delivery is checked before anything is written, and a large one while it is."""
+        table, txn, tally = intake.table, opened.txn, Tally()
+        where = None if table.created else self._replaced_rows(table.history, opened.delivery)
+        replaced = 0 if where is None else table.stored.count(where)
+
+        def chunks() -> Iterator[pl.DataFrame]:
+            yield from intake.early()
+            opened.check()
+            self.guard(opened, intake, replaced)
+            yield from intake.rows()
+
+        with _read_to_the_end(intake.prefetched(_new_rows(chunks(), table, txn))) as buckets:
+            first = list(islice(buckets, 1))
+            if where is not None:
+                _remove(table, where, opened.spool(), tally)
+            if table.name in txn.reloading and table.has_surrogate and not table.spec.watermark:
+                table.keys.offer(table.keys.given(load.id for load in opened.delivery.corrects))
+            for rows in chain(first, buckets):
+                apply(ChangeSet(table.name, rows), table, txn, tally)
+                tally.inserted += rows.height
+        return Written(tally)
+
+    def _replaced_rows(self, history: History, delivery: Delivery) -> Where | None:
+        loads = [load.id for load in self.replaced_loads(history, delivery)]
+        return [Condition(LOAD_ID, "in", loads)] if loads else None
+
+    def undo(self, txn: LoadTransaction, table: Table, load: Load) -> None:
+        restore_rows(txn, table, load)
+
+
+class AppendWriter(RowWriter):
+    """Keeps the rows of every delivery."""
+
+    def replaced_loads(self, history: History, delivery: Delivery) -> list[Load]:
+        return list(delivery.corrects)
+
+    def guard(self, opened: OpenDelivery, intake: Intake, replaced: int) -> None:
+        if self.spec.watermark and (purged := replaced - (intake.read - opened.delivery.newer)) > 0:
+            raise Held(
+                f"{intake.reading.place} no longer gives {purged:,} of the rows that {self.spec.name} took from it. "
+                "To lose them, drop the table and then reload it."
+            )
+
+
+class ReplaceWriter(RowWriter):
+    """Keeps the newest delivery of each scope."""
+
+    undo_depth = 1
+    keeps_history = False
+
+    def replaced_loads(self, history: History, delivery: Delivery) -> list[Load]:
+        scope = delivery.parameters
+        return [load for load in history.newest_by_scope() if load.parameters == scope or not scope]
+
+    def _replaced_rows(self, history: History, delivery: Delivery) -> Where | None:
+        return super()._replaced_rows(history, delivery) if delivery.parameters else []
+
+    def guard(self, opened: OpenDelivery, intake: Intake, replaced: int) -> None:
+        removed = replaced - intake.given - intake.spool.rows
+        place, emptied = intake.reading.place, removed >= replaced
+        guard_deletes(self.spec, place, removed, replaced, opened.accepted, by_default=emptied, verb="remove")
+
+    def loads_in_effect(self, history: History) -> list[Load]:
+        return history.newest_by_scope()
+
+
+class ConsolidateWriter(ReplaceWriter):
+    """Keeps all the files now present, which are one delivery."""
+
+    def quarantining(self, history: History) -> list[Load]:
+        """Each consolidation finds the bad rows of the one before it again."""
+        return [load for load in history.standing[-1:] if load.counts.rejected]
+
+    def _superseded(self, ledger: Ledger, recent: list[Load], floor_before: int) -> list[Load]:
+        """Also forgets their files: every consolidation lists all, so the lists would grow with the square."""
+        floor = ledger.history(self.spec.name).undo_floor
+        superseded = super()._superseded(ledger, recent, floor_before) + [load for load in recent if load.id < floor]
+        if listing := [load for load in superseded if load.files]:
+            for load in listing:
+                load.files = {}
+            ledger.amend(self.spec.name, listing)
+        return superseded
+
+
+@contextmanager
+def _read_to_the_end(buckets: Frames) -> Iterator[Frames]:
+    """Reads on if the table refuses a row, since a reason to hold the delivery, such as being a copy, says more."""
+    with closing(buckets):
+        try:
+            yield buckets
+        except Unavailable:
+            with suppress(Unavailable):
+                deque(buckets, maxlen=0)
+            raise
+
+
+def _remove(table: Table, where: Where, old: Spool, tally: Tally) -> None:
+    for rows in table.stored.stream(table.schema.names, where):
+        old.append(rows)
+    for rows in old:
+        table.blobs.put("rows", rows)
+        tally.show(table, rows, None)
+    tally.deleted = table.stored.delete(where)
+    table.rows -= tally.deleted
+
+
+def _new_rows(chunks: Iterator[pl.DataFrame], table: Table, txn: LoadTransaction) -> Frames:
+    for rows in regrouped(chunks, bucket_rows(table.merge_spec)):
+        yield as_new(rows.with_columns(row_hashes(rows, table.merge_spec.dtypes)), txn.stamp)

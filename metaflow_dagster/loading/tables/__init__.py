@@ -1,1 +1,0 @@
-"""Warehouse tables as one load sees them: their layout, keys, members and journal."""

@@ -1,1 +1,0 @@
-"""From a reading to changes in a table or a file."""

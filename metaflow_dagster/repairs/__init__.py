@@ -1,0 +1,1 @@
+"""What an operator does on a bad day: skip, undo, reload and erase."""

@@ -1,0 +1,153 @@
+"""What every kind of source has in common: the deliveries that it gives, and the `Source` protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Protocol
+
+import polars as pl
+
+from metaflow_dagster.datasets.stores.base import SourceFile
+from metaflow_dagster.errors import Held, Refused
+from metaflow_dagster.frames.reading import Reading
+from metaflow_dagster.frames.spool import Spool
+from metaflow_dagster.frames.work_folder import work_folder
+from metaflow_dagster.ledger.history import History
+from metaflow_dagster.ledger.ledger import Ledger
+from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.sources.connections import Connections
+from metaflow_dagster.sources.targets import FileTargets
+from metaflow_dagster.tables.transaction import LoadTransaction
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """One unit of input that waits to be loaded: some files, one read of a database, or what a table now holds."""
+
+    name: str
+    date: datetime | None = None
+    files: tuple[SourceFile, ...] = ()
+    parameters: Mapping[str, str] = field(default_factory=dict)  # the path parameters that all its files share
+    upstream: Mapping[str, int] = field(default_factory=dict)
+    one_load: bool = False  # only the rows of the `upstream` load, and not the table's whole content
+    corrects: tuple[Load, ...] = ()
+    extends: tuple[Load, ...] = ()  # for `append`: the earlier loads of an undated file that has changed
+    rereads: tuple[Load, ...] = ()  # for a database: the loads whose rows a reload asks for again
+    newer: int = 0  # of the rows that it gives, those that lie past the mark which those loads left
+    last_record: int | None = None  # for a reload of a file that grew: how far it reached at the time
+    outdated: bool = False  # for `replace`: a newer delivery has been loaded
+    late: bool = False  # for `replace`: the tables that it feeds have had a newer one
+    obstacle: Held | None = None  # why it must be held without being read
+
+    @property
+    def time(self) -> datetime | None:
+        """The effective time, unless that is the time of its load."""
+        return self.date or min((load.at for load in self.corrects), default=None)
+
+
+@dataclass
+class ReloadState:
+    """What a reload has still to do. It is empty in any other command."""
+
+    tables: frozenset[str] = frozenset()
+    loads: set[int] = field(default_factory=set)  # count as never made, until a new load has corrected them
+    since: datetime = datetime.min
+    last_only: frozenset[str] = frozenset()  # tables whose sources cannot show what they held earlier
+    late: frozenset[tuple[str, str]] = frozenset()  # table and path of each file that was held as late
+    spare_keys: dict[str, pl.DataFrame] = field(default_factory=dict)  # by table, handed on from load to load
+
+    def left(self, history: History) -> tuple[Load, ...]:
+        """The table's loads that are yet to be made again."""
+        return tuple(load for load in history.standing if load.id in self.loads) if self.loads else ()
+
+    def so_far(self, history: History) -> list[Load]:
+        return [load for load in history.standing if load.id not in self.loads] if self.loads else history.standing
+
+
+@dataclass
+class OpenDelivery:
+    """A delivery while it is open for reading. Its source fills this in, and the load's `record` with it."""
+
+    delivery: Delivery
+    record: Load
+    txn: LoadTransaction
+    accepted: Collection[str]  # the guards that an operator has lifted
+    resources: ExitStack  # closed before the load commits
+    primary_key: tuple[str, ...] = ()  # a database table's own
+    check: Callable[[], None] = lambda: None  # may hold the delivery, once all of it has been read
+
+    def spool(self) -> Spool:
+        return self.resources.enter_context(Spool(work_folder(self.txn.catalog.settings.home)))
+
+
+class Context(Protocol):
+    """What a source can see of the run. `registry.Sources` provides it."""
+
+    catalog: Catalog
+    ledger: Ledger
+    connections: Connections
+    targets: FileTargets
+    reload: ReloadState
+    read_databases_after: datetime | None
+    memo: dict[str, Any]  # by table: what its source has worked out earlier in the run
+
+    def of(self, spec: TableSpec) -> "Source": ...
+
+
+class Source(ABC):
+    """One table's source. A new kind of source is a subclass, and a line in `registry.Sources.of`."""
+
+    def __init__(self, spec: TableSpec, context: Context) -> None:
+        self.spec, self.context = spec, context
+        self.catalog, self.ledger, self.connections = context.catalog, context.ledger, context.connections
+        self.reload = context.reload
+
+    @abstractmethod
+    def pending(self) -> list[Delivery]:
+        """Lists the deliveries that the table has yet to load, in the order to load them."""
+
+    @abstractmethod
+    def open(self, opened: OpenDelivery) -> Reading:
+        """Opens one of the pending deliveries."""
+
+    def new_rows(self, opened: OpenDelivery, reading: Reading) -> Reading:
+        """Leaves out the rows that earlier loads have taken."""
+        return reading
+
+    @property
+    def replays(self) -> bool:
+        """Whether it can give each of its past deliveries again, and not just its present content."""
+        return False
+
+    @property
+    def replayed_with(self) -> Sequence[str]:
+        """The staging tables that must show their past content again for it to do so."""
+        return ()
+
+    def is_behind(self, upstream: str) -> bool:
+        """Whether the table has yet to take something from one of the tables that it reads."""
+        return bool(self.pending())
+
+    def held_delivery(self, name: str) -> Delivery | None:
+        """Gives the delivery behind a hold, for a source that cannot tell without being read."""
+        return None
+
+    def require_input(self, loads: Sequence[Load]) -> None:
+        """Raises `Refused` unless these loads can be made again."""
+        dataset = self.spec.dataset
+        if dataset and loads and not dataset.connection.active:
+            raise Refused(
+                f"Reloading {self.spec.name} needs the connection '{dataset.connection.name}'. "
+                "Make it active in settings.toml."
+            )
+
+    def record_findings(self) -> None:  # noqa: B027
+        """Stores what `pending` has learnt that spares later runs some work. The table is locked."""
+
+    @property
+    def history(self) -> History:
+        return self.ledger.history(self.spec.name)

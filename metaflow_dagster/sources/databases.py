@@ -1,0 +1,85 @@
+"""Sources that must be read to learn whether they have changed: a database's tables and queries."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from metaflow_dagster.errors import Refused
+from metaflow_dagster.frames.reading import Reading
+from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.metadata.placeholders import placeholder_names
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.sources.base import Delivery, OpenDelivery, Source
+from metaflow_dagster.sources.connections import refuse_case_collisions
+
+if TYPE_CHECKING:
+    from metaflow_dagster.sources.watermark import Watermark
+
+
+class PolledSource(Source):
+    """A source that is read once in each run that reads databases, from its watermark on if it has one."""
+
+    def pending(self) -> list[Delivery]:
+        dataset = self.spec.dataset
+        assert dataset
+        if not dataset.connection.active:
+            return []
+        refuse_case_collisions(self.spec, self.connections)
+        delivery = Delivery(f"{dataset.connection.name} ({dataset.name})")
+        if self.reload.tables:
+            return [self._read_again(delivery)] if self.reload.left(self.history) else []
+        return [delivery] if self._is_due() else []
+
+    def _is_due(self) -> bool:
+        after, hold = self.context.read_databases_after, self.ledger.hold(self.spec.name)
+        reads = [load.loaded_at for load in self.history.settled[-1:]] + ([hold.tried_at] if hold else [])
+        return after is not None and all(read < after for read in reads)
+
+    def _read_again(self, delivery: Delivery) -> Delivery:
+        """In a reload, rows that are read again are new to a merge, and take the place of those that `append` had."""
+        left = self.reload.left(self.history)
+        return replace(delivery, corrects=left if self.spec.load == "append" else (), rereads=left)
+
+    def new_rows(self, opened: OpenDelivery, reading: Reading) -> Reading:
+        if not self.spec.watermark:
+            return reading
+        watermark = self._watermark(opened.delivery)
+        reading, opened.record.mark = watermark.new_rows(reading, opened.spool(), opened.txn.blobs(self.spec.name))
+        opened.delivery = replace(opened.delivery, newer=watermark.newer(reading))
+        return reading
+
+    def _watermark(self, delivery: Delivery) -> "Watermark":
+        from metaflow_dagster.sources.watermark import Watermark
+
+        return Watermark(self.spec, self.history, delivery, used_parameters(self.spec, self.connections.parameters))
+
+    def held_delivery(self, name: str) -> Delivery | None:
+        return Delivery(name)
+
+    def require_input(self, loads: Sequence[Load]) -> None:
+        super().require_input(loads)
+        again = {load.id for load in loads}
+        kept = [load for load in self.history.standing if load.id not in again]
+        if self.spec.watermark and self.spec.load == "append" and kept and kept[-1].id < self.history.undo_floor:
+            raise Refused(f"The watermark of {self.spec.name} rewinds ten loads, or to the start: leave out --from.")
+
+
+class DatabaseSource(PolledSource):
+    """A table or a query of another database."""
+
+    def open(self, opened: OpenDelivery) -> Reading:
+        spec = self.spec
+        assert spec.dataset
+        since = self._watermark(opened.delivery).since if spec.watermark else None
+        parameters = {**self.connections.parameters, **spec.parameters}
+        read = self.connections.databases.read(spec.dataset, parameters, spec.where, since)
+        reading = opened.resources.enter_context(read)
+        opened.primary_key = reading.primary_key
+        return reading
+
+
+def used_parameters(spec: TableSpec, run: Mapping[str, str]) -> dict[str, str]:
+    """Those of the run's parameters that decide which rows the table's database or query gives."""
+    assert spec.dataset
+    names = placeholder_names(f"{spec.dataset.query or spec.dataset.path} {spec.where or ''}")
+    return {name: value for name, value in run.items() if name in names and name not in spec.parameters}

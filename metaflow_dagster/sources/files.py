@@ -1,0 +1,269 @@
+"""Files as a source: which are pending, and how they form deliveries."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.datasets.files import read_files
+from metaflow_dagster.datasets.stores.base import SourceFile
+from metaflow_dagster.datasets.stores.roots import require_root
+from metaflow_dagster.errors import Held, Refused, command
+from metaflow_dagster.frames.reading import Reading
+from metaflow_dagster.ledger.history import History
+from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.metadata.path_patterns import PathPattern
+from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
+from metaflow_dagster.sources.base import Delivery, OpenDelivery, ReloadState, Source
+from metaflow_dagster.sources.connections import refuse_case_collisions
+from metaflow_dagster.sources.repeats import without_repeats
+from metaflow_dagster.sources.staging import hold_late
+
+
+@dataclass(frozen=True)
+class _Listing:
+    """The pending deliveries, which stay the same for as long as `state` does."""
+
+    state: object
+    deliveries: list[Delivery]
+    touched: list[SourceFile]
+
+
+class FileSource(Source):
+    """Files in a folder or an object store. One is pending when its content differs from what the ledger has."""
+
+    def pending(self) -> list[Delivery]:
+        assert self.spec.dataset
+        if not self.spec.dataset.connection.active:
+            return []
+        refuse_case_collisions(self.spec, self.connections)
+        files = self.connections.files(self.spec)
+        if not files:
+            require_root(self.spec.dataset.connection, self.catalog.tables.values())
+        state, known = (len(self.history.records), files, len(self.reload.loads)), self._listing
+        if known is None or known.state != state:
+            found = PendingFiles(self.spec, self.history, files, self._digest, self.reload)
+            known = self.context.memo[self.spec.name] = _Listing(state, found.deliveries(), found.touched)
+        return known.deliveries if self.reload.tables else hold_late(self.spec, known.deliveries, self.context)
+
+    @property
+    def _listing(self) -> _Listing | None:
+        return self.context.memo.get(self.spec.name)
+
+    def _digest(self, file: SourceFile) -> str:
+        return self.connections.digest(self.spec, file)
+
+    def record_findings(self) -> None:
+        """Stores the signatures of files that were only touched, so that later runs need not hash them."""
+        amended = {}
+        while self._listing and self._listing.touched:
+            file = self._listing.touched.pop()
+            load, (digest, signature) = self.history.by_path[file.path], self.connections.mark(self.spec, file)
+            if signature and digest == load.files[file.path][0]:
+                load.files[file.path], amended[load.id] = [digest, signature], load
+        if amended:
+            self.ledger.amend(self.spec.name, list(amended.values()))
+
+    def open(self, opened: OpenDelivery) -> Reading:
+        """Closing `input.resources` checks that the files did not change meanwhile."""
+        spec, files = self.spec, opened.delivery.files
+        assert spec.dataset
+        store = self.connections.store(spec.dataset)
+        reading = opened.resources.enter_context(read_files(store, files, spec.dataset, _names_expected(spec)))
+
+        def record_digests(error: type[BaseException] | None, *_: object) -> None:
+            if not error:
+                digests = reading.digests()
+                opened.record.files = {f.path: self.connections.mark(spec, f, digests[f.path]) for f in files}
+
+        opened.resources.push(record_digests)
+        return reading
+
+    def new_rows(self, opened: OpenDelivery, reading: Reading) -> Reading:
+        return without_repeats(self.spec, opened, reading, self.history) if self.spec.load == "append" else reading
+
+    @property
+    def replays(self) -> bool:
+        return self.spec.load != "consolidate"
+
+    def require_input(self, loads: Sequence[Load]) -> None:
+        """Looks at the newest first, so that a refusal names the time after which a reload would work."""
+        super().require_input(loads)
+        if not (self.replays and any(load.files for load in loads)):
+            return
+        files = {file.path: file for file in self.connections.files(self.spec)}
+        grown: set[str] = set()  # files that a later load found to have only grown
+        for load in sorted(loads, key=lambda load: load.at, reverse=True):
+            for path in load.files:
+                if path not in files:
+                    raise self._gone(load, f"{path}, which is gone")
+                if path not in grown and not self._serves(load, files[path]):
+                    raise self._gone(load, f"{path} as it was then, and it has changed since")
+                (grown.add if load.extends else grown.discard)(path)
+
+    def _serves(self, load: Load, file: SourceFile) -> bool:
+        """Whether the file can stand for what was loaded. A dated one may be a correction that is still pending."""
+        content, last = self._digest(file), self.history.by_path[file.path]
+        return content == load.files[file.path][0] or (load.dated and content != last.files[file.path][0])
+
+    def _gone(self, load: Load, what: str) -> Refused:
+        return Refused(
+            f"Reloading {self.spec.name} needs {what}. Put it back, or start after it: it is of "
+            f"{load.at:%Y-%m-%d %H:%M:%S}, so give --from a later time. Nothing was changed."
+        )
+
+
+def _names_expected(spec: TableSpec) -> list[str]:
+    selectors = (s for column in spec.columns for alternatives in column.source for s in alternatives)
+    return [selector.value for selector in selectors if selector.kind == "name"]
+
+
+class PendingFiles:
+    """Compares a listing with the ledger, and groups the files that have changed into deliveries.
+
+    A reload takes the files of the loads that it makes again and those held as late, and no others.
+    """
+
+    def __init__(
+        self,
+        spec: TableSpec,
+        history: History,
+        files: Sequence[SourceFile],
+        digest: Callable[[SourceFile], str],
+        reload: ReloadState,
+    ) -> None:
+        self._spec, self._history, self._files, self._digest, self._reload = spec, history, files, digest, reload
+        self._scoping = scoping_parameters(spec)
+        self.touched: list[SourceFile] = []  # the same content under a new signature
+
+    def deliveries(self) -> list[Delivery]:
+        changed = self._wanted_again() if self._reload.tables else {f.path for f in self._files if self._changed(f)}
+        if self._spec.load == "consolidate":
+            return self._consolidated(changed)
+        if not changed:
+            return []
+        newest = {self._scope(load.parameters): load for load in self._reload.so_far(self._history)}
+        pending = (delivery for group in self._groups(changed) for delivery in self._of_group(*group))
+        return sorted((self._in_time(each, newest) for each in pending), key=lambda each: each.time or datetime.max)
+
+    def _groups(self, changed: set[str]) -> Iterator[tuple[list[SourceFile], list[Load]]]:
+        """The files of each delivery that has a changed one, and the earlier loads of that delivery."""
+        groups: dict[Hashable, list[SourceFile]] = defaultdict(list)
+        for file in self._files:
+            groups[self._group(file.path, file.date, file.parameters)].append(file)
+        earlier: dict[Hashable, list[Load]] = defaultdict(list)
+        for load in self._history.standing:
+            earlier[self._group(next(iter(load.files), ""), load.date, load.parameters)].append(load)
+        return ((files, earlier[key]) for key, files in groups.items() if any(f.path in changed for f in files))
+
+    def _wanted_again(self) -> set[str]:
+        last = self._history.by_path
+        paths = {path for load in self._reload.left(self._history) for path in load.files}
+        paths |= {path for path, load in last.items() if load.id in self._reload.loads}
+        late = (file for file in self._files if (self._spec.name, file.path) in self._reload.late)
+        return paths | {file.path for file in late if self._changed(file)}
+
+    def _changed(self, file: SourceFile) -> bool:
+        load = self._history.by_path.get(file.path)
+        if load is None:
+            return True
+        digest, signature = load.files[file.path]
+        if signature == file.signature:
+            return False
+        if same := digest == self._digest(file):
+            self.touched.append(file)
+        return not same
+
+    def _scope(self, parameters: Mapping[str, str]) -> tuple[str | None, ...]:
+        return tuple(parameters.get(name) for name in self._scoping)
+
+    def _group(self, path: str, date: datetime | None, parameters: Mapping[str, str]) -> Hashable:
+        return (date, self._scope(parameters)) if date and self._spec.needs_complete_deliveries else path
+
+    def _consolidated(self, changed: set[str]) -> list[Delivery]:
+        present = {file.path for file in self._files}
+        last = {path for load in self._history.settled[-1:] for path in load.files}
+        redone = self._reload.left(self._history)
+        if not (redone if self._reload.tables else changed or present != last):
+            return []
+        date = max((file.date for file in self._files if file.date), default=None)
+        if not present:
+            message = (
+                f"All the files of {self._spec.name} are gone. Put them back, or `{command('skip', self._spec.name)}`."
+            )
+            return [Delivery("no files", obstacle=Held(message))]
+        return [Delivery(_name(self._files), date, tuple(self._files), corrects=redone)]
+
+    def _of_group(self, files: list[SourceFile], earlier: list[Load]) -> list[Delivery]:
+        first = files[0]
+        shared = {name: value for name, value in first.parameters.items() if len(files) == 1 or name in self._scoping}
+        delivery = Delivery(_name(files), first.date, tuple(files), shared)
+        if first.date:
+            return [replace(delivery, corrects=tuple(earlier), obstacle=self._incomplete(files, earlier))]
+        if self._reload.tables:
+            return list(self._as_they_came(delivery, earlier))
+        return [replace(delivery, extends=tuple(earlier)) if self._spec.load == "append" else delivery]
+
+    def _as_they_came(self, delivery: Delivery, earlier: list[Load]) -> Iterator[Delivery]:
+        """An undated file that grew is loaded again in the same steps."""
+        latest = max(load.at for load in earlier)
+        for load in earlier:
+            if load.id in self._reload.loads:
+                grew_later = self._spec.load == "append" and load.at < latest
+                yield replace(delivery, corrects=(load,), last_record=load.records if grew_later else None)
+
+    def _incomplete(self, files: list[SourceFile], earlier: list[Load]) -> Held | None:
+        gone = sorted({path for load in earlier for path in load.files} - {file.path for file in files})
+        if not gone:
+            return None
+        return Held(
+            f"{_name(files)} belongs to a delivery that was loaded with {', '.join(gone[:3])}, which is gone. Put it "
+            f"back; or, if the delivery is complete without it, run `{command('accept', self._spec.name)}`.",
+            guard="files_gone",
+        )
+
+    def _in_time(self, delivery: Delivery, newest: dict[tuple[str | None, ...], Load]) -> Delivery:
+        last = newest.get(self._scope(delivery.parameters))
+        late = self._spec.load == "replace" and delivery.date and last and last.date and delivery.date < last.date
+        return replace(delivery, outdated=True) if late else delivery
+
+
+def _name(files: Sequence[SourceFile]) -> str:
+    return files[0].path if len(files) == 1 else f"{files[0].path} and {len(files) - 1:,} more"
+
+
+_NAME = re.compile(r"""'[^']*'|("[^"]*"|(?:\w|[^\0-\x7f])+)""")  # in SQL; \w alone would end at a combining mark
+
+
+def open_parameters(spec: TableSpec) -> list[str]:
+    """Lists the parameters that take their values from the files' paths."""
+    if not (spec.dataset and spec.dataset.holds_files):
+        return []
+    return [name for name in PathPattern(spec.dataset.path).parameters if name not in spec.parameters]
+
+
+def scoping_parameters(spec: TableSpec) -> list[str]:
+    """Lists the path parameters that limit what a complete delivery speaks for."""
+    names = open_parameters(spec)
+    if spec.load == "merge":
+        return [name for name in names if any(_feeds(name, column) for column in spec.business_key)]
+    return [] if spec.load == "consolidate" else names
+
+
+def scoping_columns(spec: TableSpec) -> list[ColumnSpec]:
+    names = open_parameters(spec)
+    return [column for column in spec.business_key if any(_feeds(name, column) for name in names)]
+
+
+def _feeds(parameter: str, column: ColumnSpec) -> bool:
+    if column.expression:
+        return bare(parameter) in map(bare, filter(None, _NAME.findall(column.expression)))
+    return any(_finds(selector, parameter) for alternatives in column.source for selector in alternatives)
+
+
+def _finds(selector: Selector, parameter: str) -> bool:
+    if selector.kind == "pattern":
+        return re.search(selector.value, parameter) is not None
+    return selector.kind == "name" and bare(selector.value) == bare(parameter)

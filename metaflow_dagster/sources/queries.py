@@ -1,0 +1,94 @@
+"""Queries on the `warehouse` connection as sources."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from metaflow_dagster.errors import Held
+from metaflow_dagster.frames.dtypes import type_of
+from metaflow_dagster.frames.reading import Reading, SourceColumn, SpooledReading, as_chunk
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
+from metaflow_dagster.metadata.placeholders import fill_known, fill_sql, placeholder_names
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.metadata.sql import double_quoted, tables_read
+from metaflow_dagster.sources.base import Delivery, OpenDelivery
+from metaflow_dagster.sources.databases import PolledSource
+from metaflow_dagster.sources.repeats import digest_of
+from metaflow_dagster.sources.upstream import ContentSource
+
+
+class QuerySource(PolledSource):
+    """A warehouse query that reads none of the seeds' tables, and so is polled like a database."""
+
+    def open(self, opened: OpenDelivery) -> Reading:
+        assert self.spec.dataset
+        spool, schema = opened.spool(), pl.Schema()
+        for chunk in self.ledger.warehouse.query(query_text(self.spec, self.connections.parameters)):
+            schema = chunk.schema
+            spool.append(as_chunk(chunk, spool.rows))
+        columns = tuple(SourceColumn(name, type_of(dtype)) for name, dtype in schema.items())
+        return SpooledReading(self.spec.dataset.path, columns, spool)
+
+
+class TableQuerySource(ContentSource, QuerySource):
+    """A warehouse query over the seeds' tables. Its result is a delivery whenever one of them has changed."""
+
+    def open(self, opened: OpenDelivery) -> Reading:
+        reading = super().open(opened)
+        if self._reads_more:
+            opened.record.digest = digest_of(reading.chunks(), len(reading.columns))
+        return reading
+
+    @property
+    def _reads_more(self) -> bool:
+        return changes_unseen(self.spec, self.catalog, self.connections.parameters)
+
+    def _has_other_changes(self) -> bool:
+        """Runs the query, as often as a database would be read, to see whether it now gives other rows."""
+        name, memo = self.spec.name, self.context.memo
+        due = not self.reload.tables and (self.ledger.hold(name) or self._is_due())
+        if not (due and self._reads_more):
+            return False
+        if name not in memo:
+            memo[name] = digest_of(self.ledger.warehouse.query(query_text(self.spec, self.connections.parameters)))
+        return bool(memo[name] != self.history.settled[-1].digest)
+
+    def _as_due(self, delivery: Delivery) -> Delivery:
+        return self._read_again(delivery) if self.spec.watermark else super()._as_due(delivery)
+
+    def held_delivery(self, name: str) -> Delivery | None:
+        return None
+
+
+def is_query(spec: TableSpec) -> bool:
+    return spec.dataset is not None and spec.dataset.connection.kind == "warehouse"
+
+
+def query_text(spec: TableSpec, run: Mapping[str, str]) -> str:
+    assert spec.dataset
+    dataset, parameters = spec.dataset, {**run, **spec.parameters}
+    if missing := placeholder_names(dataset.query or dataset.path) - set(parameters):
+        name = min(missing)
+        raise Held(f"{dataset.place}: {{{name}}} has no value. Give one in `parameters`, or with --param {name}=VALUE.")
+    if dataset.query is None:
+        path = fill_known(dataset.path.replace('"', ""), parameters)
+        return "select * from " + ".".join(map(double_quoted, path.split(".", 1)))
+    return fill_sql(dataset.query, parameters)
+
+
+def is_polled(spec: TableSpec, catalog: Catalog) -> bool:
+    """Whether it is a query that must be asked for news, as a database is."""
+    return is_query(spec) and (not catalog.sources(spec.name) or changes_unseen(spec, catalog, {}))
+
+
+def changes_unseen(spec: TableSpec, catalog: Catalog, run: Mapping[str, str]) -> bool:
+    """Whether a query over the catalog's tables also depends on something of which the ledger knows nothing."""
+    if not (is_query(spec) and spec.dataset and spec.dataset.query and catalog.sources(spec.name)):
+        return False
+    if unset := placeholder_names(spec.dataset.query) - set(spec.parameters):
+        return unset <= set(run)
+    dialect, default = ("postgres", "public") if catalog.settings.on_postgresql else ("duckdb", "main")
+    read = {f"{schema or default}.{name}".casefold() for schema, name in tables_read(query_text(spec, run), dialect)}
+    known = {name.casefold() + suffix for name in catalog.sources(spec.name) for suffix in ("", VIEW_SUFFIX)}
+    return not read <= known

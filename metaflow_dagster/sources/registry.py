@@ -1,0 +1,39 @@
+"""Chooses the class that serves each table's source."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from metaflow_dagster.ledger.ledger import Ledger
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.sources.base import Delivery, ReloadState, Source
+from metaflow_dagster.sources.connections import Connections
+from metaflow_dagster.sources.databases import DatabaseSource
+from metaflow_dagster.sources.files import FileSource
+from metaflow_dagster.sources.queries import QuerySource, TableQuerySource, is_query
+from metaflow_dagster.sources.targets import FileTargets
+from metaflow_dagster.sources.upstream import AppendedRowsSource, TableSource, takes_each_load
+
+
+@dataclass
+class Sources:
+    """A run's sources. A database is due if it has not been read since `read_databases_after`; with None, never."""
+
+    catalog: Catalog
+    ledger: Ledger
+    connections: Connections
+    targets: FileTargets
+    read_databases_after: datetime | None
+    reload: ReloadState = field(default_factory=ReloadState)
+    memo: dict[str, Any] = field(default_factory=dict)
+
+    def of(self, spec: TableSpec) -> Source:
+        if spec.dataset is None:
+            return (AppendedRowsSource if takes_each_load(spec, self.catalog) else TableSource)(spec, self)
+        if is_query(spec):
+            return (TableQuerySource if self.catalog.sources(spec.name) else QuerySource)(spec, self)
+        return (FileSource if spec.dataset.holds_files else DatabaseSource)(spec, self)
+
+    def pending(self, spec: TableSpec) -> list[Delivery]:
+        return self.of(spec).pending()

@@ -1,0 +1,184 @@
+"""Staging loses no history: which of a table's pending deliveries it may take in this batch."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import datetime
+from functools import cache
+
+from metaflow_dagster.errors import Held, MetaflowError, command
+from metaflow_dagster.ledger.ledger import Ledger
+from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.relatives import Lineage, reach
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.sources.base import Context, Delivery, Source
+from metaflow_dagster.sources.targets import keeps_each_date
+from metaflow_dagster.sources.upstream import latest_date
+
+_UNDATED = datetime.min  # as a step: undated files go first
+
+Due = tuple[list[Delivery], str | None]  # the deliveries to take now, and the table that the others wait for
+
+
+class Staging:
+    """The roots of a family take one date together, and the next only when the rest of the family has had it."""
+
+    def __init__(self, sources: Context, lineage: Lineage) -> None:
+        self._sources, self._lineage, self._catalog = sources, lineage, sources.catalog
+        self._next_step = cache(self._find_next_step)
+
+    def due(self, spec: TableSpec, deliveries: list[Delivery]) -> Due:
+        """Gives the deliveries to take now, and the table that the others wait for."""
+        waits_for = None
+        if deliveries and self._lineage.dependents(spec.name) and not self._catalog.sources(spec.name):
+            deliveries, waits_for = self._in_step(spec, deliveries)
+        elif deliveries and deliveries[0].upstream and (waits_for := self._on_its_way(spec, deliveries[0])):
+            deliveries = []
+        for parent in self._staged_parents(spec) if deliveries else ():
+            if next_step := self._earliest(parent):
+                early = [delivery for delivery in deliveries if delivery.date and delivery.date < next_step]
+                deliveries, waits_for = early, parent if len(early) < len(deliveries) else waits_for
+        return deliveries, waits_for
+
+    def _source(self, table: str) -> Source:
+        return self._sources.of(self._catalog.table(table))
+
+    def _loads_so_far(self, table: str) -> list[Load]:
+        return self._sources.reload.so_far(self._sources.ledger.history(table))
+
+    def _on_its_way(self, spec: TableSpec, delivery: Delivery) -> str | None:
+        """A source that is about to have more of the same date. Taking only half of it would make false members."""
+        feeding = reach([spec.name], self._lineage.sources)[1:]
+        roots = [name for name in feeding if not self._catalog.sources(name)]
+        if len(roots) < 2 or not delivery.date or self._sources.reload.tables:
+            return None
+        in_hand = delivery.date == self._last_date(self._lineage.roots(spec.name))
+        coming = (root for root in roots if in_hand and self._next_step(root) == delivery.date)
+        return next(coming, None) or next((name for name in self._behind(feeding) if name in feeding), None)
+
+    def _in_step(self, spec: TableSpec, deliveries: list[Delivery]) -> Due:
+        first = deliveries[0]
+        taken = [delivery for delivery in deliveries if delivery.date == first.date] if first.date else [first]
+        if first.late or self._may_mend(spec, first):
+            return taken, None
+        waits_for = self._before_date(spec, first.date) if first.date else self._before_undated(spec, first)
+        return [] if waits_for else taken, waits_for
+
+    def _before_date(self, spec: TableSpec, date: datetime) -> str | None:
+        """A database that was just read holds nothing up: its rows go with the next date."""
+        roots = self._lineage.roots(spec.name)
+        if date == self._last_date([spec.name]):
+            return None
+        sources = [name for name in self._lineage.family(spec.name) if name not in roots or self._has_files(name)]
+        if behind := next(self._behind(sources), None):
+            return None if date == self._last_date(roots) else behind
+        return next((root for root in roots if (self._next_step(root) or date) < date), None)
+
+    def _before_undated(self, spec: TableSpec, delivery: Delivery) -> str | None:
+        behind = next(self._behind(self._fed(spec)), None) if self._loads_so_far(spec.name) else None
+        return behind or self._loaded_earlier(spec, delivery)
+
+    def _may_mend(self, spec: TableSpec, delivery: Delivery) -> bool:
+        """Whether all that the table waits for is held, and the delivery takes the place of what was held there."""
+        fed, ledger = self._fed(spec), self._sources.ledger
+        held = [name for name in fed[1:] if (hold := ledger.hold(name)) and not hold.failed]
+        if not held or not set(self._behind(fed)) <= set(reach(held, self._lineage.dependents)):
+            return False
+        if spec.load == "consolidate" or not delivery.files:
+            return True
+        if delivery.date:
+            return delivery.date <= (self._last_date(self._lineage.roots(spec.name)) or _UNDATED)
+        last = ledger.history(spec.name).last
+        return last is not None and delivery.files[0].path in last.files
+
+    def _loaded_earlier(self, spec: TableSpec, delivery: Delivery) -> str | None:
+        """A reload takes undated files in the order in which they were first loaded, so that they meet as they did."""
+        for root in self._lineage.roots(spec.name) if delivery.time else ():
+            waiting = self._source(root).pending()[:1]
+            if any(other.time and delivery.time and not other.date and other.time < delivery.time for other in waiting):
+                return root
+        return None
+
+    def _fed(self, spec: TableSpec) -> list[str]:
+        """The table itself, and all that it feeds."""
+        return reach([spec.name], self._lineage.dependents)
+
+    def _behind(self, sources: Iterable[str]) -> Iterator[str]:
+        """The tables that have yet to take something from one of these."""
+        for source in sources:
+            for name in self._lineage.dependents(source):
+                if self._source(name).is_behind(source) and not self._starts_later(name):
+                    yield name
+
+    def _starts_later(self, table: str) -> bool:
+        """Whether it lacks a source whose first delivery is pending at some date."""
+        roots = [name for name in reach([table], self._lineage.sources) if not self._catalog.sources(name)]
+        unstarted = (name for name in roots if not self._loads_so_far(name))
+        return any(self._next_step(name) not in (None, _UNDATED) for name in unstarted)
+
+    def _has_files(self, root: str) -> bool:
+        dataset = self._catalog.table(root).dataset
+        return dataset is not None and dataset.holds_files
+
+    def _find_next_step(self, root: str) -> datetime | None:
+        """A folder that cannot be listed may hold any date. Its own table reports the failure."""
+        try:
+            deliveries = self._source(root).pending() if self._has_files(root) else []
+        except MetaflowError:
+            return _UNDATED
+        return (deliveries[0].date or _UNDATED) if deliveries else None
+
+    def _earliest(self, table: str) -> datetime | None:
+        return min(filter(None, map(self._next_step, self._lineage.roots(table))), default=None)
+
+    def _last_date(self, roots: list[str]) -> datetime | None:
+        loads = [load for root in roots for load in self._loads_so_far(root)[-1:] if load.dated]
+        return max(loads, key=lambda load: load.id).at if loads else None
+
+    def _staged_parents(self, spec: TableSpec) -> list[str]:
+        """Parents that advance a date at a time, and that do not in turn wait for this table."""
+        parents = [name for name in self._catalog.parents(spec.name) if name in self._lineage.needs(spec.name)]
+        staged = [name for name in parents if len(self._lineage.family(name)) > 1]
+
+        def tied(name: str) -> list[str]:
+            return [*self._lineage.family(name), *self._catalog.upstream(name)]
+
+        return [name for name in staged if spec.name not in reach([name], tied)]
+
+
+def hold_late(spec: TableSpec, deliveries: list[Delivery], context: Context) -> list[Delivery]:
+    """Marks as held the staged deliveries that come too late for the tables that they feed.
+
+    A delivery can be the newest of its own scope, and yet be older than what came from another scope or source.
+    """
+    if spec.load != "replace" or not any(delivery.date for delivery in deliveries):
+        return deliveries
+    catalog, ledger = context.catalog, context.ledger
+    fed = reach([spec.name], Lineage(catalog).dependents)[1:]
+    had = {name: date for name in fed if (date := latest_date(ledger.history(name).standing))}
+    lasting = [name for name in fed if _keeps_history(catalog.table(name), context)]
+    until = max((had.get(name) or _passed_by(name, catalog, ledger) for name in lasting), default=datetime.min)
+
+    def is_late(delivery: Delivery) -> bool:
+        return bool(had or lasting) if delivery.outdated else (delivery.date or until) < until
+
+    return [_held(spec, delivery, (lasting or fed)[0]) if is_late(delivery) else delivery for delivery in deliveries]
+
+
+def _passed_by(table: str, catalog: Catalog, ledger: Ledger) -> datetime:
+    """For a table that could not start yet: the date up to which its sources have replaced what it never had."""
+    loads = (ledger.history(name).standing for name in reach([table], catalog.sources)[1:])
+    return max(filter(None, (latest_date(each) for each in loads if len(each) > 1)), default=datetime.min)
+
+
+def _keeps_history(spec: TableSpec, context: Context) -> bool:
+    return (keeps_each_date(spec) or spec.load != "replace") and context.of(spec).replays
+
+
+def _held(spec: TableSpec, delivery: Delivery, dependent: str) -> Delivery:
+    message = (
+        f"{delivery.name} is older than a delivery that has been staged for {dependent}. "
+        f"Work it in with `{command('reload', spec.name)} --from {delivery.date:%Y-%m-%d}`, "
+        f"or `{command('skip', spec.name)}`."
+    )
+    return replace(delivery, late=True, obstacle=Held(message))

@@ -1,0 +1,233 @@
+"""The seeds' own tables as sources."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from metaflow_dagster.datasets.files import read_files
+from metaflow_dagster.errors import Held, command
+from metaflow_dagster.frames.names import value_field
+from metaflow_dagster.frames.reading import Reading, SourceColumn, SpooledReading, as_chunk
+from metaflow_dagster.ledger.history import History
+from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.merge.fields import KEY, LOAD_ID, UNKNOWN_KEY
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.sources.base import Context, Delivery, OpenDelivery, ReloadState, Source
+from metaflow_dagster.sources.targets import FileTargets
+from metaflow_dagster.tables.children import unknown_field
+from metaflow_dagster.tables.table import Table, live_rows
+from metaflow_dagster.warehouse.base import Condition
+
+
+class ContentSource(Source):
+    """Takes the whole content of some of the seeds' tables, each time that one of them has changed."""
+
+    def pending(self) -> list[Delivery]:
+        upstream = {name: self.ledger.history(name) for name in self.catalog.sources(self.spec.name)}
+        if not (delivery := content(upstream, self.history, self.reload)):
+            return []
+        delivery = replace(delivery, upstream={**delivery.upstream, **self._moved_references()})
+        if has_had(self.history, delivery.upstream, self.reload) and not self._has_other_changes():
+            return []
+        return [] if self.reload.tables and not self._is_reloaded(delivery) else [self._as_due(delivery)]
+
+    def _has_other_changes(self) -> bool:
+        return False
+
+    def _as_due(self, delivery: Delivery) -> Delivery:
+        undated_again = self.spec.name in self.reload.last_only and not delivery.date
+        return replace(delivery, corrects=self.reload.left(self.history)) if undated_again else delivery
+
+    def _loads_so_far(self, table: str) -> list[Load]:
+        return self.reload.so_far(self.ledger.history(table))
+
+    def _moved_references(self) -> dict[str, int]:
+        """Finds the parents' loads that last moved references in its sources. To `append`, those are not new rows."""
+        spec = self.spec
+        sources = () if spec.load == "append" or spec.watermark else self.catalog.sources(spec.name)
+        return {
+            f"{source} -> {parent}": last_correction(self._loads_so_far(parent))
+            for source in sources
+            for parent in self.catalog.parents(source)
+            if parent not in (source, spec.name) and self.catalog.table(parent).versioned
+        }
+
+    def _is_reloaded(self, delivery: Delivery) -> bool:
+        """Whether a reload wants this content. It does not want what staging held before the replay starts."""
+        upstream = reach([self.spec.name], self.catalog.sources)[1:]
+        left = [load for name in upstream for load in self.reload.left(self.ledger.history(name))]
+        if self.spec.name in self.reload.last_only:
+            return not left
+        if any(load.at < self.reload.since for load in left):
+            return False
+        in_range = delivery.date is not None and delivery.date >= self.reload.since
+        return in_range or any(load.id in self.reload.loads for load in delivery.corrects)
+
+    def is_behind(self, upstream: str) -> bool:
+        if self.reload.tables:
+            return super().is_behind(upstream)
+        latest = version(self._loads_so_far(upstream))
+        return bool(latest) and not has_had(self.history, {upstream: latest}, self.reload)
+
+    @property
+    def replays(self) -> bool:
+        upstream = map(self.catalog.table, self.catalog.sources(self.spec.name))
+        staged = all(each.load == "replace" and each.active and self.context.of(each).replays for each in upstream)
+        return staged and not self.spec.watermark
+
+    @property
+    def replayed_with(self) -> Sequence[str]:
+        return self.catalog.sources(self.spec.name) if self.replays else ()
+
+
+class TableSource(ContentSource):
+    """Another table's live, current rows."""
+
+    def open(self, opened: OpenDelivery) -> Reading:
+        upstream = self.catalog.table(self.spec.source_table or "")
+        history = self.ledger.history(upstream.name)
+        replaced = upstream.load in ("replace", "consolidate")
+        loads = history.newest_by_scope(self.reload.loads) if replaced else history.standing
+        return _read_table(upstream, loads, opened, self.context, whole=True)
+
+
+class AppendedRowsSource(Source):
+    """The rows that an `append` table gains: one delivery for each of its loads."""
+
+    @property
+    def _upstream(self) -> TableSpec:
+        return self.catalog.table(self.spec.source_table or "")
+
+    def pending(self) -> list[Delivery]:
+        return pending_loads(self._upstream.name, self.ledger.history(self._upstream.name), self.history, self.reload)
+
+    def open(self, opened: OpenDelivery) -> Reading:
+        load = self.ledger.history(self._upstream.name).by_id[opened.delivery.upstream[self._upstream.name]]
+        return _read_table(self._upstream, [load], opened, self.context, whole=False)
+
+    @property
+    def replays(self) -> bool:
+        return True
+
+
+def takes_each_load(spec: TableSpec, catalog: Catalog) -> bool:
+    """Whether it takes its source's new rows, and not all of them."""
+    appended = spec.source_table is not None and catalog.table(spec.source_table).load == "append"
+    return appended and not spec.needs_complete_deliveries
+
+
+def pending_loads(source: str, upstream: History, own: History, reload: ReloadState) -> list[Delivery]:
+    """Gives a delivery for each load of an `append` table. One that corrects a load corrects what was taken from it."""
+    passed_over = (load for load in own.settled if load.outcome != "loaded")
+    taken = {load.upstream.get(source) for load in (*reload.so_far(own), *passed_over)}
+    new = [load for load in reload.so_far(upstream) if load.changed and load.id not in taken]
+    mine = {load.upstream.get(source): load for load in own.standing} if new else {}
+    return [
+        Delivery(
+            f"{source} ({_first_name(load)})",
+            load.date,
+            parameters=load.parameters,
+            upstream={source: load.id},
+            one_load=True,
+            corrects=tuple(mine[earlier] for earlier in _with_corrected(load, upstream) if earlier in mine),
+        )
+        for load in sorted(new, key=lambda load: load.at)
+    ]
+
+
+def _first_name(load: Load) -> str:
+    """The name that the delivery had where it came in, however many tables have passed it on."""
+    passed_on = any(load.delivery.startswith(f"{name} (") for name in load.upstream)
+    return load.delivery.partition(" (")[2][:-1] if passed_on else load.delivery
+
+
+def _with_corrected(load: Load, history: History) -> list[int]:
+    ids = [load.id]
+    for earlier in ids:
+        ids += history.by_id[earlier].corrects
+    return ids
+
+
+def content(sources: Mapping[str, History], own: History, reload: ReloadState) -> Delivery | None:
+    """The sources' whole content as a delivery, be it new to the table or not. None until each has had a load."""
+    loads = {name: reload.so_far(history) for name, history in sources.items()}
+    versions = {name: version(each) for name, each in loads.items()}
+    if not all(versions.values()):
+        return None
+    if date := max(filter(None, map(latest_date, loads.values())), default=None):
+        name = f"{', '.join(sources)} of {date:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
+        return Delivery(name, date, upstream=versions, corrects=tuple(x for x in own.standing if x.date == date))
+    origins = _origins(versions, sources)
+    redone = tuple(load for load in reload.left(own) if _origins(load.upstream, sources) == origins)
+    return Delivery(", ".join(sources), upstream=versions, corrects=redone)
+
+
+def _origins(versions: Mapping[str, int], sources: Mapping[str, History]) -> dict[str, int]:
+    """An undated delivery is known in a reload by the loads that first brought its content."""
+    return {name: sources[name].origin(load_id) for name, load_id in versions.items() if name in sources}
+
+
+def has_had(own: History, versions: Mapping[str, int], reload: ReloadState) -> bool:
+    """Whether the table has taken these versions of its sources.
+
+    The last load counts as well as the last skip, since undoing a source brings its earlier version back.
+    """
+    latest = [load for load in (*own.settled[-1:], own.last) if load and load.id not in reload.loads]
+    return any(all(load.upstream.get(name, 0) == wanted for name, wanted in versions.items()) for load in latest)
+
+
+def version(loads: Sequence[Load]) -> int:
+    """The last of these loads that changed their table; 0 if there is none."""
+    return next((load.id for load in reversed(loads) if load.changed), 0)
+
+
+def last_correction(loads: Sequence[Load]) -> int:
+    """The last of a parent's loads that moved references in other tables; 0 if there is none."""
+    return next((load.id for load in reversed(loads) if load.counts.corrected), 0)
+
+
+def latest_date(loads: Sequence[Load]) -> datetime | None:
+    return max((load.at for load in loads if load.dated), default=None)
+
+
+def _read_table(spec: TableSpec, loads: list[Load], opened: OpenDelivery, context: Context, whole: bool) -> Reading:
+    """Reads what these loads left in a table: all its live rows, or only those of the one load."""
+    if spec.target:
+        return _read_target(spec, loads, opened, context.targets)
+    table = opened.txn.table(spec.name)
+    fields = _fields(table, loads)
+    where = live_rows(table.layout.versioned) if whole else [Condition(LOAD_ID, "=", loads[0].id)]
+    where += [Condition(unknown, "!=", UNKNOWN_KEY)] if (unknown := unknown_field(opened.txn, table)) else []
+    spool = opened.spool()
+    for chunk in table.stored.stream(fields, where, [KEY] if table.has_surrogate else []):
+        spool.append(as_chunk(chunk, spool.rows))
+    columns = tuple(SourceColumn(table.schema.names[name], table.schema.types[name]) for name in fields)
+    return SpooledReading(spec.name, columns, spool)
+
+
+def _read_target(spec: TableSpec, loads: list[Load], opened: OpenDelivery, targets: FileTargets) -> Reading:
+    assert spec.target
+    paths = list(dict.fromkeys(load.output for load in loads if load.output))
+    store, files = targets.find(spec, paths)
+    if len(files) < len(paths):
+        gone = [path for path in paths if path not in {file.path for file in files}]
+        raise Held(
+            f"{gone[0]}, which {spec.name} wrote, is gone. Write it again with `{command('reload', spec.name)}`."
+        )
+    plain = [replace(file, parameters={}, date=None) for file in files]
+    return opened.resources.enter_context(read_files(store, plain, spec.target))
+
+
+def _fields(table: Table, loads: list[Load]) -> list[str]:
+    """Lists the fields to read. A column that the table is no longer given is missing to dependents, not stale."""
+    fields = [name for name in table.schema.names if name == KEY or name.startswith(".")]
+    spec = table.spec
+    if spec.load == "merge" and (spec.rules or spec.on_drift == "add"):
+        return fields
+    rename = table.history.renamer
+    loads = loads[-1:] if spec.load == "merge" else loads
+    given = {rename(load.id, table.schema.renamed)(field) for load in loads for field in load.fields or ()}
+    dropped = set(table.layout.types) - given - {value_field(column.name) for column in spec.columns}
+    return [name for name in fields if name not in dropped]

@@ -1,0 +1,245 @@
+"""Reads only a database's new rows, losing none and repeating none."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from metaflow_dagster.conform.mapping import source_position
+from metaflow_dagster.datasets.databases.fitting import as_text, comparable
+from metaflow_dagster.errors import Held, command
+from metaflow_dagster.frames.names import RECORD, source_field
+from metaflow_dagster.frames.reading import Reading, SourceColumn, SpooledReading
+from metaflow_dagster.frames.spool import Spool
+from metaflow_dagster.ledger.blobs import Blobs
+from metaflow_dagster.ledger.history import History
+from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.merge.row_hash import stable_hashes
+from metaflow_dagster.metadata.column_types import DATE, TIMESTAMP
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.sources.base import Delivery
+from metaflow_dagster.sources.repeats import encoded
+
+_PARSERS: dict[str, Callable[[str], object]] = {
+    "int": int,
+    "float": float,
+    "Decimal": Decimal,
+    "str": str,
+    "bytes": bytes.fromhex,
+    "datetime": datetime.fromisoformat,
+}
+
+
+@dataclass(frozen=True)
+class Watermark:
+    """The next read starts at `since`: the mark less the lookback. The rows from there on, and those with no mark,
+    are the window."""
+
+    spec: TableSpec
+    history: History
+    delivery: Delivery
+    parameters: Mapping[str, str]  # those of the run that the source uses
+
+    @cached_property
+    def _last(self) -> Load | None:
+        """The load that left the mark. A merge can afford to read everything again, so it starts afresh in doubt."""
+        reread = {load.id for load in self.delivery.rereads}
+        earlier = [load for load in self.history.standing if load.id not in reread]
+        if self.spec.load != "append":
+            return next((load for load in reversed(earlier) if not self._misfit(load)), None)
+        if earlier and (misfit := self._misfit(earlier[-1])):
+            raise self._held(f"has rows that were read {misfit}. Change that back")
+        return earlier[-1] if earlier else None
+
+    def _misfit(self, load: Load) -> str | None:
+        if not load.mark:
+            return "with no watermark"
+        if load.mark["column"] != self._column.casefold():
+            return f"by the watermark '{load.mark['column']}', not '{self._column}'"
+        if (used := load.mark.get("parameters", {})) != self.parameters:
+            return "with " + (" ".join(f"--param {name}={value}" for name, value in used.items()) or "no --param")
+        return None
+
+    def _held(self, fault: str) -> Held:
+        name = self.spec.name
+        return Held(f"{self.spec.place}: {name} {fault}, or read all again with `{command('reload', name)}`.")
+
+    @property
+    def _column(self) -> str:
+        return self.spec.watermark or ""
+
+    def _stored(self, name: str) -> Any:
+        return _part(self._last, name)
+
+    @property
+    def since(self) -> tuple[str, object] | None:
+        """In the form that the source's column has."""
+        start, form = self._stored("since"), self._stored("form")
+        if start is None:
+            return None
+        return self._column, start.date() if form == "date" else start.replace(tzinfo=UTC) if form else start
+
+    def new_rows(self, reading: Reading, spool: Spool, blobs: Blobs) -> tuple[Reading, dict[str, Any]]:
+        """The reading without the rows that were loaded before, and the mark to store."""
+        position = source_position(reading, self._column)
+        mark, start = self._advanced([each.max() for _, each in _marked(reading, position)])
+        blobs.put("window", _value_hashes(_from(start, reading, position), reading.columns))
+        repeats = self._repeats(reading, position, blobs).implode()
+        for chunk in _from(self._stored("since"), reading, position):
+            spool.append(chunk.filter(~pl.col(RECORD).is_in(repeats)))
+        return SpooledReading(reading.place, reading.columns, spool), {
+            "column": self._column.casefold(),
+            "parameters": dict(self.parameters),
+            "mark": _text(mark),
+            "since": _text(start),
+            "form": _form(reading, position) or self._stored("form"),
+        }
+
+    def newer(self, reading: Reading) -> int:
+        """In a reload: how many of the rows lie past the mark that the loads which it makes again had reached."""
+        mark = next((_part(load, "mark") for load in self.delivery.rereads[-1:] if not self._misfit(load)), None)
+        if mark is None:
+            return 0
+        read = (each.drop_nulls() for _, each in _marked(reading, source_position(reading, self._column)))
+        return sum(int((each > mark).sum()) for each in read if each.len())
+
+    def _advanced(self, highest: list[Any]) -> tuple[Any, Any]:
+        """The mark and the start of the next read. Neither ever goes back."""
+        found = [value for value in (self._stored("mark"), *highest) if value is not None]
+        if not found:
+            return None, None
+        kinds = {_kind(value) for value in found}
+        if len(kinds) > 1 or type(found[0]).__name__ not in _PARSERS:
+            raise self._held(f"cannot order '{self._column}' by its {' and '.join(sorted(kinds))} values. Mend them")
+        starts = self._stored("since"), self._looked_back(max(found))
+        return max(found), max(start for start in starts if start is not None)
+
+    def _looked_back(self, mark: Any) -> Any:
+        lookback = self.spec.lookback
+        if not lookback:
+            return mark
+        if isinstance(lookback, timedelta) and isinstance(mark, datetime):
+            return mark - min(lookback, mark - datetime.min)
+        if isinstance(lookback, Decimal) and _kind(mark) == "number":
+            return mark - type(mark)(lookback)
+        raise Held(
+            f"{self.spec.place}: a lookback of {lookback} cannot be taken from '{self._column}', which holds "
+            f"{_kind(mark)} values. Use a number for numbers, and a span such as 10m for dates and times."
+        )
+
+    def _repeats(self, reading: Reading, position: int, blobs: Blobs) -> pl.Series:
+        parts = list(blobs.get("window", self._last.id)) if self._last else []
+        if not parts:
+            return pl.Series(RECORD, [], pl.Int64)
+        return _read_before(reading.chunks(), reading.columns, position, pl.concat(parts))
+
+
+def _part(load: Load | None, name: str) -> Any:
+    value = load.mark.get(name) if load and load.mark else None
+    return _PARSERS[value[0]](value[1]) if isinstance(value, list) else value
+
+
+def _marked(reading: Reading, position: int) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
+    column = reading.columns[position]
+    return ((chunk, as_marks(chunk[source_field(position)], column)) for chunk in reading.chunks())
+
+
+def _from(start: object, reading: Reading, position: int) -> Iterator[pl.DataFrame]:
+    """A warehouse query gives all its rows, and a database may give more than it was asked for."""
+    if isinstance(start, datetime) and reading.columns[position].type == DATE:
+        start = datetime.combine(start, datetime.min.time())
+    return (chunk.filter(~_before(each, start)) for chunk, each in _marked(reading, position))
+
+
+def _form(reading: Reading, position: int) -> str | None:
+    column = reading.columns[position]
+    if column.type == DATE:
+        return "date"
+    zoned = column.type == TIMESTAMP and any(is_zoned(rows[source_field(position)]) for rows in reading.chunks())
+    return "zoned" if zoned else None
+
+
+def _kind(value: object) -> str:
+    name = type(value).__name__
+    return {"int": "number", "float": "number", "Decimal": "number", "str": "text"}.get(name, name)
+
+
+def _text(value: object) -> list[str] | None:
+    if value is None:
+        return None
+    return [type(value).__name__, value.hex() if isinstance(value, bytes) else str(value)]
+
+
+_OFFSET = r":\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)$"
+
+
+def is_zoned(values: pl.Series) -> bool:
+    if isinstance(values.dtype, pl.Datetime):
+        return values.dtype.time_zone is not None
+    return values.dtype == pl.String and values.str.contains(_OFFSET).any()
+
+
+def as_marks(values: pl.Series, column: SourceColumn) -> pl.Series:
+    """Converts a column's values for ordering: times to UTC microseconds, and what has no place in the order to NULL.
+
+    One odd value, such as a zero date, makes a read give its whole column as text.
+    """
+    typed = comparable(values, column)
+    if isinstance(typed.dtype, pl.Date | pl.Datetime):
+        return typed.cast(pl.Datetime("us"))
+    return typed.set(~typed.is_finite().fill_null(True), None) if typed.dtype.is_float() else typed
+
+
+def _window_text(values: pl.Series, column: SourceColumn) -> pl.Series:
+    """Gives the text by which a value is known when it is read again. The ledger keeps hashes of it."""
+    typed = comparable(values, column)
+    text = as_text(typed.cast(pl.Datetime("us")) if isinstance(typed.dtype, pl.Datetime) else typed)
+    if values.dtype == pl.String:
+        text = text.fill_null(values)
+    numeric = typed.dtype.is_numeric() or (typed.dtype == pl.String and column.canonical)
+    return text.str.replace(r"(\.\d*[1-9])0+$|\.0+$", "$1") if numeric else text
+
+
+def _before(marks: pl.Series, start: object) -> pl.Series:
+    """Which marks come before `start` for certain. Databases agree on the order of texts only if just digits differ."""
+    if start is None or marks.null_count() == marks.len():
+        return pl.repeat(False, marks.len(), eager=True)
+    mark, limit = pl.col("mark"), pl.lit(start)
+    earlier = mark < limit
+    if isinstance(start, str):
+        earlier &= mark.str.replace_all("[0-9]", "0") == limit.str.replace_all("[0-9]", "0")
+    return marks.to_frame("mark").select(earlier.fill_null(False)).to_series()
+
+
+_OCCURRENCE = "_occurrence"
+
+
+def _value_hashes(chunks: Iterable[pl.DataFrame], columns: Sequence[SourceColumn]) -> pl.DataFrame:
+    """Hashes the rows column by column, so that they can still be known after a column is added or dropped."""
+    return pl.concat(rows.select(RECORD, *(_hashed(rows, columns, n) for n in range(len(columns)))) for rows in chunks)
+
+
+def _read_before(
+    chunks: Iterable[pl.DataFrame], columns: Sequence[SourceColumn], mark: int, window: pl.DataFrame
+) -> pl.Series:
+    """Finds the records that the last window had, counting duplicates. `mark` is the watermark column's position."""
+    marks = window[_name(columns[mark])].unique().implode()
+    again = _value_hashes((rows.filter(_hashed(rows, columns, mark).is_in(marks)) for rows in chunks), columns)
+    shared = [name for name in again.columns if name != RECORD and name in window.columns]
+    numbered = pl.int_range(pl.len()).over(shared).alias(_OCCURRENCE)
+    return again.with_columns(numbered).join(window.with_columns(numbered), [*shared, _OCCURRENCE], "semi")[RECORD]
+
+
+def _hashed(rows: pl.DataFrame, columns: Sequence[SourceColumn], position: int) -> pl.Series:
+    values = _window_text(rows[source_field(position)], columns[position]).to_frame("value")
+    twin = any(_name(other) == _name(columns[position]) for other in columns[:position])
+    name = f"{position}{_name(columns[position])}" if twin else _name(columns[position])
+    return stable_hashes(encoded(values, ["value"])).cast(pl.String).alias(name)
+
+
+def _name(column: SourceColumn) -> str:
+    return f".{column.name.casefold()}"

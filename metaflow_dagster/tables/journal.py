@@ -1,0 +1,99 @@
+"""A table's journal in the warehouse. Its columns are named as fields, and it is made when first needed."""
+
+import hashlib
+import re
+from datetime import datetime
+
+import polars as pl
+
+from metaflow_dagster.merge.fields import AT, DELIVERY, KIND, LOAD_ID, Kind
+from metaflow_dagster.merge.journal import ENTRY
+from metaflow_dagster.metadata.column_types import BIGINT, INT, TIMESTAMP
+from metaflow_dagster.tables.field_table import FieldTable
+from metaflow_dagster.tables.table import Table
+from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Condition, Where
+from metaflow_dagster.warehouse.schema_changes import (
+    AddColumn,
+    CreateIndex,
+    CreateTable,
+    DropTable,
+    RenameColumn,
+    WidenColumn,
+)
+
+_OWN_TYPES = {AT: TIMESTAMP, DELIVERY: BIGINT, KIND: INT, LOAD_ID: BIGINT}
+_TELLING = Condition(KIND, "!=", int(Kind.SAME))
+_NAME_BYTES = 63
+
+
+def journal_name(table: str) -> str:
+    readable = re.sub(r"[^a-z0-9]+", "_", table.casefold())[:36]
+    return f"{BOOKKEEPING_SCHEMA}.journal_{readable}_{hashlib.sha256(table.casefold().encode()).hexdigest()[:8]}"
+
+
+def _column(field: str) -> str:
+    return field if len(field.encode()) <= _NAME_BYTES else f"#{hashlib.sha256(field.encode()).hexdigest()[:16]}"
+
+
+class Journal:
+    """Keeps what each dated delivery said of a member, so that a late file can be worked in without the others."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, self._warehouse = table, table.stored.warehouse
+        types = {field: kind for field, kind in table.schema.types.items() if field.startswith(".")} | _OWN_TYPES
+        self.stored = FieldTable(self._warehouse, journal_name(table.name), {f: _column(f) for f in types}, types)
+        self.exists = self._warehouse.describe(self.stored.name) is not None
+
+    def follow_table(self) -> None:
+        """Makes the same changes to the journal's columns as were made to the table's."""
+        name = self.stored.name
+        stored = {column.name: column.type for column in self._warehouse.describe(name) or ()}
+        for former, field in self._table.schema.renamed.items():
+            if _column(former) in stored and field in self.stored.types:
+                self._warehouse.alter(RenameColumn(name, _column(former), _column(field)))
+                stored[_column(field)] = stored.pop(_column(former))
+        for field, kind in self.stored.types.items():
+            if _column(field) not in stored:
+                self._warehouse.alter(AddColumn(name, _column(field), kind))
+            elif not (old := stored[_column(field)]) or not old.holds(kind):
+                self._warehouse.alter(WidenColumn(name, _column(field), kind))
+
+    def fetch(self, members: pl.DataFrame, markers_since: datetime | None) -> pl.DataFrame | None:
+        """The members' entries. Those that only say "the same" matter only from the time of a change on."""
+        if not self.exists:
+            return None
+        entries = self.stored.read(self.stored.types, [_TELLING], members)
+        if markers_since is None:
+            return entries
+        markers = [Condition(KIND, "=", int(Kind.SAME)), Condition(AT, ">=", markers_since)]
+        return pl.concat([entries, self.stored.read(self.stored.types, markers, members)])
+
+    def members(self, where: Where = ()) -> pl.DataFrame:
+        key = self._table.layout.key
+        if not self.exists:
+            return self.stored.empty(key)
+        return pl.concat(chunk.unique() for chunk in self.stored.stream(key, [_TELLING, *where])).unique()
+
+    def add(self, entries: pl.DataFrame) -> None:
+        if not self.exists and not entries.is_empty():
+            columns = {self.stored.names[field]: kind for field, kind in self.stored.types.items()}
+            self._warehouse.alter(CreateTable(self.stored.name, columns))
+            self._warehouse.alter(CreateIndex(self.stored.name, tuple(map(_column, self._table.layout.key))))
+            self.exists = True
+        self.stored.insert(entries)
+
+    def remove(self, entries: pl.DataFrame) -> None:
+        if not entries.is_empty():
+            self._table.blobs.put("entries", entries.select(self.stored.types.keys()))
+            self.stored.delete(keys=entries.select(*self._table.layout.key, *ENTRY))
+
+    def remove_markers(self, deliveries: list[int]) -> None:
+        if self.exists and deliveries:
+            where = [Condition(DELIVERY, "in", deliveries)]
+            self._table.blobs.put("entries", self.stored.read([*self._table.layout.key, *_OWN_TYPES], where))
+            self.stored.delete(where)
+
+    def drop(self) -> None:
+        if self.exists:
+            self._warehouse.alter(DropTable(self.stored.name))
+            self.exists = False

@@ -1,0 +1,198 @@
+"""Finds a parent's members by business key, and the version of a member that a reference should hold."""
+
+from datetime import datetime
+from typing import Protocol
+
+import polars as pl
+
+from metaflow_dagster.frames.dtypes import dtype_of
+from metaflow_dagster.merge.change_set import as_new, opened
+from metaflow_dagster.merge.fields import BEGINNING, KEY, UNKNOWN_KEY, VALID_FROM
+from metaflow_dagster.merge.row_hash import row_hashes
+from metaflow_dagster.merge.spec import Stamp
+from metaflow_dagster.merge.versions import instant
+from metaflow_dagster.metadata.specs import ColumnSpec
+from metaflow_dagster.tables.table import Table
+
+DURABLE_KEY = "durable_key"
+
+
+class Ancestors(Protocol):
+    stamp: Stamp
+
+    def members(self, table: str) -> "Members": ...
+
+    def key_parts(self, table: str) -> list[ColumnSpec]: ...
+
+
+class Members:
+    """Looks up a parent's members. It reads only those that are asked for, each once.
+
+    A member's durable key is the first key that it was ever given, retired or not, so it is the same for all its
+    versions and for all time. In a table with no surrogate key it is the business key.
+    """
+
+    def __init__(self, table: Table, ancestors: Ancestors) -> None:
+        self.table, self._ancestors = table, ancestors
+        self.inferred = 0
+        self.key = [field for field, column in table.columns.items() if column.key == "business"] or table.layout.key
+        self._held = KEY if table.has_surrogate else self.key[0]
+        self._dtype = pl.Int64() if table.has_surrogate else table.merge_spec.dtypes[self._held]
+        self._known = table.stored.empty(self.key).with_columns(pl.lit(None, self._dtype).alias(DURABLE_KEY))
+        self._has_unknown = False
+        self._reserved: pl.DataFrame | None = None
+        self.forget_versions()
+
+    def forget_versions(self) -> None:
+        """Drops what was read of the versions, which have changed. There, VALID_FROM is NULL for a retired key."""
+        self._versions = pl.DataFrame(schema={KEY: pl.Int64, DURABLE_KEY: pl.Int64, VALID_FROM: pl.Datetime("us")})
+        self._starts: pl.DataFrame | None = None
+
+    def business_keys(self, parts: pl.DataFrame, infer: bool = False) -> tuple[pl.DataFrame, pl.Series]:
+        """The keys that these parts spell, and which of them name an ancestor that is not there."""
+        rest, key = parts.get_columns(), []
+        lacking = pl.repeat(False, parts.height, eager=True)
+        for field in self.key:
+            column = self.table.columns.get(field)
+            if column and column.references:
+                parent = self._ancestors.members(column.references)
+                width = len(self._ancestors.key_parts(column.references))
+                own, rest = pl.DataFrame(rest[:width]), rest[width:]
+                values = parent.resolve(own, infer, unknown=column.on_missing == "unknown")
+                lacking |= values.is_null() & is_named(own)
+            else:
+                values, *rest = rest
+            key.append(values.cast(self.table.merge_spec.dtypes[field]).alias(field))
+        return pl.DataFrame(key), lacking
+
+    def resolve(self, parts: pl.DataFrame, infer: bool = False, unknown: bool = False) -> pl.Series:
+        """Finds each member's durable key: NULL if it is not there, unless it is to be inferred or taken as unknown."""
+        keys, lacking = self.business_keys(parts, infer and not unknown)
+        durable_keys = self.find(keys)
+        if lacking.any():
+            durable_keys = durable_keys.scatter(lacking.arg_true(), None)
+        if unknown and durable_keys.has_nulls():
+            self.add_unknown()
+            return durable_keys.fill_null(UNKNOWN_KEY)
+        if infer and (missing := durable_keys.is_null() & is_named(parts)).any():
+            self.infer(keys.filter(missing).unique(maintain_order=True))
+            return self.find(keys)
+        return durable_keys
+
+    def find(self, keys: pl.DataFrame) -> pl.Series:
+        """Gives the durable key of each business key, or NULL."""
+        durable_keys = self._look_up(keys)
+        if durable_keys.has_nulls():
+            missing = keys.filter(durable_keys.is_null() & is_named(keys)).unique()
+            if not missing.is_empty() and self._learn(missing):
+                return self._look_up(keys)
+        return durable_keys
+
+    def _look_up(self, keys: pl.DataFrame) -> pl.Series:
+        if self._known.is_empty():
+            return pl.repeat(None, keys.height, dtype=self._dtype, eager=True)
+        return keys.join(self._known, on=self.key, how="left", nulls_equal=True, maintain_order="left")[DURABLE_KEY]
+
+    def _learn(self, keys: pl.DataFrame) -> bool:
+        versioned = self.table.has_surrogate and self.table.layout.versioned
+        rows = self.table.fetch(keys, dict.fromkeys([self._held, *self.key, *([VALID_FROM] if versioned else [])]))
+        rows = rows.with_columns(pl.col(self._held).cast(self._dtype).alias(DURABLE_KEY))
+        if versioned:
+            rows = self._learn_versions(rows.select(pl.col(KEY).cast(pl.Int64), *self.key, VALID_FROM))
+        self._remember(rows)
+        return not rows.is_empty()
+
+    def _remember(self, rows: pl.DataFrame) -> None:
+        self._known = pl.concat([self._known, rows.select(*self.key, DURABLE_KEY)]).unique(DURABLE_KEY)
+
+    def _learn_versions(self, rows: pl.DataFrame) -> pl.DataFrame:
+        retired = self.table.keys.retired.select(KEY, *self.key)
+        if not retired.is_empty():
+            retired = retired.join(rows, on=self.key, how="semi", nulls_equal=True).join(rows, on=KEY, how="anti")
+            rows = pl.concat([rows, retired.unique(KEY)], how="diagonal")
+        rows = rows.with_columns(pl.col(KEY).min().over(self.key).alias(DURABLE_KEY))
+        self._versions = pl.concat([self._versions, rows.select(KEY, DURABLE_KEY, VALID_FROM)]).unique(KEY)
+        self._starts = None
+        return rows
+
+    def _learn_keys(self, keys: pl.Series) -> None:
+        new = keys.filter(~keys.is_in(self._versions[KEY].implode()) & (keys != UNKNOWN_KEY)).unique().to_frame(KEY)
+        if not new.is_empty():
+            stored = self.table.to_durable_keys(self.table.stored.read(self.key, keys=new)).select(self.key)
+            retired = self.table.keys.retired.join(new, on=KEY, how="semi").select(self.key)
+            self._learn(pl.concat([stored, retired]).unique())
+
+    def durable_keys(self, keys: pl.Series) -> pl.Series:
+        """Gives the durable key for each key of a version."""
+        keys = keys.cast(pl.Int64)
+        self._learn_keys(keys)
+        return keys.replace(self._versions[KEY], self._versions[DURABLE_KEY])
+
+    def keys_of(self, durable_keys: pl.Series) -> pl.DataFrame:
+        """Lists every key that these members have or had, as DURABLE_KEY and KEY."""
+        durable_keys = durable_keys.cast(pl.Int64)
+        self._learn_keys(durable_keys)
+        return self._versions.filter(pl.col(DURABLE_KEY).is_in(durable_keys.implode())).select(DURABLE_KEY, KEY)
+
+    def version_keys(self, durable_keys: pl.Series, as_of: pl.Series | None) -> pl.Series:
+        """Finds the last version to start by `as_of`; the first if none had, and the latest for no time."""
+        durable_keys = durable_keys.cast(pl.Int64)
+        self._learn_keys(durable_keys)
+        starts = self._sorted_starts()
+        if starts.is_empty():
+            return durable_keys
+        time = pl.lit(datetime.max) if as_of is None else pl.lit(as_of.cast(pl.Datetime("us"))).fill_null(datetime.max)
+        wanted = durable_keys.to_frame(DURABLE_KEY).select(instant(pl.col(DURABLE_KEY), time)).to_series()
+        found = starts.select(KEY, DURABLE_KEY)[starts["start"].search_sorted(wanted, side="right").clip(1) - 1]
+        return found[KEY].zip_with(found[DURABLE_KEY].eq_missing(durable_keys), durable_keys)
+
+    def _sorted_starts(self) -> pl.DataFrame:
+        if self._starts is None:
+            live = self._versions.drop_nulls(VALID_FROM).sort(DURABLE_KEY, VALID_FROM)
+            first = pl.col(DURABLE_KEY).ne_missing(pl.col(DURABLE_KEY).shift())
+            start = instant(pl.col(DURABLE_KEY), pl.when(first).then(datetime.min).otherwise(VALID_FROM))
+            self._starts = live.select(KEY, DURABLE_KEY, start=start.set_sorted())
+        return self._starts
+
+    def reserve(self, keys: pl.DataFrame) -> None:
+        """Makes known those of a delivery's own members that are not stored yet."""
+        new = keys.filter(self.find(keys).is_null()).unique(maintain_order=True)
+        durable_keys = self.table.keys.reserve(new) if self.table.has_surrogate else new[self._held]
+        self._remember(new.with_columns(durable_keys.alias(DURABLE_KEY)))
+        self._reserved = new
+
+    def infer_unused_reservations(self) -> None:
+        """Infers the reserved members that got no row: one that is deleted as it appears may yet be referred to."""
+        if self._reserved is not None:
+            stored = self.table.fetch(self._reserved, self.key)
+            self.infer(self._reserved.join(stored, on=self.key, how="anti", nulls_equal=True))
+
+    def infer(self, keys: pl.DataFrame) -> None:
+        """Inserts members that have nothing but their business key."""
+        rows = self._bare(keys, inferred=True)
+        self.table.insert(self.table.keys.assign(rows) if self.table.has_surrogate else rows)
+        self.inferred += rows.height
+
+    def add_unknown(self) -> None:
+        """Inserts the member -1, unless it is there."""
+        row = pl.DataFrame({self._held: [UNKNOWN_KEY]}).cast(dtype_of(self.table.schema.types[self._held]))
+        if not self._has_unknown and self.table.stored.read([self._held], keys=row).is_empty():
+            self.table.insert(self._bare(row, inferred=False))
+        self._has_unknown = True
+
+    def _bare(self, keys: pl.DataFrame, inferred: bool) -> pl.DataFrame:
+        """Rows that have nothing but a key."""
+        merge_spec = self.table.merge_spec
+        rows = keys.with_columns(
+            pl.lit(None, kind).alias(f) for f, kind in merge_spec.dtypes.items() if f not in keys.columns
+        )
+        rows = rows.with_columns(
+            row_hashes(rows, merge_spec.dtypes), *(opened(pl.lit(BEGINNING)) if merge_spec.versioned else ())
+        )
+        unmapped = [field for field in merge_spec.values if field not in keys.columns]
+        return as_new(rows.drop(unmapped), self._ancestors.stamp, inferred)
+
+
+def is_named(parts: pl.DataFrame) -> pl.Series:
+    """Whether any part has a value."""
+    return parts.select(pl.any_horizontal(pl.all().is_not_null())).to_series()

@@ -1,0 +1,166 @@
+"""Runs the merge on a stored table: fetches what is stored of some members, and writes what comes out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cache, cached_property
+from math import ceil
+
+import polars as pl
+
+from metaflow_dagster.datasets.stores.listing import natural_key
+from metaflow_dagster.frames.ahead import ahead
+from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.merge.fields import AT, IS_CURRENT, Kind
+from metaflow_dagster.merge.replay import Merge, Merged
+from metaflow_dagster.merge.spec import DeliveryInfo, MergeSpec, Timeline
+from metaflow_dagster.merge.stored_events import kind
+from metaflow_dagster.tables.table import Table
+from metaflow_dagster.tables.transaction import LoadTransaction
+from metaflow_dagster.tables.writing import Tally, apply
+from metaflow_dagster.warehouse.base import ROW_GROUP, Condition
+
+BUCKET_VALUES = 3_000_000  # rows times columns
+_FEW_MEMBERS = 10_000
+_MOST_BUCKETS = 100  # for a delivery that changes every row
+
+
+def bucket_rows(merge_spec: MergeSpec) -> int:
+    """Gives how many of a table's rows to handle at once."""
+    rows = max(1, BUCKET_VALUES // max(len(merge_spec.dtypes), 12))
+    return rows - rows % ROW_GROUP or rows
+
+
+def without_values(members: pl.DataFrame, merge_spec: MergeSpec, at: datetime) -> pl.DataFrame:
+    """Events that say when, and nothing of the members' values."""
+    unsaid = (pl.lit(None, merge_spec.dtypes[name]).alias(name) for name in merge_spec.values)
+    return members.with_columns(pl.lit(at).alias(AT), *unsaid)
+
+
+@dataclass
+class BucketMerger:
+    """Merges events into a table in buckets of whole members, so that memory stays bounded."""
+
+    txn: LoadTransaction
+    table: Table
+    timeline: Timeline
+    journalled: bool
+    was_empty: bool = False  # the table had no row when the load began to write
+    tally: Tally = field(default_factory=Tally)
+    live: int = 0  # of the members merged so far, those that were live at the delivery's time
+
+    def merge(self, incoming: pl.DataFrame, since: datetime) -> None:
+        """Merges the events into the table, one bucket of members at a time.
+
+        Stored rows are fetched for several buckets at once, because each fetch scans the table.
+        """
+        journal, merge_spec = self.txn.journal(self.table.name), self.table.merge_spec
+        members = (
+            incoming[merge_spec.key].unique(maintain_order=True)
+            if merge_spec.has_changed_at
+            else incoming[merge_spec.key]
+        )
+        stored = self._stored(members)
+        in_order = not (self.timeline.later or merge_spec.has_changed_at)
+        entries = None if self.was_empty else journal.fetch(members, None if in_order else since)
+        merge = Merge(merge_spec, self.timeline, self.txn.stamp, since, self.journalled)
+        events = incoming.height + stored.height + (0 if entries is None else entries.height)
+        size = max(1, members.height * self._most_events // events)
+        outcomes = (merge(bucket, stored, entries) for bucket in self._split(incoming, members, size))
+        for merged in ahead(outcomes) if size < members.height else outcomes:
+            self._write(merged)
+
+    def _stored(self, members: pl.DataFrame) -> pl.DataFrame:
+        """Fetches the members' rows. A small table is read whole, which costs less than a join."""
+        table = self.table
+        if self.was_empty:
+            return table.stored.empty(table.schema.names)
+        if table.rows <= min(_FEW_MEMBERS, 2 * members.height):
+            return table.to_durable_keys(table.stored.read(table.schema.names))
+        return table.fetch(members)
+
+    def _split(self, incoming: pl.DataFrame, members: pl.DataFrame, size: int) -> Iterator[pl.DataFrame]:
+        if not self.table.merge_spec.has_changed_at or members.height <= size:
+            return incoming.iter_slices(size if members.height > size else incoming.height)
+        on = members.columns
+        return (
+            incoming.join(some, on, "semi", nulls_equal=True, maintain_order="left")
+            for some in members.iter_slices(size)
+        )
+
+    @cached_property
+    def _bucket_rows(self) -> int:
+        """The size of a bucket. It grows with a very large table, since each bucket may scan all of it."""
+        size = bucket_rows(self.table.merge_spec)
+        return size if self.was_empty else size * max(1, round(self.table.rows / (size * _MOST_BUCKETS)))
+
+    @cached_property
+    def _most_events(self) -> int:
+        """How many events fit a bucket, given that each later snapshot may add one for each member."""
+        later = sum(info.at >= self.timeline.current.at for info in self.timeline.snapshots)
+        return max(1, self._bucket_rows // (1 + (later if self.table.merge_spec.fixed else min(later, 3))))
+
+    def fetch_size(self, rows: int) -> int:
+        """For how many of the delivery's rows to fetch at once: fewer where members have many versions."""
+        size, table = self._bucket_rows, self.table
+        if self.was_empty:
+            return size
+        deep = table.layout.versioned and table.rows > size and rows > _FEW_MEMBERS
+        depth = table.rows // max(1, table.stored.count([Condition(IS_CURRENT, "=", True)])) if deep else 1
+        most = max(min(size, _FEW_MEMBERS), 3 * size // max(1, depth))
+        return max(most, ceil(rows / max(1, ceil(rows / most - 0.25))))  # a small remainder is not worth another
+
+    def _write(self, merged: Merged) -> None:
+        table, journal = self.table, self.txn.journal(self.table.name)
+        journal.remove(merged.entries_removed)
+        journal.add(merged.entries_added)
+        apply(merged.changes, table, self.txn, self.tally)
+        self.tally.inserted += merged.inserted
+        self.tally.updated += merged.updated
+        self.tally.deleted += merged.deleted
+        self.live += merged.live
+
+
+def rebuild_history(txn: LoadTransaction, table: Table) -> None:
+    """Gives a column that has become type 2 the history that the journal has of it."""
+    now = DeliveryInfo(txn.stamp.load_id, txn.stamp.time)
+    buckets = BucketMerger(txn, table, timeline_of(table, now), journalled=True)
+    for members in txn.journal(table.name).members().iter_slices(bucket_rows(table.merge_spec)):
+        buckets.merge(without_values(members.with_columns(kind(Kind.NOTHING)), table.merge_spec, now.at), now.at)
+
+
+_natural = cache(natural_key)
+
+
+def timeline_of(
+    table: Table, current: DeliveryInfo, name: str = "", date: datetime | None = None, corrects: Sequence[Load] = ()
+) -> Timeline:
+    """Lists the table's deliveries for the merge, with the current one, which has this name and date.
+
+    Ties in time go by date, then by name, as they would had the deliveries arrived together.
+    """
+    history, absences = table.history, _Absences(table)
+    ranked = [((date or datetime.min, _natural(name), current.id), current)]
+    for load in history.standing:
+        scope = load.scope and {absences.renamer(load)(field): text for field, text in load.scope.items()}
+        info = DeliveryInfo(load.id, load.at, absences.of(load), scope)
+        ranked.append(((load.date or datetime.min, _natural(load.delivery), load.id), info))
+    ranked.sort(key=lambda pair: pair[0])
+    return Timeline(tuple(info for _, info in ranked), current, frozenset(load.id for load in corrects))
+
+
+class _Absences:
+    """Works out which fields each earlier load lacked. Most had those of the load before, and share one answer."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._last: tuple[Sequence[str] | None, frozenset[str]] = (None, frozenset())
+
+    def renamer(self, load: Load) -> Callable[[str], str]:
+        return self._table.history.renamer(load.id, self._table.schema.renamed)
+
+    def of(self, load: Load) -> frozenset[str]:
+        if load.fields != self._last[0] or load.id <= self._table.history.last_renaming():
+            present = set(map(self.renamer(load), load.fields or ()))
+            self._last = load.fields, frozenset(self._table.merge_spec.values) - present
+        return self._last[1]

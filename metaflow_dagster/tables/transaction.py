@@ -1,0 +1,133 @@
+"""The tables that one transaction has open: the one being loaded, and the parents and children that it reaches."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import Protocol
+
+import polars as pl
+
+from metaflow_dagster.errors import Held, command
+from metaflow_dagster.ledger.blobs import Blobs
+from metaflow_dagster.ledger.ledger import Ledger
+from metaflow_dagster.ledger.records import Load, now
+from metaflow_dagster.merge.spec import Stamp
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
+from metaflow_dagster.tables.journal import Journal
+from metaflow_dagster.tables.layout import known_layout, refuse_if_lost
+from metaflow_dagster.tables.members import Members
+from metaflow_dagster.tables.schema import SchemaPlan, SchemaPlanner
+from metaflow_dagster.tables.table import Table
+from metaflow_dagster.warehouse.schema_changes import CreateIndex
+
+
+class Reloading(Protocol):
+    """What the transactions of one reload share."""
+
+    tables: frozenset[str]
+    spare_keys: dict[str, pl.DataFrame]
+
+
+class LoadTransaction:
+    """The tables that one transaction has open: the one being loaded, and the parents and children that it reaches.
+
+    It changes no table's columns: `migration.migrate` does that first.
+    """
+
+    def __init__(self, catalog: Catalog, ledger: Ledger, table: str, reloading: Reloading | None = None) -> None:
+        self.catalog, self.ledger, self.warehouse = catalog, ledger, ledger.warehouse
+        earlier = ledger.history(table).records[-1:]
+        time = max([now(), *(load.loaded_at + timedelta(microseconds=1) for load in earlier)])
+        self.stamp = Stamp(self.warehouse.next_id(), time)
+        self.reloading = reloading.tables if reloading else frozenset()
+        self.ddl: list[str] = []  # the schema changes made, for the report
+        self.indexes: list[CreateIndex] = []  # made last, when the rows are in
+        self._spare_keys = reloading.spare_keys if reloading else {}
+        self._tables: dict[str, Table] = {}
+        self._members: dict[str, Members] = {}
+        self._journals: dict[str, Journal] = {}
+        self._blobs: dict[str, Blobs] = {}
+
+    def planner(self, spec: TableSpec) -> SchemaPlanner:
+        if spec.name not in self.reloading:
+            refuse_if_lost(spec, self.ledger)
+        stored = None if spec.target else self.warehouse.describe(spec.name)
+        return SchemaPlanner(spec, self.catalog.settings.audit_columns, stored, known_layout(spec.name, self.ledger))
+
+    def table(self, name: str) -> Table:
+        """Gives a table that has been migrated, in this transaction or an earlier one."""
+        if name not in self._tables:
+            planner = self.planner(self.catalog.table(name))
+            columns = planner.declared_columns()
+            schema = planner.schema(columns, self.stamp.time, name in self.reloading)
+            if schema.changes:
+                raise Held(f"{name} is not yet as the seeds describe it. Run `{command('run', name)}` first.")
+            self.open(planner, columns, schema)
+        return self._tables[name]
+
+    def is_open(self, name: str) -> bool:
+        return name in self._tables
+
+    def open(self, planner: SchemaPlanner, columns: Sequence[ColumnSpec], schema: SchemaPlan) -> Table:
+        """Opens a table whose columns in the warehouse are as `schema` has them."""
+        spec, history = planner.spec, self.ledger.history(planner.spec.name)
+        table = Table(spec, columns, schema, history, self, self.warehouse, self.blobs(spec.name))
+        table.created = not planner.exists
+        if planner.exists:
+            table.rows = self.warehouse.count(spec.name) if history.rows is None else history.rows
+        if spec.name in self.reloading and spec.load == "merge" and table.has_surrogate:
+            spare = self._spare_keys.get(spec.name)
+            table.keys.offer(table.keys.unused() if spare is None else spare)
+        self._tables[spec.name] = table
+        return table
+
+    def members(self, table: str) -> Members:
+        if table not in self._members:
+            self._members[table] = Members(self.table(table), self)
+        return self._members[table]
+
+    def key_parts(self, table: str) -> list[ColumnSpec]:
+        """What a child supplies to find a member: the business key, its references replaced by their own parts."""
+        key = [c for c in self.planner(self.catalog.table(table)).declared_columns() if c.key == "business"]
+        return [part for c in key for part in (self.key_parts(c.references) if c.references else [c])]
+
+    def versions(self, table: str) -> Members | None:
+        spec, layout = self.catalog.table(table), known_layout(table, self.ledger)
+        versioned = spec.versioned or (layout and layout.versioned)
+        return self.members(table) if spec.surrogate_key and versioned else None
+
+    def blobs(self, table: str) -> Blobs:
+        return self._blobs.setdefault(table, Blobs(self.warehouse, table, self.stamp.load_id))
+
+    def journal(self, table: str) -> Journal:
+        if table not in self._journals:
+            self._journals[table] = Journal(self.table(table))
+        return self._journals[table]
+
+    @property
+    def inferred(self) -> int:
+        return sum(members.inferred for members in self._members.values())
+
+    def finish(self, load: Load | None = None) -> None:
+        """Records the load, and what it did to other tables."""
+        for index in self.indexes:
+            self.warehouse.alter(index)
+        if load and load.table not in self._tables:
+            self.ledger.record(load)
+        for blobs in self._blobs.values():
+            blobs.flush()
+        for name, table in self._tables.items():
+            if name in self.reloading and table.spec.load == "merge" and table.keys.spare is not None:
+                self._spare_keys[name] = table.keys.spare
+            if load and load.table == name:
+                self.ledger.record(_with_state(load, table))
+            elif table.layout.stored() != table.history.layout or table.rows != table.history.rows or table.created:
+                stamp = self.stamp
+                self.ledger.record(_with_state(Load(stamp.load_id, name, "", "altered", stamp.time, stamp.time), table))
+
+
+def _with_state(load: Load, table: Table) -> Load:
+    last_key = table.keys.last if table.has_surrogate else 0
+    load = replace(load, last_key=last_key, undo_floor=max(load.undo_floor, table.undo_floor))
+    return replace(load, layout=table.layout.stored(), renamed=table.schema.renamed, rows=table.rows)
