@@ -5,7 +5,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from metaflow_dagster.datasets.stores.base import SourceFile
@@ -60,8 +60,13 @@ class FolderStore:
         with self._trying("write", path):
             _make_folder(staged.parent)
             try:
+                old = _status(self._root / path)
+                if old:
+                    staged.touch(stat.S_IRUSR | stat.S_IWUSR)  # private until it has the target's own rights
                 yield staged
                 with staged.open("r+b") as written:
+                    if old and not _WINDOWS:
+                        _copy_rights(old, staged)
                     os.fsync(written.fileno())
                 _sync_folder(staged.parent)
             except BaseException:
@@ -149,6 +154,17 @@ def _may_be_open(path: Path, error: OSError) -> bool:
 
 def _hidden_on_windows(status: os.stat_result) -> bool:
     return bool(getattr(status, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN)
+
+
+def _copy_rights(old: os.stat_result, path: Path) -> None:
+    """Give a file the mode and group of the one that it replaces. Another group would get none of that one's rights."""
+    mode = stat.S_IMODE(old.st_mode)
+    try:
+        os.chown(path, -1, old.st_gid)
+    except OSError:
+        mode &= ~stat.S_IRWXG
+    with suppress(OSError):  # a mounted share may have one mode for all its files
+        path.chmod(mode)
 
 
 def _make_folder(folder: Path) -> None:

@@ -96,6 +96,19 @@ def test_on_windows_a_signature_follows_the_time_of_change_and_not_of_creation(t
         times["ChangeTime"] = datetime(2062, 3, 2, tzinfo=UTC)
 
 
+@not_on_windows
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_a_rewritten_target_keeps_its_mode(tmp_path, mode):
+    put(tmp_path, "out/a.csv")
+    (tmp_path / "out/a.csv").chmod(mode)
+    store = lister(tmp_path)[0]
+    with store.stage("out/a.csv", ".a") as staged:
+        staged.write_text("new")
+        assert staged.stat().st_mode & 0o077 == 0
+    store.publish("out/a.csv", ".a")
+    assert (tmp_path / "out/a.csv").stat().st_mode & 0o777 == mode
+
+
 def test_only_folders_that_can_hold_a_match_are_opened(tmp_path, opened):
     put(tmp_path, *(f"in/{table}/2026/a.csv" for table in "abc"), "in/a/old/a.csv")
     assert len(lister(tmp_path)[1]("in/{table}/{date:%Y}/*.csv", table="a")) == 1
