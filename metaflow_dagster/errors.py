@@ -1,5 +1,7 @@
 """Every error that a user can cause. Each message gives the place, the value and the remedy."""
 
+import os
+import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -70,4 +72,15 @@ class ShortOfMemory(Unavailable):
 
 def command(*words: str) -> str:
     """Writes an `mfd` command line for a message, quoted so that it can be pasted into a shell."""
-    return shlex.join(["mfd", *words])
+    return " ".join(["mfd", *map(shell_word, words)])
+
+
+def shell_word(word: str, windows: bool = os.name == "nt") -> str:
+    """Quotes one argument for a POSIX shell, or on Windows for cmd.exe, which knows no single quotes."""
+    if not windows:
+        return shlex.quote(word)
+    if re.fullmatch(r"[\w.:/\\=+*-]+", word):
+        return word
+    # cmd.exe replaces %NAME% even in quotes, and a program takes a backslash before a quote for an escape.
+    pieces = (re.sub(r'(\\+)(?="|$)', r"\1\1", piece).replace('"', '""') for piece in word.split("%"))
+    return "^%".join(f'"{piece}"' if piece else "" for piece in pieces) or '""'

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
-from shlex import quote
 from typing import TYPE_CHECKING
 
 from metaflow_dagster.cli.reports.wording import counted, first_few, number, ways_out
 from metaflow_dagster.cli.terminal import say, table
+from metaflow_dagster.errors import command
 
 if TYPE_CHECKING:
     from metaflow_dagster.ledger.records import Hold
@@ -52,7 +52,7 @@ def _show_remarks(loaded: Sequence["TableResult"]) -> None:
         notes = list(dict.fromkeys(note for load in result.loads for note in load.notes))
         remarks = first_few(drift) + first_few(notes)
         if rejected := _total([result], "rejected"):
-            remarks.append(f"{counted(rejected, 'row')} went to quarantine: `mfd rejects {quote(result.table)}`")
+            remarks.append(f"{counted(rejected, 'row')} went to quarantine: `{command('rejects', result.table)}`")
         if remarks:
             say(result.table, "yellow")
             say("\n".join(remarks), indent=2)

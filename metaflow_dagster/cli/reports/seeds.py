@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from shlex import quote
 from typing import TYPE_CHECKING, Any
 
 from metaflow_dagster.cli.json_text import to_json
 from metaflow_dagster.cli.reports.wording import counted, number
 from metaflow_dagster.cli.terminal import say, table, write
+from metaflow_dagster.errors import shell_word
 
 if TYPE_CHECKING:
     from metaflow_dagster.home.adf.exporting import MappingExport
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def show_new_home(path: Path) -> None:
     say(f"Wrote a sample home to {path}. Next:")
     if path.resolve() != Path.cwd().resolve():
-        say(f"cd {quote(str(path))}", indent=2)
+        say(f"cd {shell_word(str(path))}", indent=2)
     say("mfd run    # load it\nmfd ui     # or open it in Dagster", indent=2)
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import datetime
-from shlex import quote
 from typing import TYPE_CHECKING
 
 from metaflow_dagster.cli.json_text import plain, to_json
+from metaflow_dagster.errors import command
 
 if TYPE_CHECKING:
     from metaflow_dagster.ledger.records import Counts, Hold
@@ -44,7 +44,7 @@ def cell(value: object) -> str:
 def ways_out(hold: "Hold") -> str:
     if hold.is_of_table:
         return "Every run tries it again."
-    table = quote(hold.table)
-    accept = f"`mfd accept {table}` loads it anyway; " if hold.guard and "mfd accept" not in hold.reason else ""
-    skip = f"`mfd skip {table}` passes it over; " if "mfd skip" not in hold.reason else ""
+    may_accept = hold.guard and "mfd accept" not in hold.reason
+    accept = f"`{command('accept', hold.table)}` loads it anyway; " if may_accept else ""
+    skip = f"`{command('skip', hold.table)}` passes it over; " if "mfd skip" not in hold.reason else ""
     return f"Every run tries it again; {accept}{skip}".removesuffix("; ") + "."
