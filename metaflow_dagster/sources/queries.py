@@ -1,6 +1,6 @@
 """Queries on the `warehouse` connection as sources."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
@@ -24,11 +24,18 @@ class QuerySource(PolledSource):
     def open(self, opened: OpenDelivery) -> Reading:
         assert self.spec.dataset
         spool, schema = opened.spool(), pl.Schema()
-        for chunk in self.ledger.warehouse.query(query_text(self.spec, self.connections.parameters)):
+        for chunk in self._result():
             schema = chunk.schema
             spool.append(as_chunk(chunk, spool.rows))
         columns = tuple(SourceColumn(name, type_of(dtype)) for name, dtype in schema.items())
         return SpooledReading(self.spec.dataset.path, columns, spool)
+
+    def _result(self) -> Iterator[pl.DataFrame]:
+        """Run the query, and turn the dataset's `null_values` into NULL."""
+        assert self.spec.dataset
+        text, null_values = pl.col(pl.String), self.spec.dataset.null_values
+        for chunk in self.ledger.warehouse.query(query_text(self.spec, self.connections.parameters)):
+            yield chunk.with_columns(pl.when(~text.is_in(null_values)).then(text)) if null_values else chunk
 
 
 class TableQuerySource(ContentSource, QuerySource):
@@ -51,7 +58,7 @@ class TableQuerySource(ContentSource, QuerySource):
         if not (due and self._reads_more):
             return False
         if name not in memo:
-            memo[name] = digest_of(self.ledger.warehouse.query(query_text(self.spec, self.connections.parameters)))
+            memo[name] = digest_of(self._result())
         return bool(memo[name] != self.history.settled[-1].digest)
 
     def _as_due(self, delivery: Delivery) -> Delivery:

@@ -6,10 +6,12 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from metaflow_dagster.conform.mapping import source_position
+from metaflow_dagster.datasets.databases import DatabaseReading
 from metaflow_dagster.datasets.databases.fitting import as_text, comparable
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.names import RECORD, source_field
@@ -32,12 +34,17 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "bytes": bytes.fromhex,
     "datetime": datetime.fromisoformat,
 }
+# With no `lookback`, how far behind a row may be that a transaction had not committed when the source was read.
+_LATE_TIME = timedelta(minutes=15)
+_LATE_NUMBERS = 10_000
 
 
 @dataclass(frozen=True)
 class Watermark:
-    """The next read starts at `since`: the mark less the lookback. The rows from there on, and those with no mark,
-    are the window."""
+    """The next read starts at `since`: the mark less the lookback, or earlier where a row may yet commit.
+
+    The rows from there on, and those with no mark, are the window.
+    """
 
     spec: TableSpec
     history: History
@@ -76,17 +83,19 @@ class Watermark:
         return _part(self._last, name)
 
     @property
-    def since(self) -> tuple[str, object] | None:
-        """In the form that the source's column has."""
+    def since(self) -> tuple[str, object]:
+        """The column, and the value to start at in the form that the column has. A first read has no value."""
         start, form = self._stored("since"), self._stored("form")
         if start is None:
-            return None
+            return self._column, None
         return self._column, start.date() if form == "date" else start.replace(tzinfo=UTC) if form else start
 
     def new_rows(self, reading: Reading, spool: Spool, blobs: Blobs) -> tuple[Reading, dict[str, Any]]:
         """The reading without the rows that were loaded before, and the mark to store."""
         position = source_position(reading, self._column)
-        mark, start = self._advanced([each.max() for _, each in _marked(reading, position)])
+        form = _form(reading, position) or self._stored("form")
+        mark = self._highest([each.max() for _, each in _marked(reading, position)])
+        start = self._next_start(mark, reading, form)
         blobs.put("window", _value_hashes(_from(start, reading, position), reading.columns))
         repeats = self._repeats(reading, position, blobs).implode()
         for chunk in _from(self._stored("since"), reading, position):
@@ -96,7 +105,7 @@ class Watermark:
             "parameters": dict(self.parameters),
             "mark": _text(mark),
             "since": _text(start),
-            "form": _form(reading, position) or self._stored("form"),
+            "form": form,
         }
 
     def newer(self, reading: Reading) -> int:
@@ -107,16 +116,36 @@ class Watermark:
         read = (each.drop_nulls() for _, each in _marked(reading, source_position(reading, self._column)))
         return sum(int((each > mark).sum()) for each in read if each.len())
 
-    def _advanced(self, highest: list[Any]) -> tuple[Any, Any]:
-        """The mark and the start of the next read. Neither ever goes back."""
+    def _highest(self, highest: list[Any]) -> Any:
+        """The new mark, which never goes back."""
         found = [value for value in (self._stored("mark"), *highest) if value is not None]
         if not found:
-            return None, None
+            return None
         kinds = {_kind(value) for value in found}
         if len(kinds) > 1 or type(found[0]).__name__ not in _PARSERS:
             raise self._held(f"cannot order '{self._column}' by its {' and '.join(sorted(kinds))} values. Mend them")
-        starts = self._stored("since"), self._looked_back(max(found))
-        return max(found), max(start for start in starts if start is not None)
+        return max(found)
+
+    def _next_start(self, mark: Any, reading: Reading, form: str | None) -> Any:
+        """Where the next read starts, which is never before this one did."""
+        if mark is None:
+            return None
+        start, last = self._looked_back(mark), self._stored("since")
+        if isinstance(reading, DatabaseReading):
+            start = min(start, self._lowest_uncommitted(mark, reading, form))
+        return start if last is None else max(start, last)
+
+    def _lowest_uncommitted(self, mark: Any, reading: DatabaseReading, form: str | None) -> Any:
+        """The lowest value that a transaction which was open during the read is expected to commit."""
+        if reading.uncommitted_from is not None:
+            return reading.uncommitted_from
+        if self.spec.lookback is not None:
+            return mark
+        if isinstance(mark, datetime):
+            assert self.spec.dataset
+            zone = UTC if form == "zoned" else ZoneInfo(self.spec.dataset.timezone)
+            return (reading.read_at - _LATE_TIME).astimezone(zone).replace(tzinfo=None)
+        return mark - _LATE_NUMBERS if reading.open_writes and _kind(mark) == "number" else mark
 
     def _looked_back(self, mark: Any) -> Any:
         lookback = self.spec.lookback
@@ -135,7 +164,13 @@ class Watermark:
         parts = list(blobs.get("window", self._last.id)) if self._last else []
         if not parts:
             return pl.Series(RECORD, [], pl.Int64)
-        return _read_before(reading.chunks(), reading.columns, position, pl.concat(parts))
+        window = pl.concat(parts)
+        repeats = _read_before(reading.chunks(), reading.columns, position, window)
+        if self.spec.load != "append" or self.spec.lookback:
+            return repeats
+        # Behind the mark, rows are read again only to find late ones. One that was updated must not be added twice.
+        behind = (chunk.filter(_before(each, self._stored("mark"))) for chunk, each in _marked(reading, position))
+        return pl.concat([repeats, _with_no_new_row(behind, reading.columns, position, window)])
 
 
 def _part(load: Load | None, name: str) -> Any:
@@ -232,6 +267,15 @@ def _read_before(
     shared = [name for name in again.columns if name != RECORD and name in window.columns]
     numbered = pl.int_range(pl.len()).over(shared).alias(_OCCURRENCE)
     return again.with_columns(numbered).join(window.with_columns(numbered), [*shared, _OCCURRENCE], "semi")[RECORD]
+
+
+def _with_no_new_row(
+    chunks: Iterable[pl.DataFrame], columns: Sequence[SourceColumn], mark: int, window: pl.DataFrame
+) -> pl.Series:
+    """Finds the records whose value of the watermark has no more rows than it had in the last window."""
+    name = _name(columns[mark])
+    marks = pl.concat(rows.select(RECORD, _hashed(rows, columns, mark)) for rows in chunks)
+    return marks.join(window.group_by(name).len(), name).filter(pl.len().over(name) <= pl.col("len"))[RECORD]
 
 
 def _hashed(rows: pl.DataFrame, columns: Sequence[SourceColumn], position: int) -> pl.Series:

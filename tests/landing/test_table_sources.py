@@ -72,6 +72,13 @@ def test_a_change_outside_the_catalog_stays_held_until_it_is_settled(home):
     assert home.rows("qty") == []
 
 
+def test_null_values_apply_to_a_warehouse_query(home):
+    home.put("q.sql", "select 'n/a' as code, 'x' as name")
+    home.one_table([], "q.sql", {"connection": "warehouse", "null_values": "n/a"}, load="replace")
+    home.load()
+    assert home.rows("code, name") == [(None, "x")]
+
+
 def test_a_query_follows_a_run_parameter(home):
     queried(home, "select qty * {rate} as qty from stg.part", load="replace")
     home.deliver("in/a.csv", "qty 1")

@@ -1,7 +1,10 @@
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
+import psycopg
 import pytest
 
+from metaflow_dagster.datasets.databases.alchemy.sqlite import Sqlite
 from metaflow_dagster.errors import Refused
 from tests.source_databases import scratch_database
 
@@ -49,6 +52,64 @@ def test_times_keep_their_microseconds_and_look_back(home, erp):
     assert arrive(home, erp, "(1, '2026-03-01 09:00:00'), (2, '2026-03-01 10:00:00.000001')") == [1, 2]
     assert arrive(home, erp, "(3, '2026-03-01 09:50:00.000001')") == [1, 2, 3]
     assert arrive(home, erp, "(4, '2026-03-02 00:00:00')") == [1, 2, 3, 4]
+
+
+def minutes_ago(minutes, zone=UTC):
+    return f"'{datetime.now(zone) - timedelta(minutes=minutes):%Y-%m-%d %H:%M:%S}'"
+
+
+def test_with_no_lookback_a_recent_time_may_commit_late_and_an_update_adds_no_row(home, erp):
+    follow(home, erp, TIMES[erp.kind], others="id integer, qty integer")
+    first, late, last = map(minutes_ago, (10, 5, 1))
+    assert arrive(home, erp, f"(1, 0, {first}), (2, 0, {last})") == [1, 2]
+    erp.run("update part set qty = 1 where id = 1")
+    assert arrive(home, erp, f"(3, 0, {late})") == [1, 2, 3]
+    assert arrive(home, erp, f"(4, 0, {first})") == [1, 2, 3, 4]
+
+
+@only("sqlite")
+def test_a_recent_time_is_judged_in_the_datasets_zone(home, erp):
+    erp.run("create table part (id integer, mark datetime)")
+    dataset, zone = {"connection": "erp", "timezone": "Pacific/Honolulu"}, ZoneInfo("Pacific/Honolulu")
+    home.one_table([{"table": "dw.part", "column": "id"}], "part", dataset, load="append", watermark="mark")
+    assert arrive(home, erp, f"(1, {minutes_ago(1, zone)})") == [1]
+    assert arrive(home, erp, f"(2, {minutes_ago(5, zone)})") == [1, 2]
+
+
+@only("postgres")
+def test_a_number_that_was_taken_by_an_open_transaction_is_not_lost(home, erp):
+    follow(home, erp, "serial")
+    with psycopg.connect(erp.url) as slow:
+        slow.execute("insert into part values (1)")
+        assert arrive(home, erp, "(2)") == [2]
+        assert arrive(home, erp, "(3)") == [2, 3]
+    assert arrive(home, erp, "(4)") == [1, 2, 3, 4]
+
+
+@only("sqlite")
+def test_the_next_read_starts_at_the_lowest_version_that_was_uncommitted(home, erp, monkeypatch):
+    """SQL Server tells that version. Here SQLite is made to."""
+    follow(home, erp)
+    monkeypatch.setattr(Sqlite, "uncommitted_from", lambda *_: 11)
+    assert arrive(home, erp, "(1, 10), (3, 12)") == [1, 3]
+    monkeypatch.setattr(Sqlite, "uncommitted_from", lambda *_: 13)
+    assert arrive(home, erp, "(2, 11)") == [1, 2, 3]
+
+
+def test_numbers_kept_as_text_go_on_past_nine(home, erp):
+    follow(home, erp, "varchar(9)")
+    assert arrive(home, erp, "(8, '8'), (9, '9')") == [8, 9]
+    assert arrive(home, erp, "(10, '10')") == [8, 9, 10]
+    assert arrive(home, erp, "(99, '99'), (100, '100')") == [8, 9, 10, 99, 100]
+    assert arrive(home, erp, "(101, '101')") == [8, 9, 10, 99, 100, 101]
+
+
+@only("sqlite")
+def test_a_query_that_cannot_be_wrapped_fails_on_its_first_day(home, erp):
+    erp.run("create table part (id integer, mark integer); insert into part values (1, 1)")
+    (home.path / "q.sql").write_text("select id, mark, mark from part")
+    follow(home, erp, path="q.sql")
+    assert "Cannot read q.sql from connection 'erp': the watermark 'mark' is not exactly one" in home.held()
 
 
 def test_a_date_looks_back_whole_days(home, erp):

@@ -72,6 +72,7 @@ class Rows(NamedTuple):
     fields: Sequence[Field]
     batches: Iterator[Sequence[pl.Series]]  # one series per field
     uncommitted_from: int | None = None  # the lowest watermark that an open transaction may yet commit, if known
+    open_writes: bool = False  # a transaction is known to have written rows that it has not committed
 
 
 class Source(Protocol):

@@ -56,10 +56,11 @@ class PostgresSource:
         declared = [((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n)) for n in range(result.nfields)]
         fields = [postgres_catalog.field(*column) for column in declared]
         sql = arrow.statement(request, binder, fields, [postgres_catalog.selection(oid) for _, oid, _ in declared])
+        open_writes = bool(request.since) and self._ask(postgres_catalog.OPEN_WRITES).fetchall()[0][0]
         with self._fetcher() as fetcher, AdbcStatement(fetcher) as statement:
             statement.set_sql_query(sql)
             with closing(arrow.batches(statement.execute_query()[0])) as batches:
-                yield Rows([fields[n] for n in request.positions(fields)], batches)
+                yield Rows([fields[n] for n in request.positions(fields)], batches, open_writes=open_writes)
 
     def close(self) -> None:
         self._asker.close()

@@ -21,6 +21,9 @@ SCHEMAS = """SELECT nspname FROM pg_namespace
     WHERE nspname !~ '^pg_' AND nspname <> 'information_schema' AND has_schema_privilege(oid, 'USAGE')"""
 TABLES = f"""SELECT c.relname, {_KEY}
     FROM pg_class c LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p' {_IN_SCHEMA}"""
+# Every role may see the locks. Only a write takes this one on a table.
+OPEN_WRITES = """SELECT EXISTS (SELECT FROM pg_locks l JOIN pg_class c ON c.oid = l.relation AND c.relkind = 'r'
+    JOIN pg_database d ON d.oid = l.database AND d.datname = current_database() WHERE l.mode = 'RowExclusiveLock')"""
 DETAILS = (
     f"""SELECT c.relname, c.relkind IN ('v', 'm'), a.attname, coalesce(nullif(t.typbasetype, 0), t.oid),
         greatest(a.atttypmod, t.typtypmod)

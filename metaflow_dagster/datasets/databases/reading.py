@@ -1,6 +1,7 @@
 """One read of a database table or query."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from typing import Self
 
 import polars as pl
@@ -25,7 +26,8 @@ class DatabaseReading:
     def __init__(self, place: str, rows: Rows, primary_key: tuple[str, ...], null_values: Sequence[str] = ()) -> None:
         self.place = place
         self.primary_key = tuple(name.strip() for name in primary_key)
-        self.uncommitted_from = rows.uncommitted_from
+        self.read_at = datetime.now(UTC)
+        self.uncommitted_from, self.open_writes = rows.uncommitted_from, rows.open_writes
         self._spool = Spool()
         settlers = [Settler(field, null_values) for field in rows.fields]
         try:
