@@ -93,6 +93,14 @@ def test_a_folder_may_be_named_like_a_file(strays):
     assert paths(connection) == paths(connection, "**/*.csv") == ["in/a.csv", "in/empty.csv"]
 
 
+@pytest.mark.parametrize("new", [new_container, new_bucket])
+def test_an_empty_object_with_others_below_it_is_a_folder(new):
+    connection = new()
+    fill(connection, ["in/a.csv", "in/spark.csv/part-0"])
+    from_url(connection.url, config=connection.options, client_options={"allow_http": True}).put("in/spark.csv", b"")
+    assert paths(connection) == ["in/a.csv"]
+
+
 def test_a_key_that_cannot_be_read_matters_only_to_a_path_that_fits_it():
     bucket = new_bucket()
     put_keys(bucket, "raw/in/a b+é.csv", "raw/in/x/b.csv")
