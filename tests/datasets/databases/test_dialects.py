@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from types import SimpleNamespace
+from uuid import UUID
 
 import oracledb
 import pyarrow as pa
@@ -205,6 +206,7 @@ def test_sql_servers_arrow_types_fit_their_columns():
         (mssql.BIT(), pa.bool_(), True, True),
         (mssql.MONEY(), pa.decimal128(19, 4), Decimal("-0.0001"), Decimal("-0.0001")),
         (mssql.NVARCHAR(5), pa.large_string(), "é", "é"),
+        (mssql.UNIQUEIDENTIFIER(), pa.large_string(), str(UUID(int=0xABC)).upper(), str(UUID(int=0xABC))),
         (mssql.VARBINARY(), pa.large_binary(), b"\xff", b"\xff"),
         (sa.DateTime(), pa.timestamp("us", "+00:00"), NOON, NOON),
     ]

@@ -4,9 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
 from decimal import Decimal
 
+import polars as pl
 import pytest
 
 from metaflow_dagster.datasets.databases import Databases, ForeignKey
+from metaflow_dagster.datasets.databases.alchemy.mysql import MySql
+from metaflow_dagster.datasets.databases.alchemy.sqlite import Sqlite
+from metaflow_dagster.datasets.databases.base import TableName
 from metaflow_dagster.errors import Held, Unavailable
 from metaflow_dagster.metadata.wildcards import FoundTable
 
@@ -157,6 +161,22 @@ def test_a_query_keeps_all_the_digits_of_a_float(erp):
     assert erp.first_column("select f from t") == erp.first_column("t") == [1234.567]
     with pytest.raises(Held, match=r"'f' exactly.*its own name"):
         erp.read("select f, f from t")
+
+
+@pytest.mark.parametrize("erp", ["mariadb"], indirect=True)
+def test_a_synonym_is_read_by_the_types_of_its_result(erp, monkeypatch):
+    """MariaDB has no synonyms, so a name that it does not list is made to stand for a table."""
+    erp.run(PARTS)
+    monkeypatch.setattr(MySql, "synonym", lambda *_: TableName("", "part"))
+    assert erp.read("alias", "id < 4", ("id", 2))[1] == [(2, "", 2), (3, None, None)]
+
+
+@pytest.mark.parametrize("erp", ["sqlite"], indirect=True)
+def test_a_flavour_that_fetches_from_the_drivers_cursor_gets_every_row(erp, monkeypatch):
+    """As SQL Server's does, for Arrow."""
+    erp.run(PARTS)
+    monkeypatch.setattr(Sqlite, "batches", lambda _, result, __: [[pl.Series([n for (n,) in result.cursor])]])
+    assert erp.first_column("part", columns=["id"]) == erp.first_column("select id from part") == [1, 2, 3, 4]
 
 
 def test_a_wildcard_finds_tables_and_views_with_their_keys(erp):

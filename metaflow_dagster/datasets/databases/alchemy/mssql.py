@@ -114,8 +114,10 @@ class SqlServer(Flavour):
         if unusual or result.dialect.driver != "mssqlpython":
             yield from super().batches(result, columns)
             return
+        uuids = [isinstance(sql_type, sa.Uuid) for _, sql_type in columns]  # which come in capitals
         while (batch := cursor.arrow_batch(BATCH_CELLS // len(columns))).num_rows:
-            yield [pl.Series(values) for values in batch.columns]
+            series = map(pl.Series, batch.columns)
+            yield [each.str.to_lowercase() if uuid else each for each, uuid in zip(series, uuids, strict=True)]
 
 
 def _describe(connection: sa.Connection, query: sa.ClauseElement, browse: bool = False) -> Sequence[sa.RowMapping]:

@@ -88,7 +88,9 @@ class AlchemySource:
                 name, sql_type = columns[statements.watermark(columns)]
                 query = statements.select(sa.column(name))
                 uncommitted_from = self._flavour.uncommitted_from(connection, sql_type, query)
-            with connection.execute(statements.rows(columns), execution_options={"stream_results": True}) as result:
+            # Asked to stream with no server-side cursor, SQLAlchemy takes a row ahead, which an Arrow fetch would miss.
+            options = {"stream_results": connection.dialect.supports_server_side_cursors}
+            with connection.execute(statements.rows(columns), execution_options=options) as result:
                 columns = statements.wanted(columns) if columns else self._exact_columns(result, statements)
                 fields = [self._flavour.field(*column) for column in columns]
                 yield Rows(fields, self._flavour.batches(result, columns), uncommitted_from)
