@@ -14,6 +14,7 @@ from metaflow_dagster.errors import Held, suggestion
 from metaflow_dagster.metadata.formulas import unguard
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.seed_layouts import Layout
+from metaflow_dagster.metadata.seed_names import report_misnamed
 
 _SAVE = ". A seed is a CSV file; Excel calls the best form 'CSV UTF-8'."
 
@@ -79,13 +80,11 @@ def unique(rows: Iterable[Row], name: str, problems: Problems) -> list[Row]:
 
 
 def _absent(home: Path, layout: Layout, problems: Problems) -> list[Row] | None:
-    others = [path.name for path in (home / layout.place).parent.glob("*.*")]
-    stems = {Path(layout.file).stem, Path(layout.file).stem.removesuffix("s"), layout.file}
-    if near := [name for name in others if Path(name).stem.casefold() in stems]:
-        problems.add(layout.place, f"there is no such file, but there is '{near[0]}'. Save that as CSV by this name.")
-    elif layout.required:
+    if report_misnamed(home, layout.file, problems):
+        return None
+    if layout.required:
         problems.add(layout.place, "there is no such file. Write it, or let `mfd discover` draft it.")
-    return None if near or layout.required else []
+    return None if layout.required else []
 
 
 def _report(error: Held | OSError, layout: Layout, problems: Problems) -> None:

@@ -10,6 +10,7 @@ from metaflow_dagster.errors import suggestion
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.secrets import safe_url
 from metaflow_dagster.metadata.seed_layouts import FOLDER
+from metaflow_dagster.metadata.seed_names import report_misnamed
 from metaflow_dagster.metadata.variables import Variables
 
 PLACE = f"{FOLDER}/settings.toml"
@@ -23,7 +24,7 @@ class SettingsFile:
         self._variables = Variables(home)
         self._text = ""
         self.readable = True
-        self._document = self._load(home / PLACE)
+        self._document = self._load(home)
 
     def report(self, key: Key, message: str) -> None:
         self._problems.add(self._place(key), f"{'.'.join(key)}: {message}")
@@ -74,12 +75,14 @@ class SettingsFile:
             return [self._expand(item) for item in value]
         return self._variables.expand(value) if isinstance(value, str) else value
 
-    def _load(self, path: Path) -> dict[str, Any]:
+    def _load(self, home: Path) -> dict[str, Any]:
+        path = home / PLACE
         try:
             self._text = path.read_text(encoding="utf-8-sig")
             return tomllib.loads(self._text)
         except (FileNotFoundError, NotADirectoryError):
-            return {}
+            if not report_misnamed(home, path.name, self._problems):
+                return {}
         except (OSError, UnicodeError):
             self._problems.add(PLACE, "it cannot be read. Make it readable, and save it as UTF-8.")
         except tomllib.TOMLDecodeError as error:
