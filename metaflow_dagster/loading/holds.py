@@ -27,12 +27,18 @@ class Holds:
         files = _signatures(delivery) or hold.files
         behind = sorted({*hold.files, *hold.behind} - set(files))
         hold = replace(hold, guard=error.guard, accepted=sorted(accepted), files=files, behind=behind)
-        self.ledger.set_hold(replace(hold, schema=seen.schema, drift=seen.drift) if seen else hold)
+        self._record(replace(hold, schema=seen.schema, drift=seen.drift) if seen else hold, error)
 
     def fail(self, spec: TableSpec, error: MetaflowError) -> None:
-        """Records a failure. If the warehouse cannot even do that, the failure ends the run."""
+        self._record(replace(self._following(spec, spec.name, str(error)), failed=True), error)
+
+    def _record(self, hold: HoldRecord, error: MetaflowError) -> None:
+        """Store the hold. If the warehouse cannot even do that, the error ends the command.
+
+        So it is in `plan` and `reload` on DuckDB, where a query that fails spoils their one transaction.
+        """
         try:
-            self.ledger.set_hold(replace(self._following(spec, spec.name, str(error)), failed=True))
+            self.ledger.set_hold(hold)
         except MetaflowError:
             raise error from None
 

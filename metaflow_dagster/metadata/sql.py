@@ -50,6 +50,27 @@ def tables_read(query: str, dialect: str) -> tuple[tuple[str, str], ...]:
     return tuple(dict.fromkeys((schema, name) for schema, name in names if (schema, name.casefold()) not in own))
 
 
+def may_read(query: str, dialect: str, column: str) -> bool:
+    """Whether a query names the column, or reads columns without naming them, as `*` does."""
+    from sqlglot import exp
+
+    parsed = parse(query, dialect)
+    relations = {node.name.casefold() for node in parsed.find_all(exp.Table, exp.TableAlias)}
+
+    def reads(node: exp.Expr) -> bool:
+        if isinstance(node, exp.Identifier):
+            return node.name.casefold() == column.casefold()
+        if isinstance(node, exp.Column):  # a table's name stands for its whole row
+            return node.name.casefold() in relations
+        if isinstance(node, exp.Star):
+            return not isinstance(node.parent, exp.Count)
+        renames = isinstance(node, exp.TableAlias) and bool(node.columns)
+        natural = isinstance(node, exp.Join) and bool(node.method)
+        return renames or natural or isinstance(node, exp.Columns | exp.PositionalColumn | exp.Pivot)
+
+    return any(map(reads, parsed.walk()))
+
+
 def parse(text: str, dialect: str) -> "exp.Expr":
     import sqlglot
     from sqlglot.errors import ParseError, TokenError

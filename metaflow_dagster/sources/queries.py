@@ -14,6 +14,7 @@ from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.metadata.sql import double_quoted, tables_read
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 from metaflow_dagster.sources.databases import PolledSource
+from metaflow_dagster.sources.query_faults import held_if_it_fails, query_place
 from metaflow_dagster.sources.repeats import digest_of
 from metaflow_dagster.sources.upstream import ContentSource
 
@@ -22,20 +23,21 @@ class QuerySource(PolledSource):
     """A warehouse query that reads none of the seeds' tables, and so is polled like a database."""
 
     def open(self, opened: OpenDelivery) -> Reading:
-        assert self.spec.dataset
         spool, schema = opened.spool(), pl.Schema()
         for chunk in self._result():
             schema = chunk.schema
             spool.append(as_chunk(chunk, spool.rows))
         columns = tuple(SourceColumn(name, type_of(dtype)) for name, dtype in schema.items())
-        return SpooledReading(self.spec.dataset.path, columns, spool)
+        return SpooledReading(query_place(self.spec, self.connections.parameters), columns, spool)
 
     def _result(self) -> Iterator[pl.DataFrame]:
         """Run the query, and turn the dataset's `null_values` into NULL."""
         assert self.spec.dataset
         text, null_values = pl.col(pl.String), self.spec.dataset.null_values
-        for chunk in self.ledger.warehouse.query(query_text(self.spec, self.connections.parameters)):
-            yield chunk.with_columns(pl.when(~text.is_in(null_values)).then(text)) if null_values else chunk
+        sql = query_text(self.spec, self.connections.parameters)
+        with held_if_it_fails(self.spec, sql, self.context):
+            for chunk in self.ledger.warehouse.query(sql):
+                yield chunk.with_columns(pl.when(~text.is_in(null_values)).then(text)) if null_values else chunk
 
 
 class TableQuerySource(ContentSource, QuerySource):

@@ -5,6 +5,14 @@ from metaflow_dagster.errors import Held, Unavailable
 CONSTRAINT_REMEDY = "Correct the source's rows or their mapping in columns.csv, or drop that constraint."
 
 
+class FailedOnValue(Unavailable):
+    """A user's query met a value that it cannot compute with. `fault` is the engine's message, and shows it."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"The query fails on a value: {fault}")
+        self.fault = fault
+
+
 def null_refused(column: str) -> Unavailable:
     """`column` has its table's name before it."""
     return Unavailable(

@@ -12,9 +12,11 @@ from metaflow_dagster.warehouse.duck.results import in_chunks
 from metaflow_dagster.warehouse.duck.session import Session
 from metaflow_dagster.warehouse.duck.types import spelling, stored_column
 from metaflow_dagster.warehouse.names import distinct
+from metaflow_dagster.warehouse.obstacles import FailedOnValue
 from metaflow_dagster.warehouse.streams import Chunks
 
 _USERS_FAULTS = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.SyntaxException)
+_BAD_VALUES = (duckdb.DataError, duckdb.InvalidInputException)
 _RESULT = "_mfd_result"
 _READS_CATALOG = re.compile(r'"(?:SHOW_REF|information_schema|pg_catalog|duckdb_\w+)"', re.IGNORECASE)
 _POLL_SECONDS = 0.1
@@ -30,6 +32,8 @@ def users_query(session: Session, sql: str) -> Chunks:
     with session.transaction(commit=False, read_only=True), session.running():
         try:
             names, result = _run(session.cursor, sql)
+        except _BAD_VALUES as error:
+            raise FailedOnValue(reason(error).partition("\n")[0]) from None
         except _USERS_FAULTS as error:
             raise UsageError(f"The query cannot be run: {reason(error)}") from None
         columns = (f"#{place}::{_exact_type(result, place)} AS c{place}" for place in range(1, len(names) + 1))

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import polars as pl
 import psycopg
 
-from metaflow_dagster.errors import UsageError
+from metaflow_dagster.errors import Unavailable, UsageError
 from metaflow_dagster.metadata.column_types import MAX_PRECISION, TEXT, ColumnType
 from metaflow_dagster.warehouse.names import distinct
+from metaflow_dagster.warehouse.obstacles import FailedOnValue
 from metaflow_dagster.warehouse.postgres.connecting import reason
 from metaflow_dagster.warehouse.postgres.copy_out import copy_out
 from metaflow_dagster.warehouse.postgres.driver import driver, run, savepoint
@@ -15,6 +16,7 @@ from metaflow_dagster.warehouse.postgres.types import native_name, stored_column
 from metaflow_dagster.warehouse.sql.session import Session
 
 _USERS_FAULTS = (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.errors.ReadOnlySqlTransaction)
+_BAD_VALUES = (psycopg.DataError, psycopg.errors.CardinalityViolation, psycopg.errors.RaiseException)
 
 
 def users_query(session: Session, sql: str) -> Iterator[pl.DataFrame]:
@@ -22,6 +24,8 @@ def users_query(session: Session, sql: str) -> Iterator[pl.DataFrame]:
         with savepoint(session, keep=False):
             run(session, "SET LOCAL transaction_read_only = on")
             yield from _result(session, sql)
+    except _BAD_VALUES as error:
+        raise FailedOnValue(reason(error, remedy=False)) from None
     except _USERS_FAULTS as error:
         fault = reason(error, remedy=False)
         raise UsageError(f"The query cannot be run, and must be one SELECT statement: {fault}") from None
@@ -37,7 +41,10 @@ def _result(session: Session, sql: str) -> Iterator[pl.DataFrame]:
     ]
     values = ", ".join(f"{field}::{native_name(kind)}" for field, kind in zip(fields, types, strict=True))
     columns = dict(zip(distinct(name for name, _, _ in described), types, strict=True))
-    yield from copy_out(session, f"SELECT {values} FROM {source}", None, columns)
+    try:
+        yield from copy_out(session, f"SELECT {values} FROM {source}", None, columns)
+    except Unavailable as error:  # a value of the result that its type cannot hold here, such as an infinite date
+        raise FailedOnValue(str(error)) from None
 
 
 def _describe(session: Session, sql: str) -> list[tuple[str, str, int]]:

@@ -1,0 +1,46 @@
+"""Turns the failure of a warehouse query into a hold, so that mending its input or its text lifts it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from metaflow_dagster.errors import Held, UsageError
+from metaflow_dagster.metadata.placeholders import fill_known
+from metaflow_dagster.metadata.secrets import MASK
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.metadata.sql import may_read
+from metaflow_dagster.sources.base import Context
+from metaflow_dagster.tables.erasures import with_erased_masked
+from metaflow_dagster.warehouse.obstacles import FailedOnValue
+
+
+def query_place(spec: TableSpec, run: Mapping[str, str]) -> str:
+    """Give the query's file, or the table that it reads, with the path's parameters filled in."""
+    assert spec.dataset
+    return fill_known(spec.dataset.path, {**run, **spec.parameters})
+
+
+@contextmanager
+def held_if_it_fails(spec: TableSpec, sql: str, context: Context) -> Iterator[None]:
+    """Raise `Held` if the table's query, whose text is `sql`, is refused or fails on a value."""
+    place = query_place(spec, context.connections.parameters)
+    try:
+        yield
+    except FailedOnValue as error:
+        # The engine words the value in too many ways to be cut out, so all of its message goes.
+        column = _sensitive_column(spec, sql, context)
+        fault = f"{MASK}, which is masked because {column} is sensitive" if column else error.fault.rstrip(".")
+        raise Held(f"{place}: the query fails on a value: {fault}. Mend the source or the query.") from None
+    except UsageError as error:
+        raise Held(f"{place}: {error}") from None
+
+
+def _sensitive_column(spec: TableSpec, sql: str, context: Context) -> str | None:
+    """Find a sensitive or erased column that the query may read, or that it feeds."""
+    catalog = context.catalog
+    dialect = "postgres" if catalog.settings.on_postgresql else "duckdb"
+    for name in (*catalog.sources(spec.name), spec.name):
+        table = with_erased_masked(catalog.table(name), context.ledger.history(name))
+        for column in (*table.columns, *table.rules):
+            if column.sensitive and (name == spec.name or column.name == "*" or may_read(sql, dialect, column.name)):
+                return f"{name}.{column.name}"
+    return None
