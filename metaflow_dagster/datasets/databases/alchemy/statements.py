@@ -42,11 +42,9 @@ class Statements:
         """The statement that fetches the rows. A query runs as it was written, unless there is a reason to wrap it."""
         source = self._request.source
         if isinstance(source, str) and not self._request.columns and not self.inexact(columns):
-            return (
-                self.select(sa.literal_column("*")).where(*self._conditions(columns))
-                if self.narrowed
-                else self.text(source)
-            )
+            if not self.narrowed:
+                return self.text(source)
+            return self.select(sa.literal_column("*")).where(*self._conditions(columns))
         selected = (self._flavour.selection(sa.column(name), sql_type) for name, sql_type in self.wanted(columns))
         labelled = (column.label(f"c{position}") for position, column in enumerate(selected))
         return self.select(*labelled).where(*self._conditions(columns))
