@@ -72,9 +72,16 @@ def _check_parameters(catalog: Catalog, params: Mapping[str, str]) -> None:
         raise UsageError(f"No dataset has the parameter '{name}'.{suggestion(name, known)}")
 
 
-def run(catalog: Catalog, tables: Sequence[str], params: Mapping[str, str], progress: OnProgress | None) -> RunResult:
+def run(
+    catalog: Catalog,
+    tables: Sequence[str],
+    params: Mapping[str, str],
+    progress: OnProgress | None,
+    read_databases: bool = True,
+) -> RunResult:
+    read_after = now() if read_databases else None
     with (
-        open_loader(catalog, options(params, progress, read_databases_after=now())) as loader,
+        open_loader(catalog, options(params, progress, read_databases_after=read_after)) as loader,
         batch_runner(loader, tables) as batch,
     ):
         return run_batches(loader, tables, batch)
@@ -107,11 +114,16 @@ def accept(catalog: Catalog, table: str, params: Mapping[str, str], progress: On
     return RunResult((result,), 1, sum(load.seconds for load in result.loads))
 
 
-def with_hooks(settings: Settings, tables: Sequence[str], txn: Callable[[], RunResult]) -> RunResult:
+def with_hooks(settings: Settings, tables: Sequence[str], load: Callable[[], RunResult]) -> RunResult:
     hooks = Hooks(settings)
     with alerting(hooks):
         hooks.before(tables)
-        result = txn()
+        result = load()
+    return call_closing_hooks(hooks, result)
+
+
+def call_closing_hooks(hooks: Hooks, result: RunResult) -> RunResult:
+    """Gives the result, with one more failure if a hook has failed."""
     try:
         hooks.after(result)
     except Unavailable as error:
@@ -135,3 +147,9 @@ def alerting(hooks: Hooks) -> Iterator[None]:
 def with_failures(result: RunResult, failures: Mapping[str, str]) -> RunResult:
     extra = tuple(TableResult(name, failure=reason) for name, reason in failures.items())
     return replace(result, tables=result.tables + extra)
+
+
+def concerning(failures: Mapping[str, str], tables: Sequence[str], select: Sequence[str]) -> dict[str, str]:
+    """The wildcards that could not be searched, and whose tables this run was asked for."""
+    schemas = {f"{name.partition('.')[0]}.*".casefold() for name in tables}
+    return {name: reason for name, reason in failures.items() if not select or name.casefold() in schemas}
