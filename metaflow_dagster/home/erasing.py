@@ -1,37 +1,46 @@
-"""Follows a member's sensitive values upstream, and has them blanked in each table on the way."""
+"""Follows a member's sensitive values through the tables, and has them blanked in each.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+From the table that the operator names, the values are followed upstream, and sideways into tables that read the same
+dataset. From every table where they were found, they are then followed downstream.
+"""
 
-from metaflow_dagster.conform.mapping import Mapping
-from metaflow_dagster.errors import MetaflowError, Unavailable, UsageError
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.conform.sensitivity import table_of
+from metaflow_dagster.errors import MetaflowError, Unavailable, UsageError, command
 from metaflow_dagster.frames.names import value_field
-from metaflow_dagster.home.member_keys import Trail, typed_member
+from metaflow_dagster.home.member_keys import Identity, Trail, identities, typed_member
 from metaflow_dagster.home.results import Erased
 from metaflow_dagster.ledger.format import BLOBS, HOLDS, REJECTS
 from metaflow_dagster.ledger.ledger import noted_schemas
-from metaflow_dagster.ledger.records import Erasure, Texts, schema_texts
+from metaflow_dagster.ledger.records import Erasure, schema_texts
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.rebinding import rebind, sources_behind
+from metaflow_dagster.metadata.origins import ANY, Origin
 from metaflow_dagster.metadata.relatives import reach
-from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
+from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
+from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.repairs.erase import clear_hold, erase_in
 from metaflow_dagster.tables.erasures import Member
 from metaflow_dagster.tables.journal import journal_name
 from metaflow_dagster.tables.migration import migrate, migrate_relatives
+from metaflow_dagster.tables.sensitivity import sensitivity
 from metaflow_dagster.tables.transaction import LoadTransaction
 
 
 def erase(loader: Loader, spec: TableSpec, typed: Sequence[str]) -> Erased:
-    upstream, eraser = reach([spec.name], loader.catalog.sources), _Eraser(loader, typed)
-    with loader.locked(upstream):
+    catalog, eraser = loader.catalog, _Eraser(loader)
+    with loader.locked(reach([spec.name], eraser.neighbours)):
         with loader.ledger.transaction():
-            columns = eraser.start(spec)
+            columns = eraser.start(spec, typed)
         _purge(loader, list(eraser.rows))
-    files = [place for name in upstream for place in eraser.files(loader.catalog.table(name))]
-    copies = reach([spec.name], loader.catalog.dependents)[1:]
-    notes = [*eraser.notes, *(f"{name} is built from {spec.name}, and may hold copies." for name in copies)]
-    return Erased(spec.name, tuple(columns), eraser.rows, tuple(dict.fromkeys(files)), tuple(dict.fromkeys(notes)))
+    reached = dict.fromkeys([*reach([spec.name], catalog.sources), *eraser.reached])
+    files = [place for name in reached for place in eraser.files(catalog.table(name))]
+    notes = tuple(dict.fromkeys(eraser.notes))
+    return Erased(spec.name, tuple(columns), eraser.rows, tuple(dict.fromkeys(files)), notes)
 
 
 def _purge(loader: Loader, tables: list[str]) -> None:
@@ -43,80 +52,39 @@ def _purge(loader: Loader, tables: list[str]) -> None:
         raise
 
 
-@dataclass
 class _Eraser:
-    loader: Loader
-    typed: Sequence[str]
-    rows: dict[str, int] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    """Columns of a table are called by their fields here, and columns of its source by their names."""
 
-    def start(self, spec: TableSpec) -> list[str]:
-        """Gives the columns that were blanked."""
-        if spec.target or not self.loader.ledger.history(spec.name).layout:
+    def __init__(self, loader: Loader) -> None:
+        self._loader, self._catalog, self._ledger = loader, loader.catalog, loader.ledger
+        self._marks = sensitivity(self._catalog, self._ledger)
+        self._done: list[tuple[TableSpec, Erasure]] = []
+        self.rows: dict[str, int] = {}
+        self.notes: list[str] = []
+        self.reached: list[str] = []  # the tables that had the values, blanked or not
+
+    def neighbours(self, table: str) -> list[str]:
+        return [*self._catalog.sources(table), *self._marks.takers(table), *self._marks.readers(table)]
+
+    def start(self, spec: TableSpec, typed: Sequence[str]) -> list[str]:
+        """Erases the member everywhere, and gives the columns that were blanked in its own table."""
+        if spec.target or not self._ledger.history(spec.name).layout:
             raise UsageError(f"{spec.name} is not in the warehouse, so there is nothing in it to erase.")
-        columns, txn = self._sensitive_columns(spec), self._txn(spec)
-        key, member = typed_member(txn, spec, self.typed)
+        self._marks, txn = sensitivity(self._catalog, self._ledger), self._txn(spec)  # now that the tables are locked
+        names = txn.table(spec.name).schema.names
+        key, member = typed_member(txn, spec, typed)
         txn.finish()
-        self._erase(
-            spec, Erasure(key, [member], list(map(value_field, columns)), [tuple(self.typed)], []), [self.typed]
-        )
+        sensitive = [field for field in self._fields(spec) if self._marks.of_column(spec.name, field[1:])]
+        self.notes += [f"'{names[field]}' is part of the key, so it stays." for field in sensitive if field in key]
+        if not (blank := [field for field in sensitive if field not in key and field in names]):
+            raise UsageError(f"{spec.name} has no sensitive column outside its key. Mark them in columns.csv first.")
+        self._erase_with_sources(spec, Erasure(key, [member], blank, [tuple(typed)], []), [typed])
+        for source, erasure in self._done:  # which grows
+            for name in self._marks.takers(source.name):
+                self._follow_down(self._catalog.table(name), source, erasure)
         if not any(self.rows.values()):
             self.notes.append("No stored row has this key. Any that comes later will be blanked.")
-        return columns
-
-    def _txn(self, spec: TableSpec) -> LoadTransaction:
-        txn = self.loader.transaction_for(spec)
-        if not spec.target:
-            migrate_relatives(txn, spec)
-            migrate(txn, spec)
-        return txn
-
-    def _mappings(self, spec: TableSpec) -> list[tuple[Mapping | None, Texts]]:
-        """Today's mapping onto each set of columns that the table's source has had."""
-        schemas = (schema_texts(noted.columns) for noted in noted_schemas(self.loader.ledger, spec) if not noted.held)
-        return [(rebind(self.loader.catalog, spec, schema), schema) for schema in schemas]
-
-    def _columns(self, spec: TableSpec) -> dict[str, ColumnSpec]:
-        """By field, with those that `*` has brought."""
-        brought = (column for mapping, _ in self._mappings(spec) if mapping for column in mapping.columns)
-        return {value_field(column.name): column for column in (*brought, *spec.columns)}
-
-    def _sensitive_columns(self, spec: TableSpec) -> list[str]:
-        sensitive = [column for column in self._columns(spec).values() if column.sensitive]
-        self.notes += [f"'{column.name}' is part of the key, so it stays." for column in sensitive if column.key]
-        if not (names := [column.name for column in sensitive if not column.key]):
-            raise UsageError(f"{spec.name} has no sensitive column outside its key. Mark them in columns.csv first.")
-        return names
-
-    def _erase(self, spec: TableSpec, erasure: Erasure, values: Sequence[Member]) -> None:
-        """`values` are the key as a source would give it: with a reference's parts, and not its number."""
-        columns, mappings = self._columns(spec), self._mappings(spec)
-        names = [columns[name].name for name in erasure.blank if name in columns]
-        suspects = sorted({name for mapping, schema in mappings for name in sources_behind(mapping, schema, names)})
-        count = erase_in(self._txn(spec), spec, replace(erasure, sources=suspects))
-        if not spec.target:
-            self.rows[spec.name] = self.rows.get(spec.name, 0) + count
-        fits, key = [mapping for mapping, _ in mappings if mapping], [columns[f] for f in erasure.key if f in columns]
-        trail = Trail(key, erasure.members, values, _fields_behind(fits[-1:], [column.name for column in key]))
-        for name in self.loader.catalog.sources(spec.name):
-            self._follow(self.loader.catalog.table(name), trail, _fields_behind(fits, names), erasure.spellings)
-
-    def _follow(self, spec: TableSpec, trail: Trail, fields: Sequence[str], spellings: Sequence[Member]) -> None:
-        """Into a source table, whose columns are known by the names that its dependent has seen."""
-        blank = self._blankable(spec, fields, trail.fields)
-        if blank and (members := trail.members_in(self._txn(spec), spec)):
-            referring = any(value_field(column.name) in trail.fields for column in spec.references)
-            erasure = Erasure(trail.fields, members, blank, list(dict.fromkeys([*spellings, *members])), [])
-            self._erase(spec, erasure, [] if referring else members)
-        else:
-            self.notes.append(f"The member could not be followed into {spec.name} by its columns' names. Check there.")
-            clear_hold(self.loader.ledger, spec.name)
-
-    def _blankable(self, spec: TableSpec, fields: Sequence[str], key: Sequence[str]) -> list[str]:
-        layout = self.loader.ledger.history(spec.name).layout or {"types": {}, "key": []}
-        staying = [name for name in fields if name in (*key, *layout["key"])]
-        self.notes += [f"'{name[1:]}' identifies rows in {spec.name}, so it stays." for name in staying]
-        return [name for name in fields if name in layout["types"] and name not in staying]
+        return [names[field] for field in blank]
 
     def files(self, spec: TableSpec) -> Iterator[str]:
         """All that the table's source and target hold now, whether or not they name the member."""
@@ -125,13 +93,185 @@ class _Eraser:
                 self.notes.append(f"The connection '{dataset.connection.name}' may still hold the values.")
             elif dataset and dataset.holds_files:
                 try:
-                    store = self.loader.connections.store(dataset)
+                    store = self._loader.connections.store(dataset)
                     yield from (store.place(file.path) for file in store.files(dataset, parameters))
                 except MetaflowError as error:
                     self.notes.append(f"The files of '{dataset.name}' could not be listed. {error}")
 
+    # One table
 
-def _fields_behind(mappings: Sequence[Mapping], columns: Sequence[str]) -> list[str]:
-    """The fields of a source table that feed these columns."""
-    sources = (source for mapping in mappings for column in columns for source in mapping.sources_of(column))
-    return list(dict.fromkeys(map(value_field, sources)))
+    def _txn(self, spec: TableSpec) -> LoadTransaction:
+        txn = self._loader.transaction_for(spec)
+        if not spec.target:
+            migrate_relatives(txn, spec)
+            migrate(txn, spec)
+        return txn
+
+    def _fields(self, spec: TableSpec) -> list[str]:
+        """All that the table stores but its surrogate key, with those that have left the seeds."""
+        layout = self._ledger.history(spec.name).layout
+        return [field for field in layout["types"] if field != layout["surrogate"]] if layout else []
+
+    def _inputs(self, spec: TableSpec, fields: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(name for field in fields for name in self._marks.inputs(spec.name, field[1:])))
+
+    def _made_from(self, spec: TableSpec, inputs: Iterable[str]) -> list[str]:
+        """The table's sensitive fields that are made from the sensitive ones among these columns of its source."""
+        wanted = {bare(name) for name in inputs if self._marks.of_source_column(spec.name, name)}
+        fields = (field for field in self._fields(spec) if wanted.intersection(map(bare, self._inputs(spec, [field]))))
+        return [field for field in fields if self._marks.of_column(spec.name, field[1:])]
+
+    def _but_keys(self, spec: TableSpec, fields: Iterable[str], key: Collection[str]) -> list[str]:
+        layout = self._ledger.history(spec.name).layout
+        fields, keys = list(dict.fromkeys(fields)), {*key, *(layout["key"] if layout else ())}
+        self.notes += [f"'{name[1:]}' identifies rows in {spec.name}, so it stays." for name in fields if name in keys]
+        return [field for field in fields if field not in keys]
+
+    def _erase(self, spec: TableSpec, erasure: Erasure) -> Erasure | None:
+        """Blanks the fields, and gives the erasure as it is recorded. None if that was done already."""
+        if any(done.name == spec.name and _covers(earlier, erasure) for done, earlier in self._done):
+            return None
+        schemas = (schema_texts(noted.columns) for noted in noted_schemas(self._ledger, spec) if not noted.held)
+        names, suspects = [field[1:] for field in erasure.blank], set(self._inputs(spec, erasure.blank))
+        for schema in schemas:  # the source's columns may have had other names
+            suspects.update(sources_behind(rebind(self._catalog, spec, schema), schema, names))
+        erasure = replace(erasure, sources=sorted(suspects))
+        count = erase_in(self._txn(spec), spec, erasure)
+        if spec.target:
+            self.notes.append(f"`{command('reload', spec.name)}` writes the files of {spec.name} without the values.")
+        else:
+            self.rows[spec.name] = max(self.rows.get(spec.name, 0), count)
+        self._done.append((spec, erasure))
+        self.reached.append(spec.name)
+        return erasure
+
+    # Upstream and sideways
+
+    def _erase_with_sources(self, spec: TableSpec, wanted: Erasure, values: Sequence[Member]) -> None:
+        """`values` are the key as a source would give it: with a reference's parts, and not its number."""
+        if not (erasure := self._erase(spec, wanted)):
+            return
+        key = [self._marks.column(spec.name, field[1:]) for field in erasure.key]
+        trail = Trail([self._typed(spec, c) for c in key], erasure.members, values, self._inputs(spec, erasure.key))
+        inputs = [name for name in erasure.sources if self._marks.of_source_column(spec.name, name)]
+        result = self._marks.source_of(spec.name)
+        for (source, mention), origins in self._by_mention(o for name in inputs for o in result.origins(name)):
+            blank = [f for f in self._fields(source) if any(o.column in (ANY, f[1:]) for o in origins)]
+            copies = (sorted(self._fields_of(result.equals(name), source, mention)) for name in trail.names)
+            self._follow_up(source, trail, [found[0] for found in copies if found], blank, erasure.spellings)
+        for name in self._marks.readers(spec.name):
+            if name not in self.reached:
+                other = self._catalog.table(name)
+                copies = (self._copies(other, each) for each in trail.names)
+                key_fields = [found[0] for found in copies if found]
+                self._follow_up(other, trail, key_fields, self._made_from(other, inputs), erasure.spellings)
+
+    def _follow_up(
+        self, spec: TableSpec, trail: Trail, key: list[str], fields: list[str], spellings: Sequence[Member]
+    ) -> None:
+        """Erases in a table whose `key` fields hold the source columns of the member's key."""
+        if not fields:
+            return
+        blank = self._but_keys(spec, [*fields, *self._made_from(spec, self._inputs(spec, fields))], key)
+        if blank and (members := trail.members_in(self._txn(spec), spec, key)):
+            referring = any(value_field(column.name) in key for column in spec.references)
+            erasure = Erasure(key, members, blank, list(dict.fromkeys([*spellings, *members])), [])
+            self._erase_with_sources(spec, erasure, [] if referring else members)
+        else:
+            self.notes.append(f"The member could not be followed into {spec.name} by its columns' names. Check there.")
+            self.reached.append(spec.name)
+            clear_hold(self._ledger, spec.name)
+
+    # Downstream
+
+    def _follow_down(self, spec: TableSpec, source: TableSpec, erasure: Erasure) -> None:
+        """Erases what a table has made from the fields that were blanked in one of its sources."""
+        result, inputs = self._marks.source_of(spec.name), self._inputs(spec, self._fields(spec))
+        blanked = {ANY, *(field[1:] for field in erasure.blank)}
+        erased = (o for name in inputs for o in result.origins(name) if o.column in blanked)
+        for (table, mention), origins in self._by_mention(erased):
+            fields = self._made_from(spec, (name for name in inputs if result.origins(name) & origins))
+            if table.name != source.name or not fields or self._came_from(spec, source, fields):
+                continue
+            copied = {name: self._fields_of(result.equals(name), source, mention) for name in inputs}
+            if found := self._member_downstream(spec, identities(self._txn(source), source, erasure), copied):
+                spellings = list(dict.fromkeys([*erasure.spellings, *found.members]))
+                if blank := self._but_keys(spec, fields, found.fields):
+                    self._erase(spec, Erasure(found.fields, found.members, blank, spellings, []))
+            else:
+                self._note_copies(spec, source, fields)
+
+    def _came_from(self, spec: TableSpec, source: TableSpec, fields: Collection[str]) -> bool:
+        """Whether the member was followed from this table up to that source, and the fields are blank already."""
+        order = [done.name for done, _ in self._done]
+        earlier = self._done[: order.index(source.name)]
+        return any(done.name == spec.name and set(fields) <= {*each.blank, *each.key} for done, each in earlier)
+
+    def _member_downstream(
+        self, spec: TableSpec, known: Iterable[Identity], copied: dict[str, set[str]]
+    ) -> Identity | None:
+        """Finds the member in a table. `copied` gives the source table's fields that each source column equals."""
+        layout = self._ledger.history(spec.name).layout or {}
+        for identity in known:
+            carriers = {name: field for name, fields in copied.items() for field in identity.fields if field in fields}
+            inputs = {field: self._inputs(spec, [field]) for field in self._fields(spec)}
+            parts = {f: {carriers[n] for n in own} for f, own in inputs.items() if own and set(own) <= set(carriers)}
+            plain = [field for field in parts if not self._marks.column(spec.name, field[1:]).expression]
+            for candidates in (layout["key"] if set(layout["key"]) <= set(parts) else [], plain):
+                if key := _covering(candidates, parts, identity.fields):
+                    columns = [self._typed(spec, self._marks.column(spec.name, field[1:])) for field in key]
+                    return identity.converted(self._txn(spec), columns, carriers)
+        return None
+
+    def _note_copies(self, spec: TableSpec, source: TableSpec, fields: Sequence[str]) -> None:
+        names = ", ".join(f"'{field[1:]}'" for field in fields)
+        self.notes.append(
+            f"{spec.name} makes {names} from {source.name}, but has no column with the member's key, so it may still "
+            f"hold the values. Run `{command('rebuild', spec.name)}`, and then erase again."
+        )
+        self.reached += reach([spec.name], self._catalog.dependents)
+        self.rows |= {} if spec.target else {spec.name: self.rows.get(spec.name, 0)}  # so that its files are purged
+        clear_hold(self._ledger, spec.name)
+
+    # Lineage
+
+    def _by_mention(self, origins: Iterable[Origin]) -> list[tuple[tuple[TableSpec, tuple[str, ...]], set[Origin]]]:
+        """Groups origins by the table of the seeds, and the place where the query reads it."""
+        groups: dict[tuple[str, tuple[str, ...]], set[Origin]] = defaultdict(set)
+        for origin in origins:
+            if table := table_of(self._catalog, origin):
+                groups[table, origin.mention].add(origin)
+        return [((self._catalog.table(table), mention), groups[table, mention]) for table, mention in sorted(groups)]
+
+    def _fields_of(self, origins: Iterable[Origin], source: TableSpec, mention: tuple[str, ...]) -> set[str]:
+        """The fields of one source table that these origins stand for."""
+        stored = {bare(field): field for field in (self._ledger.history(source.name).layout or {}).get("types", ())}
+        own = (o.column for o in origins if o.mention == mention and table_of(self._catalog, o) == source.name)
+        return {stored[bare(name)] for name in own if bare(name) in stored}
+
+    def _copies(self, spec: TableSpec, name: str) -> list[str]:
+        """The table's fields that hold a column of its source as it is."""
+        columns = ((field, self._marks.column(spec.name, field[1:])) for field in self._fields(spec))
+        plain = (field for field, column in columns if not (column.expression or column.references))
+        return [field for field in plain if list(map(bare, self._inputs(spec, [field]))) == [bare(name)]]
+
+    def _typed(self, spec: TableSpec, column: ColumnSpec) -> ColumnSpec:
+        """The column with its stored type, and with its source columns by name."""
+        layout, field = self._ledger.history(spec.name).layout or {}, value_field(column.name)
+        sources = tuple((Selector("name", name),) for name in self._inputs(spec, [field]))
+        return replace(column, type=parse_type(layout["types"][field]), source=() if column.expression else sources)
+
+
+def _covers(earlier: Erasure, later: Erasure) -> bool:
+    same_members = list(earlier.key) == list(later.key) and set(later.members) <= set(earlier.members)
+    return same_members and set(later.blank) <= set(earlier.blank)
+
+
+def _covering(fields: Sequence[str], parts: Mapping[str, set[str]], key: Sequence[str]) -> list[str]:
+    """Chooses fields that together have all the parts of a key. Gives none if they do not."""
+    chosen, covered = [], set[str]()
+    for field in fields:
+        if not parts[field] <= covered:
+            chosen.append(field)
+            covered |= parts[field]
+    return chosen if covered == set(key) else []

@@ -1,16 +1,20 @@
-"""Finds a member's key: from what an operator typed, and as the tables upstream of it spell it."""
+"""Finds a member's key: from what an operator typed, and as the tables upstream and downstream spell it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 
 import polars as pl
 
 from metaflow_dagster.conform.mapping import Conformed, bind
 from metaflow_dagster.errors import Held, UsageError
-from metaflow_dagster.frames.names import RECORD, source_field, value_field
+from metaflow_dagster.frames.names import RECORD, part_field, source_field, value_field
 from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.ledger.records import Erasure
 from metaflow_dagster.loading.rebinding import empty_reading
+from metaflow_dagster.merge.fields import KEY
+from metaflow_dagster.metadata.column_types import TEXT, ColumnType
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.tables.erasures import Member, is_member, key_text
@@ -23,7 +27,7 @@ def typed_member(txn: LoadTransaction, spec: TableSpec, typed: Sequence[str]) ->
     if len(parts) != len(typed):
         wanted = ", ".join(part.name for part in parts) or "none is declared in columns.csv"
         raise UsageError(f"Give one value for each part of the business key of {spec.name}: {wanted}.")
-    converted = _converted(parts, typed)
+    converted = _converted(parts, _trimmed(typed))
     if converted.bad.height:
         raise UsageError(f"That is no key of {spec.name}: {converted.bad['reason'][0]}")
     keys, lacking = txn.members(spec.name).business_keys(converted.rows.drop(RECORD))
@@ -39,30 +43,88 @@ class Trail:
     key: Sequence[ColumnSpec]
     members: Sequence[Member]
     values: Sequence[Member]  # as a source would give them
-    fields: Sequence[str]  # of the source, which feed the key
+    names: Sequence[str]  # of the source columns that feed the key
 
-    def members_in(self, txn: LoadTransaction, spec: TableSpec) -> list[Member]:
+    def members_in(self, txn: LoadTransaction, spec: TableSpec, fields: list[str]) -> list[Member]:
+        """Finds the member in a table whose `fields` hold the columns in `names`."""
         types = (txn.ledger.history(spec.name).layout or {}).get("types", {})
-        if not self.fields or not set(self.fields) <= set(types):
+        if not fields or len(fields) != len(self.names):
             return []
-        parts = [ColumnSpec(field[1:], parse_type(types[field])) for field in self.fields]
-        return sorted({*self._as_given(parts), *self._as_stored(txn, spec, parts)}, key=str)
+        parts = [ColumnSpec(name, parse_type(types[field])) for name, field in zip(self.names, fields, strict=True)]
+        return sorted({*self._as_given(parts), *self._as_stored(txn, spec, fields, parts)}, key=str)
 
     def _as_given(self, parts: Sequence[ColumnSpec]) -> Iterator[Member]:
         for values in () if any(column.expression for column in self.key) else self.values:
             if len(values) == len(parts):
-                yield from _texts(_converted(parts, values).rows.drop(RECORD))
+                yield from _texts(_converted(parts, _trimmed(values)).rows.drop(RECORD))
 
-    def _as_stored(self, txn: LoadTransaction, spec: TableSpec, parts: Sequence[ColumnSpec]) -> Iterator[Member]:
+    def _as_stored(
+        self, txn: LoadTransaction, spec: TableSpec, fields: list[str], parts: Sequence[ColumnSpec]
+    ) -> Iterator[Member]:
         """The source's values that the mapping turns into the member, such as '0081' for 81."""
         if spec.target or any(column.references for column in self.key):
             return
         specs, columns = [replace(c, key=None) for c in self.key], [SourceColumn(p.name, p.type) for p in parts]
-        for values in _stored_values(txn, spec, list(self.fields)):
+        for values in _stored_values(txn, spec, fields):
             with suppress(Held):  # the key is found by position, or needs more than these columns
                 rows = _conformed(specs, columns, values).rows
                 matches = is_member(rows, [value_field(column.name) for column in self.key], self.members)
                 yield from _texts(values[rows.filter(matches)[RECORD]])
+
+
+@dataclass(frozen=True)
+class Identity:
+    """One way to tell a member's rows in a table: some fields, and the values that they have."""
+
+    fields: Sequence[str]
+    types: Sequence[ColumnType]
+    members: Sequence[Member]
+
+    def converted(self, txn: LoadTransaction, key: Sequence[ColumnSpec], carriers: Mapping[str, str]) -> "Identity":
+        """The member in a dependent's `key` columns. `carriers` gives the field that each source column equals."""
+        parts = [ColumnSpec(field, kind) for field, kind in zip(self.fields, self.types, strict=True)]
+        places = {name: self.fields.index(field) for name, field in carriers.items()}
+        columns = [SourceColumn(name, self.types[place]) for name, place in places.items()]
+        key_parts = {column.name: txn.key_parts(column.references) for column in key if column.references}
+        members = []
+        for member in self.members:
+            typed = _converted(parts, member).rows.drop(RECORD)
+            values = pl.DataFrame({name: typed.to_series(place) for name, place in places.items()})
+            rows = _conformed([replace(column, key=None) for column in key], columns, values, key_parts).rows
+            members += _texts(pl.DataFrame([_as_stored(txn, column, rows) for column in key]))
+        txn.finish()
+        named = [member for member in dict.fromkeys(members) if any(part is not None for part in member)]
+        return Identity([value_field(column.name) for column in key], [c.type or TEXT for c in key], named)
+
+
+def identities(txn: LoadTransaction, spec: TableSpec, erasure: Erasure) -> list[Identity]:
+    """The ways in which a dependent may know an erased member: by the erasure's key, or by its surrogate keys."""
+    types = (txn.ledger.history(spec.name).layout or {})["types"]
+    parents = {value_field(column.name): txn.versions(column.references or "") for column in spec.references}
+
+    def stored_as(field: str, part: str | None) -> Sequence[str | None]:
+        """The ledger has a versioned parent's durable key, and a dependent may have the key of any version."""
+        if part is None or not (versions := parents.get(field)):
+            return [part]
+        return key_text(versions.keys_of(pl.Series([int(part)]))[KEY]).to_list()
+
+    members = [each for member in erasure.members for each in product(*map(stored_as, erasure.key, member))]
+    found = [Identity(erasure.key, [parse_type(types[field]) for field in erasure.key], members)]
+    if spec.surrogate_key and not spec.target:
+        table = txn.table(spec.name)
+        rows = table.to_durable_keys(pl.concat(table.stored.stream([KEY, *erasure.key])))
+        keys = _texts(rows.filter(is_member(rows, erasure.key, erasure.members)).select(KEY))
+        found.append(Identity([value_field(spec.surrogate_key.name)], [table.schema.types[KEY]], keys))
+    txn.finish()
+    return found
+
+
+def _as_stored(txn: LoadTransaction, column: ColumnSpec, rows: pl.DataFrame) -> pl.Series:
+    """A conformed column's values. A reference's are its parents' durable keys."""
+    if not column.references:
+        return rows[value_field(column.name)]
+    parts = [part_field(column.name, number) for number in range(len(txn.key_parts(column.references)))]
+    return txn.members(column.references).resolve(rows.select(parts)).alias(value_field(column.name))
 
 
 def _stored_values(txn: LoadTransaction, spec: TableSpec, fields: list[str]) -> Iterator[pl.DataFrame]:
@@ -75,24 +137,28 @@ def _stored_values(txn: LoadTransaction, spec: TableSpec, fields: list[str]) -> 
     txn.finish()
 
 
+def _trimmed(typed: Member) -> Member:
+    return [(value or "").strip() or None for value in typed]
+
+
 def _converted(parts: Sequence[ColumnSpec], typed: Member) -> Conformed:
     numbered = list(enumerate(parts, 1))
     specs = [
         ColumnSpec(f"{part.name} {n}", part.type, source=((Selector("position", str(n)),),)) for n, part in numbered
     ]
-    row = pl.DataFrame(
-        [
-            pl.Series(spec.name, [(value or "").strip() or None], pl.String)
-            for spec, value in zip(specs, typed, strict=True)
-        ]
-    )
+    row = pl.DataFrame([pl.Series(spec.name, [value], pl.String) for spec, value in zip(specs, typed, strict=True)])
     return _conformed(specs, [SourceColumn(name) for name in row.columns], row)
 
 
-def _conformed(specs: Sequence[ColumnSpec], columns: Sequence[SourceColumn], values: pl.DataFrame) -> Conformed:
+def _conformed(
+    specs: Sequence[ColumnSpec],
+    columns: Sequence[SourceColumn],
+    values: pl.DataFrame,
+    key_parts: Mapping[str, Sequence[ColumnSpec]] | None = None,
+) -> Conformed:
     chunk = values.rename(dict(zip(values.columns, map(source_field, range(values.width)), strict=True)))
     table = TableSpec("the.key", load="append", columns=tuple(specs))
-    mapping = bind(table, empty_reading("the key", columns), {}, {}, ())
+    mapping = bind(table, empty_reading("the key", columns), {}, key_parts or {}, ())
     return mapping.conform(chunk.with_row_index(RECORD).cast({RECORD: pl.Int64}))
 
 

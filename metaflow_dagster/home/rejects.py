@@ -14,6 +14,7 @@ from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.tables.erasures import raw_without, reason_without
+from metaflow_dagster.tables.sensitivity import sensitivity
 from metaflow_dagster.warehouse.base import Condition
 
 
@@ -31,8 +32,9 @@ def rejects(catalog: Catalog, ledger: Ledger, table: str | None, limit: int) -> 
 def _of_load(catalog: Catalog, ledger: Ledger, spec: TableSpec, load: Load) -> Iterator[Reject]:
     rows = ledger.warehouse.read(REJECTS, COLUMNS[REJECTS], [of_table(spec.name), Condition("load_id", "=", load.id)])
     file, line = rows["place"].str.replace(r"\d+$", ""), rows["place"].str.extract(r"(\d+)$").str.to_integer()
-    hidden = sensitive_sources(catalog, spec, load.schema or ())
-    computed = {column.name for column in spec.columns if column.sensitive and column.expression}
+    hidden = sensitive_sources(catalog, ledger, spec, load.schema or ())
+    columns = sensitivity(catalog, ledger).applied(spec.name, spec.columns)
+    computed = {column.name for column in columns if column.sensitive and column.expression}
     for place, column, reason, text in (
         rows.sort(file, line).select("place", "column_name", "reason", "raw").iter_rows()
     ):

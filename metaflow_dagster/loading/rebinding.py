@@ -6,15 +6,18 @@ from dataclasses import replace
 import polars as pl
 
 from metaflow_dagster.conform.mapping import Mapping, bind
+from metaflow_dagster.conform.sources import Sources
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.dtypes import dtype_of
-from metaflow_dagster.frames.names import RECORD, source_field
+from metaflow_dagster.frames.names import RECORD, source_field, value_field
 from metaflow_dagster.frames.reading import SourceColumn, SpooledReading
 from metaflow_dagster.frames.spool import Spool
+from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.ledger.records import Texts, schema_of
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.column_types import TEXT
 from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.tables.sensitivity import sensitivity
 
 
 def empty_reading(place: str, columns: Sequence[SourceColumn]) -> SpooledReading:
@@ -41,14 +44,21 @@ def sources_behind(mapping: Mapping | None, schema: Texts, columns: Collection[s
     """The source columns that may have fed these. One that is not found may have had another name then."""
     if mapping is None:
         return [name for name, *_ in schema]
-    unknown = mapping.unmapped if mapping.absent & set(columns) else ()
+    unknown = (
+        mapping.unmapped if {value_field(name) for name in mapping.absent} & set(map(value_field, columns)) else ()
+    )
     return [*(name for column in columns for name in mapping.sources_of(column)), *unknown]
 
 
-def sensitive_sources(catalog: Catalog, spec: TableSpec, schema: Texts) -> frozenset[str]:
-    """The source columns to mask."""
-    parents = (part for column in spec.references for part in catalog.key_parts(column.references or ""))
-    if not any(column.sensitive for column in (*spec.columns, *spec.rules, *parents)):
-        return frozenset()
-    mapping, names = rebind(catalog, spec, schema), [column.name for column in spec.columns if column.sensitive]
-    return frozenset([*sources_behind(mapping, schema, names), *(mapping.sensitive_sources if mapping else ())])
+def sensitive_sources(catalog: Catalog, ledger: Ledger, spec: TableSpec, schema: Texts) -> frozenset[str]:
+    """The source columns of an earlier delivery that are to be masked, named as its quarantined rows name them."""
+    names = [name for name, *_ in schema]
+    marks, labels = (
+        sensitivity(catalog, ledger, {spec.name: names}),
+        Sources(empty_reading(spec.name, schema_of(schema))).labels,
+    )
+    hidden = {label for name, label in zip(names, labels, strict=True) if marks.of_source_column(spec.name, name)}
+    if columns := [column.name for column in marks.applied(spec.name, spec.columns) if column.sensitive]:
+        mapping = rebind(catalog, spec, schema)
+        hidden.update(labels if mapping is None else mapping.unmapped if mapping.absent & set(columns) else ())
+    return frozenset(hidden)

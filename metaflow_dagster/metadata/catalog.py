@@ -34,6 +34,9 @@ class Catalog:
             raise UsageError(f"There is no table '{name}'.{nearest}")
         return self._by_lower_name[name.casefold()]
 
+    def find(self, name: str) -> TableSpec | None:
+        return self._by_lower_name.get(name.casefold())
+
     def sources(self, name: str) -> tuple[str, ...]:
         """The tables that it reads, as its source or through a `warehouse` dataset."""
         return self._graph.sources[self.table(name).name]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from metaflow_dagster.metadata import sql
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
+from metaflow_dagster.metadata.origins import Result, whole_table
 from metaflow_dagster.metadata.placeholders import fill_known, fill_sql, placeholder_names
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.settings import Settings
@@ -24,13 +25,34 @@ def source_tables(
     return tuple(dict.fromkeys(source.name for source in found if source))
 
 
+def source_result(table: TableSpec, settings: Settings) -> Result:
+    """Which columns of other tables the columns of the table's source are made from."""
+    dataset = table.dataset
+    if dataset is None or dataset.connection.kind != "warehouse":
+        return whole_table(table.source_table) if table.source_table else Result()
+    if dataset.query is None:
+        return whole_table(*_names_read(dataset, table.parameters, settings))
+    from metaflow_dagster.metadata.query_lineage import query_result  # sqlglot is slow to import
+
+    return query_result(_filled(dataset.query, table.parameters), *_dialect(settings))
+
+
+def _dialect(settings: Settings) -> tuple[str, str]:
+    """The warehouse's SQL dialect, and its default schema."""
+    return ("postgres", "public") if settings.on_postgresql else ("duckdb", "main")
+
+
+def _filled(query: str, parameters: Mapping[str, str]) -> str:
+    left_to_the_run = {name: f"_{name}" for name in placeholder_names(query)}
+    return fill_sql(query, {**left_to_the_run, **parameters})
+
+
 def _names_read(dataset: DatasetSpec, parameters: Mapping[str, str], settings: Settings) -> list[str]:
-    dialect, default_schema = ("postgres", "public") if settings.on_postgresql else ("duckdb", "main")
+    dialect, default_schema = _dialect(settings)
     if dataset.query is None:
         name = fill_known(dataset.path.replace('"', ""), parameters)
         return [name if "." in name else f"{default_schema}.{name}"]
     if not dataset.query.strip():
         return []
-    left_to_the_run = {name: f"_{name}" for name in placeholder_names(dataset.query)}
-    query = fill_sql(dataset.query, {**left_to_the_run, **parameters})
+    query = _filled(dataset.query, parameters)
     return [f"{schema or default_schema}.{name}" for schema, name in sql.tables_read(query, dialect)]

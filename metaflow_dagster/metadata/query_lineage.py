@@ -1,65 +1,17 @@
-"""Which columns of which tables each column of a query's result is made from.
+"""Traces each column of a query's result to the tables' columns that it is made from.
 
 The tables' own columns are not known here. So a column without a qualifier counts for every table that could have it,
-and `*` is followed by name. All names are in lower case.
+and `*` is followed by name.
 """
 
-from __future__ import annotations
-
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
 from sqlglot import exp
 
+from metaflow_dagster.metadata.origins import Origin, Result, computed, whole_table
 from metaflow_dagster.metadata.sql import parse
-
-ANY = "*"  # in place of a column: any of the table's
-
-
-@dataclass(frozen=True)
-class Origin:
-    """A table's column that goes into a column of the result."""
-
-    table: str
-    column: str
-    mention: tuple[str, ...] = ()  # tells apart the places where the query reads this table, as in a self-join
-    copied: bool = True  # False: the value is computed from it
-
-
-@dataclass(frozen=True)
-class Result:
-    """The columns of a query, a subquery or a table."""
-
-    named: Mapping[str, frozenset[Origin]] = field(default_factory=dict)
-    passed_on: frozenset[Origin] = frozenset()  # tables whose columns `*` passes on under their own names
-    unnamed: frozenset[Origin] = frozenset()  # what goes into columns whose names only the engine knows
-    equal: frozenset[tuple[Origin, Origin]] = frozenset()  # pairs of columns that its joins equate
-
-    def origins(self, column: str) -> frozenset[Origin]:
-        column = column.casefold()
-        if column in self.named:
-            return self.named[column]
-        origins = self.unnamed | {replace(table, column=column) for table in self.passed_on}
-        repeat = re.fullmatch(r"(.+)_\d+", column)  # a second `name` in the result is called `name_1`
-        return origins | _computed(self.origins(repeat[1])) if repeat and self._may_repeat_names else origins
-
-    @property
-    def _may_repeat_names(self) -> bool:
-        return bool(self.named) or len(self.passed_on) > 1
-
-    def equals(self, column: str) -> frozenset[Origin]:
-        """The tables' columns whose value this column has: those that it copies, and those joined to them."""
-        copies = frozenset(origin for origin in self.origins(column) if origin.copied)
-        return copies | {other for one, other in self.equal if one in copies}
-
-    def everything(self) -> frozenset[Origin]:
-        return _computed(self.unnamed.union(self.passed_on, *self.named.values()))
-
-
-def whole_table(table: str) -> Result:
-    return Result(passed_on=frozenset([Origin(table.casefold(), ANY)]))
 
 
 @cache
@@ -90,7 +42,7 @@ class _Tracer:
         if not node.args.get("pivots") and not node.args.get("joins") and isinstance(node, exp.Table) and node.name:
             return _renamed(self._table(node, ctes), node.alias_column_names)
         tables = (self._table(table, ctes).everything() for table in node.find_all(exp.Table) if table.name)
-        return Result(unnamed=_computed(self._inputs(node, ctes, outer)).union(*tables))  # a pivot, unnest() and so on
+        return Result(unnamed=computed(self._inputs(node, ctes, outer)).union(*tables))  # a pivot, unnest() and so on
 
     def _table(self, table: exp.Table, ctes: Relations) -> Result:
         if not table.db and table.name.casefold() in ctes:
@@ -121,7 +73,7 @@ class _Tracer:
         origins = self._inputs(node.unalias(), ctes, visible)
         if isinstance(node, exp.Alias | exp.Column) and not node.find(exp.Columns):
             return Result({node.alias_or_name.casefold(): origins})
-        return Result(unnamed=_computed(origins))
+        return Result(unnamed=computed(origins))
 
     def _inputs(self, node: exp.Expr, ctes: Relations, visible: Relations) -> frozenset[Origin]:
         """What an expression is made from."""
@@ -132,7 +84,7 @@ class _Tracer:
         if isinstance(node, exp.Star | exp.Columns) and not isinstance(node.parent, exp.Count):
             return _merged(list(visible.values())).everything()
         inputs = frozenset[Origin]().union(*(self._inputs(part, ctes, visible) for part in node.iter_expressions()))
-        return inputs if isinstance(node, exp.Paren) else _computed(inputs)
+        return inputs if isinstance(node, exp.Paren) else computed(inputs)
 
 
 def _column(column: exp.Column, visible: Relations) -> frozenset[Origin]:
@@ -141,7 +93,7 @@ def _column(column: exp.Column, visible: Relations) -> frozenset[Origin]:
         return visible[qualifier].origins(name)
     found = frozenset[Origin]().union(*(each.origins(qualifier or name) for each in visible.values()))
     if qualifier:  # a field of a struct
-        return _computed(found)
+        return computed(found)
     return found | visible[name].everything() if name in visible and isinstance(column.parent, exp.Func) else found
 
 
@@ -205,7 +157,3 @@ def _mentioned(result: Result, alias: str) -> Result:
         frozenset(map(under, result.unnamed)),
         frozenset((under(one), under(other)) for one, other in result.equal),
     )
-
-
-def _computed(origins: Iterable[Origin]) -> frozenset[Origin]:
-    return frozenset(replace(origin, copied=False) for origin in origins)

@@ -99,9 +99,11 @@ def test_erase_follows_the_key_upstream_however_it_is_spelt(home, key, spelt, ty
     day(home, 1, f"{spelt},secret1", "code,email")
     day(home, 2, f"{spelt},secret2", "code,email")
     report = home.erase("dw.part", typed)
-    assert report.rows == {"dw.part": 2, "stg.part": 1}
+    assert report.rows == {"dw.part": 2, "stg.part": 1, "mart.part": 1}
     assert {"lake/2026-03-01.parquet", "in/2026-03-02.csv"} <= set(report.files)
-    assert any("mart.part" in note for note in report.notes)
+    assert traces(home) == set()
+    home.reload("raw.part")
+    assert pl.read_parquet(home.path / "lake/2026-03-01.parquet")["email"].to_list() == [None]
     day(home, 3, f"{spelt},secret3", "code,email")
     assert home.rows("email", "stg.part") == [(None,)]
     assert pl.read_parquet(home.path / "lake/2026-03-03.parquet")["email"].to_list() == [None]
@@ -195,3 +197,79 @@ def test_erase_reaches_undo_data_that_is_stored_in_pieces(any_home):
     assert not traces(any_home)
     any_home.undo("dw.part")
     assert any_home.rows("code, email, qty") == [("A", None, "1"), ("B", "b", "1")]
+
+
+def test_erase_blanks_what_is_derived_and_nothing_else(any_home):
+    derived = {
+        "login": {"expression": "upper(email)"},
+        "again": {"source": "#2"},
+        "label": {"expression": "email || town"},
+    }
+    marked = {"tag": {"expression": "code || phone", "sensitive": "true"}, "shout": {"expression": "upper(code)"}}
+    any_home.one_table(dimension(email=EMAIL, town={}, **derived, **marked))
+    any_home.load("in/1.csv", "code,email,town,phone a,secret,Ayr,secret b,kept,Ayr,1")
+    assert set(any_home.erase("dw.part", "a").columns) == {"email", "login", "again", "label", "tag"}
+    any_home.load("in/2.csv", "code,email,town,phone a,secret,Ely,secret")
+    assert any_home.rows("code, email, login, again, label, tag, shout, town") == [
+        ("a", None, None, None, None, None, "A", "Ely"),
+        ("b", "kept", "KEPT", "kept", "keptAyr", "b1", "B", "Ayr"),
+    ]
+
+
+def with_mart(home, query=None, columns=(), load="replace", source="dw.part"):
+    home.put("mart.sql", query or "select 1")
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": DATED}, {"dataset": "q", "path": "mart.sql", "connection": "warehouse"}],
+        tables=[
+            {"table": "stg.part", "source": "feed", "load": "replace"},
+            {"table": "dw.part", "source": "stg.part"},
+            {"table": "mart.part", "source": "q" if query else source, "load": load},
+            {"table": "mart.copy", "source": "mart.part", "load": "replace"},
+        ],
+        columns=dimension(email=EMAIL, boss={}) + [{"table": "mart.part", **column} for column in columns],
+    )
+    day(home, 1, "A,secret1,B B,kept,A", "code,email,boss")
+    day(home, 2, "A,secret2,B B,kept,A", "code,email,boss")
+
+
+MAIL = {"column": "mail", "expression": "email || '!'"}
+MARTS = {
+    "renamed": {"columns": [{"column": "who", "source": "code"}, MAIL]},
+    "another spelling": {
+        "columns": [{"column": "k", "key": "business", "expression": "lower(code)"}, MAIL],
+        "load": "merge",
+    },
+    "by surrogate key": {"columns": [{"column": "sk"}, MAIL]},
+    "a sibling": {"columns": [{"column": "code"}, MAIL], "source": "stg.part", "load": "append"},
+    "the same files": {"columns": [{"column": "who", "source": "code"}, MAIL], "source": "feed", "load": "append"},
+    "by reference": {
+        "columns": [{"column": "p", **reference("dw.part", "code", as_of="current")}, MAIL],
+        "source": "stg.part",
+    },
+    "a query": {"query": "select code as who, email || '!' as mail from dw.part_current"},
+    "a self-join": {
+        "query": "select e.code, e.boss, m.email || '!' as mail from dw.part e join dw.part m on e.boss = m.code"
+    },
+}
+
+
+@pytest.mark.parametrize("mart", MARTS.values(), ids=MARTS)
+def test_erase_reaches_the_tables_downstream(home, mart):
+    with_mart(home, **mart)
+    assert {"mart.part", "mart.copy"} <= traces(home)
+    home.erase("dw.part", "A")
+    for _ in range(2):
+        assert traces(home) == set()
+        assert set(home.rows("mail", "mart.part")) == set(home.rows("mail", "mart.copy")) == {(None,), ("kept!",)}
+        day(home, 3, "A,secret3,B B,kept,A", "code,email,boss")
+
+
+def test_erase_from_downstream_goes_up_through_a_query(any_home):
+    with_mart(
+        any_home,
+        "select code as who, email as mail from dw.part_current",
+        [{"column": "who", "key": "business"}, {"column": "mail"}],
+        "merge",
+    )
+    assert any_home.erase("mart.part", "A").rows == {"mart.part": 1, "dw.part": 2, "stg.part": 1, "mart.copy": 1}
+    assert traces(any_home) == set()

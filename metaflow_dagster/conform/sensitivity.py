@@ -1,0 +1,278 @@
+"""Which columns hold sensitive values: those that the seeds mark, and all that share those values.
+
+A mark travels in two steps. First upstream: whatever feeds a marked column is marked. Then downstream: whatever is
+made from any of those is sensitive too, but marks nothing in turn. With only `dw.customer.email` marked:
+
+    staging.customer."E-Mail"   sensitive, since it feeds email
+    dw.customer.login           sensitive, if it is upper("E-Mail")
+    mart.label.text             sensitive, if it is login || city
+    dw.customer.city            not sensitive
+
+Names are compared as `source` finds them, without case, spaces and punctuation.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import TypeVar
+
+from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.conform.sql_engine import SqlFault
+from metaflow_dagster.conform.sql_rewrite import column_names
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.lineage import source_result
+from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
+from metaflow_dagster.metadata.origins import ANY, Origin, Result, whole_table
+from metaflow_dagster.metadata.placeholders import fill_known
+from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, Selector, TableSpec
+
+T = TypeVar("T")
+
+
+class Sensitivity:
+    """Answers for one state of the seeds and the ledger. Both functions take a table's name.
+
+    `seen` gives the names of the columns that its source last had, or None before its first load. `dropped` gives its
+    stored columns that were marked when they left the seeds.
+    """
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        seen: Callable[[str], Sequence[str] | None],
+        dropped: Callable[[str], Sequence[ColumnSpec]],
+    ) -> None:
+        self._catalog, self._seen, self._dropped = catalog, cache(seen), dropped
+        self._asking: set[tuple[str, str, str]] = set()
+        self._declared, self._used = cache(self._declared_columns), cache(self._used_inputs)
+        self._spellings = cache(lambda table: {_key(name): name for name in self._seen(table) or ()})
+        self._marked, self._wanted = cache(self._marked_selectors), cache(self._marked_origins)
+        self.readers, self.takers, self.source_of = cache(self._readers), cache(self._takers), cache(self._source_of)
+
+    def of_column(self, table: str, name: str) -> bool:
+        """Whether a column of the table is sensitive."""
+        column = self._declared(table).get(_key(name))
+        if self._is_marked(table, name):
+            return True
+        if column and column.references and self._hides_parents_key(column):
+            return False
+        return any(self.of_source_column(table, each) for each in self.inputs(table, name))
+
+    def of_source_column(self, table: str, name: str) -> bool:
+        """Whether a column of the table's source is sensitive, even if the table does not load it."""
+        if any(self._feeds_mark(reader, name) for reader in self.readers(table)):
+            return True
+        return self._once("source", table, name, lambda: any(map(self._of_origin, self.source_of(table).origins(name))))
+
+    def applied(self, table: str, columns: Iterable[ColumnSpec]) -> list[ColumnSpec]:
+        """The table's columns, with `sensitive` set on each that is."""
+        return [replace(c, sensitive=True) if self.of_column(table, c.name) else c for c in columns]
+
+    def column(self, table: str, name: str) -> ColumnSpec:
+        """A column as the seeds declare it or last did, or as `*` brings it."""
+        rule = next(iter(self._rules_for(table, name)), ColumnSpec(name))
+        return self._declared(table).get(_key(name)) or replace(rule, name=name, source=((Selector("name", name),),))
+
+    def inputs(self, table: str, name: str) -> list[str]:
+        """The source columns that a column is made from: of several alternatives, those that the source has."""
+        column, spellings = self._declared(table).get(_key(name)), self._spellings(table)
+        groups = [[Selector("name", name)]] if column is None else _groups(column)
+        inputs = []
+        for group in groups:
+            names = list(self._inputs(table, group))
+            inputs += [spellings[_key(each)] for each in names if _key(each) in spellings] or names
+        return list(dict.fromkeys(inputs))
+
+    # Downstream
+
+    def _of_origin(self, origin: Origin) -> bool:
+        if (table := table_of(self._catalog, origin)) is None:
+            return False
+        if origin.column != ANY:
+            return self.of_column(table, origin.column)
+        declared = self._declared(table)
+        brought = (name for name in self._seen(table) or () if self._is_brought(table, name))
+        return any(self.of_column(table, name) for name in (*(c.name for c in declared.values()), *brought))
+
+    def _hides_parents_key(self, reference: ColumnSpec) -> bool:
+        """A surrogate key stands in for a sensitive business key, and gives nothing away."""
+        parent = self._catalog.table(reference.references or "")
+        return bool(parent.surrogate_key) and any(part.sensitive for part in self._catalog.key_parts(parent.name))
+
+    # Upstream
+
+    def _is_marked(self, table: str, name: str) -> bool:
+        """Whether the seeds mark the column, or it feeds one that they mark in a table downstream."""
+        if self.column(table, name).sensitive:
+            return True
+        takers = self.takers(table)
+        return self._once("mark", table, name, lambda: any(self._takes_marked(t, table, name) for t in takers))
+
+    def _takes_marked(self, dependent: str, table: str, name: str) -> bool:
+        if not self._wanted(dependent).isdisjoint([(table, _key(name)), (table, ANY)]):
+            return True
+        passed_on = (origin for origin in self.source_of(dependent).origins(name) if origin.column == name.casefold())
+        is_passed_on = any(origin.copied and table_of(self._catalog, origin) == table for origin in passed_on)
+        return is_passed_on and self._feeds_mark(dependent, name)
+
+    def _marked_origins(self, table: str) -> set[tuple[str | None, str]]:
+        """The columns of other tables that go into those of its source's columns that are known by name and marked."""
+        result = self.source_of(table)
+        asked = [selector.value for selector in self._marked(table)[1] if selector.kind == "name"]
+        names = {_key(name): name for name in (*asked, *(self._seen(table) or ()), *result.named)}
+
+        def behind(names: Iterable[str]) -> set[tuple[str | None, str]]:
+            return {(table_of(self._catalog, o), _key(o.column)) for name in names for o in result.origins(name)}
+
+        sources = map(self._catalog.table, self._catalog.sources(table))
+        keys = behind(self._key_inputs(table)) | {(s.name, _key(k.name)) for s in sources for k in s.business_key}
+        marked = (behind([name]) for name in names.values() if self._feeds_mark(table, name))
+        return {origin for origins in marked for origin in _but_keys(origins, keys)}
+
+    def _feeds_mark(self, table: str, name: str) -> bool:
+        """Whether a column of the table's source goes into a marked column of the table."""
+        names, selectors = self._marked(table)
+        if _key(name) in names:
+            return True
+        # Until a table has seen its source, any column may be the one at a position.
+        if self._seen(table) is None and any(selector.kind == "position" for selector in selectors):
+            return True
+        if any(_matches(selector, name) for selector in selectors):
+            return True
+        return self._is_brought(table, name) and self._is_marked(table, name)
+
+    def _marked_selectors(self, table: str) -> tuple[set[str], list[Selector]]:
+        """The source columns behind the marked declared columns: those known by name, and the selectors themselves."""
+        names, selectors, keys = set[str](), list[Selector](), set(map(_key, self._key_inputs(table)))
+        for column in self._declared(table).values():
+            for group in self._marked_groups(table, column):
+                inputs = set(map(_key, self._inputs(table, group)))
+                names |= (inputs := _but_keys(inputs, keys) if column.expression else inputs)
+                selectors += [s for s in group if s.kind != "name" or _key(s.value) in inputs]
+        return names, selectors
+
+    def _marked_groups(self, table: str, column: ColumnSpec) -> Iterator[Sequence[Selector]]:
+        if self._is_marked(table, column.name):
+            yield _selectors(column)
+        elif column.references:
+            given = [_selectors(column)] if column.expression else column.source
+            parts = self._catalog.key_parts(column.references)
+            yield from (group for group, part in zip(given, parts, strict=False) if part.sensitive)
+
+    # What feeds what
+
+    def _declared_columns(self, table: str) -> dict[str, ColumnSpec]:
+        columns = [*self._dropped(table), *self._catalog.table(table).columns]
+        former = {_key(column.renamed_from): column for column in columns if column.renamed_from}
+        return former | {_key(column.name): column for column in columns}
+
+    def _inputs(self, table: str, selectors: Iterable[Selector]) -> Iterator[str]:
+        seen = self._seen(table) or ()
+        for selector in selectors:
+            if selector.kind == "name":
+                yield selector.value
+            elif selector.kind == "position":
+                yield from seen[int(selector.value) - 1 : int(selector.value)]
+            else:
+                yield from (name for name in seen if _matches(selector, name))
+
+    def _key_inputs(self, table: str) -> list[str]:
+        key = self._catalog.table(table).business_key
+        return [name for column in key for name in self._inputs(table, _selectors(column))]
+
+    def _used_inputs(self, table: str) -> set[str]:
+        columns = self._catalog.table(table).columns
+        return {_key(name) for column in columns for name in self._inputs(table, _selectors(column))}
+
+    def _rules_for(self, table: str, name: str) -> list[ColumnSpec]:
+        """The `*` row that brings a column of this name, if any does."""
+        rules = self._catalog.table(table).rules
+        return [rule for rule in rules if self._selects(table, rule, name)][:1]
+
+    def _selects(self, table: str, rule: ColumnSpec, name: str) -> bool:
+        selectors = _selectors(rule)
+        by_name = _key(name) in map(_key, self._inputs(table, selectors))
+        return not selectors or by_name or any(_matches(selector, name) for selector in selectors)
+
+    def _is_brought(self, table: str, name: str) -> bool:
+        """Whether `*` or on_drift=add makes a column of this column of the source."""
+        adds = self._catalog.table(table).on_drift == "add" or self._rules_for(table, name)
+        return bool(adds) and _key(name) not in self._used(table)
+
+    def _source_of(self, table: str) -> Result:
+        """What the columns of the table's source are made from."""
+        spec = self._catalog.table(table)
+        if spec.dataset and spec.dataset.holds_files:
+            writers = (other for other in self._catalog.tables.values() if _writes_source(other, spec))
+            return next((whole_table(writer.name) for writer in writers), Result())
+        return source_result(spec, self._catalog.settings)
+
+    def _readers(self, table: str) -> list[str]:
+        """The table, and the others that read the same files, database table or query."""
+        spec = self._catalog.table(table)
+        if spec.dataset is None:
+            return [table]
+        own = _address(spec.dataset, spec.parameters)
+        others = self._catalog.tables.values()
+        return [other.name for other in others if other.dataset and _address(other.dataset, other.parameters) == own]
+
+    def _takers(self, table: str) -> list[str]:
+        """The table's dependents, and the tables whose dataset is its target."""
+        spec = self._catalog.table(table)
+        others = self._catalog.tables.values() if spec.target else ()
+        return [*self._catalog.dependents(table), *(other.name for other in others if _writes_source(spec, other))]
+
+    def _once(self, question: str, table: str, name: str, answer: Callable[[], bool]) -> bool:
+        """Tables may feed each other in a circle through files. A question that comes round again adds nothing."""
+        if (asked := (question, table, name)) in self._asking:
+            return False
+        self._asking.add(asked)
+        try:
+            return answer()
+        finally:
+            self._asking.remove(asked)
+
+
+def table_of(catalog: Catalog, origin: Origin) -> str | None:
+    """The table of the seeds that a query reads, itself or through its view."""
+    found = catalog.find(origin.table) or catalog.find(origin.table.removesuffix(VIEW_SUFFIX))
+    return found.name if found else None
+
+
+def _but_keys(inputs: set[T], keys: Collection[T]) -> set[T]:
+    """`code || email` is sensitive because of the email: a business key that goes in with other columns stays open."""
+    return inputs.difference(keys) or inputs
+
+
+def _selectors(column: ColumnSpec) -> list[Selector]:
+    return [selector for alternatives in _groups(column) for selector in alternatives]
+
+
+def _groups(column: ColumnSpec) -> Sequence[Sequence[Selector]]:
+    """For each source column that a column needs, the ways to find it."""
+    if not column.expression:
+        return column.source
+    with suppress(SqlFault):  # which holds the delivery
+        return [[Selector("name", name)] for name in column_names(column.expression)]
+    return []
+
+
+def _matches(selector: Selector, name: str) -> bool:
+    """In any case, since a query's columns are traced in lower case."""
+    return selector.kind == "pattern" and re.search(selector.value, name, re.IGNORECASE) is not None
+
+
+def _key(name: str) -> str:
+    return bare(name) or name
+
+
+def _writes_source(writer: TableSpec, reader: TableSpec) -> bool:
+    if not (writer.target and reader.dataset):
+        return False
+    return _address(writer.target, writer.target_parameters) == _address(reader.dataset, reader.parameters)
+
+
+def _address(dataset: DatasetSpec, parameters: Mapping[str, str]) -> tuple[str, str]:
+    return dataset.connection.url, fill_known(dataset.path, parameters)
