@@ -11,7 +11,7 @@ from metaflow_dagster.ledger.ledger import Ledger, of_table
 from metaflow_dagster.ledger.records import Erasure, Load
 from metaflow_dagster.merge.fields import ROW_HASH
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.tables.erasures import blanked, blanked_rejects, is_member
+from metaflow_dagster.tables.erasures import blanked_rejects, is_member
 from metaflow_dagster.tables.field_table import FieldTable
 from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
@@ -62,7 +62,9 @@ def _blanked_undo(table: Table, erasure: Erasure, load_id: int, rows: pl.DataFra
     today = rows.rename(table.history.renamer(load_id, table.schema.renamed))
     if not set(erasure.key) <= set(today.columns):
         return rows
-    today = blanked(today, erasure.key, erasure.members, erasure.blank)
+    keys = table.to_durable_keys(today.select(erasure.key))  # rows that were replaced have the keys of versions
+    kept = ~is_member(keys, erasure.key, erasure.members)
+    today = today.with_columns(pl.when(kept).then(name).alias(name) for name in erasure.blank if name in today.columns)
     today.columns = rows.columns
     return today
 
