@@ -17,6 +17,10 @@ from metaflow_dagster.metadata.secrets import MASK
 COLUMN, REASON, KEYED = "column", "reason", "keyed"
 
 _LONGEST_SHOWN = 120
+_HAS_NUL = (
+    "which has a NUL character that the warehouse cannot store. "
+    "Remove it in the source, or with an expression such as replace(name, chr(0), '')."
+)
 _FORMULA_REMEDY = (
     ": a value does not convert, a cast would round it, or the arithmetic fails. Correct the value or the SQL."
 )
@@ -36,6 +40,10 @@ class Faults:
         value = _shown(pl.col(TEXT_FIELD), self.masks(feed))
         reason = pl.concat_str(pl.lit(f"{subject} is "), value, pl.lit(", "), WHY)
         return _frame(unfit.with_columns(chunk[RECORD].gather(unfit[ROW])), feed.column, reason)
+
+    def has_nul(self, chunk: pl.DataFrame, feed: Feed, texts: pl.Series, spoilt: pl.Series) -> pl.DataFrame:
+        unfit = pl.DataFrame({ROW: spoilt.arg_true(), TEXT_FIELD: texts.filter(spoilt), WHY: _HAS_NUL})
+        return self.unfit(chunk, feed, unfit)
 
     def failed(self, chunk: pl.DataFrame, formula: Formula, rows: pl.Series, column: str | None) -> pl.DataFrame:
         pieces = [pl.lit(f"{formula.title[0].upper()}{formula.title[1:]} fails")]

@@ -81,8 +81,14 @@ def bind(
     key_parts: abc.Mapping[str, Sequence[ColumnSpec]],
     audit: Collection[str],
     accepted: Collection[str] = (),
+    sensitive: Collection[int] = (),
+    stores_nul: bool = True,
 ) -> Mapping:
-    """Raises Held. `stored` has the table's present columns but the audit ones; `accepted`, the guards lifted."""
+    """Raises Held. `stored` has the table's present columns but the audit ones; `accepted`, the guards lifted.
+
+    `sensitive` are the positions of source columns to mask, beside those that feed a column marked so. Unless the
+    destination `stores_nul`, text with a NUL character makes a bad row.
+    """
     sources = Sources(reading, names_used(table))
     binder = Binder(table, sources, {name.casefold(): kind for name, kind in stored.items()})
     declared = _declared(binder, key_parts)
@@ -96,8 +102,10 @@ def bind(
     columns = (*declared, *Bringer(table, reading, sources, stored, audit).bring(spare, consulted))
     feeds = (*(feed for column in columns for feed in column.feeds), *filter(None, [changed_at]))
     unused = set(spare) - consulted - {feed.position for feed in feeds}
-    faults = Faults(sources.labels, {at for feed in feeds if feed.sensitive for at in feed.positions})
-    conformer = Conformer(feeds, where, deletes, table.deletes_where is not None, bool(sources.data), faults)
+    faults = Faults(sources.labels, {*sensitive, *(at for feed in feeds if feed.sensitive for at in feed.positions)})
+    conformer = Conformer(
+        feeds, where, deletes, table.deletes_where is not None, bool(sources.data), faults, stores_nul
+    )
     return Mapping(columns, sources, conformer, _unmapped(table, sources, unused, accepted))
 
 

@@ -33,6 +33,7 @@ class Conformer:
     has_delete_flag: bool
     has_columns: bool
     faults: Faults
+    stores_nul: bool = True
 
     def conform(self, chunk: pl.DataFrame) -> Conformed:
         found: Found = [(None, reasons.ragged(chunk))] if PROBLEM in chunk else []
@@ -41,6 +42,7 @@ class Conformer:
         chunk = self._filtered(chunk, found)
         deleted = self._deleted(chunk, found)
         rows = pl.DataFrame([chunk[RECORD], *self._values(chunk, found), *deleted])
+        rows = rows if self.stores_nul else self._without_nul(chunk, rows, found)
         found += self._unplaced(rows)
         found = [(feed, each) for feed, faults in found if (each := self._counted(feed, faults, rows)).height]
         if not found:
@@ -95,6 +97,15 @@ class Conformer:
         if feed.position is None:
             return pl.Series(feed.field, dtype=dtype_of(feed.conversion.type)).clear(len(chunk))
         return chunk[source_field(feed.position)].alias(feed.field)
+
+    def _without_nul(self, chunk: pl.DataFrame, rows: pl.DataFrame, found: Found) -> pl.DataFrame:
+        """Takes text with a NUL character for a value that does not convert."""
+        has_nul = rows.select(pl.col(pl.String).str.contains("\0", literal=True))
+        for feed in self.feeds:
+            if feed.field in has_nul and (spoilt := has_nul[feed.field]).any():
+                found.append((feed, self.faults.has_nul(chunk, feed, rows[feed.field], spoilt)))
+                rows = rows.with_columns(pl.when(~spoilt).then(feed.field).alias(feed.field))
+        return rows
 
     def _unplaced(self, rows: pl.DataFrame) -> Found:
         """Rows that belong to no member, or to no time."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.metadata.state_folder import private_state_folder
 
 
 def work_folder(home: Path) -> Path:
@@ -21,7 +22,8 @@ def working_in(home: Path) -> Iterator[None]:
     folder = work_folder(home)
     with ExitStack() as stack:
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            private_state_folder(home)
+            folder.mkdir(exist_ok=True)
             with FileLock(folder / "sweep.lock"):
                 _sweep(folder)
                 mark = folder / f"run-{uuid.uuid4().hex}.lock"

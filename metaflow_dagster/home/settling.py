@@ -5,6 +5,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
+from metaflow_dagster.metadata.state_folder import private_state_folder
+
 
 def last_settling(home: Path) -> str:
     with suppress(OSError):
@@ -16,7 +18,7 @@ def last_settling(home: Path) -> str:
 def settling(home: Path) -> Iterator[None]:
     yield
     with suppress(OSError):  # the hold is settled all the same, and the next run goes on from there
-        _marker(home).parent.mkdir(exist_ok=True)
+        private_state_folder(home)
         _marker(home).write_text(uuid4().hex)
 
 

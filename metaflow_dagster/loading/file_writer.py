@@ -12,6 +12,7 @@ from metaflow_dagster.loading.intake import Intake
 from metaflow_dagster.loading.row_writer import RowWriter
 from metaflow_dagster.loading.writer import Written
 from metaflow_dagster.metadata.path_patterns import PathPattern
+from metaflow_dagster.metadata.target_paths import overwrites_input
 from metaflow_dagster.sources.base import OpenDelivery
 from metaflow_dagster.sources.targets import FileTargets
 from metaflow_dagster.tables.writing import Tally
@@ -90,7 +91,9 @@ class FileWrite:
         )
 
     def _refuse_overwriting(self, path: str) -> None:
-        spec, parameters = self.intake.table.spec, self.opened.delivery.parameters
+        spec, parameters, catalog = self.intake.table.spec, self.opened.delivery.parameters, self.opened.txn.catalog
+        if fault := overwrites_input(spec, path, catalog.tables, catalog.sources):
+            raise Held(f"{self.intake.reading.place}: {fault}")
         if self.writer.keeps_history:
             taken = path not in self._own_files and self.targets.exists(spec, path)
         else:

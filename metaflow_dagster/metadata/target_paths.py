@@ -2,7 +2,7 @@
 
 import posixpath
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -11,16 +11,16 @@ from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec, TableSpec
 
-Sources = Mapping[str, tuple[str, ...]]  # of each table
+Sources = Callable[[str], Sequence[str]]  # gives a table's source tables
 
 _ANY_DATE = datetime(2026, 11, 22)
 
 
-def check_targets(tables: Mapping[str, TableSpec], sources: Sources, problems: Problems) -> None:
+def check_targets(tables: Mapping[str, TableSpec], sources: Mapping[str, Sequence[str]], problems: Problems) -> None:
     """Reports each target that would overwrite its own input. What only a delivery's parameters show is held later."""
     for table in tables.values():
         path = _example_path(table) if table.active else None
-        if path and (fault := overwrites_input(table, path, tables, sources)):
+        if path and (fault := overwrites_input(table, path, tables, sources.__getitem__)):
             problems.add(table.place, fault)
 
 
@@ -29,7 +29,7 @@ def overwrites_input(table: TableSpec, path: str, tables: Mapping[str, TableSpec
     assert table.target
     upstream = [table.name]
     for name in upstream:
-        upstream += [source for source in sources.get(name, ()) if source not in upstream]
+        upstream += [source for source in sources(name) if source not in upstream]
         reader = tables[name]
         if reader.dataset and is_among(table.target.connection, path, reader.dataset, reader.parameters):
             return (

@@ -12,6 +12,7 @@ from sqlalchemy.schema import CreateView
 from metaflow_dagster.errors import Refused, Unavailable
 from metaflow_dagster.metadata.secrets import redact, safe_url
 from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.metadata.state_folder import private_state_folder
 from metaflow_dagster.repository.vault import FORMAT, FORMAT_VERSION, METADATA
 from metaflow_dagster.repository.views import VIEWS
 
@@ -42,6 +43,7 @@ class Database:
         """One transaction, in which no other process writes."""
         with self._explained():
             if self._file:
+                private_state_folder(self._settings.home)  # where the file is by default
                 self._file.parent.mkdir(parents=True, exist_ok=True)
             with self._engine.begin() as connection:
                 self._lock(connection)

@@ -43,6 +43,7 @@ class Warehouse(Protocol):
     """
 
     parallel_processes: bool  # whether several processes may load at once
+    stores_nul: bool  # whether text may have the character U+0000
 
     def prepare(self, schemas: Sequence[str]) -> None:
         """Lets threads create tables in these schemas, and call `next_id`, at once without conflict.

@@ -59,6 +59,7 @@ def _open(settings: Settings, path: Path, work: Path, waiting: Callable[[str], N
 
 class DuckDBWarehouse:
     parallel_processes = False
+    stores_nul = True
 
     def __init__(self, session: Session, flusher: Flusher, closing: ExitStack) -> None:
         self._session, self._flusher = session, flusher

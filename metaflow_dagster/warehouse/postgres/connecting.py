@@ -27,6 +27,8 @@ _SESSION = {
     "random_page_cost": "1.1",
     "work_mem": "64MB",
     "jit": "off",
+    # A large table is read from its first page, and not from wherever the last scan stopped
+    "synchronize_seqscans": "off",
 }
 _LONGEST_TIMEOUT_MS = 2**31 - 1
 _CONFIGURE = """

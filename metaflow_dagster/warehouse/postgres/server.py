@@ -39,6 +39,7 @@ def open_postgres(settings: Settings) -> ServerWarehouse:
 
 class Postgres:
     bytewise_collation = "C"
+    stores_nul = False
 
     def __init__(self, settings: Settings, engine: sa.Engine) -> None:
         self._settings = settings

@@ -33,6 +33,7 @@ class Server(Protocol):
 
     session: Session
     bytewise_collation: str
+    stores_nul: bool
 
     def another(self) -> "Server": ...
 

@@ -22,6 +22,7 @@ class ServerWarehouse:
 
     def __init__(self, server: Server) -> None:
         self._server, self._session = server, server.session
+        self.stores_nul = server.stores_nul
         self._changed: set[str] = set()  # tables that may have old values in their files
 
     def another(self) -> "ServerWarehouse":
