@@ -11,8 +11,7 @@ def rows(mfd, sql):
 
 def test_the_sample_loads_every_layer_and_then_has_nothing_to_do(mfd, tmp_path):
     mfd("init")
-    out = mfd("run").out
-    assert "column 'newsletter' was added" in out
+    assert "column" not in mfd("run").out
     assert len(list(tmp_path.glob("lake/clean/sale/*.parquet"))) == 3
     assert rows(mfd, "select count(*), sum(revenue)::text from dw.sale") == [(14, "326.05")]
     assert rows(mfd, "select count(name), count(list_price) from dw.product") == [(7, 7)]
@@ -23,6 +22,8 @@ def test_the_sample_loads_every_layer_and_then_has_nothing_to_do(mfd, tmp_path):
         assert rows(mfd, f"select count(*) from dw.{table} where _is_inferred") == [(0,)]
     assert mfd("run").out == "Nothing to load.\n"
     assert "10 tables: 10 loaded." in mfd("status").out
+    (tmp_path / "sample_data/next_day/2026-03-04.csv").rename(tmp_path / "sample_data/raw/customer/2026-03-04.csv")
+    assert "column 'newsletter' was added" in mfd("run").out
 
 
 def test_init_overwrites_nothing(mfd, put, tmp_path):
