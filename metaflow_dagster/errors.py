@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -45,6 +45,14 @@ class Held(MetaflowError):
     def __init__(self, message: str, guard: str | None = None) -> None:
         super().__init__(message)
         self.guard = guard
+
+
+class NeedsOption(Held):
+    """A file would probably load with these cells in datasets.csv. `discover` tries them."""
+
+    def __init__(self, message: str, options: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.options = options or {}
 
 
 class StillChanging(MetaflowError):

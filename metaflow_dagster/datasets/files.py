@@ -2,33 +2,54 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Self
 
 import polars as pl
 
-from metaflow_dagster.datasets.formats.base import LINES_PER_FILE, ORIGIN, chunk_rows, numbers
+from metaflow_dagster.datasets.formats.base import LINES_PER_FILE, ORIGIN, Part, chunk_rows, numbers
 from metaflow_dagster.datasets.formats.content import Content
+from metaflow_dagster.datasets.formats.csv.part import CsvPart
+from metaflow_dagster.datasets.formats.footers import Footers
 from metaflow_dagster.datasets.formats.joining import Joined, join_columns
-from metaflow_dagster.datasets.formats.names import format_of
+from metaflow_dagster.datasets.formats.names import format_of, is_zip
 from metaflow_dagster.datasets.formats.opening import open_parts
 from metaflow_dagster.datasets.formats.path_columns import path_columns
 from metaflow_dagster.datasets.formats.places import Places
+from metaflow_dagster.datasets.formats.rows import with_nulls
 from metaflow_dagster.datasets.formats.shelf import Shelf
+from metaflow_dagster.datasets.formats.zips import Archives
 from metaflow_dagster.datasets.stores.base import SourceFile, Store
+from metaflow_dagster.delimited.headers import Head
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import PROBLEM, RECORD, UNPARSED, source_field
 from metaflow_dagster.frames.reading import SourceColumn
-from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.metadata.column_types import TEXT
-from metaflow_dagster.metadata.specs import DatasetSpec
+from metaflow_dagster.metadata.specs import DatasetSpec, FileFormat
 
 
 def read_files(
-    store: Store, files: Sequence[SourceFile], dataset: DatasetSpec, expected: Collection[str] = ()
+    store: Store,
+    files: Sequence[SourceFile],
+    dataset: DatasetSpec,
+    expected: Collection[str] = (),
+    sensitive: bool = False,
 ) -> "FileReading":
-    """`expected` are names that the seeds map: they help to find a header under a title."""
-    return FileReading(store, files, dataset, expected)
+    """`expected` are names that the seeds map: they help to find a header under a title.
+
+    If the files are `sensitive`, no message shows a line of them.
+    """
+    return FileReading(store, files, dataset, expected, sensitive)
+
+
+@dataclass(frozen=True)
+class FileEnding:
+    """How one file ends, which tells whether it may have been cut short."""
+
+    place: str
+    has_line_end: bool | None  # None for a format without lines, and for an empty file
+    footer: pl.DataFrame  # the records that `skip_footer` dropped, as a chunk; its RECORD cannot be located
 
 
 class FileReading:
@@ -37,19 +58,27 @@ class FileReading:
     Records are numbered from 0 with no gaps. A file that shows no columns, such as `[]`, lacks none.
     """
 
-    def __init__(self, store: Store, files: Sequence[SourceFile], dataset: DatasetSpec, expected: Collection[str]):
+    def __init__(
+        self,
+        store: Store,
+        files: Sequence[SourceFile],
+        dataset: DatasetSpec,
+        expected: Collection[str],
+        sensitive: bool,
+    ):
         self._store, self._files, self._dataset, self._expected = store, files, dataset, expected
+        self._sensitive = sensitive
         self._places = Places()
         self._resources = ExitStack()
+        self._read = False  # to the end
 
     def __enter__(self) -> Self:
         with ExitStack() as resources:
-            self._contents = [self._content(resources, index) for index in range(len(self._files))]
-            formats = [format_of(file.path, self._dataset, self._store.place(file.path)) for file in self._files]
-            contents = list(zip(self._contents, formats, strict=True))
-            self._parts = open_parts(contents, self._dataset, self._expected, Shelf(resources.enter_context(Spool())))
+            contents = self._open_files(resources)
+            self._parts = open_parts(contents, self._dataset, self._expected, Shelf(resources))
+            self._footers = [Footers(part, self._dataset) for part in self._parts]
             self._joined = join_columns(self._parts)
-            self._from_paths = path_columns(self._files, self._dataset, self._joined.columns)
+            self._from_paths = path_columns(self._owners, self._dataset, self._joined.columns)
             self._as_read = len(self._parts) == 1 and bool(self._joined.columns)
             if not self._joined.columns:
                 self._joined = Joined(self._presumed(), self._joined.places)
@@ -78,24 +107,58 @@ class FileReading:
             self._places.note(first, frame[ORIGIN])
             yield self._chunk(frame, first)
             first += frame.height
+        self._read = True
         if not first:
-            fields = {source_field(place): dtype_of(each.type or TEXT) for place, each in enumerate(self.columns)}
-            yield pl.DataFrame(schema={RECORD: pl.Int64(), **fields})
+            yield self._no_records()
 
     def locate(self, records: Sequence[int]) -> list[str]:
         if len(records) and max(records) >= self._places.count:
-            for _ in self.chunks():
-                pass
+            self._read_to_end()
         return [f"{self._contents[index].place}:{line}" for index, line in self._places.find(records)]
 
     def digests(self) -> dict[str, str]:
         """Each path's SHA-256. It costs nothing once the chunks have been read."""
-        return {file.path: content.digest() for file, content in zip(self._files, self._contents, strict=True)}
+        return {path: content.digest() for path, content in self._on_disk.items()}
 
-    def _content(self, resources: ExitStack, index: int) -> Content:
-        file = self._files[index]
-        path = resources.enter_context(self._store.local(file))
-        return Content(path, self._store.place(file.path), file.size, index, self._dataset.encoding)
+    def heads(self) -> list[tuple[str, Head]]:
+        """The place and the first rows of each text file or sheet, but for files that start like the one before."""
+        return [(part.contents[0].place, head) for part in self._parts if (head := part.head)]
+
+    def endings(self) -> list[FileEnding]:
+        """One for each file, or each file in a zip. It costs nothing once the chunks have been read."""
+        self._read_to_end()
+        endings, nothing = [], self._no_records()
+        for index, (part, footers) in enumerate(zip(self._parts, self._footers, strict=True)):
+            for content in part.contents:
+                dropped = footers.dropped(content)
+                footer = nothing if dropped is None else self._chunk(self._arranged(dropped, index, part), 0)
+                endings.append(FileEnding(content.place, content.has_line_end, footer))
+        return endings
+
+    def _open_files(self, resources: ExitStack) -> list[tuple[Content, FileFormat]]:
+        """Gives what there is to read, with its format: each file, or the files in it if it is a zip."""
+        self._on_disk: dict[str, Content] = {}
+        self._owners: list[SourceFile] = []  # for each content, its file
+        contents: list[tuple[Content, FileFormat]] = []
+        archives = Archives()
+        for file in self._files:
+            path, place = resources.enter_context(self._store.local(file)), self._store.place(file.path)
+            content = Content(path, place, file.size, len(contents), self._dataset.encoding, self._sensitive)
+            named = archives.members(content, file.path) if is_zip(file.path) else [(content, file.path)]
+            contents += [(each, format_of(name, self._dataset, each.place)) for each, name in named]
+            self._owners += [file] * len(named)
+            self._on_disk[file.path] = content
+        resources.callback(archives.close)
+        self._contents = [content for content, _ in contents]
+        return contents
+
+    def _read_to_end(self) -> None:
+        for _ in () if self._read else self.chunks():
+            pass
+
+    def _no_records(self) -> pl.DataFrame:
+        fields = {source_field(place): dtype_of(each.type or TEXT) for place, each in enumerate(self.columns)}
+        return pl.DataFrame(schema={RECORD: pl.Int64(), **fields})
 
     def _presumed(self) -> tuple[SourceColumn, ...]:
         """Files with no records, in a format with no header, cannot be said to lack a column."""
@@ -105,13 +168,15 @@ class FileReading:
 
     def _frames(self) -> Iterator[pl.DataFrame]:
         for index, part in enumerate(self._parts):
-            for frame in part.frames():
-                yield frame if self._as_read else self._joined.arrange(frame, index, part, self._dataset)
+            for frame in self._footers[index].data():
+                yield self._arranged(frame, index, part)
+
+    def _arranged(self, frame: pl.DataFrame, index: int, part: Part) -> pl.DataFrame:
+        """A frame of one part, with the fields of the whole delivery and with `null_values` applied."""
+        frame = frame if self._as_read else self._joined.arrange(frame, index, part, self._dataset)
+        return frame if isinstance(part, CsvPart) else with_nulls(frame, self._dataset.null_values)
 
     def _chunk(self, frame: pl.DataFrame, first: int) -> pl.DataFrame:
-        if self._dataset.null_values:
-            text = pl.col(pl.String).exclude(PROBLEM, UNPARSED)
-            frame = frame.with_columns(pl.when(~text.is_in(self._dataset.null_values)).then(text))
         fields = [frame[source_field(place)] for place in range(len(self._joined.columns))]
         if self._from_paths:
             files = frame[ORIGIN] // LINES_PER_FILE

@@ -7,6 +7,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 LINE_END = r"(?:\r\n|\n|\r)"
+# While text is parsed, MASK and one more character stand in for something that the grammar must not see.
+MASK = "\ufdd0"  # Unicode keeps it for such use
+MASKED_LINE_ENDS = {"\n": f"{MASK}\ufdd1", "\r": f"{MASK}\ufdd2", "\r\n": f"{MASK}\ufdd3"}
+MASKED_LINE_END = f"(?:{'|'.join(MASKED_LINE_ENDS.values())})"
 # What trimming removes: Unicode's White_Space, as in Polars.
 SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
@@ -16,6 +20,7 @@ class Record(NamedTuple):
     end: int  # the offset after its line end
     cells: list[str]  # unquoted and trimmed
     sound: bool  # false if a field opens a quote and does not end with it
+    start: int  # its offset
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Dialect:
 
     delimiter: str
     quote: str = '"'  # "": no quoting
+    comment: str = ""  # a line that starts with this, outside quotes, is no record
 
     @cached_property
     def separator(self) -> str:
@@ -56,10 +62,18 @@ class Dialect:
         first = rf"[^{self.padding}{literal(self.quote)}{self.separator}\r\n]"
         return f"(?:{self.quoted}|[{self.padding}]*(?:{first}{self.rest})?)"
 
+    @cached_property
+    def comment_line(self) -> str:
+        """A comment with its line end, which cannot be escaped."""
+        return rf"{literal(self.comment)}[^\r\n]*?(?:{LINE_END}|{MASKED_LINE_END})"
+
     def records(self, text: str) -> Iterator[Record]:
         """Every record, empty ones too."""
         line, start = 1, 0
         while start < len(text):
+            if self.comment and (comment := re.compile(self.comment_line).match(text, start)):
+                line, start = line + 1, comment.end()
+                continue
             record = self._record(text, start, line)
             yield record
             line, start = line + count_lines(text[start : record.end]), record.end
@@ -67,15 +81,15 @@ class Dialect:
     def _record(self, text: str, start: int, line: int) -> Record:
         content, end = _rest_of_line(text, start)
         if not self.quote or self.quote not in content:
-            return Record(line, end, [cell.strip(SPACES) for cell in content.split(self.delimiter)], True)
-        cells = []
-        while match := self._next_field.match(text, start):
+            return Record(line, end, [cell.strip(SPACES) for cell in content.split(self.delimiter)], True, start)
+        cells, at = [], start
+        while match := self._next_field.match(text, at):
             cells.append(self._value(match[1]))
-            start = match.end()
+            at = match.end()
             if match[2] != self.delimiter:
-                return Record(line, start, cells, True)
-        content, end = _rest_of_line(text, start)
-        return Record(line, end, cells + [cell.strip(SPACES) for cell in content.split(self.delimiter)], False)
+                return Record(line, at, cells, True, start)
+        content, end = _rest_of_line(text, at)
+        return Record(line, end, cells + [cell.strip(SPACES) for cell in content.split(self.delimiter)], False, start)
 
     @cached_property
     def _next_field(self) -> re.Pattern[str]:

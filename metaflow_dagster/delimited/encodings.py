@@ -1,92 +1,115 @@
 """Text in any supported encoding as UTF-8.
 
-The standard codecs do the work, strictly. A statistical detector is no use here: it takes some valid UTF-8 for
-Windows-1252, which changes values in silence.
+The standard codecs do the work, strictly. The detector is asked only about text that is not UTF-8, and never chooses
+an encoding: it confirms Windows-1252, or the file is held.
 """
 
 import codecs
-from collections.abc import Iterable, Iterator
-from itertools import islice
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32"}
 _MARKS |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15", b"\x28\xb5\x2f\xfd")
-_ASCII = bytes(range(128))
+_UTF8_LETTERS = re.compile(r"[\xa0-\xff\u2010-\u2122]|[^\x00-\x7f\ufffd]{2}")  # that Windows-1252 does not form
+_SAMPLE_BYTES = 200_000
+_SHOWN = 40  # characters on either side of a difference
+_REMEDY = "Save the file as UTF-8, or set encoding in datasets.csv."
 
 
 class Undecodable(Exception):
     """Raised once the text before the fault has been given, so that the caller can tell its line."""
 
 
-def as_utf8(blocks: Iterable[bytes], declared: str | None = None, together: int = 1) -> Iterator[bytes]:
-    """A byte order mark outranks what is declared. With neither, the first block that is not ASCII decides.
+def as_utf8(
+    blocks: Iterable[bytes], declared: str | None = None, confirm_1252: Callable[[], None] = lambda: None
+) -> Iterator[bytes]:
+    """Converts the blocks. A byte order mark outranks what is declared.
 
-    Little text can pass for UTF-8 by chance, so `together` blocks are judged as one.
+    With neither, the text is UTF-8 or else Windows-1252. `confirm_1252` may refuse the latter, by raising Undecodable.
     """
-    transcoder, blocks = None, iter(blocks)
+    blocks = filter(None, blocks)
+    first = next(blocks, b"")
+    if first.startswith(_NOT_TEXT):
+        raise Undecodable("this is a workbook, an archive or Parquet, not text. Set format in datasets.csv.")
+    known = next((name for mark, name in _MARKS.items() if first.startswith(mark)), declared)
+    blocks = chain(filter(None, [first.removeprefix(codecs.BOM_UTF8)]), blocks, [b""])
+    yield from _strictly(blocks, known) if known else _undeclared(blocks, confirm_1252)
+
+
+def confirm_windows_1252(blocks: Iterable[bytes], sensitive: bool) -> None:
+    """Raises Undecodable unless the detector reads the lines that are not ASCII as Windows-1252 does.
+
+    The message shows a line both ways, or only one character if the file is `sensitive`.
+    """
+    import chardet
+
+    sample = b""
     for block in blocks:
-        if transcoder is None:
-            if block.startswith(_NOT_TEXT):
-                raise Undecodable("this is a workbook, an archive or Parquet, not text. Set format in datasets.csv.")
-            marked = next((name for mark, name in _MARKS.items() if block.startswith(mark)), None)
-            transcoder, block = _Transcoder(marked or declared), block.removeprefix(codecs.BOM_UTF8)
-        if transcoder.in_doubt and not block.isascii():
-            block = b"".join([block, *islice(blocks, together - 1)])
-        yield from transcoder.convert(block)
-    if transcoder:
-        yield from transcoder.convert(b"")
+        sample += b"".join(line + b"\n" for line in block.splitlines() if not line.isascii())
+        if len(sample) > _SAMPLE_BYTES:
+            break
+    web = chardet.EncodingEra.MODERN_WEB
+    found = chardet.detect(sample, encoding_era=web, max_bytes=len(sample), compat_names=False, prefer_superset=True)
+    likely = found["encoding"] or "cp1252"
+    if likely.startswith(("utf-16", "utf-32")):
+        raise Undecodable(f"this seems to be {likely[:6].upper()} with no BOM. {_REMEDY}")
+    for line in sample.splitlines():
+        western, other = (line.decode(encoding, "replace") for encoding in ("cp1252", likely))
+        if western != other:
+            at = next((at for at, pair in enumerate(zip(western, other, strict=False)) if pair[0] != pair[1]), 0)
+            shown = slice(at, at + 1) if sensitive else slice(max(0, at - _SHOWN), at + _SHOWN)
+            name = re.sub("^cp(?=125)", "windows-", likely)
+            raise Undecodable(
+                f"the text is not UTF-8. As windows-1252 it reads '{western[shown]}', and as {name}, which is only a "
+                f"guess, '{other[shown]}'. Set encoding in datasets.csv to the one that is right."
+            )
 
 
-class _Transcoder:
-    def __init__(self, encoding: str | None) -> None:
-        self._encoding = encoding and codecs.lookup(encoding).name
-        self._certain = encoding is not None
-        self._decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
+def _strictly(blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    """Converts from one encoding. An empty block ends the text."""
+    encoding = codecs.lookup(encoding).name
+    decoder = codecs.getincrementaldecoder(encoding)()
+    try:
+        for block in blocks:
+            yield _converted(block, decoder, encoding)
+    except UnicodeDecodeError as fault:
+        yield fault.object[: fault.start].decode(encoding, "ignore").encode()
+        raise Undecodable(f"the byte 0x{fault.object[fault.start]:02X} is not {encoding}. {_REMEDY}") from None
+    except UnicodeError as fault:
+        raise Undecodable(f"the text is not {encoding}: {fault}. Set encoding in datasets.csv.") from None
 
-    @property
-    def in_doubt(self) -> bool:
-        return not self._certain and self._encoding != "utf-8"
 
-    def convert(self, block: bytes) -> Iterator[bytes]:
-        """An empty block ends the text."""
-        pending = self._decoder.getstate()[0]
-        if not pending and block.isascii() and self._encoding in (None, "utf-8", "cp1252"):
-            yield block
-            return
+def _undeclared(blocks: Iterator[bytes], confirm_1252: Callable[[], None]) -> Iterator[bytes]:
+    """Reads UTF-8, and changes to Windows-1252 if that fails on the first line that is not ASCII."""
+    decoder, all_ascii = codecs.getincrementaldecoder("utf-8")(), True
+    for block in blocks:
         try:
-            yield self._recode(pending, block)
+            text = _converted(block, decoder, "utf-8")
         except UnicodeDecodeError as fault:
-            if self._encoding is None and not _holds_utf8(pending + block):
-                self._encoding, self._decoder = "cp1252", codecs.getincrementaldecoder("cp1252")()
-                yield from self.convert(pending + block)
-                return
-            yield fault.object[: fault.start].decode(self._encoding or "utf-8", "ignore").encode()
-            raise self._undecodable(fault.object[fault.start]) from None
-        except UnicodeError as fault:
-            raise Undecodable(f"the text is not {self._encoding}: {fault}. Set encoding in datasets.csv.") from None
-
-    def _recode(self, pending: bytes, block: bytes) -> bytes:
-        text = self._decoder.decode(block, final=not block)
-        if self._encoding is None and not text.isascii():
-            self._encoding = "utf-8"
-        if self._encoding == "cp1252" and not self._certain and _holds_utf8(block):
-            raise Undecodable("from here on, UTF-8 is mixed with Windows-1252. Save the file in one encoding.")
-        unchanged = self._encoding == "utf-8" and not pending and not self._decoder.getstate()[0]
-        return block if unchanged else text.encode()
-
-    def _undecodable(self, byte: int) -> Undecodable:
-        found = f"the byte 0x{byte:02X} is not {self._encoding or 'utf-8'}"
-        if self._encoding != "cp1252" and not self._certain:
-            found += ", though other text in the file is"
-        return Undecodable(f"{found}. Save the file as UTF-8, or set encoding in datasets.csv.")
+            data = bytes(fault.object)
+            line = max(data.rfind(end, 0, fault.start) for end in (b"\n", b"\r")) + 1
+            yield data[:line]
+            if not (all_ascii and data[:line].isascii()):
+                found = f"the byte 0x{data[fault.start]:02X} is not utf-8, though the text before it is"
+                raise Undecodable(f"{found}. {_REMEDY}") from None
+            confirm_1252()
+            yield from _strictly(map(_unmixed, chain([data[line:]], blocks)), "cp1252")
+            return
+        all_ascii = all_ascii and text.isascii()
+        yield text
 
 
-def _holds_utf8(data: bytes) -> bool:
-    """Whether there is more valid UTF-8 than Windows-1252 forms by chance, as it does in a German closing quote."""
-    valid = data.decode("utf-8", "ignore")
-    if valid.isascii():
-        return False
-    letters = valid.encode().translate(None, _ASCII)
-    if len(letters) > 2 * (len(data) - len(valid.encode())):
-        return True
-    return any(letter <= "\xff" or "\u2010" <= letter <= "\u2122" for letter in set(letters.decode()))
+def _converted(block: bytes, decoder: codecs.IncrementalDecoder, encoding: str) -> bytes:
+    pending = decoder.getstate()[0]
+    if not pending and encoding in ("utf-8", "cp1252") and block.isascii():
+        return block
+    text = decoder.decode(block, final=not block)
+    return block if encoding == "utf-8" and not pending and not decoder.getstate()[0] else text.encode()
+
+
+def _unmixed(block: bytes) -> bytes:
+    if not block.decode("utf-8", "ignore").isascii() and _UTF8_LETTERS.search(block.decode("utf-8", "replace")):
+        raise Undecodable("from here on, UTF-8 is mixed with Windows-1252. Save the file in one encoding.")
+    return block

@@ -7,12 +7,68 @@ So in doubt the first row is the header.
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 Row = Sequence[str]
 
 HEAD_ROWS = 50  # the header is among this many rows that are not empty
 _NOT_A_WORD = re.compile(r"[\W_]+")
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")
+_PERIOD = re.compile(r"(19|20)\d\d")
+_KINDS = {
+    "moment": re.compile(r"(\d{1,4}[-./]\d\d?[-./](\d\d){1,2}|\d{4}-\d\d|\d\d?:\d\d)([ T:][\d:.,+ -]*[A-Z]*)?"),
+    "number": re.compile(r"[-+\u2212($€£¥ ]*\.?\d[\d.,' \xa0]*([eE][-+]?\d+)?[-)%$€£¥ ]*"),
+    "boolean": re.compile("true|false", re.IGNORECASE),
+}
+
+
+@dataclass(frozen=True)
+class Head:
+    """The first rows of a file or a sheet, with each run of empty ones cut to one."""
+
+    rows: Sequence[Row]
+    skips: Sequence[int]  # for each row, the `skip_rows` that would make it the first
+    header: int | None  # which of the rows was taken for the header
+
+    @property
+    def body(self) -> list[Row]:
+        return [row for row in self.rows[0 if self.header is None else self.header + 1 :] if any(row)]
+
+
+def kind_of(cell: str) -> str:
+    """What a cell looks like: a moment, a number, a boolean or text."""
+    return next((kind for kind, shape in _KINDS.items() if shape.fullmatch(cell)), "text")
+
+
+def typed_columns(rows: Sequence[Row]) -> dict[int, str]:
+    """By position, the kind of each column in which three in four of the values are of one kind other than text."""
+    kinds: dict[int, Counter[str]] = {}
+    for row in rows:
+        for at, cell in enumerate(row):
+            if cell:
+                kinds.setdefault(at, Counter())[kind_of(cell)] += 1
+    commonest = {at: counts.most_common(1)[0] for at, counts in kinds.items()}
+    return {
+        at: kind for at, (kind, count) in commonest.items() if kind != "text" and 4 * count >= 3 * kinds[at].total()
+    }
+
+
+def looks_like_data(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row reads like one more of the rows below it, and so is no header.
+
+    It does if it has a number over each column of numbers, a date over each column of dates, and so on. Years may head
+    columns, and so may 0, 1, 2. Where there is only text, it does if one of its cells is the usual value below it.
+    """
+    typed = {at: kind for at, kind in typed_columns(below).items() if at < len(row) and row[at]}
+    if not typed:
+        repeats = (sum(cell in other[at : at + 1] for other in below) for at, cell in enumerate(row) if cell)
+        return any(count > 1 and 2 * count > len(below) for count in repeats)
+    if any(kind_of(row[at]) != kind for at, kind in typed.items()):
+        return False
+    counted = len(row) > 2 and list(row) == [str(at) for at in range(len(row))]
+    years = all(_PERIOD.fullmatch(row[at]) for at in typed)
+    years_below = all(_PERIOD.fullmatch(other[at]) for other in below for at in typed if any(other[at : at + 1]))
+    return not counted and (not years or years_below)
 
 
 def find_header(rows: Sequence[Row], expected: Collection[str]) -> int:
@@ -79,7 +135,9 @@ def _by_shape(rows: Sequence[Row], filled: Sequence[int]) -> int:
 def _looks_like_names(rows: Sequence[Row], position: int, under_lone_cells: bool) -> bool:
     if under_lone_cells:
         return not _NUMBER.fullmatch(rows[position][0])
-    return not _has_number(rows[position]) and (not any(rows[position - 1]) or _numbers_below(rows, position))
+    if not any(rows[position - 1]):
+        return not _has_number([cell for cell in rows[position] if not _PERIOD.fullmatch(cell)])
+    return not _has_number(rows[position]) and _numbers_below(rows, position)
 
 
 def _heads_the_rest(rows: Sequence[Row], position: int) -> bool:

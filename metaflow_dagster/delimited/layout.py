@@ -4,16 +4,18 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from os.path import commonprefix
 
 from metaflow_dagster.delimited.dialect import LINE_END, Dialect, Record, count_lines
-from metaflow_dagster.delimited.headers import HEAD_ROWS, count_expected, extent, find_header, usual
+from metaflow_dagster.delimited.headers import HEAD_ROWS, Head, count_expected, extent, find_header, kind_of, usual
 from metaflow_dagster.delimited.limits import MAX_COLUMNS, check_columns
-from metaflow_dagster.errors import Held
+from metaflow_dagster.errors import Held, NeedsOption
 
 NO_DELIMITER = "\x1f"  # stands in for the separator of a file that is declared to have none
 _MOST_RECORDS, _MOST_CELLS = 100_000, 20_000  # that are looked at
 _DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe"}
 _EXCEL_HINT = re.compile(rf'"?sep=([^\w\r\n"])"?[,;\t]*{LINE_END}', re.IGNORECASE)
+_SEPARATOR_MARKS = re.compile(r"[~^*@#!]*")  # that stand beside the usual separator in a longer one
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Options:
     skip_rows: int | None = None
     decimal: str | None = None
     expected: Collection[str] = ()
+    comment: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,10 @@ class Layout:
     dialect: Dialect
     names: tuple[str, ...]  # empty for a file with no records
     width: int  # how many fields a record usually has: more than the names, if records end in a separator
+    most: int  # how many it may have: more again, if only the header ends in a separator
     start: int  # the offset of the first record after the header
     line: int  # the line at that offset
+    head: Head
 
 
 @dataclass(frozen=True)
@@ -50,8 +55,10 @@ def find_layout(text: str, place: str, options: Options) -> Layout:
     hint = _EXCEL_HINT.match(text)
     start = hint.end() if hint else 0
     delimiters = _delimiters(text, options, hint[1] if hint else None)
-    guesses = [_guess(text, start, Dialect(delimiter, options.quote), options, place) for delimiter in delimiters]
-    best = _choose(guesses, place, options)
+    dialects = (Dialect(delimiter, options.quote, options.comment) for delimiter in delimiters)
+    best = _choose([_guess(text, start, dialect, options, place) for dialect in dialects], place, options)
+    if options.delimiter is None:
+        _check_for_longer_separator(best.layout, place)
     _check(best, place)
     return best.layout
 
@@ -68,19 +75,23 @@ def _delimiters(text: str, options: Options, hinted: str | None) -> list[str]:
 def _guess(text: str, start: int, dialect: Dialect, options: Options, place: str) -> _Guess:
     records = dialect.records(text[start:])
     skipped = list(islice(records, options.skip_rows or 0))
-    head = _head(records, place)
+    numbered_head = _head(records, place)
+    head, skips = list(numbered_head.values()), [len(skipped) + count for count in numbered_head]
     rows = [record.cells for record in head]
     if not any(map(any, rows)):
-        return _Guess(Layout(dialect, (), 0, len(text), count_lines(text) + 1), (0, False, 0), None)
+        empty = Layout(dialect, (), 0, 0, len(text), count_lines(text) + 1, Head((), (), None))
+        return _Guess(empty, (0, False, 0), None)
     if options.header:
         position = find_header(rows, options.expected) if options.skip_rows is None else _first_filled(rows)
         header, body = head[position], head[position + 1 :]
         names, start = tuple(header.cells[: extent(header.cells)]), start + header.end
     else:
-        header, body, start = None, head, start + (skipped[-1].end if skipped else 0)
+        position, header, body, start = None, None, head, start + (skipped[-1].end if skipped else 0)
         names = numbered(usual([len(row) for row in rows if any(row)]))
     body = [record for record in body if any(record.cells)]
-    layout = Layout(dialect, names, _width(names, body), start, count_lines(text[:start]) + 1)
+    width = _width(names, body)
+    most = max(width, len(header.cells) if header else 0)
+    layout = Layout(dialect, names, width, most, start, count_lines(text[:start]) + 1, Head(rows, skips, position))
     return _Guess(layout, _score(names, header, body, options), header)
 
 
@@ -89,15 +100,13 @@ def numbered(count: int) -> tuple[str, ...]:
     return tuple(f"column{number}" for number in range(1, count + 1))
 
 
-def _head(records: Iterable[Record], place: str) -> list[Record]:
-    """The first records, with each run of empty ones cut to one."""
-    head: list[Record] = []
+def _head(records: Iterable[Record], place: str) -> dict[int, Record]:
+    """The first records by their position, with each run of empty ones cut to one."""
+    head: dict[int, Record] = {}
     filled = 0
     for count, record in enumerate(records):
-        if any(record.cells) or (head and any(head[-1].cells)):
-            head.append(
-                record._replace(cells=record.cells[:_MOST_CELLS]) if len(record.cells) > _MOST_CELLS else record
-            )
+        if any(record.cells) or (count - 1 in head and any(head[count - 1].cells)):
+            head[count] = record._replace(cells=record.cells[:_MOST_CELLS])
         filled += any(record.cells)
         if count == _MOST_RECORDS and not filled:
             raise Held(f"{place}: the file starts with more than {_MOST_RECORDS:,} empty rows. Remove them.")
@@ -111,8 +120,12 @@ def _first_filled(rows: Sequence[Sequence[str]]) -> int:
 
 
 def _width(names: Sequence[str], body: Sequence[Record]) -> int:
-    widths = [len(record.cells) for record in body if extent(record.cells) <= len(names) <= len(record.cells)]
-    return min(usual(widths), MAX_COLUMNS) if widths else len(names)
+    """How many fields most records have. One record alone does not show that they end in a separator."""
+    widths = [len(record.cells) for record in body if len(record.cells) >= len(names)]
+    spare = [len(record.cells) for record in body if extent(record.cells) <= len(names) < len(record.cells)]
+    if spare and spare.count(width := usual(spare)) > max(1, len(widths) / 2):
+        return min(width, MAX_COLUMNS)
+    return len(names)
 
 
 def _score(
@@ -134,8 +147,33 @@ def _choose(guesses: Sequence[_Guess], place: str, options: Options) -> _Guess:
         rivals = [guess for guess in rivals if guess.layout.dialect.delimiter != ","]
     if len(rivals) > 1:
         marks = " or a ".join(_DELIMITERS[guess.layout.dialect.delimiter] for guess in rivals)
-        raise Held(f"{place}: the separator could be a {marks}. Set delimiter in datasets.csv.")
+        message = f"{place}: the separator could be a {marks}. Set delimiter in datasets.csv."
+        semicolons = [guess.layout for guess in rivals if guess.layout.dialect.delimiter == ";"]
+        cells = [cell for layout in semicolons for row in layout.head.body for cell in row if "," in cell]
+        if cells and all(kind_of(cell) == "number" for cell in cells):
+            raise NeedsOption(message, {"delimiter": ";"})
+        raise Held(message)
     return rivals[0] if rivals else best
+
+
+def _check_for_longer_separator(layout: Layout, place: str) -> None:
+    """Holds a file in which the same marks always stand beside the separator, as in `a~|~b`."""
+    header = layout.head.header
+    rows = [row for row in layout.head.rows[header or 0 :] if len(row) == layout.width > 1 and any(row)]
+    before = _shared_marks([cell[::-1] for row in rows for cell in row[:-1]])[::-1]
+    after = _shared_marks([cell for row in rows for cell in row[1:]])
+    if (before and after) or set(before + after) & set("~^"):
+        longer = before + layout.dialect.delimiter + after
+        raise NeedsOption(
+            f"{place}: the separator seems to be '{longer}'. Set delimiter in datasets.csv to that, or to "
+            f"'{layout.dialect.delimiter}' if the marks belong to the values.",
+            {"delimiter": longer},
+        )
+
+
+def _shared_marks(cells: list[str]) -> str:
+    marks = _SEPARATOR_MARKS.match(commonprefix(cells))  # noqa: RUF071 - these are no paths
+    return marks[0] if marks else ""
 
 
 def _check(guess: _Guess, place: str) -> None:

@@ -1,9 +1,9 @@
 """A file's bytes as blocks of whole lines in UTF-8."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 
-from metaflow_dagster.delimited.encodings import Undecodable, as_utf8
+from metaflow_dagster.delimited.encodings import Undecodable
 from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
 from metaflow_dagster.errors import Held
 
@@ -11,23 +11,25 @@ _LONE_RETURN = re.compile(rb"\r(?!\n)")
 _END_OF_FILE = b"\x1a"  # which `copy` on Windows appends
 
 
-def text_blocks(
-    blocks: Callable[[], Iterable[bytes]], place: str, encoding: str | None, together: int = 1
-) -> Iterator[bytes]:
-    """The text in UTF-8, cut anywhere. `blocks` is called again to find the line of a fault."""
+Text = Callable[[], Iterable[bytes]]  # gives a file's text in UTF-8, from its start on each call
+
+
+def text_blocks(text: Text, place: str) -> Iterator[bytes]:
+    """The text, cut anywhere. A fault in its encoding holds the file, and names the line."""
     try:
-        yield from filter(None, as_utf8(blocks(), encoding, together))
+        yield from filter(None, text())
     except Undecodable as fault:
-        raise Held(f"{place}:{_line_after(as_utf8(blocks(), encoding, together))}: {fault}") from None
+        raise Held(f"{place}:{_line_after(text())}: {fault}") from None
 
 
-def line_blocks(
-    blocks: Callable[[], Iterable[bytes]], place: str, encoding: str | None, size: int = 1, together: int = 1
-) -> Iterator[bytes]:
-    """Each block ends with a line end, the last one too. All others have at least `size` bytes."""
+def line_blocks(text: Text, place: str, size: int = 1) -> Generator[bytes, None, bool | None]:
+    """Blocks that end with a line end, the last one too. All others have at least `size` bytes.
+
+    Returns whether the file had that last line end itself; None if it has no text.
+    """
     pieces: list[bytes | memoryview] = []
     given = whole = rest = 0  # bytes: that were given, that wait in whole lines, and of the line after those
-    for block in text_blocks(blocks, place, encoding, together):
+    for block in text_blocks(text, place):
         if cut := block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1:
             whole, rest = whole + rest + cut, 0
         rest += len(block) - cut
@@ -36,9 +38,11 @@ def line_blocks(
             pieces, block, given, whole = [], block[cut:], given + whole, 0
         pieces.append(block)
         if rest > MAX_RECORD_BYTES:
-            raise too_long(f"{place}:{_line_after(as_utf8(blocks(), encoding, together), given + whole)}")
+            raise too_long(f"{place}:{_line_after(text(), given + whole)}")
     if last := b"".join(pieces).removesuffix(_END_OF_FILE):
         yield last if last.endswith(b"\n") else last + b"\n"
+        return last.endswith((b"\n", b"\r"))
+    return True if given else None
 
 
 def has_lone_return(data: bytes) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from metaflow_dagster.delimited.encodings import as_utf8
 from metaflow_dagster.delimited.layout import Options, find_layout
 from metaflow_dagster.delimited.lines import line_blocks
 from metaflow_dagster.errors import Held
@@ -10,7 +11,7 @@ from metaflow_dagster.errors import Held
 
 def read_table(path: Path, place: str, expected: Collection[str]) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """The header, and the line and cells of each record that is not empty. Records are neither padded nor cut."""
-    text = b"".join(line_blocks(lambda: [path.read_bytes()], place, None)).decode()
+    text = b"".join(line_blocks(lambda: as_utf8([path.read_bytes()]), place)).decode()
     layout = find_layout(text, place, Options(expected=expected))
     rows = []
     for record in layout.dialect.records(text[layout.start :]):

@@ -89,6 +89,33 @@ def character(text: str) -> str:
     return text
 
 
+def delimiter(text: str) -> str:
+    """One character or several. A control character may be written as its code, such as `\\x01`."""
+    if code := re.fullmatch(r"\\(?:x|u00)(0[1-9bcef]|1[0-9a-f])", text, re.IGNORECASE):
+        return chr(int(code[1], 16))
+    if text.casefold() in _CHARACTERS or len(text) == 1:
+        return character(text)
+    if re.search(r"[^\W_]|[\r\n]", text) and not re.fullmatch(r"[^\w\s\\]+\w*[^\w\s]+", text):
+        raise ValueError(
+            f"'{text}' is not one character, several marks such as ~|~, 'tab' or 'none'.{suggestion(text, _CHARACTERS)}"
+        )
+    return text
+
+
+def counting_pattern(text: str) -> str:
+    """A `/regex/` with one group, without its slashes."""
+    example = r"Write it like /TRAILER (\d+)/."
+    if len(text) < 3 or text[0] != "/" or text[-1] != "/":
+        raise ValueError(f"'{text}' is not between slashes. {example}")
+    try:
+        groups = re.compile(text[1:-1]).groups
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"{text} is not a regular expression: {error}. {example}") from None
+    if groups != 1:
+        raise ValueError(f"{text} has {groups} groups, and needs one, around the count. {example}")
+    return text[1:-1]
+
+
 def several(text: str) -> tuple[str, ...]:
     return tuple(value.strip() for value in text.split("|") if value.strip())
 

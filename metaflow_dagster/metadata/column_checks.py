@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from metaflow_dagster.metadata.dataset_rows import is_known
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.metadata.source_cells import character_range
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 
 
@@ -67,6 +68,10 @@ def _rule_faults(rule: ColumnSpec) -> Iterator[str]:
 def _faults_in_table(column: ColumnSpec, table: TableSpec) -> Iterator[str]:
     if column.scd != 1 and table.load != "merge":
         yield f"scd={column.scd} works only with load=merge, and {table.name} is '{table.load}'. Empty the cell."
+    if table.dataset and table.dataset.format == "fixed":
+        for selector in (selector for part in column.source for selector in part):
+            if selector.value.startswith("@") and not character_range(selector.value):
+                yield f"'{selector}' is no range of characters. Give the first and the last, from 1, as in @1-5."
     if table.target and (column.references or column.key == "surrogate"):
         yield f"{table.name} is written to a file, which has no references or surrogate key. Remove '{column.name}'."
 

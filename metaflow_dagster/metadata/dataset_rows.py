@@ -11,9 +11,18 @@ from metaflow_dagster.metadata.placeholders import fill_known, has_placeholders
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.seed_rows import Row, unique
 from metaflow_dagster.metadata.settings import Settings
-from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec, TableSpec
+from metaflow_dagster.metadata.specs import WORKBOOK_FORMATS, ConnectionSpec, DatasetSpec, TableSpec
 
-_FILE_OPTIONS = ("format", "delimiter", "quote", "encoding", "skip_rows", "skip_footer", "sheet", "ready")
+_FILE_OPTIONS = (
+    "format", "delimiter", "quote", "escape", "comment", "encoding", "skip_rows", "skip_footer", "footer_count",
+    "records", "sheet", "ready",
+)  # fmt: skip
+_FORMATS_WITH = {
+    "escape": ("csv",),
+    "comment": ("csv", "fixed"),
+    "footer_count": ("csv", "fixed", *WORKBOOK_FORMATS),
+    "records": ("json",),
+}
 
 
 def dataset_specs(rows: Sequence[Row], settings: Settings, problems: Problems) -> dict[str, DatasetSpec]:
@@ -66,12 +75,28 @@ def _file_faults(dataset: DatasetSpec) -> Iterator[str]:
         yield f"path: {error}"
     if dataset.path.lower().endswith(".sql") and not dataset.format:
         yield f"'{dataset.path}' is a query, which needs a database. Set connection to one, or to 'warehouse'."
-    if dataset.delimiter and dataset.delimiter == dataset.quote:
-        yield f"'{dataset.quote}' is both the delimiter and the quote. Change one."
-    if dataset.sheet and dataset.format not in (None, "xlsx"):
+    yield from _option_faults(dataset)
+    if dataset.sheet and dataset.format not in (None, *WORKBOOK_FORMATS):
         yield f"only a workbook has sheets, and the format is '{dataset.format}'. Empty one of the two cells."
     if dataset.ready and set(dataset.ready) & set("/\\"):
         yield f"ready: '{dataset.ready}' has a folder. Give only the name of the file that lies beside the data."
+
+
+def _option_faults(dataset: DatasetSpec) -> Iterator[str]:
+    delimiter = dataset.delimiter or ""
+    if delimiter and dataset.quote and dataset.quote in delimiter:
+        yield f"'{dataset.quote}' is both the delimiter and the quote. Change one."
+    if dataset.escape and dataset.escape == dataset.quote:
+        yield "a doubled quote needs no escape: it is always read as one quote. Empty the cell."
+    if dataset.escape and dataset.escape in delimiter:
+        yield f"'{dataset.escape}' is both the delimiter and the escape. Change one."
+    if dataset.comment and dataset.comment in (delimiter, dataset.quote):
+        yield f"comment: a record may start with '{dataset.comment}' too. Change it."
+    if dataset.footer_count and dataset.skip_footer == 0:
+        yield "footer_count reads the footer, and skip_footer says that there is none. Empty one of the two cells."
+    for name, formats in _FORMATS_WITH.items():
+        if getattr(dataset, name) and dataset.format not in (None, *formats):
+            yield f"'{name}' is not for the format '{dataset.format}'. Empty one of the two cells."
 
 
 def _database_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from metaflow_dagster.delimited.dialect import count_lines
+from metaflow_dagster.delimited.encodings import as_utf8
 from metaflow_dagster.delimited.layout import Options, find_layout
 from metaflow_dagster.delimited.lines import line_blocks
 from metaflow_dagster.delimited.table import read_table
@@ -43,7 +44,7 @@ def field_name(header: str) -> str:
 
 
 def seed_text(content: bytes, layout: Layout) -> str:
-    return b"".join(line_blocks(lambda: [content], layout.place, None)).decode() if content else ""
+    return b"".join(line_blocks(lambda: as_utf8([content]), layout.place)).decode() if content else ""
 
 
 def read_rows(home: Path, layout: Layout, problems: Problems) -> list[Row] | None:

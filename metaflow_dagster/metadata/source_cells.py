@@ -39,6 +39,12 @@ def format_source(source: Sequence[Alternatives]) -> str:
     return " + ".join("|".join(map(_format_selector, alternatives)) for alternatives in source)
 
 
+def character_range(name: str) -> range | None:
+    """The characters, counted from 0, that a source such as `@1-5` or `@7` takes from a fixed-width line."""
+    found = re.fullmatch(r"@([1-9][0-9]{0,7})(?:-([0-9]{1,8}))?", name)
+    return (range(int(found[1]) - 1, int(found[2] or found[1])) or None) if found else None
+
+
 def by_name(name: str) -> Alternatives:
     return (Selector("name", name),)
 

@@ -9,7 +9,8 @@ from typing import Literal
 
 from metaflow_dagster.metadata.column_types import ColumnType
 
-FileFormat = Literal["csv", "parquet", "json", "jsonl", "xlsx"]
+FileFormat = Literal["csv", "parquet", "json", "jsonl", "xlsx", "xls", "xlsb", "ods", "fixed"]
+WORKBOOK_FORMATS = ("xlsx", "xls", "xlsb", "ods")
 LoadKind = Literal["merge", "append", "replace", "consolidate"]
 OnMissing = Literal["infer", "unknown", "reject"]
 
@@ -34,10 +35,14 @@ class DatasetSpec:
     format: FileFormat | None = None
     delimiter: str | None = None  # None: tell from the file; "": one column
     quote: str = '"'  # "": no quoting
+    escape: str = ""
+    comment: str = ""
     encoding: str | None = None
     header: bool = True
     skip_rows: int | None = None
-    skip_footer: int = 0
+    skip_footer: int | None = None  # 0 also says that a last row of totals is data
+    footer_count: str | None = None  # a regular expression with one group
+    records: str | None = None
     sheet: str | None = None
     decimal: Literal[".", ","] | None = None
     null_values: tuple[str, ...] = ()
@@ -50,6 +55,11 @@ class DatasetSpec:
     @property
     def holds_files(self) -> bool:
         return self.connection.kind in ("folder", "object_store")
+
+    @property
+    def footer_rows(self) -> int:
+        """How many records are dropped at the end of each file."""
+        return self.skip_footer or int(self.footer_count is not None)
 
 
 @dataclass(frozen=True)

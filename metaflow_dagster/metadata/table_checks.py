@@ -72,9 +72,19 @@ def _target_faults(table: TableSpec, target: DatasetSpec) -> Iterator[str]:
         yield f"the target's path '{target.path}' is a glob. Name one file, with {{parameters}} for what varies."
     elif not target.format and not target.path.lower().removesuffix(".gz").endswith((*_EXTENSIONS, "}")):
         yield f"the target's path '{target.path}' does not tell its format. Set 'format' at {target.place}."
+    yield from _reading_only_faults(target)
     same_path = table.dataset and (table.dataset.connection, table.dataset.path) == (target.connection, target.path)
     if same_path and all(table.parameters.get(name) == table.target_parameters.get(name) for name in _names(target)):
         yield f"'{table.name}' would overwrite its own source '{target.path}'. Give the target another path."
+
+
+def _reading_only_faults(target: DatasetSpec) -> Iterator[str]:
+    kind = "zip" if target.path.lower().endswith(".zip") else target.format
+    if kind in ("xls", "xlsb", "ods", "fixed", "zip"):
+        yield f"{kind} files can be read but not written. Give '{target.name}' another format at {target.place}."
+    for name in ("escape", "comment", "footer_count", "records"):
+        if getattr(target, name):
+            yield f"'{name}' is for reading, and '{target.name}' is written. Empty the cell at {target.place}."
 
 
 def _parameter_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:

@@ -1,11 +1,12 @@
 """What every format gives."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Protocol
 
 import polars as pl
 
 from metaflow_dagster.datasets.formats.content import Content
+from metaflow_dagster.delimited.headers import Head
 from metaflow_dagster.frames.reading import SourceColumn
 
 ORIGIN = "_origin"  # Int64: where a record starts, as its file's index * LINES_PER_FILE + its line
@@ -21,6 +22,18 @@ class Part(Protocol):
 
     @property
     def columns(self) -> tuple[SourceColumn, ...]: ...
+
+    @property
+    def head(self) -> Head | None:
+        """The first rows as they are written, in a format whose header is one of them."""
+
+    @property
+    def separator(self) -> str:
+        """What stands between the values of a row that is shown as one line. Empty for a format with no footers."""
+
+    @property
+    def respelt(self) -> Collection[int]:
+        """The columns in which the frames so far had a value that release 0.1.0 read differently."""
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """Like a reading's chunks, with ORIGIN in place of RECORD. There may be none."""

@@ -7,6 +7,7 @@ from io import BufferedReader, RawIOBase
 from pathlib import Path
 from typing import IO, Any, cast
 
+from metaflow_dagster.delimited.encodings import as_utf8, confirm_windows_1252
 from metaflow_dagster.delimited.lines import line_blocks, text_blocks
 from metaflow_dagster.errors import Held, StillChanging, Unavailable
 
@@ -24,7 +25,10 @@ class Content:
     size: int
     index: int  # among the files of its delivery
     encoding: str | None = None
+    sensitive: bool = False  # messages must not show its text
+    has_line_end: bool | None = None  # at its very end; known once its lines have been read
     _digest: str | None = None
+    _is_1252: bool = False
 
     def digest(self) -> str:
         """The SHA-256 of the bytes last read to their end, else of the file."""
@@ -43,11 +47,10 @@ class Content:
 
     def lines(self, size: int | None = None) -> Iterator[bytes]:
         size = size or BLOCK_BYTES
-        piece = min(size, _PIECE_BYTES)
-        return line_blocks(lambda: self.blocks(piece), self.place, self.encoding, size, together=size // piece)
+        self.has_line_end = yield from line_blocks(lambda: self._as_utf8(min(size, _PIECE_BYTES)), self.place, size)
 
     def text(self) -> Iterator[bytes]:
-        return text_blocks(self.blocks, self.place, self.encoding)
+        return text_blocks(self._as_utf8, self.place)
 
     def blocks(self, size: int | None = None) -> Iterator[bytes]:
         size = size or BLOCK_BYTES
@@ -59,11 +62,10 @@ class Content:
                 yield from iter(lambda: hashed.read(min(size, self.size + 4)), b"")
             self._settle(hashed.sha256.hexdigest())
 
-    def random_access(self) -> Path | bytes:
-        """The file for a reader that seeks: its path, or its unpacked bytes."""
+    def is_packed(self) -> bool:
+        """Whether the bytes at `path` differ from those that `blocks` gives."""
         with self.open() as file:
-            packed = file.peek(2).startswith(_GZIP)
-        return b"".join(self.blocks()) if packed else self.path
+            return file.peek(2).startswith(_GZIP)
 
     def check_expansion(self, unpacked: int) -> None:
         if unpacked > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * self.size):
@@ -71,6 +73,14 @@ class Content:
                 f"{self.place}: it unpacks to more than {FREE_EXPANSION_BYTES // 2**20} MiB and more than "
                 f"{MAX_EXPANSION} times its size, which is the limit. If it is sound, deliver it unpacked."
             )
+
+    def _as_utf8(self, size: int | None = None) -> Iterator[bytes]:
+        return as_utf8(self.blocks(size), self.encoding, self._confirm_1252)
+
+    def _confirm_1252(self) -> None:
+        if not self._is_1252:
+            confirm_windows_1252(self.blocks(_PIECE_BYTES), self.sensitive)
+            self._is_1252 = True
 
     def _unpack(self, file: "_Hashed", size: int) -> Iterator[bytes]:
         from isal import igzip, isal_zlib

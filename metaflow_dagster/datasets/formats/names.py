@@ -1,6 +1,7 @@
 """What a file's name says about its format."""
 
 from pathlib import PurePosixPath
+from typing import get_args
 
 from metaflow_dagster.errors import Held
 from metaflow_dagster.metadata.specs import DatasetSpec, FileFormat
@@ -18,6 +19,9 @@ _EXTENSIONS: dict[str, FileFormat] = {
     ".ndjson": "jsonl",
     ".xlsx": "xlsx",
     ".xlsm": "xlsx",
+    ".xls": "xls",
+    ".xlsb": "xlsb",
+    ".ods": "ods",
 }
 
 
@@ -25,17 +29,25 @@ def is_gzip(name: str) -> bool:
     return name.lower().endswith(".gz")
 
 
+def is_zip(name: str) -> bool:
+    return name.lower().endswith(".zip")
+
+
+def has_known_extension(name: str) -> bool:
+    return extension(name) in _EXTENSIONS
+
+
 def extension(name: str) -> str:
-    return PurePosixPath(name.lower().removesuffix(".gz")).suffix
+    return PurePosixPath(name.lower().removesuffix(".gz").removesuffix(".zip")).suffix
 
 
 def format_of(name: str, dataset: DatasetSpec, place: str) -> FileFormat:
     found = dataset.format or _EXTENSIONS.get(extension(name))
-    if found is None and is_gzip(name) and not extension(name):
+    if found is None and (is_gzip(name) or is_zip(name)) and not extension(name):
         return "csv"
     if found is None:
         raise Held(
             f"{place}: the name does not tell the format. Set format for '{dataset.name}' in datasets.csv "
-            "(csv, parquet, json, jsonl or xlsx), or narrow its path."
+            f"({', '.join(get_args(FileFormat))}), or narrow its path."
         )
     return found

@@ -23,16 +23,19 @@ def _open(content: Content, format: FileFormat, dataset: DatasetSpec, expected: 
     match format:
         case "csv":
             return CsvPart.open(content, dataset, expected)
+        case "fixed":
+            from metaflow_dagster.datasets.formats.fixed import FixedPart
+
+            return FixedPart.open(content, dataset, expected)
         case "parquet":
             from metaflow_dagster.datasets.formats.parquet import ParquetPart
 
-            return ParquetPart.open(content)
+            return ParquetPart.open(content, shelf.unpacked(content))
         case "json" | "jsonl":
             from metaflow_dagster.datasets.formats.json.part import open_json
-            from metaflow_dagster.datasets.formats.json.records import document_records, line_records
 
-            return open_json(content, (document_records if format == "json" else line_records)(content), shelf)
-        case "xlsx":
-            from metaflow_dagster.datasets.formats.xlsx.part import open_xlsx
+            return open_json(content, format, dataset, expected, shelf)
+        case "xlsx" | "xls" | "xlsb" | "ods":
+            from metaflow_dagster.datasets.formats.workbook.part import open_workbook
 
-            return open_xlsx(content, dataset, expected, shelf)
+            return open_workbook(content, dataset, expected, shelf)

@@ -1,16 +1,15 @@
 """A Parquet file, in its own types."""
 
-import glob
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import compress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+import duckdb
 import polars as pl
 
+from metaflow_dagster.datasets.formats import parquet_by_duckdb as by_duckdb
 from metaflow_dagster.datasets.formats.base import chunk_rows, numbers, origin
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.spelling import as_json, as_text
@@ -19,7 +18,11 @@ from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.dtypes import dtype_of, type_of
 from metaflow_dagster.frames.names import source_field
 from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.metadata.column_types import UUID
 
+MAX_EXPANSION = 2000  # times the file's size ...
+FREE_EXPANSION_BYTES = 2**30  # ... once this much is unpacked
+FRAME_BYTES = 2**27
 _SMALL_BYTES = 2**18
 
 
@@ -27,61 +30,91 @@ _SMALL_BYTES = 2**18
 class ParquetPart:
     contents: list[Content]
     columns: tuple[SourceColumn, ...]
-    scan: pl.LazyFrame
+    batches: Callable[[], Iterator[pl.DataFrame]]
+    respelt: Collection[int] = ()
+    head: None = None
+    separator: str = ""
 
     @classmethod
-    def open(cls, content: Content) -> "ParquetPart":
+    def open(cls, content: Content, path: Path) -> "ParquetPart":
+        """`path` has the file's bytes, unpacked."""
         with _readable(content):
-            source = content.random_access()
-            scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+            stored, unpacked = by_duckdb.describe(path)
+            _check_size(unpacked, content)
+            _refuse_end_of_day(content, path, stored)
+            if any(column.is_unusual for column in stored):
+                return cls._by_duckdb(content, by_duckdb.Scan(path, content.place, stored))
+            scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
             schema = scan.collect_schema()
         columns = tuple(column for name, dtype in schema.items() for column in _columns(name, dtype))
         check_columns(len(columns), content.place)
-        if timed := [place for place, dtype in enumerate(schema.dtypes()) if re.search(r"\bTime\b", str(dtype))]:
-            _refuse_end_of_day(content, source, {place: schema.names()[place] for place in timed})
-        return cls([content], columns, scan)
+        return cls([content], columns, partial(_batches, scan, chunk_rows(len(columns)), content.size))
+
+    @classmethod
+    def _by_duckdb(cls, content: Content, scan: by_duckdb.Scan) -> "ParquetPart":
+        columns: list[SourceColumn] = []
+        respelt: list[int] = []
+        for stored, dtype in zip(scan.columns, scan.schema().dtypes(), strict=True):
+            own = list(_columns(stored.name, dtype))
+            if "UUID" in stored.types or "JSON" in stored.types:
+                respelt += range(len(columns), len(columns) + len(own))
+            if "UUID" in stored.types and not stored.nested:
+                own = [replace(own[0], type=UUID)]
+            columns += own
+        check_columns(len(columns), content.place)
+        _check_size(size := scan.text_bytes(), content)
+        rows = chunk_rows(len(columns)) // 2 if size < FREE_EXPANSION_BYTES else 2**14
+        return cls([content], tuple(columns), partial(scan.batches, rows), respelt)
 
     def frames(self) -> Iterator[pl.DataFrame]:
         content, row = self.contents[0], 1
         with _readable(content):
-            for batch in self._batches():
+            for batch in self._by_size():
                 leaves = (leaf for values in batch for leaf in _leaves(values))
                 fields = [_plain(leaf).alias(source_field(place)) for place, leaf in enumerate(leaves)]
                 yield pl.DataFrame([*fields, numbers(origin(content, row), batch.height)])
                 row += batch.height
         content.digest()
 
-    def _batches(self) -> Iterator[pl.DataFrame]:
-        rows = chunk_rows(len(self.columns))
-        if self.contents[0].size < _SMALL_BYTES and (whole := self.scan.head(rows).collect()).height < rows:
-            return iter([whole])
-        return self.scan.collect_batches(chunk_size=rows // 2)
+    def _by_size(self) -> Iterator[pl.DataFrame]:
+        """Cuts batches to FRAME_BYTES. A repeated text takes no room in a batch, but does once it is converted."""
+        total = 0
+        for batch in self.batches():
+            size = int(batch.estimated_size())
+            _check_size(total := total + size, self.contents[0])
+            yield from batch.iter_slices(max(1, batch.height * FRAME_BYTES // max(size, FRAME_BYTES)))
+
+
+def _batches(scan: pl.LazyFrame, rows: int, size: int) -> Iterator[pl.DataFrame]:
+    if size < _SMALL_BYTES and (whole := scan.head(rows).collect()).height < rows:
+        return iter([whole])
+    return scan.collect_batches(chunk_size=rows // 2)
+
+
+def _check_size(unpacked: int, content: Content) -> None:
+    if unpacked > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * content.size):
+        raise Held(
+            f"{content.place}: it unpacks to more than {FREE_EXPANSION_BYTES // 2**30} GiB and more than "
+            f"{MAX_EXPANSION:,} times its size, which is the limit. If it is sound, deliver it in smaller files."
+        )
 
 
 @contextmanager
-def _readable(content: Content, also: type[Exception] = OSError) -> Iterator[None]:
+def _readable(content: Content) -> Iterator[None]:
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, also) as fault:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, duckdb.Error, OSError) as fault:
         raise Held(
             f"{content.place}: this cannot be read as Parquet ({str(fault).partition(chr(10))[0]}). "
             "Deliver it again, or set format in datasets.csv."
         ) from None
 
 
-def _refuse_end_of_day(content: Content, source: Path | bytes, columns: Mapping[int, str]) -> None:
-    """Polars reads the time 24:00 as NULL, so DuckDB looks for it."""
-    import duckdb
-
-    tests = ", ".join(f"bool_or(contains(#{place + 1}::text, '24:00:00'))" for place in columns)
-    with TemporaryDirectory() as folder, duckdb.connect() as engine, _readable(content, duckdb.Error):
-        path = source if isinstance(source, Path) else Path(folder, "unpacked")
-        if isinstance(source, bytes):
-            path.write_bytes(source)
-        query = f"SELECT {tests} FROM read_parquet($1, hive_partitioning = false)"
-        (found,) = engine.execute(query, [glob.escape(str(path))]).fetchall()
-    for name in compress(columns.values(), found):
-        raise Held(f"{content.place}: '{name}' holds the time 24:00, which cannot be stored. Deliver it as text.")
+def _refuse_end_of_day(content: Content, path: Path, columns: list[by_duckdb.Column]) -> None:
+    for position, column in enumerate(columns):
+        if ("TimeType" in column.types or "TIME_" in column.types) and by_duckdb.has_end_of_day(path, position):
+            found = f"'{column.name}' holds the time 24:00, which cannot be stored"
+            raise Held(f"{content.place}: {found}. Deliver it as text.")
 
 
 def _columns(name: str, dtype: pl.DataType) -> Iterator[SourceColumn]:

@@ -1,10 +1,10 @@
-"""Rows of a sheet or of delimited text that are not data: empty ones, the header again, and the footer."""
+"""What the readers do alike to rows: drop empty ones, mark a repeated header, and apply `null_values`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import polars as pl
 
-from metaflow_dagster.datasets.formats.base import LINES_PER_FILE, ORIGIN
+from metaflow_dagster.datasets.formats.base import ORIGIN
 from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
 
 _REPEATED = "the header is repeated; remove it, or deliver each table in its own file"
@@ -40,14 +40,6 @@ def with_problem(frame: pl.DataFrame, bad: pl.Expr, problem: pl.Expr, text: pl.E
     return frame.with_columns(**added)
 
 
-def without_footers(frames: Iterable[pl.DataFrame], count: int) -> Iterator[pl.DataFrame]:
-    """Drops the last `count` rows of each file."""
-    if not count:
-        yield from frames
-        return
-    file = pl.col(ORIGIN) // LINES_PER_FILE
-    waiting: list[pl.DataFrame] = []
-    for frame in frames:
-        frame = pl.concat([*waiting, frame], how="diagonal")
-        yield frame.filter(file == file.shift(-count))
-        waiting = [frame.tail(count)]
+def with_nulls(frame: pl.DataFrame, null_values: Sequence[str]) -> pl.DataFrame:
+    text = pl.col(pl.String).exclude(PROBLEM, UNPARSED)
+    return frame.with_columns(pl.when(~text.is_in(null_values)).then(text)) if null_values else frame

@@ -1,11 +1,15 @@
-"""Keeps the frames of files that must be read to their end before their columns are known."""
+"""Keeps the frames of files whose columns are known only at their end, and unpacked copies."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
 
 from metaflow_dagster.datasets.formats.content import Content
+from metaflow_dagster.delimited.headers import Head
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.frames.spool import Spool
 
@@ -13,10 +17,20 @@ from metaflow_dagster.frames.spool import Spool
 class Shelf:
     """One spool for all the files of a delivery, so that they share its memory budget."""
 
-    def __init__(self, spool: Spool) -> None:
-        self._spool = spool
+    def __init__(self, resources: ExitStack) -> None:
+        self._resources = resources
+        self._spool = resources.enter_context(Spool())
         self._count = 0
-        self._cursor, self._next = iter(spool), 0
+        self._cursor, self._next = iter(self._spool), 0
+
+    def unpacked(self, content: Content) -> Path:
+        """A path for a reader that seeks: the file's own, or that of an unpacked copy."""
+        if not content.is_packed():
+            return content.path
+        path = Path(self._resources.enter_context(TemporaryDirectory()), "unpacked")
+        with path.open("wb") as copy:
+            copy.writelines(content.blocks())
+        return path
 
     def put(self, frames: Iterable[pl.DataFrame]) -> range:
         start = self._count
@@ -41,6 +55,9 @@ class ShelvedPart:
     shelf: Shelf
     places: range
     fields: dict[str, str]  # for each field of the part, the shelved one; a frame may lack it
+    head: Head | None = None
+    respelt: Collection[int] = ()
+    separator: str = ""
 
     def frames(self) -> Iterator[pl.DataFrame]:
         for frame in map(self.shelf.take, self.places):

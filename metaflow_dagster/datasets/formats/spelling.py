@@ -1,7 +1,7 @@
 """Typed values as text that reads back to the same values."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
@@ -27,6 +27,8 @@ def as_json(values: pl.Series) -> pl.Series:
         return text.zip_with(values.is_finite(), '"' + text + '"') if values.dtype.is_float() else text
     if isinstance(values.dtype, pl.Struct):
         text = _json_objects(values)
+    elif isinstance(values.dtype, pl.Map):
+        text = _json_maps(values)
     elif values.dtype.is_nested():
         text = _json_lists(values.arr.to_list() if values.dtype == pl.Array else values)
     else:
@@ -50,9 +52,23 @@ def _json_objects(values: pl.Series) -> pl.Series:
 
 
 def _json_lists(values: pl.Series) -> pl.Series:
+    return "[" + _joined(values, lambda items: as_json(items).fill_null("null")) + "]"
+
+
+def _json_maps(values: pl.Series) -> pl.Series:
+    def members(entries: pl.Series) -> pl.Series:
+        keys, items = entries.struct.unnest()
+        names = as_json(keys) if keys.dtype.is_nested() else as_text(keys)
+        return as_json(names) + ":" + as_json(items).fill_null("null")
+
+    return "{" + _joined(values.map.entries(), members) + "}"
+
+
+def _joined(values: pl.Series, spell: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """The items of each list, spelt and joined with commas."""
     lengths = values.list.len().fill_null(0).cast(pl.Int64)
-    items = as_json(values.filter(lengths > 0).explode()).fill_null("null")
+    items = spell(values.filter(lengths > 0).explode())
     owners = pl.int_range(len(values), eager=True).repeat_by(lengths).filter(lengths > 0).explode()
     joined = pl.DataFrame({"owner": owners, "item": items}).group_by("owner").agg(pl.col("item").str.join(","))
     rows = pl.int_range(len(values), eager=True).to_frame("owner")
-    return "[" + rows.join(joined, on="owner", how="left", maintain_order="left")["item"].fill_null("") + "]"
+    return rows.join(joined, on="owner", how="left", maintain_order="left")["item"].fill_null("")

@@ -34,10 +34,10 @@ class Folder:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         (self.root / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
-    def open(self, path="**/*", expected=(), **options):
+    def open(self, path="**/*", expected=(), sensitive=False, **options):
         dataset = self.dataset(path, **options)
         store = open_store(dataset.connection)
-        return read_files(store, store.files(dataset, {}), dataset, expected)
+        return read_files(store, store.files(dataset, {}), dataset, expected, sensitive)
 
     def read(self, path="**/*", **options):
         with self.open(path, **options) as reading:
@@ -71,3 +71,9 @@ def shared_folder(tmp_path_factory):
 def tiny_blocks(monkeypatch):
     monkeypatch.setattr("metaflow_dagster.datasets.formats.content.BLOCK_BYTES", 16)
     monkeypatch.setattr("metaflow_dagster.datasets.formats.csv.part.SMALL_BYTES", 0)
+
+
+@pytest.fixture(params=["whole", "in tiny blocks"])
+def any_blocks(request):
+    if request.param != "whole":
+        request.getfixturevalue("tiny_blocks")

@@ -5,6 +5,8 @@ import pytest
 
 from metaflow_dagster.errors import Held, StillChanging
 
+pytestmark = pytest.mark.usefixtures("any_blocks")
+
 CLEAN = "id,town,sum\n1,Köln,2.50\n2,Malmö €,3\n"
 ROWS = [("1", "Köln", "2.50"), ("2", "Malmö €", "3")]
 FORMS = {
@@ -30,12 +32,6 @@ FORMS = {
     "spaces before quotes": CLEAN.replace(",Köln", ', "Köln" '),
     "gzip": gzip.compress(CLEAN[:20].encode()) + gzip.compress(CLEAN[20:].encode()),
 }
-
-
-@pytest.fixture(params=["whole", "in tiny blocks"], autouse=True)
-def blocks(request):
-    if request.param != "whole":
-        request.getfixturevalue("tiny_blocks")
 
 
 @pytest.mark.parametrize("expected", [(), ("ID",), ("id", "town", "other")])
@@ -140,7 +136,7 @@ def test_windows_1252_that_shows_late(folder):
         (b"", {}, r"a\.csv: the file is empty"),
         ("a\né\n".encode() + b"x\n" * 20 + b"\xe9\n", {}, r"a\.csv:23: the byte 0xE9 .* encoding"),
         (b"a\n\xe9\n" + b"x\n" * 20 + "é\n".encode(), {}, r"a\.csv:\d+: .*encoding"),
-        (b"a\nx\n\x81\n", {}, r"a\.csv:3: the byte 0x81"),
+        (b"a\nx\n\x81\n", {}, r"a\.csv:3: the text is not UTF-8"),
         (b"a\n\xe9\n", {"encoding": "utf-8"}, r"a\.csv:2: the byte 0xE9"),
         (CLEAN.encode("utf-16-le"), {}, "UTF-16 with no BOM"),
         (CLEAN.encode("utf-16")[:-1], {}, r"a\.csv:3"),

@@ -115,3 +115,38 @@ def test_the_fast_and_the_careful_path_agree(shared_folder, records, escaped):
 def test_an_empty_document_is_a_failed_export(folder):
     with pytest.raises(Held, match="empty"):
         folder.one("", "a.json")
+
+
+@pytest.mark.usefixtures("any_blocks")
+def test_records_inside_an_envelope(folder):
+    content = '{"x": [{"d": {"r": [1]}}], "s": "\\"d\\": [",\n"d": {"r": [\n{"a": 1.50},\n{"a": "]"}], "n": 2}}'
+    read = folder.one(content, "a.json", records="d.r")
+    assert (read.names, read.rows, read.places) == (["a"], [("1.50",), ("]",)], ["a.json:3", "a.json:4"])
+    assert folder.one('{"d": []}', "a.json", records="d").rows == []
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        ('{"date": [{"a": 1}]}', "no array at 'data'.*Did you mean 'date'"),
+        ('{"data": null}', "no array at 'data'"),
+        ('{"data": [{"a": 1}, {"a"', "cut short"),
+        ('{"data": [{"a": 1}], "next": ', "not one whole"),
+        ('{"data": [{"a": 1}]}\n{"data": [{"a": 2}]}', "not one whole"),
+        ('{"data": [{"a": 1}], "data": [{"a": 2}]}', "not one whole"),
+    ],
+)
+def test_an_envelope_that_would_lose_records(folder, content, message):
+    with pytest.raises(Held, match=message):
+        folder.one(content, "a.json", records="data")
+
+
+def test_an_undeclared_envelope_is_named_if_the_mapped_names_are_inside(folder, monkeypatch):
+    folder.put("a.json", '{"id": 7, "out": {"rows": [{"id": 1, "town": "Oslo"}]}}')
+    assert len(folder.read(expected=["id"]).rows) == 1
+    with pytest.raises(Held, match=r"Set records to out\.rows"):
+        folder.read(expected=["id", "town"])
+    monkeypatch.setattr("metaflow_dagster.datasets.formats.json.records.MAX_RECORD_BYTES", 32)
+    monkeypatch.setattr("metaflow_dagster.datasets.formats.content.BLOCK_BYTES", 48)
+    with pytest.raises(Held, match=r"Set records to out\.rows"):
+        folder.read()

@@ -45,8 +45,8 @@ def test_an_open_quote_does_not_run_into_the_next_file(folder):
 
 def test_each_file_has_its_own_encoding(folder):
     for number, encoding in enumerate(["cp1252", "utf-8", "utf-16"]):
-        folder.put(f"{number}.csv", "a\né\n".encode(encoding))
-    assert folder.read().rows == [("é",)] * 3
+        folder.put(f"{number}.csv", "a\nMüller\n".encode(encoding))
+    assert folder.read().rows == [("Müller",)] * 3
 
 
 @pytest.mark.parametrize(

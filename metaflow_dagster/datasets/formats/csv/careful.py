@@ -18,13 +18,33 @@ def _sound(dialect: Dialect) -> str:
 def split_records(data: bytes, dialect: Dialect, final: bool) -> tuple[pl.Series, bytes]:
     """The records without their line ends and, unless `final`, a last one that is still inside a quote."""
     fields = f"(?:{dialect.field}{dialect.separator})*"
-    unfinished = "" if final else rf"{dialect.opened}\z|"
-    pattern = rf"{fields}(?:{dialect.quoted}{LINE_END}|{unfinished}[^\r\n]*{LINE_END})"
-    records = pl.Series(UNPARSED, [data]).cast(pl.String).str.extract_all(pattern)[0].alias(UNPARSED)
+    records = _extracted(data, _record(dialect, final))
     rest = b""
     if not final and records.tail(1).str.contains(rf"^{fields}{dialect.opened}$").item():
         records, rest = records.head(-1), records[-1].encode()
     return records.str.strip_suffix("\n").str.strip_suffix("\r"), rest
+
+
+def without_comments(data: bytes, dialect: Dialect, final: bool) -> bytes:
+    """Leaves a blank line for each comment, so that the other lines keep their numbers."""
+    mark = dialect.comment.encode()
+    if not mark or not (data.startswith(mark) or b"\n" + mark in data or b"\r" + mark in data):
+        return data
+    record = _record(dialect, final) if dialect.quote and dialect.quote.encode() in data else rf"[^\r\n]*{LINE_END}"
+    pieces = _extracted(data, f"{dialect.comment_line}|{record}").to_frame()
+    kept = pl.when(_TEXT.str.starts_with(dialect.comment)).then(pl.lit(" \n")).otherwise(_TEXT)
+    return bytes(pieces.select(kept.str.join("").cast(pl.Binary)).item())
+
+
+def _record(dialect: Dialect, final: bool) -> str:
+    """A pattern for a record with its line end or, unless `final`, for one that is still inside a quote."""
+    unfinished = "" if final else rf"{dialect.opened}\z|"
+    return rf"(?:{dialect.field}{dialect.separator})*(?:{dialect.quoted}{LINE_END}|{unfinished}[^\r\n]*{LINE_END})"
+
+
+def _extracted(data: bytes, pattern: str) -> pl.Series:
+    records: pl.Series = pl.Series(UNPARSED, [data]).cast(pl.String).str.extract_all(pattern)[0]
+    return records.alias(UNPARSED)
 
 
 def split_fields(records: pl.Series, layout: Layout) -> pl.DataFrame:
@@ -67,7 +87,7 @@ def _problem(layout: Layout) -> pl.Expr:
     blank += separator
     beyond = ~pieces.slice(count).list.join("").str.contains(f"^(?:{blank})*$")
     nul = rf"[^{separator}]\x00|\x00[^{separator}]"
-    return (
+    problem = (
         pl.when((_TEXT + dialect.delimiter).str.contains(f"^(?:{blank})*$"))
         .then(pl.lit(None, pl.String))
         .when(~_TEXT.str.contains(_sound(dialect)))
@@ -75,9 +95,20 @@ def _problem(layout: Layout) -> pl.Expr:
         .when(_TEXT.str.contains(nul))
         .then(pl.lit("the record holds NUL characters, so the file may be damaged; deliver it again"))
         .when(pieces.len() < count)
-        .then(_miscount(pieces.len(), count, "too few fields", "add the missing ones"))
-        .when(beyond)
+        .then(_miscount(pieces.len(), count, "too few fields", "add the missing ones, or set skip_footer for a footer"))
+        .when(beyond | (pieces.len() > layout.most))
         .then(_miscount(pieces.len(), count, "too many fields", _remedy_for_extras(layout)))
+    )
+    return problem + _option_that_may_help(dialect)
+
+
+def _option_that_may_help(dialect: Dialect) -> pl.Expr:
+    return (
+        pl.when(_TEXT.str.contains("^(?:#|//)"))
+        .then(pl.lit("; if the line is a comment, set comment in datasets.csv"))
+        .when(_TEXT.str.contains(rf"\\(?:[{literal(dialect.quote)}{dialect.separator}]|$)"))
+        .then(pl.lit("; if a backslash escapes the next character, set escape in datasets.csv"))
+        .otherwise(pl.lit(""))
     )
 
 

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, islice
 
 import polars as pl
 
@@ -11,14 +11,17 @@ from metaflow_dagster.datasets.formats import rows
 from metaflow_dagster.datasets.formats.base import CHUNK_CELLS, ORIGIN, origin
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.csv.block import parse
+from metaflow_dagster.datasets.formats.csv.careful import without_comments
 from metaflow_dagster.datasets.formats.csv.fast import count_lines
-from metaflow_dagster.delimited.dialect import LINE_END
-from metaflow_dagster.delimited.headers import HEAD_ROWS
+from metaflow_dagster.datasets.formats.csv.masking import QUOTED, Masking
+from metaflow_dagster.datasets.formats.csv.trimming import trimmed
+from metaflow_dagster.delimited.dialect import LINE_END, MASKED_LINE_END
+from metaflow_dagster.delimited.headers import HEAD_ROWS, Head
 from metaflow_dagster.delimited.layout import Layout, Options, find_layout, no_header
 from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
 from metaflow_dagster.delimited.lines import count_line_ends
 from metaflow_dagster.frames.ahead import ahead
-from metaflow_dagster.frames.names import PROBLEM, UNPARSED
+from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.specs import DatasetSpec
 
@@ -27,49 +30,106 @@ SMALL_BYTES = 2**20  # on disk
 BATCH_BYTES = 8 * 2**20
 _FILLED_LINE = re.compile(rb"[^\s,;|][^\r\n]*")
 _LINE_END = re.compile(LINE_END.encode())
+_EXCEL_TEXT = '^="((?:[^"]|"")*)"$'  # how exports keep Excel from dropping leading zeros
 
 
 @dataclass
 class CsvPart:
     contents: list[Content]
     dataset: DatasetSpec
-    layout: Layout
+    masking: Masking
+    layout: Layout  # of the masked text
     top: bytes  # everything above the first record, which all the files have in common
+    quotes_matter: bool = False  # whether quotes keep a value from being one of the `null_values`
+    respelt: set[int] = field(default_factory=set)
 
     @classmethod
     def open(cls, content: Content, dataset: DatasetSpec, expected: Collection[str]) -> "CsvPart":
-        options = Options(
-            dataset.delimiter, dataset.quote, dataset.header, dataset.skip_rows, dataset.decimal, expected
-        )
-        text = _head(content, HEAD_ROWS + (dataset.skip_rows or 0))
-        layout = find_layout(text, content.place, options)
+        head = _head(content, HEAD_ROWS + (dataset.skip_rows or 0), dataset.comment)
+        masking, text, layout = _lay_out(head, content.place, dataset, dataset.delimiter, expected)
+        if dataset.escape and dataset.delimiter is None:  # only the separator that was found can be escaped
+            masking, text, layout = _lay_out(head, content.place, dataset, layout.dialect.delimiter, expected)
         if dataset.header and not layout.names:
             raise no_header(content.place)
-        return cls([content], dataset, layout, text[: layout.start].encode())
+        part = cls([content], dataset, masking, layout, text[: layout.start].encode())
+        part.quotes_matter = part._leaves_text_unquoted(text[layout.start :])
+        return part
 
     def adopt(self, content: Content) -> bool:
-        """Takes in the next file, if it starts with the same header."""
+        """Takes in the next file, if it starts with the same header and its records are written alike."""
         if not (self.dataset.header and self.layout.names and self.top.endswith(b"\n")):
             return False
-        if not next(content.lines(HEAD_BYTES), b"").startswith(self.top):
+        lines = _head(content, HEAD_ROWS, self.dataset.comment) if self.dataset.null_values else None
+        head = self.masking.hide(lines or next(content.lines(HEAD_BYTES), b""))
+        if not head.startswith(self.top):
+            return False
+        body = head[len(self.top) :].decode()
+        widths = {len(record.cells) for record in islice(self.layout.dialect.records(body), 2)}
+        if not widths <= {self.layout.width} or self._leaves_text_unquoted(body) != self.quotes_matter:
             return False
         self.contents.append(content)
         return True
 
     @property
+    def names(self) -> list[str]:
+        return list(map(self._value, self.layout.names))
+
+    @property
     def columns(self) -> tuple[SourceColumn, ...]:
-        return tuple(map(SourceColumn, self.layout.names))
+        return tuple(map(SourceColumn, self.names))
+
+    @property
+    def head(self) -> Head:
+        head = self.layout.head
+        return replace(head, rows=[list(map(self._value, row)) for row in head.rows])
+
+    @property
+    def separator(self) -> str:
+        return self.dataset.delimiter or self.layout.dialect.delimiter
 
     def frames(self) -> Iterator[pl.DataFrame]:
-        if not self.layout.names:
-            return iter(())
-        return rows.without_footers(map(self._data, self._records()), self.dataset.skip_footer)
+        """With the dataset's `null_values` applied, since only here is it known which values were quoted."""
+        names = self.names
+        for frame in self._records() if names else ():
+            yield rows.mark_headers(frame, names, self.separator) if self.dataset.header else frame
 
-    def _data(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def _leaves_text_unquoted(self, body: str) -> bool:
+        """Whether the first records show that this file does not simply quote all its text."""
+        dialect, nulls = self.layout.dialect, self.dataset.null_values
+        if not (nulls and dialect.quote):
+            return False
+        first = islice(filter(lambda record: any(record.cells), dialect.records(body)), HEAD_ROWS)
+        text = "".join(body[record.start : record.end] for record in first)
+        unquoted, quoted = re.subn(rf"(?<![^{dialect.separator}\r\n]){dialect.quoted}", "", text)
+        cells = (cell.strip() for cell in re.split(rf"[{dialect.separator}\r\n]", unquoted))
+        return not quoted or any(cell in nulls or re.match(r"[^\W\d]", cell) for cell in cells)
+
+    def _value(self, cell: str) -> str:
+        """A cell of the first rows, as `_values` would give it."""
+        cell = self.masking.reveal_text(cell)
+        excel = self.dataset.quote == '"' and cell.startswith("=") and re.match(_EXCEL_TEXT, cell)
+        return excel[1].replace('""', '"').strip() if excel else cell
+
+    def _values(self, frame: pl.DataFrame, data: bytes) -> pl.DataFrame:
+        """Turns the fields that were parsed from `data` into their values."""
         frame = rows.without_empty(frame)
-        if self.dataset.header:
-            frame = rows.mark_headers(frame, self.layout.names, self.layout.dialect.delimiter)
+        if self.dataset.null_values:
+            frame = rows.with_nulls(frame, list(map(self.masking.hide_text, self.dataset.null_values)))
+            if self.quotes_matter and QUOTED.encode() in data:
+                self._respell(frame, pl.all().str.starts_with(QUOTED))
+        frame = self.masking.reveal(frame, data)
+        if self.dataset.quote == '"' and b"=" in data and b'="' in data:
+            values = pl.col(self._respell(frame, pl.all().str.contains(_EXCEL_TEXT)))
+            inside = values.str.extract(_EXCEL_TEXT).str.replace_all('""', '"', literal=True)
+            frame = frame.with_columns(trimmed(inside.fill_null(values)))
         return frame
+
+    def _respell(self, frame: pl.DataFrame, test: pl.Expr) -> list[str]:
+        """The fields in which a value passes the test, which are noted as respelt."""
+        passed = frame.select(map(source_field, range(len(self.layout.names)))).select(test.any()).row(0)
+        places = [place for place, found in enumerate(passed) if found]
+        self.respelt.update(places)
+        return list(map(source_field, places))
 
     def _records(self) -> Iterator[pl.DataFrame]:
         batch: list[tuple[Content, bytes]] = []
@@ -98,10 +158,19 @@ class CsvPart:
 
     def _body(self, content: Content) -> Iterator[bytes]:
         skip = len(self.top)
-        for block in content.lines():
+        for block in self.masking.hide_blocks(content.lines(), content.place):
             if len(block) > skip:
-                yield from _narrowed(block[skip:], self.layout.width)
+                yield from _narrowed(self._with_quoted_nulls_marked(block[skip:]), self.layout.width)
             skip = max(0, skip - len(block))
+
+    def _with_quoted_nulls_marked(self, data: bytes) -> bytes:
+        """A null value that could not be written without quotes gets no mark."""
+        quote = self.dataset.quote
+        if self.quotes_matter and quote.encode() in data:
+            for null in map(self.masking.hide_text, self.dataset.null_values):
+                if quote not in null and self.layout.dialect.delimiter not in null:
+                    data = data.replace(f"{quote}{null}{quote}".encode(), f"{quote}{QUOTED}{null}{quote}".encode())
+        return data
 
     def _batch(self, batch: list[tuple[Content, bytes]]) -> Iterator[pl.DataFrame]:
         if len(batch) > 1 and (frame := self._together(batch)) is not None:
@@ -111,27 +180,32 @@ class CsvPart:
             yield from self._stream(content, _narrowed(body, self.layout.width))
 
     def _together(self, batch: list[tuple[Content, bytes]]) -> pl.DataFrame | None:
-        """None if that is too much at once, or if a quote left open in one file would run into the next."""
+        """None if that is too much at once, if a line end is escaped, or if a quote runs into the next file."""
         *starts, lines = accumulate((count_line_ends(body) for _, body in batch), initial=0)
-        if lines * self.layout.width > 2 * CHUNK_CELLS:
+        if lines * self.layout.width > 2 * CHUNK_CELLS or any(self.masking.escapes_lines(body) for _, body in batch):
             return None
-        frame = parse(b"".join(body for _, body in batch), self.layout, final=True).frame
+        data = without_comments(b"".join(body for _, body in batch), self.layout.dialect, final=True)
+        frame = parse(data, self.layout, final=True).frame
         firsts = pl.Series(starts)
         if frame.height < lines and not firsts.is_in(frame[ORIGIN].implode()).all():
             return None
         shifts = pl.Series([origin(content, self.layout.line) for content, _ in batch]) - firsts
-        return frame.with_columns(frame[ORIGIN] + shifts.gather(firsts.search_sorted(frame[ORIGIN], "right") - 1))
+        origins = frame[ORIGIN] + shifts.gather(firsts.search_sorted(frame[ORIGIN], "right") - 1)
+        return self._values(frame.with_columns(origins), data)
 
     def _stream(self, content: Content, blocks: Iterable[bytes]) -> Iterator[pl.DataFrame]:
         line, rest = self.layout.line, b""
-        for data in _and_end(blocks):
-            if not data and not rest:
+        for more in _and_end(blocks):
+            if not (data := without_comments(rest + more, self.layout.dialect, final=not more)):
                 return
-            block = parse(rest + data, self.layout, final=not data)
-            if len(rest) + len(data) > MAX_RECORD_BYTES and (long := _first_long(block.frame)) is not None:
+            block = parse(data, self.layout, final=not more)
+            frame, lines = block.frame, block.lines
+            if (file_lines := self.masking.file_lines(data)) is not None:
+                frame, lines = frame.with_columns(file_lines.gather(frame[ORIGIN]).alias(ORIGIN)), file_lines[lines]
+            if len(data) > MAX_RECORD_BYTES and (long := _first_long(frame)) is not None:
                 raise too_long(f"{content.place}:{line + long}")
-            yield block.frame.with_columns(block.frame[ORIGIN] + origin(content, line))
-            line, rest = line + block.lines, block.rest
+            yield self._values(frame.with_columns(frame[ORIGIN] + origin(content, line)), data)
+            line, rest = line + lines, block.rest
             if len(rest) > MAX_RECORD_BYTES:
                 raise too_long(f"{content.place}:{line}")
 
@@ -141,15 +215,29 @@ def _and_end(blocks: Iterable[bytes]) -> Iterator[bytes]:
     yield b""
 
 
-def _head(content: Content, records: int) -> str:
+def _head(content: Content, records: int, comment: str) -> bytes:
     """Enough of the top to tell the layout by."""
     pieces, size, filled = [], 0, 0
     for block in content.lines(HEAD_BYTES):
         pieces.append(block)
-        size, filled = size + len(block), filled + len(_FILLED_LINE.findall(block))
+        size += len(block)
+        filled += len(_FILLED_LINE.findall(block)) - (block.count(b"\n" + comment.encode()) if comment else 0)
         if filled > 2 * records or size > MAX_RECORD_BYTES:
             break
-    return b"".join(pieces).decode()
+    return b"".join(pieces)
+
+
+def _lay_out(
+    head: bytes, place: str, dataset: DatasetSpec, delimiter: str | None, expected: Collection[str]
+) -> tuple[Masking, str, Layout]:
+    """The masks for a separator, the top of the file with them, and its layout."""
+    masking = Masking.of(dataset, delimiter)
+    text, comment = masking.hide(head).decode(), masking.hide_text(dataset.comment)
+    delimiter = delimiter and masking.hide_text(delimiter)
+    options = Options(delimiter, dataset.quote, dataset.header, dataset.skip_rows, dataset.decimal, expected, comment)
+    layout = find_layout(text, place, options)
+    escaped_lines = len(re.findall(MASKED_LINE_END, text[: layout.start])) if dataset.escape else 0
+    return masking, text, replace(layout, line=layout.line + escaped_lines)
 
 
 def _narrowed(data: bytes, width: int) -> Iterator[bytes]:

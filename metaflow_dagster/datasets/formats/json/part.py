@@ -1,11 +1,12 @@
 """A JSON or JSON Lines file, read to its end so that no key is missed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import polars as pl
 
 from metaflow_dagster.datasets.formats.base import CHUNK_CELLS, LINES_PER_FILE, ORIGIN
 from metaflow_dagster.datasets.formats.content import Content
+from metaflow_dagster.datasets.formats.json.records import document_records, line_records
 from metaflow_dagster.datasets.formats.json.shapes import Shape
 from metaflow_dagster.datasets.formats.json.values import BadRecord, flat_values
 from metaflow_dagster.datasets.formats.shelf import Shelf, ShelvedPart
@@ -13,13 +14,18 @@ from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, check_columns, t
 from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
 from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.metadata.specs import DatasetSpec, FileFormat
 
 FEW_RECORDS = 500  # not worth compiling a pattern for
 _CAREFUL_ROWS = 20_000
 _FAILED_SHAPES = 3
 
 
-def open_json(content: Content, records: Iterator[pl.DataFrame], shelf: Shelf) -> ShelvedPart:
+def open_json(
+    content: Content, format: FileFormat, dataset: DatasetSpec, expected: Collection[str], shelf: Shelf
+) -> ShelvedPart:
+    by_line = format == "jsonl" and dataset.records is None
+    records = line_records(content) if by_line else document_records(content, dataset.records, expected)
     keys = _Keys(content)
     places = shelf.put(keys.frames(ahead(records) if content.size > 2**22 else records))
     kept = keys.columns()

@@ -1,14 +1,16 @@
 """Cuts JSON text into records: frames of UNPARSED and ORIGIN."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
+from itertools import chain
 
 import polars as pl
 
 from metaflow_dagster.datasets.formats.base import ORIGIN, numbers, origin
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.csv.fast import read_lines
+from metaflow_dagster.datasets.formats.json import envelopes
 from metaflow_dagster.datasets.formats.json.values import MAX_DEPTH
 from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
 from metaflow_dagster.delimited.lines import count_line_ends, has_lone_return
@@ -18,6 +20,7 @@ from metaflow_dagster.frames.names import UNPARSED
 _SPACE = r"[ \t\r\n]*"
 _LINE_END = r"\r\n|\n|\r"
 _ARRAY_START = re.compile(rb"\s*\[")
+_ARRAY_END = re.compile(rb"[\s,]*\]")
 _TEXT = pl.col(UNPARSED)
 
 
@@ -31,19 +34,29 @@ def line_records(content: Content) -> Iterator[pl.DataFrame]:
         line += len(texts)
 
 
-def document_records(content: Content) -> Iterator[pl.DataFrame]:
-    """The objects of an array, or objects that simply follow each other."""
-    cutter = _Cutter(content)
-    for data in content.text():
-        yield cutter.cut(data)
-    cutter.finish()
+def document_records(content: Content, path: str | None, expected: Collection[str]) -> Iterator[pl.DataFrame]:
+    """The objects of an array, or objects that simply follow each other. The array may lie at a `path`."""
+    blocks = content.text()
+    if path is None:
+        cutter, first = _Cutter(content), list[str]()
+        for records in map(cutter.cut, blocks):
+            first += records[UNPARSED].head(2 - len(first)).to_list()
+            yield records
+        cutter.finish()
+        if len(first) == 1 and not cutter.in_array:
+            envelopes.hold_if_envelope(first[0], expected, content.place)
+        return
+    before, array = envelopes.find_array(blocks, path, content.place)
+    cutter = _Cutter(content, line=count_line_ends(before) + 1)
+    yield from map(cutter.cut, chain([array], blocks))
+    envelopes.check_envelope(before, cutter.after_array(), path, content.place)
 
 
 class _Cutter:
-    def __init__(self, content: Content) -> None:
+    def __init__(self, content: Content, line: int = 1) -> None:
         self._content = content
         self._rest = b""
-        self._line = 1  # where the rest starts
+        self._line = line  # where the rest starts
         self._array: bool | None = None
 
     def cut(self, data: bytes) -> pl.DataFrame:
@@ -58,8 +71,20 @@ class _Cutter:
             self._rest = b""
         records = self._located(pieces)
         if len(self._rest) > MAX_RECORD_BYTES:
+            if not self._array:
+                envelopes.hold_if_long_envelope(self._rest, self._place())
             raise self._fault() if not self._rest.lstrip(b" \t\r\n,").startswith(b"{") else too_long(self._place())
         return records
+
+    @property
+    def in_array(self) -> bool:
+        return bool(self._array)
+
+    def after_array(self) -> bytes:
+        """What follows the array's closing bracket."""
+        if not (end := _ARRAY_END.match(self._rest)):
+            raise self._fault()
+        return self._rest[end.end() :]
 
     def finish(self) -> None:
         if self._array is None:

@@ -10,7 +10,7 @@ from python_calamine import CellError
 from metaflow_dagster.delimited.dialect import SPACES
 
 
-def _number(value: float) -> str:
+def number_text(value: float) -> str:
     text = repr(value)
     return format(Decimal(text), "f") if "e" in text and 1e-20 < abs(value) < 1e38 else text.removesuffix(".0")
 
@@ -23,7 +23,7 @@ def _duration(value: timedelta) -> str:
 
 
 _SPELLINGS: dict[type, Callable[[Any], str]] = {
-    float: _number,
+    float: number_text,
     int: str,
     bool: lambda value: "true" if value else "false",
     date: date.isoformat,

@@ -1,7 +1,9 @@
 """A sheet's rows, its header, and its records as frames."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import time
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -11,8 +13,9 @@ from python_calamine import CalamineSheet
 from metaflow_dagster.datasets.formats import rows as table_rows
 from metaflow_dagster.datasets.formats.base import ORIGIN, chunk_rows, numbers, origin
 from metaflow_dagster.datasets.formats.content import Content
-from metaflow_dagster.datasets.formats.xlsx.cells import spelt
-from metaflow_dagster.delimited.headers import HEAD_ROWS, extent, find_header
+from metaflow_dagster.datasets.formats.workbook.cells import spelt
+from metaflow_dagster.datasets.formats.workbook.survey import Merge, Survey
+from metaflow_dagster.delimited.headers import HEAD_ROWS, Head, extent, find_header
 from metaflow_dagster.delimited.layout import numbered
 from metaflow_dagster.delimited.limits import check_columns
 from metaflow_dagster.frames.names import source_field
@@ -25,26 +28,32 @@ _UNCALCULATED = " holds a formula that was never calculated; open the workbook i
 @dataclass
 class Sheet:
     cells: CalamineSheet
-    uncalculated: dict[int, str]
+    survey: Survey
+    merges: list[Merge]
     dataset: DatasetSpec
     names: tuple[str, ...] = ()
     above: int = 0  # how many rows lie above the first record
     margin: int = 0  # how many columns left of the table hold nothing but titles
+    head: Head | None = None
+    respelt: set[int] = field(default_factory=set)  # the columns in which a record has a padded or merged cell
 
     def find_header(self, expected: Collection[str], place: str) -> None:
         self.above = self.dataset.skip_rows or 0
         if not (head := self._head()):
             return
-        rows = list(head.values())
+        rows, lines, found = list(head.values()), list(head), None
         if not self.dataset.header:
             self.names = numbered(len(rows[0]))
         else:
             found = find_header(rows, expected) if self.dataset.skip_rows is None else 0
+            found = self._last_header_row(head, found)
             self.margin = min(len(row) - extent(row[::-1]) for row in rows[found:])
-            self.above, self.names = list(head)[found], tuple(rows[found][self.margin : extent(rows[found])])
+            self.above, self.names = lines[found], tuple(rows[found][self.margin : extent(rows[found])])
+        self.head = Head([row[self.margin :] for row in rows], [line - 1 for line in lines], found)
         check_columns(len(self.names), place)
 
     def frames(self, content: Content) -> Iterator[pl.DataFrame]:
+        self.respelt.clear()
         rows, line = islice(self._rows(), self.above, None), self.above + 1
         while batch := list(islice(rows, chunk_rows(self.cells.width) // 10 + 1)):
             columns = [spelt(cells) for cells in zip(*batch, strict=True)]
@@ -54,12 +63,46 @@ class Sheet:
             yield self._data(frame.with_columns(numbers(origin(content, line), len(batch))), content)
             line += len(batch)
 
+    def _last_header_row(self, head: dict[int, list[str]], found: int) -> int:
+        """A header goes on downwards as far as one of its cells is merged, if those rows have names in them."""
+        lines = list(head)
+        last = max((end[0] + 1 for start, end in self.merges if start[0] + 1 == lines[found]), default=0)
+        return max(at for at, line in enumerate(lines) if at == found or (line <= last and any(head[line])))
+
     def _rows(self) -> Iterator[list[Any]]:
         """From the first row. The library leaves out empty columns on the left, which count if there is no header."""
         if self.cells.start is None:
             return iter(())
-        left: list[Any] = [] if self.dataset.header else [""] * self.cells.start[1]
-        return (left + row for row in self.cells.iter_rows(preserve_errors=True))
+        rows: Iterator[list[Any]] = self.cells.iter_rows(preserve_errors=True)
+        if not self.dataset.header:
+            left: list[Any] = [""] * self.cells.start[1]
+            rows = (left + row for row in rows)
+        plain = not (self.merges or self.survey.padded or self.survey.negative_dates)
+        return rows if plain else self._corrected(rows, self.cells.start[1] if self.dataset.header else 0)
+
+    def _corrected(self, rows: Iterator[list[Any]], left: int) -> Iterator[list[Any]]:
+        """Applies the survey, and gives a merged cell's value to each of its rows that has anything else in it.
+
+        `left` is the sheet's column at which the rows start.
+        """
+        starting: dict[int, list[tuple[int, int]]] = {}  # by first row, the column and last row of each tall cell
+        for (first, column), (last, _) in self.merges:
+            if last > first and column >= left:
+                starting.setdefault(first, []).append((column - left, last))
+        merged: list[tuple[int, int, Any]] = []
+        for number, row in enumerate(rows):
+            for column, text in self.survey.negative_dates.get(number, {}).items():
+                if 0 <= column - left < len(row) and type(row[column - left]) is time:
+                    row[column - left] = text
+            values = {column - left: text for column, text in self.survey.padded.get(number, {}).items()}
+            merged = [each for each in merged if each[1] >= number]
+            if merged and any(cell != "" for cell in row):
+                values |= {at: value for at, _, value in merged if value != ""}
+            for at, value in values.items():
+                row[at] = value
+                self.respelt.update([at - self.margin] if number >= self.above else ())
+            merged += [(at, last, row[at]) for at, last in starting.get(number, ()) if at < len(row)]
+            yield row
 
     def _head(self) -> dict[int, list[str]]:
         """The first rows by number, with each run of empty ones cut to one."""
@@ -74,14 +117,23 @@ class Sheet:
                 break
         return head
 
+    @cached_property
+    def _uncalculated(self) -> dict[int, str]:
+        return {row: f"{_letters(column)}{row + 1}" for row, column in self.survey.uncalculated.items()}
+
     def _data(self, frame: pl.DataFrame, content: Content) -> pl.DataFrame:
         extras = frame.columns[len(self.names) : -1]
         text = pl.concat_str(pl.col(frame.columns[:-1]).fill_null(""), separator="\t")
-        if self.uncalculated:
-            cell = (pl.col(ORIGIN) - origin(content, 0)).replace_strict(self.uncalculated, default=None)
+        if self._uncalculated:
+            cell = (pl.col(ORIGIN) - origin(content, 1)).replace_strict(self._uncalculated, default=None)
             frame = table_rows.with_problem(frame, cell.is_not_null(), "the cell " + cell + _UNCALCULATED, text)
         frame = table_rows.without_empty(frame)
         if extras:
             beyond = pl.any_horizontal(pl.col(extras).is_not_null())
             frame = table_rows.with_problem(frame, beyond, pl.lit(_BEYOND), text).drop(extras)
         return table_rows.mark_headers(frame, self.names, "\t") if self.dataset.header else frame
+
+
+def _letters(column: int) -> str:
+    """A column's name, such as AB."""
+    return (_letters(column // 26 - 1) if column >= 26 else "") + chr(ord("A") + column % 26)

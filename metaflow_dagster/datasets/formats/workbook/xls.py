@@ -1,0 +1,26 @@
+"""Surveys a sheet of an Excel 97-2003 workbook. Its format keeps a sheet within the limit of cells."""
+
+from io import StringIO
+
+from metaflow_dagster.datasets.formats.workbook.survey import Survey, format_code
+
+
+def survey_xls(data: bytes, sheet: str) -> Survey:
+    """Raises ValueError for a damaged file."""
+    import xlrd  # type: ignore[import-untyped]
+
+    try:
+        book = xlrd.open_workbook(
+            file_contents=data, formatting_info=True, on_demand=True, ragged_rows=True, logfile=StringIO()
+        )
+        cells = book.sheet_by_name(sheet)
+    except (xlrd.XLRDError, xlrd.compdoc.CompDocError, AssertionError) as fault:
+        raise ValueError(fault) from None
+    custom = {number: each.format_str for number, each in book.format_map.items() if each.format_str}
+    codes = {index: format_code(style.format_key, custom) for index, style in enumerate(book.xf_list)}
+    survey = Survey()
+    for number, row in enumerate(cells.get_rows()):
+        for column, cell in enumerate(row):
+            if cell.ctype in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):
+                survey.note_number(number, column, float(cell.value), codes.get(cell.xf_index, ""))
+    return survey

@@ -1,1 +1,0 @@
-"""One sheet of a workbook as columns of text."""
