@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import get_args
 
 from metaflow_dagster.metadata import cells
 from metaflow_dagster.metadata.cells import one_of
+from metaflow_dagster.metadata.specs import FileFormat
 from metaflow_dagster.metadata.type_names import parse_type
 
 FOLDER = "metadata_seeds"
@@ -52,15 +54,32 @@ DATASETS = Layout(
         Field("connection", "A connection of settings.toml, or `warehouse`. Default: the home folder."),
         Field(
             "format",
-            "`csv`, `parquet`, `json`, `jsonl` or `xlsx`. Default: what the file's extension says.",
-            one_of("csv", "parquet", "json", "jsonl", "xlsx"),
+            "`csv`, `fixed`, `parquet`, `json`, `jsonl`, `xlsx`, `xls`, `xlsb` or `ods`. "
+            "Default: what the file's extension says.",
+            one_of(*get_args(FileFormat)),
         ),
-        Field("delimiter", "One character, `tab`, `space` or `none`. Default: told from the file.", cells.character),
+        Field(
+            "delimiter",
+            "One character or several, `tab`, `space`, `none`, or a code such as `\\x01`. Default: told from the file.",
+            cells.delimiter,
+        ),
         Field("quote", 'One character, or `none`. Default: `"`.', cells.character),
+        Field("escape", "`\\`, for files from Spark, Hive and MySQL. `\\N` is then NULL.", cells.character),
+        Field("comment", "Lines that start with this, such as `#`, are not records."),
         Field("encoding", "Default: UTF-8, UTF-16 with a BOM or Windows-1252, told from the file.", cells.encoding),
         Field("header", "`false` if no record names the columns. Default: `true`.", cells.boolean),
         Field("skip_rows", "How many records to pass over at the top. Default: any title rows.", cells.count),
-        Field("skip_footer", "How many records to pass over at the end. Default: 0.", cells.count),
+        Field(
+            "skip_footer",
+            "How many records to pass over at the end. `0` says that a last row of totals is data.",
+            cells.count,
+        ),
+        Field(
+            "footer_count",
+            "A `/regex/` with one group, which finds the number of rows in the footer. Another count holds the file.",
+            cells.counting_pattern,
+        ),
+        Field("records", "The dotted path of the array of records in a JSON document, such as `data`."),
         Field("sheet", "The sheet of a workbook."),
         Field("decimal", "The decimal mark, `.` or `,`. With it set, the other may group digits.", one_of(".", ",")),
         Field("null_values", "Texts that mean NULL, such as `-|n/a`.", cells.several),

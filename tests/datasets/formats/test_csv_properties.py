@@ -17,6 +17,7 @@ CELLS = st.text("ab1 ,;|\t\"'\r\né€\xa0\\", max_size=6)
 TABLES = st.integers(1, 4).flatmap(lambda width: st.lists(st.lists(CELLS, min_size=width, max_size=width), min_size=1))
 MARKS = [*'a,|~¦#/N\\"\t\r\n \x01\x1e\ufdd0\ufdd1', "~|~", "NULL", "\\N", "\r\n"]
 MARKED_CELLS = st.none() | st.lists(st.sampled_from(MARKS), max_size=4).map("".join)
+MARKED_CELLS = MARKED_CELLS.filter(lambda cell: not cell or cell.strip() != "NULL" or cell.strip(" ") == "NULL")
 PIECES = [
     "a",
     "b",

@@ -15,7 +15,7 @@ from metaflow_dagster.datasets.formats.csv.careful import without_comments
 from metaflow_dagster.datasets.formats.csv.fast import count_lines
 from metaflow_dagster.datasets.formats.csv.masking import QUOTED, Masking
 from metaflow_dagster.datasets.formats.csv.trimming import trimmed
-from metaflow_dagster.delimited.dialect import LINE_END, MASKED_LINE_END
+from metaflow_dagster.delimited.dialect import LINE_END, MASKED_LINE_END, literal
 from metaflow_dagster.delimited.headers import HEAD_ROWS, Head
 from metaflow_dagster.delimited.layout import Layout, Options, find_layout, no_header
 from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
@@ -165,12 +165,15 @@ class CsvPart:
 
     def _with_quoted_nulls_marked(self, data: bytes) -> bytes:
         """A null value that could not be written without quotes gets no mark."""
-        quote = self.dataset.quote
-        if self.quotes_matter and quote.encode() in data:
-            for null in map(self.masking.hide_text, self.dataset.null_values):
-                if quote not in null and self.layout.dialect.delimiter not in null:
-                    data = data.replace(f"{quote}{null}{quote}".encode(), f"{quote}{QUOTED}{null}{quote}".encode())
-        return data
+        dialect = self.layout.dialect
+        if not self.quotes_matter or dialect.quote.encode() not in data:
+            return data
+        nulls = map(self.masking.hide_text, self.dataset.null_values)
+        plain = "|".join(literal(null) for null in nulls if dialect.quote not in null and dialect.delimiter not in null)
+        quote, padding = literal(dialect.quote), f"[{dialect.padding}]*"
+        pattern = f"({quote}{padding})((?:{plain}){padding}{quote})"
+        text = pl.Series([data]).cast(pl.String).str.replace_all(pattern, f"${{1}}{QUOTED}${{2}}")
+        return bytes(text.cast(pl.Binary).item()) if plain else data
 
     def _batch(self, batch: list[tuple[Content, bytes]]) -> Iterator[pl.DataFrame]:
         if len(batch) > 1 and (frame := self._together(batch)) is not None:
