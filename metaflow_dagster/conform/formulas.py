@@ -11,11 +11,11 @@ import polars as pl
 
 from metaflow_dagster.conform.conversion import Conversion
 from metaflow_dagster.conform.converter import ROW, convert
-from metaflow_dagster.conform.quick_numbers import with_point
+from metaflow_dagster.conform.quick_numbers import from_accounts, with_point
 from metaflow_dagster.conform.sources import Sources
 from metaflow_dagster.conform.sql_coercions import refuse_lossy_coercions
 from metaflow_dagster.conform.sql_engine import CHUNK, SqlFault, session
-from metaflow_dagster.conform.sql_rewrite import Input, column_names, lenient, rewrite
+from metaflow_dagster.conform.sql_rewrite import NOT_A_NUMBER, Input, column_names, lenient, rewrite
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.dtypes import dtype_of, type_of
 from metaflow_dagster.frames.names import RECORD, source_field
@@ -123,9 +123,10 @@ def _input(at: int, sources: Sources, base: Conversion) -> tuple[Input, list[pl.
         return Input(field), [pl.col(field)]
     if base.decimal is None:
         return Input(field, field), [pl.col(field)]
-    plain = with_point(pl.col(field), Conversion(TEXT, decimal=base.decimal, canonical=column.canonical))
-    number = pl.coalesce(plain, "not a number: " + pl.col(field)).alias(f"n{at}")
-    return Input(field, f"n{at}"), [pl.col(field), number]
+    conversion, text = Conversion(TEXT, decimal=base.decimal, canonical=column.canonical), pl.col(field)
+    plain = with_point(text, conversion)
+    number = pl.coalesce(plain, from_accounts(pl.when(plain.is_null()).then(text), conversion), NOT_A_NUMBER + text)
+    return Input(field, f"n{at}", base.decimal, column.canonical), [text, number.alias(f"n{at}")]
 
 
 @lru_cache(maxsize=1024)

@@ -19,6 +19,14 @@ _WIDE = Context(prec=2 * _LONGEST, Emin=MIN_EMIN, Emax=MAX_EMAX)
 _PLAIN = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?0*[0-9]{1,15})?")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 _ANY_MARKS = re.compile(r"[+-]?[.,]?[0-9][0-9., '\u00a0\u202f\u2019]*")
+_CURRENCY = "(?:[A-Z]{0,2}[$]|[£¥₠-⃀฿֏﷼＄￡￥￦])"  # noqa: RUF001
+_GAP = "[ \u00a0\u202f]*"
+# How accounts write a number: each pattern is replaced once, by its groups with the sign before them.
+_ACCOUNTING = (
+    ("\u2212", "-", 0),
+    (f"^([-+(]?){_GAP}{_CURRENCY}{_GAP}|{_GAP}{_CURRENCY}{_GAP}([-)]?)$", "", 2),
+    (f"^[(]{_GAP}([0-9.,].*?){_GAP}[)]$|^([0-9.,].*?){_GAP}-$", "-", 2),
+)
 _ROUND = "Widen the column's type in columns.csv, or round the value in an expression."
 
 
@@ -68,16 +76,29 @@ def _read(text: str, conversion: Conversion) -> Decimal:
         raise Unfit("is too long for a number")
     if _NOT_FINITE.fullmatch(text) or ((mark != "," or conversion.canonical) and _PLAIN.fullmatch(text)):
         return Decimal(text)
-    if mark and re.fullmatch(declared_shape(mark), text):
-        plain = re.sub(group_marks(mark), "", text).replace(",", ".")
+    if mark and re.fullmatch(declared_shape(mark), signed := _with_minus(text)):
+        plain = re.sub(group_marks(mark), "", signed).replace(",", ".")
         if _PLAIN.fullmatch(plain):
             return Decimal(plain)
     raise _not_a_number(text, mark)
 
 
+def accounting_steps(group: str) -> list[tuple[str, str]]:
+    """The patterns and replacements that turn `($5)` into `-5`. `group` is how a replacement names group `{}`."""
+    return [(pattern, sign + "".join(map(group.format, range(1, count + 1)))) for pattern, sign, count in _ACCOUNTING]
+
+
+def _with_minus(text: str) -> str:
+    for pattern, replacement in accounting_steps(r"\{}"):
+        text = re.sub(pattern, replacement, text, count=1)
+    return text
+
+
 def _not_a_number(text: str, mark: str | None) -> Unfit:
-    if not _ANY_MARKS.fullmatch(text):
+    if not _ANY_MARKS.fullmatch(signed := _with_minus(text)):
         return Unfit("is not a number")
+    if not mark and signed != text:
+        return Unfit("is written as in accounts", "Set `decimal` in datasets.csv to have it read as a number.")
     if mark:
         return Unfit(f"is not a number with '{mark}' as its decimal mark", "Correct it, or `decimal` in datasets.csv.")
     return Unfit("has a mark that could start decimals or group thousands", "Set `decimal` in datasets.csv.")

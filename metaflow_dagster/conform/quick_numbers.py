@@ -1,6 +1,7 @@
 """Whole columns of numbers from text. Each attempt gives the exact value, or NULL where it is not sure."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
@@ -19,6 +20,19 @@ def attempts(text: pl.Expr, conversion: Conversion) -> Iterator[pl.Expr]:
         yield next(by_type(comma, conversion.type))
     if conversion.decimal:
         yield from by_type(with_point(text, conversion), conversion.type)
+        yield from by_type(from_accounts(text, conversion), conversion.type)
+
+
+def from_accounts(text: pl.Expr, conversion: Conversion) -> pl.Expr:
+    """Like `with_point`, for numbers that may have a currency sign, brackets or a minus at the end."""
+    return with_point(with_minus(text), replace(conversion, canonical=False))
+
+
+def with_minus(text: pl.Expr) -> pl.Expr:
+    """Without a currency sign, and with a plain minus at the front of a negative number."""
+    for pattern, replacement in numbers.accounting_steps("${{{}}}"):
+        text = text.str.replace(pattern, replacement)
+    return text
 
 
 def with_point(text: pl.Expr, conversion: Conversion) -> pl.Expr:

@@ -17,7 +17,7 @@ def refuse_lossy_coercions(cursor: duckdb.DuckDBPyConnection, sql: str) -> None:
     query, constants = _on_nulls(cursor, sql), []
     for cast in _casts(_plan(cursor, query)):
         given, target = cast["children"][0], cast["return_type"]
-        source = given.get("return_type") or given["value"]["type"]
+        source = given.get("return_type") or given.get("value", {}).get("type") or {"id": "BOOLEAN"}  # AND, BETWEEN
         if target["id"] in _NESTED and _texts(source) > _texts(target):
             raise SqlFault("It casts text inside a list or struct, which may round it. Cast each value by itself.")
         if source["id"] == target["id"] == "DECIMAL" and _scale(source) > _scale(target) and _added(cast, query):

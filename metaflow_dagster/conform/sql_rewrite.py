@@ -1,13 +1,15 @@
 """Turns the seeds' SQL, which names source columns, into SQL on a chunk's fields."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+from metaflow_dagster.conform.numbers import accounting_steps, declared_shape, group_marks
 from metaflow_dagster.conform.sql_engine import Node, SqlFault, parse, unparse
 from metaflow_dagster.conform.sql_guards import NUMBERS, cast_target, filled, guarded
 
+NOT_A_NUMBER = "not a number: "  # before a text, so that no cast can read it
 _NOT_COLUMNS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
 _UNWRITTEN = 2**64 - 1  # the place of a node that the parser adds
 _REFUSED = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "`*`", "POSITIONAL_REFERENCE": "`#`"}
@@ -19,6 +21,8 @@ class Input:
 
     field: str
     number_field: str | None = None  # for text: the field that spells its numbers with a point and no grouping
+    decimal: str | None = None  # for text: the dataset's decimal mark
+    canonical: bool = False  # its numeric cells have a decimal point all the same
 
 
 @lru_cache(maxsize=1024)
@@ -72,6 +76,7 @@ def _names(node: Any, parameters: frozenset[str]) -> Iterator[str]:
 @dataclass(frozen=True)
 class _Rewriter:
     inputs: Mapping[str, Input]
+    without_groups: bool = False  # whether to drop the points that group thousands from each input
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -79,8 +84,12 @@ class _Rewriter:
         if not isinstance(node, dict):
             return node
         if found := self._input(node):
-            return node | {"column_names": [found.field]}
+            field = node | {"column_names": [found.field]}
+            grouped = self.without_groups and found.decimal == "," and not found.canonical
+            return filled("replace(given, '.', '')", given=field) if grouped else field
         if cast_target(node) in NUMBERS and (number := self._number_text(node["child"])):
+            return guarded(node | {"child": number})
+        if cast_target(node) in NUMBERS and (number := self._computed_number(node["child"])):
             return guarded(node | {"child": number})
         if node.get("function_name") == "trunc" and node["query_location"] == _UNWRITTEN:
             return self.visit(node["arguments"][0]["expression"])  # `interval (x) day` would cut 1.5 to 1
@@ -104,7 +113,38 @@ class _Rewriter:
             return [self._as_number(item) for item in node]
         if isinstance(node, dict) and (number := self._number_text(node)):
             return guarded(filled("CAST(given AS DECIMAL(38, 18))", given=number))
-        return self.visit(node)
+        return (isinstance(node, dict) and self._computed_number(node)) or self.visit(node)
+
+    def _computed_number(self, node: Node) -> Node | None:
+        """An expression on text columns, with its value spelt by the dataset's `decimal` if that value is text.
+
+        Under a decimal comma, a point that the SQL itself wrote is a decimal point, as in `replace(x, ',', '.')`. It is
+        told from the source's points by evaluating the expression without those too.
+        """
+        if not (mark := next(self._decimal_marks(node), None)):
+            return None
+        template = _by_decimal_mark(mark)
+        return filled(template, given=self.visit(node), ungrouped=replace(self, without_groups=True).visit(node))
+
+    def _decimal_marks(self, node: Any) -> Iterator[str]:
+        """Those of the text columns in an expression, leaving out the ones that it has cast to numbers."""
+        if isinstance(node, dict) and (found := self._input(node)) and found.decimal:
+            yield found.decimal
+        if isinstance(node, list) or (isinstance(node, dict) and cast_target(node) not in NUMBERS):
+            for child in node.values() if isinstance(node, dict) else node:
+                yield from self._decimal_marks(child)
+
+
+def _by_decimal_mark(mark: str) -> str:
+    """SQL for `given` in its own type, respelt as a plain number if that type is text."""
+    text = signed = "trim(CAST(given AS VARCHAR))"
+    for pattern, replacement in accounting_steps(r"\{}"):
+        signed = f"regexp_replace({signed}, '{pattern}', '{replacement}')"
+    shape, groups = (pattern.replace("'", "''") for pattern in (declared_shape(mark), group_marks(mark)))
+    own_point = f"WHEN {text} = trim(CAST(ungrouped AS VARCHAR)) AND TRY_CAST({text} AS DOUBLE) IS NOT NULL THEN {text}"
+    number = f"""CASE {own_point} WHEN regexp_full_match({signed}, '{shape}')
+        THEN replace(regexp_replace({signed}, '{groups}', '', 'g'), ',', '.') ELSE '{NOT_A_NUMBER}' || {text} END"""
+    return f"CASE WHEN typeof(given) = 'VARCHAR' THEN cast_to_type({number}, given) ELSE given END"
 
 
 def _compares_with_number(node: Node) -> bool:

@@ -209,3 +209,25 @@ def test_a_typed_column_that_comes_as_text():
 def test_a_failure_that_cannot_be_located_holds():
     with pytest.raises(Held, match="expression of 'e' fails"):
         load(text("x", "1"), column("e", "text", expression="case when x = '1' then error('no') else x end"))
+
+
+@pytest.mark.parametrize(
+    ("sql", "mark", "value", "expected"),
+    [
+        ("cast(coalesce(x, '0') as decimal(12,3))", ",", "1.250", "1250"),
+        ("cast(coalesce(x, '0.5') as decimal(12,3))", ",", "", "0.5"),
+        ("cast(trim(x, '*') as double)", ",", "*1.100,25", "1100.25"),
+        ("cast(trim(x) as decimal(12,3))", ",", "3.50", None),
+        ("cast(split_part(x, ' ', 1) as int)", ",", "12.000 kg", "12000"),
+        ("cast(case when x <> '-' then x end as decimal(9,2))", ".", "($1,234.50)", "-1234.5"),
+        ("cast(x as decimal(9,2))", ",", "12,50- €", "-12.5"),
+        ("cast(replace(replace(x, '.', ''), ',', '.') as decimal(12,3))", ",", "1.001,250", "1001.25"),
+        ("cast(replace(x, ',', '.') as decimal(12,3))", ",", "1,250", "1.25"),
+        ("cast(replace(x, ',', '.') as decimal(12,3))", ",", "1.250", "1250"),
+        ("cast(length(x) / 4 as decimal(12,3))", ",", "1.250", "1.25"),
+        ("cast(trim(x) = 1000 and not trim(x) = 1 and length(x) > 4 as int)", ",", "1.000", "1"),
+    ],
+)
+def test_a_cast_follows_the_decimal_mark_however_the_column_is_wrapped(sql, mark, value, expected):
+    rows, reasons = load(text("x;y", f"{value};"), column("e", expression=sql), dataset=dataset(decimal=mark))
+    assert (rows, len(reasons)) == (([], 1) if expected is None else ([(Decimal(expected),)], 0))

@@ -5,6 +5,10 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
+from metaflow_dagster.conform.conversion import Conversion
+from metaflow_dagster.conform.converter import convert
+from metaflow_dagster.conform.exact import convert_value
+from metaflow_dagster.metadata.type_names import parse_type
 from tests.conform.deliveries import column, dataset, load, text, typed
 
 UUID = "123e4567-e89b-12d3-a456-426614174000"
@@ -216,3 +220,29 @@ def test_a_reason_gives_column_value_and_remedy():
 def test_a_long_or_unprintable_value_is_shown_tamely():
     _, [reason] = one("int", "\x1b[2J" + "x" * 5000)
     assert "\x1b" not in reason and len(reason) < 300
+
+
+@pytest.mark.parametrize(
+    ("mark", "written", "expected"),
+    [
+        (".", "(1,234.00)", "-1234"),
+        (".", "12.50-", "-12.5"),
+        (".", "\u22123.00", "-3"),
+        (".", "-$1,000", "-1000"),
+        (".", "$ (5.25)", "-5.25"),
+        (".", "(£5)", "-5"),
+        (",", "1.234,50\u00a0€", "1234.5"),
+        (",", "R$ -1.250", "-1250"),
+        (",", "7 €-", "-7"),
+        *((".", odd, None) for odd in ["(-5)", "-5-", "(5", "$5€", "5$0", "$-", "50¢", "()", "(1,23)"]),
+        (None, "(5)", None),
+    ],
+)
+def test_accounting_numbers(mark, written, expected):
+    conversion = Conversion(parse_type("decimal(9,2)"), decimal=mark)
+    converted = convert(pl.Series([written]), conversion)
+    assert converted.values.item() == (expected and Decimal(expected))
+    if expected:
+        assert convert_value(written, conversion) == Decimal(expected)
+    elif mark is None:
+        assert "Set `decimal`" in converted.unfit["why"].item()
