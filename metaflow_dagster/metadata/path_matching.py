@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import takewhile
 
 from metaflow_dagster.metadata.path_dates import directive_regex, read_date
-from metaflow_dagster.metadata.path_tokens import ANY_DEPTH, Part, Token, fixed_name
+from metaflow_dagster.metadata.path_tokens import ANY_DEPTH, Part, Token, fixed_name, from_hive
 
 _EXTENSION = re.compile(r"\.[A-Za-z0-9]+(?:\.gz)?$", re.IGNORECASE)
 _IGNORED_FILE = r"(?!~\$|[^/]*\.(?i:tmp|part)$)"
@@ -20,6 +20,7 @@ class PathMatcher:
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = tuple(parts)
         self._parameters: dict[str, str] = {}  # name -> group
+        self._hive = {token.text for part in parts for token in part if token.hive}
         self._dates: dict[str, str] = {}  # group -> directive
         self._regex = "".join(self._part_regex(index, capture=True) for index in range(len(parts)))
 
@@ -38,7 +39,8 @@ class PathMatcher:
         return re.compile(self._part_regex(index, capture=False).removesuffix("/"), re.I if os.name == "nt" else 0)
 
     def values(self, match: re.Match[str]) -> dict[str, str]:
-        return {name: match[group] for name, group in self._parameters.items()}
+        found = ((name, match[group]) for name, group in self._parameters.items())
+        return {name: from_hive(text) if name in self._hive else text for name, text in found}
 
     def date(self, match: re.Match[str], timezone: str = "UTC") -> datetime | None:
         """Raises ValueError if the path's date is impossible."""
@@ -64,6 +66,8 @@ class PathMatcher:
         if token.kind == "date":
             neighbours = (*part[max(position - 1, 0) : position], *part[position + 1 : position + 2])
             return self._date_regex(token, any(other.kind != "text" for other in neighbours), capture)
+        if token.kind == "escaped":
+            return f"(?:{re.escape(token.text)}|{re.escape(from_hive(token.text))})"
         if token.kind == "glob":
             return "[^/]*?" if token.text[0] == "*" else "(?!/)" + fnmatch.translate(token.text)[: -len(r"\Z")]
         return re.escape(token.text)

@@ -23,6 +23,7 @@ class PathPattern:
         self._tokens = tuple(tokenize(text))
         self._directives = [token.text for token in self._tokens if token.kind == "date"]
         self.parameters = tuple(dict.fromkeys(token.text for token in self._tokens if token.kind == "parameter"))
+        self.hive_parameters = {token.text for token in self._tokens if token.hive}
         self.dated = bool(self._directives)
         self.has_wildcards = any(token.kind == "glob" for token in self._tokens)
         if self.dated and not any(directive[-1] in "YyGF" for directive in self._directives):
@@ -32,14 +33,14 @@ class PathPattern:
 
     def matcher(self, parameters: Mapping[str, str]) -> PathMatcher:
         """Finds this pattern's files. Parameters without a value here take one from each file's path."""
-        parts = self._parts(fill(self._tokens, parameters), parameters)
+        parts = self._parts(fill(self._tokens, parameters, writing=False), parameters)
         if parts[-1] == ANY_DEPTH or self.text.endswith(("/", "\\")):
             parts.append((Token("glob", "*"),))
         return PathMatcher(parts)
 
     def render(self, parameters: Mapping[str, str], date: datetime | None = None, timezone: str = "UTC") -> str:
         """The path of the file to write. `date` is in UTC; a time of day is written in `timezone`."""
-        tokens = fill(self._tokens, parameters)
+        tokens = fill(self._tokens, parameters, writing=True)
         if date is not None:
             local = date.replace(tzinfo=UTC).astimezone(ZoneInfo(timezone) if has_clock(self._directives) else UTC)
             tokens = [Token("text", write_directive(t.text, local)) if t.kind == "date" else t for t in tokens]
@@ -56,7 +57,8 @@ class PathPattern:
             raise Held(f"{self.text}: there is no date to write for {{date}}. Take it out of the path.")
 
     def _parts(self, tokens: list[Token], parameters: Mapping[str, str]) -> list[Part]:
-        given = {name: parameters[name] for name in self.parameters if name in parameters}
+        unescaped = (token.text for token in self._tokens if token.kind == "parameter" and not token.hive)
+        given = {name: parameters[name] for name in unescaped if name in parameters}
         parts = split_parts(tokens)
         # Schemas and tables may be named by the source, so unlike other values they cannot reach into a subfolder.
         unsafe = [

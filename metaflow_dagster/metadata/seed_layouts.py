@@ -156,7 +156,10 @@ COLUMNS = Layout(
         Field(
             "scd", "`1` overwrites (default), `2` keeps history, `0` keeps the first value that is not NULL.", cells.scd
         ),
-        Field("source", "The source column, by name, `#3` or `/regex/`. Default: the column's own name."),
+        Field(
+            "source",
+            "The source column: a name, `#3`, `/regex/` or, in fixed width, `@1-5`. Default: the column's own name.",
+        ),
         Field("expression", "A SQL expression on source columns, instead of `source`.", sql=True),
         Field("format", "strftime layouts of a date or time, tried in order. Default: ISO 8601.", cells.layouts),
         Field("optional", "`true` lets a delivery lack the column. Stored values then stay.", cells.boolean),

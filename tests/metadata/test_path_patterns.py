@@ -114,3 +114,18 @@ def test_what_is_rendered_matches_with_the_same_values(value, time):
         assert not value.strip() or value[0] == "." or set(value) & set("/\\")
     else:
         assert matched(pattern, path) == ({"table": value}, time)
+
+
+@pytest.mark.parametrize(
+    ("folder", "value"), [("a%2Fb%3A 100%25", "a/b: 100%"), ("x+y", "x+y"), ("__HIVE_DEFAULT_PARTITION__", "")]
+)
+def test_a_hive_folder_is_read_found_and_written_as_hive_escapes_it(folder, value):
+    pattern, path = PathPattern("in/city={city}/{name}.csv"), f"in/city={folder}/5%25.csv"
+    matcher = pattern.matcher({})
+    assert matcher.values(matcher.whole().fullmatch(path)) == {"city": value, "name": "5%25"}
+    assert pattern.matcher({"city": value}).whole().fullmatch(path)
+    assert pattern.render({"city": value, "name": "5%25"}) == path
+
+
+def test_a_hive_value_may_be_written_without_its_escapes():
+    assert PathPattern("at={at}/a.csv").matcher({"at": "10:30"}).whole().fullmatch("at=10:30/a.csv")
