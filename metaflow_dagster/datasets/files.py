@@ -124,6 +124,10 @@ class FileReading:
         """The place and the first rows of each text file or sheet, but for files that start like the one before."""
         return [(part.contents[0].place, head) for part in self._parts if (head := part.head)]
 
+    def separators(self) -> set[str]:
+        """What the files have between their values."""
+        return {part.separator for part in self._parts}
+
     def endings(self) -> list[FileEnding]:
         """One for each file, or each file in a zip. It costs nothing once the chunks have been read."""
         self._read_to_end()

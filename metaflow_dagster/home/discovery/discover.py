@@ -8,20 +8,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metaflow_dagster.errors import MetadataError, Refused, UsageError
-from metaflow_dagster.home.discovery.draft import Draft
+from metaflow_dagster.home.discovery.draft import Declared, Draft
 from metaflow_dagster.home.discovery.naming import Names
 from metaflow_dagster.home.discovery.places import Place, locate
 from metaflow_dagster.home.discovery.seed_writing import Row, SeedRows, seed_rows
-from metaflow_dagster.home.seed_edits import add_rows, write_atomically
+from metaflow_dagster.home.seed_edits import add_rows, edit_rows, write_atomically
 from metaflow_dagster.metadata.catalog import build_catalog
+from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.secrets import safe_url
-from metaflow_dagster.metadata.seed_layouts import FOLDER
+from metaflow_dagster.metadata.seed_layouts import DATASETS, FOLDER, TABLES
+from metaflow_dagster.metadata.seed_rows import read_rows
 from metaflow_dagster.metadata.seeds import Seeds, read_seeds
 from metaflow_dagster.metadata.settings import read_settings
 from metaflow_dagster.metadata.specs import TableSpec
 
 _SETTINGS = "settings.toml"
 _SEEDS = ("datasets.csv", "tables.csv", "columns.csv")
+_NOT_OPTIONS = ("dataset", "path", "connection", "description", "asset")
 
 
 @dataclass(frozen=True)
@@ -41,20 +44,44 @@ class Drafted:
 
 def discover(home: Path, source: str) -> Drafted:
     """`source` is a folder, a file, a database file, a URL, or the name of a connection."""
-    seeds = read_seeds(home) if any((home / FOLDER / name).exists() for name in _SEEDS) else None
+    seeds = _read(home)
     settings = seeds.settings if seeds else read_settings(home)
     place, existing = locate(settings, source), _existing(seeds)
-    draft = _draft(place, existing)
+    draft = _draft(place, existing, _declared(home, seeds))
     if not draft.tables and not draft.notes:
-        raise UsageError(
-            f"{safe_url(source)} has no table, and no CSV, Parquet, JSON or xlsx file. Give another source."
-        )
+        raise UsageError(f"{safe_url(source)} has no table, and no file of data. Give another source.")
     rows = seed_rows(draft, place.connection.name, settings, seeds, Names(table.name for table in existing))
     if rows.tables:
-        _write(home, place, rows)
+        _write(home, place, rows, seeds)
     if rows.tables and place.variable:
         draft.notes.append(f"No secret was written down. Set {place.variable} in the environment or in .env.")
     return Drafted(tuple(_summaries(rows)), tuple(draft.notes))
+
+
+def _read(home: Path) -> Seeds | None:
+    """The seeds so far. They may be only a datasets.csv, written to declare some options."""
+    if not any((home / FOLDER / name).exists() for name in _SEEDS):
+        return None
+    if (tables := home / TABLES.place).exists() or not (home / DATASETS.place).exists():
+        return read_seeds(home)
+    write_atomically(tables, b"")
+    try:
+        return read_seeds(home)
+    finally:
+        tables.unlink()
+
+
+def _declared(home: Path, seeds: Seeds | None) -> list[Declared]:
+    """The file datasets that no table reads or writes."""
+    if seeds is None:
+        return []
+    used = {dataset.name for table in seeds.tables for dataset in (table.dataset, table.target) if dataset}
+    rows = {row.cells["dataset"]: row.cells for row in read_rows(home, DATASETS, Problems()) or ()}
+    return [
+        Declared(dataset, {name: cell for name, cell in rows[dataset.name].items() if name not in _NOT_OPTIONS})
+        for dataset in seeds.datasets.values()
+        if dataset.holds_files and dataset.name not in used
+    ]
 
 
 def _existing(seeds: Seeds | None) -> list[TableSpec]:
@@ -62,23 +89,26 @@ def _existing(seeds: Seeds | None) -> list[TableSpec]:
     return [*build_catalog(seeds).tables.values(), *seeds.wildcards] if seeds else []
 
 
-def _draft(place: Place, existing: list[TableSpec]) -> Draft:
+def _draft(place: Place, existing: list[TableSpec], declared: list[Declared]) -> Draft:
     if place.connection.kind == "database":
         from metaflow_dagster.home.discovery.from_database import draft_database
 
         return draft_database(place.connection, existing)
     from metaflow_dagster.home.discovery.from_files import draft_files
 
-    return draft_files(place, existing)
+    return draft_files(place, existing, declared)
 
 
-def _write(home: Path, place: Place, rows: SeedRows) -> None:
+def _write(home: Path, place: Place, rows: SeedRows, seeds: Seeds | None) -> None:
     settings = home / FOLDER / _SETTINGS
     with _all_or_nothing(home) as before:
         if place.url:  # at first without its variable, which may not be set yet
             _add_connection(
                 settings, before[settings], place, safe_url(place.connection.url) if place.variable else None
             )
+        declared = seeds.datasets if seeds else {}
+        lines = {int(declared[name].place.rpartition(":")[2]): cells for name, cells in rows.options.items() if cells}
+        edit_rows(home, DATASETS.file, lines)
         for name, added in zip(_SEEDS, (rows.datasets, rows.tables, rows.columns), strict=True):
             add_rows(home, name, added)
         try:

@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from metaflow_dagster.metadata.column_types import ColumnType
-from metaflow_dagster.metadata.specs import LoadKind
+from metaflow_dagster.metadata.specs import DatasetSpec, LoadKind
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A dataset in the seeds that no table uses yet. Its options apply to the files that it matches."""
+
+    dataset: DatasetSpec
+    options: Mapping[str, str]  # its cells that say how to read
 
 
 @dataclass(frozen=True)
@@ -12,6 +20,7 @@ class DraftColumn:
     header: str
     type: ColumnType | None
     optional: bool = False
+    label: str = ""  # what to name it after, if that is not its header
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class DraftTable:
     key: tuple[int, ...]  # positions, rising
     load: LoadKind
     options: Mapping[str, str] = field(default_factory=dict)  # further cells of datasets.csv
+    declared: str | None = None  # the dataset in the seeds that reads just its files; `options` fill its empty cells
     parameters: Mapping[str, str] = field(default_factory=dict)
     references: list[DraftReference] = field(default_factory=list)
 

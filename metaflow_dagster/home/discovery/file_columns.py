@@ -1,6 +1,5 @@
 """The columns of a set of files, with types judged on every row."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -8,39 +7,107 @@ import polars as pl
 
 from metaflow_dagster.conform.conversion import Conversion
 from metaflow_dagster.conform.inference import Evidence, infer_types, sound_chunks
+from metaflow_dagster.conform.sources import listed
+from metaflow_dagster.datasets.files import FileReading
+from metaflow_dagster.delimited.headers import typed_columns
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import RECORD, source_field
-from metaflow_dagster.frames.reading import Reading
+from metaflow_dagster.frames.reading import Reading, SourceColumn
+from metaflow_dagster.home.discovery import file_numbers
 from metaflow_dagster.home.discovery.draft import DraftColumn
+from metaflow_dagster.home.discovery.file_headers import NULL_WORDS
+from metaflow_dagster.home.discovery.file_options import FileOptions
 from metaflow_dagster.metadata.column_types import BIGINT, INT, MAX_PRECISION, TEXT, ColumnType
 
 _ROOMY_DIGITS = 14  # before the decimal mark
-_VALUE = re.compile(r"-?\d[\d.:\- ]*|true|false")
-_PERIOD = re.compile(r"(19|20)\d\d(-\d\d){0,2}")  # as a header, over a column of numbers
 
 
-def columns_of(reading: Reading) -> tuple[DraftColumn, ...]:
-    """All but {date}, which comes last."""
+def columns_of(reading: FileReading, options: FileOptions) -> tuple[DraftColumn, ...]:
+    """All but {date}, which comes last. Sets the decimal mark in `options`, and notes what it could not tell."""
     columns = [column for column in reading.columns if column.origin != "date"]
-    if not any(column.origin == "data" for column in columns):
+    data = sum(column.origin == "data" for column in columns)
+    if not data:
         raise Held(f"{reading.place}: it has no columns.")
-    untyped = {
-        n: Evidence(Conversion(TEXT, canonical=column.canonical), None)
-        for n, column in enumerate(columns)
-        if column.type is None and column.origin == "data"
-    }
-    types = {n: _roomy(kind) for n, kind in infer_types(reading, untyped).items() if untyped[n].needs}
+    labels = [*options.labels[:data], *[""] * len(columns)][: len(columns)]
+    names = [label or column.name or f"#{n}" for n, (column, label) in enumerate(zip(columns, labels, strict=True), 1)]
+    types = _types(reading, columns, names, options)
+    _note_what_stays_text(reading, [n for n, kind in types.items() if kind == TEXT], names, options)
     return tuple(
-        DraftColumn(column.name, column.type or types.get(n, TEXT), optional=column.missing_in is not None)
+        DraftColumn(column.name, column.type or types.get(n, TEXT), column.missing_in is not None, labels[n])
         for n, column in enumerate(columns)
     )
 
 
-def header_is_data(columns: Sequence[DraftColumn]) -> bool:
-    """Whether every column of numbers or dates is headed by one more of them."""
-    typed = [column for column in columns if column.type and column.type != TEXT and column.header]
-    periods = all(_PERIOD.fullmatch(c.header) and c.type and c.type.kind != "date" for c in typed)
-    return not periods and all(_VALUE.fullmatch(column.header) for column in typed)
+def _types(
+    reading: FileReading, columns: Sequence[SourceColumn], names: Sequence[str], options: FileOptions
+) -> dict[int, ColumnType]:
+    """The types of the columns of text that have values, and whose numbers are not in doubt."""
+    untyped = [n for n, column in enumerate(columns) if column.type is None and column.origin == "data"]
+    spellings = file_numbers.spellings(reading, untyped)
+    written = {n: each for n, each in spellings.items() if not (columns[n].canonical and each.plain)}
+    if mark := file_numbers.decimal_mark([each for n, each in written.items() if not columns[n].canonical]):
+        example = next(n for n, each in written.items() if each.is_amount and not each.plain)
+        options.set(f"'{names[example]}' shows how numbers are written", decimal=mark)
+    mark = options.dataset.decimal
+    doubtful = _in_doubt(written, names, options, semicolons=";" in reading.separators())
+    evidence = {
+        n: Evidence(Conversion(TEXT, decimal=mark, canonical=columns[n].canonical), None)
+        for n in untyped
+        if n not in doubtful and (n not in written or written[n].is_amount)
+    }
+    signed = file_numbers.WithPlainSigns(
+        reading, [n for n in evidence if mark and n in written and written[n].accounts]
+    )
+    types = {n: kind for n, kind in infer_types(signed, evidence).items() if evidence[n].needs}
+    return {n: _roomy(kind) for n, kind in (types | file_numbers.without_noise(signed, types, mark)).items()}
+
+
+def _in_doubt(
+    written: Mapping[int, file_numbers.Spelling], names: Sequence[str], options: FileOptions, semicolons: bool
+) -> list[int]:
+    """Notes the columns whose numbers could be read two ways or not at all, and gives those that stay text.
+
+    With no other sign, `1.250` has decimals, unless the separator is a semicolon, as it is where it does not.
+    """
+    mark, shown = options.dataset.decimal, {each.shows for each in written.values()}
+    amounts = {n: each for n, each in written.items() if each.is_amount}
+    if mark:
+        text = [n for n, each in amounts.items() if mark not in each.marks]
+    else:
+        unsure = [n for n, each in amounts.items() if each.is_ambiguous and shown & {".", ","} != {"."}]
+        text = [n for n, each in amounts.items() if not each.plain or (n in unsure and (semicolons or "," in shown))]
+        if guessed := [names[n] for n in unsure if n not in text]:
+            options.notes.append(
+                f"the point in {listed(guessed)} was read as a decimal point. If it groups thousands, set decimal "
+                "to a comma in datasets.csv."
+            )
+    if text:
+        options.notes.append(
+            f"{listed([names[n] for n in text])} stayed text, since the decimal mark is in doubt. "
+            "Set decimal in datasets.csv, and the type in columns.csv."
+        )
+    if mixed := [names[n] for n, each in written.items() if len(each.signs) > 1]:
+        options.notes.append(f"{listed(mixed)} stayed text, since there is more than one currency.")
+    return text
+
+
+def _note_what_stays_text(
+    reading: FileReading, text: Sequence[int], names: Sequence[str], options: FileOptions
+) -> None:
+    """Notes the columns of text whose first values are dates, or numbers and a word for NULL."""
+    rows = next((head.body for _, head in reading.heads()), [])
+    blanked = [["" if cell.casefold() in NULL_WORDS else cell for cell in row] for row in rows]
+    typed = {n: kind for n, kind in typed_columns(blanked).items() if n in text}
+    words = {n: {cell for row in rows for cell in row[n : n + 1] if cell.casefold() in NULL_WORDS} for n in typed}
+    words = {n: found - set(options.dataset.null_values) for n, found in words.items()}
+    if gaps := [n for n, found in words.items() if found]:
+        nulls = sorted(set().union(*words.values()))
+        options.notes.append(
+            f"{listed([names[n] for n in gaps])} stayed text because of {listed(nulls)}. "
+            "If that means NULL, set null_values in datasets.csv, and the type in columns.csv."
+        )
+    if dates := [names[n] for n, kind in typed.items() if kind == "moment" and n not in gaps]:
+        options.notes.append(f"{listed(dates)} stayed text. For dates or times, set type and format in columns.csv.")
 
 
 def values_of(reading: Reading, headers: Mapping[int, str]) -> Iterator[pl.DataFrame]:

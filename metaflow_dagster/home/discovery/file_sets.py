@@ -14,8 +14,13 @@ Matching = Callable[[str], set[str]]  # the paths that a pattern finds
 Fits = Callable[[str, Sequence[str]], bool]  # whether a pattern finds just these paths, and their columns are alike
 
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-/_.]?)(\d\d)\2(\d\d)(?!\d)")
-_PIECE = re.compile(r"\[.\]|\{[^}]*\}|\d+")
+_PIECE = re.compile(r"\[.\]|(?:[^\W\d]\w*=)?\{[^}]*\}|\d+")
 _FOLDER = "{folder}"
+_HIVE_FOLDER = re.compile(r"(?<![^/])([^\W\d]\w*)=([^/]*)(?=/)")
+_SPARK_PART = re.compile(
+    r"(?<![^/])part-\d+-[^/]*?(?=(\.(gz|snappy|zstd|lz4))?\.[a-z]+(\.gz)?$)(\.(gz|snappy|zstd|lz4))?"
+)
+_NOT_PARAMETERS = ("date", "schema", "table")
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,9 @@ class FileSet:
     def name(self) -> str:
         """The last part of the path that says something, above any folder that varies."""
         fixed = self.pattern.partition(_FOLDER)[0] or self.pattern
-        parts = re.sub(r"\.\w+(\.gz)?$|\{[^}]*\}|\[0-9\]\*", "", fixed, flags=re.IGNORECASE).split("/")
+        parts = re.sub(
+            r"\.\w+(\.gz|\.zip)?$|\w+=\{[^}]*\}|\{[^}]*\}|\[0-9\]\*|part-\*", "", fixed, flags=re.IGNORECASE
+        ).split("/")
         return next((part.strip("_-. ") for part in reversed(parts) if bare(part)), "")
 
 
@@ -40,7 +47,7 @@ def file_sets(root: str, headers: Headers, matching: Matching) -> list[FileSet]:
     """Only what lies below the folder `root` may vary. Files are joined only if the pattern finds no others."""
 
     def fits(pattern: str, paths: Sequence[str]) -> bool:
-        return matching(pattern) == set(paths) and _alike([headers[path] for path in paths])
+        return matching(pattern) == set(paths) and alike([headers[path] for path in paths])
 
     sets = list(_by_name(root, list(headers), fits, matching))
     return _across_folders(root, sets, headers, fits)
@@ -50,7 +57,7 @@ def _by_name(root: str, paths: Sequence[str], fits: Fits, matching: Matching) ->
     """Names that differ only in their date belong together. If their numbers differ too, the columns decide."""
     groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for path in paths:
-        dated = _dated(escaped(path.removeprefix(root)))
+        dated = _partitioned(_dated(_SPARK_PART.sub("part-*", escaped(path.removeprefix(root)))))
         numbered = _PIECE.sub(lambda piece: "[0-9]*" if piece[0].isdigit() else piece[0], dated)
         groups[escaped(root) + numbered][escaped(root) + dated].append(path)
     for numbered, by_date in groups.items():
@@ -74,6 +81,16 @@ def _dated(pattern: str) -> str:
     return pattern
 
 
+def _partitioned(pattern: str) -> str:
+    """Turns each Hive folder, such as `country=DE`, into a parameter. One that holds the date stays the date."""
+
+    def parameter(folder: re.Match[str]) -> str:
+        name = f"{folder[1]}_value" if folder[1].lower() in _NOT_PARAMETERS else folder[1]
+        return folder[0] if "{date" in folder[2] else f"{folder[1]}={{{name}}}"
+
+    return _HIVE_FOLDER.sub(parameter, pattern)
+
+
 def _across_folders(root: str, sets: Sequence[FileSet], headers: Headers, fits: Fits) -> list[FileSet]:
     """Joins subject/north/... and subject/south/...; the folder's name becomes a column, so nothing is lost."""
     rivals: dict[str, list[FileSet]] = defaultdict(list)
@@ -91,7 +108,7 @@ def _across_folders(root: str, sets: Sequence[FileSet], headers: Headers, fits: 
     return list(left)
 
 
-def _alike(headers: Sequence[Sequence[str]]) -> bool:
+def alike(headers: Sequence[Sequence[str]]) -> bool:
     """Each file shares more than half of its columns with the one before: drift, and not another table."""
     names = [set(map(bare, header)) for header in headers if header]
     return all(2 * len(one & other) > max(len(one), len(other)) for one, other in pairwise(names))

@@ -1,37 +1,51 @@
 """Drafts tables from the files in a folder or an object store."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 import polars as pl
-from python_calamine import CalamineError, CalamineWorkbook
 
+from metaflow_dagster.conform.sources import listed
 from metaflow_dagster.datasets.files import read_files
-from metaflow_dagster.datasets.formats.names import format_of
+from metaflow_dagster.datasets.formats.content import Content
+from metaflow_dagster.datasets.formats.names import format_of, is_zip
+from metaflow_dagster.datasets.formats.workbook.part import visible_sheets
 from metaflow_dagster.datasets.stores import open_store
 from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import RECORD, source_field
 from metaflow_dagster.home.discovery import file_keys
-from metaflow_dagster.home.discovery.draft import Draft, DraftColumn, DraftTable
-from metaflow_dagster.home.discovery.file_columns import columns_of, header_is_data, values_of
-from metaflow_dagster.home.discovery.file_sets import escaped, file_sets
+from metaflow_dagster.home.discovery.draft import Declared, Draft, DraftTable
+from metaflow_dagster.home.discovery.file_columns import columns_of, values_of
+from metaflow_dagster.home.discovery.file_options import FileOptions
+from metaflow_dagster.home.discovery.file_sets import FileSet, alike, escaped, file_sets
 from metaflow_dagster.home.discovery.places import Place
 from metaflow_dagster.metadata.seed_layouts import FOLDER
-from metaflow_dagster.metadata.specs import DatasetSpec, FileFormat, LoadKind, TableSpec
+from metaflow_dagster.metadata.specs import WORKBOOK_FORMATS, DatasetSpec, FileFormat, LoadKind, TableSpec
+
+_NO_DATA = re.compile(
+    r"\.(md|rst|pdf|docx?|png|jpe?g|svg|sql|py|pyc|sh|toml|ya?ml|lock|log|duckdb|wal|crc)$|(^|/)(_[A-Za-z]\w*|LICENSE)$"
+    r"|(^|/)(readme|licen[cs]e)\.txt$",
+    re.IGNORECASE,
+)
 
 
-def draft_files(place: Place, existing: Sequence[TableSpec]) -> Draft:
-    return _Folder(place).draft(existing)
+def draft_files(place: Place, existing: Sequence[TableSpec], declared: Sequence[Declared]) -> Draft:
+    return _Folder(place, declared).draft(existing)
 
 
 class _Folder:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, declared: Sequence[Declared]) -> None:
         self._connection, self._inside = place.connection, place.inside
         self._store = open_store(place.connection)
         self._draft = Draft()
         self._values: dict[str, pl.DataFrame] = {}
+        own = (each for each in declared if each.dataset.connection.name == self._connection.name)
+        self._matches = [(each, self._matching(each.dataset.path)) for each in own]
+        narrowest_last = sorted(self._matches, key=lambda match: -len(match[1]))
+        self._declared = {path: each for each, paths in narrowest_last for path in paths}
 
     def draft(self, existing: Sequence[TableSpec]) -> Draft:
         datasets = list(self._datasets(self._new_files(existing)))
@@ -40,6 +54,11 @@ class _Folder:
                 self._draft.tables.append(self._table(dataset, [other.name for other in datasets]))
         for table in self._draft.tables:
             table.references.extend(file_keys.find_references(table, self._draft.tables, self._values))
+        if any(note.startswith("Left out") and "datasets.csv" in note for note in self._draft.notes):
+            self._draft.notes.append(
+                f"To set an option for files that were left out, add a row with dataset, path and the option to "
+                f"{FOLDER}/datasets.csv, and discover again."
+            )
         return self._draft
 
     @contextmanager
@@ -52,10 +71,18 @@ class _Folder:
     def _dataset(self, pattern: str, name: str = "draft", sheet: str | None = None) -> DatasetSpec:
         return DatasetSpec(name, pattern, self._connection, sheet=sheet)
 
+    def _options(self, dataset: DatasetSpec, files: Sequence[SourceFile]) -> FileOptions:
+        """Starts from the options that are declared for the first of the files."""
+        if declared := self._declared.get(files[0].path):
+            sheet = dataset.sheet or declared.dataset.sheet
+            dataset = replace(declared.dataset, name=dataset.name, path=dataset.path, sheet=sheet)
+        return FileOptions(self._store, files, dataset, declared.options if declared else ())
+
     def _new_files(self, existing: Sequence[TableSpec]) -> list[SourceFile]:
         is_folder = not self._inside or self._inside.endswith("/")
         files = self._store.files(self._dataset(escaped(self._inside) + "**/*" * is_folder), {})
-        files = [file for file in files if not file.path.startswith(f"{FOLDER}/") and self._format(file)]
+        files = [file for file in files if not file.path.startswith(f"{FOLDER}/")]
+        files = [file for file in files if not (is_folder and _NO_DATA.search(file.path))]
         used = {
             file.path
             for table in existing
@@ -65,11 +92,16 @@ class _Folder:
         }
         if left := sum(file.path in used for file in files):
             self._draft.notes.append(f"The seeds already cover {left} of the files. Their rows were left as they are.")
-        return [file for file in files if file.path not in used]
+        files = [file for file in files if file.path not in used]
+        if unknown := [file.path for file in files if not self._format(file)]:
+            self._draft.notes.append(
+                f"Left out: {listed(unknown, 5)}. The name does not tell the format: set format in datasets.csv."
+            )
+        return [file for file in files if self._format(file)]
 
     def _format(self, file: SourceFile) -> FileFormat | None:
         try:
-            return format_of(file.path, self._dataset(""), file.path)
+            return format_of(file.path, self._options(self._dataset(""), [file]).dataset, file.path)
         except Held:
             return None
 
@@ -78,28 +110,42 @@ class _Folder:
         sheets = {file.path: self._sheets(file) for file in files}
         headers: dict[str, Sequence[str]] = {}
         for file in files:
-            alone = self._dataset(escaped(file.path))
             with self._or_left_out():
-                headers[file.path] = sheets[file.path] or self._header(file, alone)
-        for each in file_sets(self._inside[: self._inside.rfind("/") + 1], headers, self._matching):
-            name = each.name or self._connection.name
+                headers[file.path] = sheets[file.path] or self._header(file)
+        for each, name in self._sets(headers):
             by_sheet = [self._dataset(each.pattern, f"{name}_{sheet}", sheet) for sheet in sheets[each.paths[0]]]
             yield from by_sheet or [self._dataset(each.pattern, name)]
 
+    def _sets(self, headers: dict[str, Sequence[str]]) -> Iterator[tuple[FileSet, str]]:
+        """Each set with its name. A declared dataset's files are one set, if their columns are alike."""
+        for declared, paths in self._matches:
+            whole = paths and paths <= headers.keys() and "{table}" not in declared.dataset.path
+            own = whole and all(self._declared[path] is declared for path in paths)
+            if own and alike([headers[path] for path in sorted(paths)]):
+                yield FileSet(declared.dataset.path, tuple(sorted(paths))), declared.dataset.name
+                headers = {path: header for path, header in headers.items() if path not in paths}
+        for each in file_sets(self._inside[: self._inside.rfind("/") + 1], headers, self._matching):
+            yield each, each.name or self._inside.rstrip("/").rpartition("/")[2] or self._connection.name
+
     def _sheets(self, file: SourceFile) -> list[str]:
-        """A workbook's sheets, if it has several. Reading one that is broken gives the better message."""
-        if self._format(file) != "xlsx":
+        """A workbook's sheets, if it has several and none is declared. Reading a broken one gives the message."""
+        declared = self._declared.get(file.path)
+        if self._format(file) not in WORKBOOK_FORMATS or is_zip(file.path) or (declared and declared.dataset.sheet):
             return []
         try:
-            with self._store.local(file) as path, CalamineWorkbook.from_path(path) as workbook:
-                names = workbook.sheet_names
-        except CalamineError:
+            with self._store.local(file) as path:
+                names = visible_sheets(Content(path, file.path, file.size, 0))
+        except Held:
             return []
         return names if len(names) > 1 else []
 
-    def _header(self, file: SourceFile, dataset: DatasetSpec) -> list[str]:
-        with read_files(self._store, [file], dataset) as reading:
-            return [column.name for column in reading.columns]
+    def _header(self, file: SourceFile) -> list[str]:
+        options = self._options(self._dataset(escaped(file.path)), [file])
+        options.find_top()
+        columns = options.read(lambda reading: reading.columns)
+        if is_zip(file.path) and 2 * sum(column.missing_in is not None for column in columns) > len(columns):
+            raise Held(f"{self._store.place(file.path)}: its files have different columns. Unpack it.")
+        return [column.name for column in columns]
 
     def _matching(self, pattern: str) -> set[str]:
         try:
@@ -109,24 +155,23 @@ class _Folder:
 
     def _table(self, dataset: DatasetSpec, table_names: Sequence[str]) -> DraftTable:
         files, place = self._store.files(dataset, {}), dataset.path + (f" ({dataset.sheet})" if dataset.sheet else "")
-        dataset, columns, scope = self._columns(dataset, files)
+        options = self._options(dataset, files)
+        options.find_top()
+        options.find_end()
+        columns, sources = options.read(lambda reading: (columns_of(reading, options), reading.columns))
+        self._draft.notes += [f"{place}: {note}" for note in options.notes]
+        scope = [n for n, column in enumerate(sources) if column.origin == "parameter"]
         wanted = {n: c.header for n, c in enumerate(columns) if n in scope or file_keys.may_relate(c, table_names)}
-        values = self._values[place] = pl.concat(self._values_by_file(dataset, files, wanted))
+        values = self._values[place] = pl.concat(self._values_by_file(options.dataset, files, wanted))
         key = file_keys.find_key(dataset.name, columns, values, scope)
         load = self._load(place, files[0].date is not None, values, key)
-        options = {"sheet": dataset.sheet or "", "header": "" if dataset.header else "false"}
-        return DraftTable(place, dataset.name, f"{dataset.name}_files", dataset.path, columns, key, load, options)
-
-    def _columns(
-        self, dataset: DatasetSpec, files: Sequence[SourceFile]
-    ) -> tuple[DatasetSpec, tuple[DraftColumn, ...], list[int]]:
-        """The dataset as it has to be read, its columns, and the positions of those that come from the path."""
-        with read_files(self._store, files, dataset) as reading:
-            columns = columns_of(reading)
-        if dataset.header and self._format(files[0]) in ("csv", "xlsx") and header_is_data(columns):
-            self._draft.notes.append(f"{dataset.path}: it seems to have no header. Name its columns in columns.csv.")
-            return self._columns(replace(dataset, header=False), files)
-        return dataset, columns, [n for n, column in enumerate(reading.columns) if column.origin == "parameter"]
+        cells = {"sheet": dataset.sheet, **options.cells} if dataset.sheet else options.cells
+        table = DraftTable(place, dataset.name, f"{dataset.name}_files", dataset.path, columns, key, load, cells)
+        if (declared := self._declared.get(files[0].path)) is None:
+            return table
+        if declared.dataset.path == dataset.path and not dataset.sheet:
+            return replace(table, declared=declared.dataset.name)
+        return replace(table, options={**declared.options, **cells})
 
     def _values_by_file(
         self, dataset: DatasetSpec, files: Sequence[SourceFile], headers: Mapping[int, str]

@@ -21,6 +21,7 @@ class SeedRows:
     datasets: list[Row] = field(default_factory=list)
     tables: list[Row] = field(default_factory=list)
     columns: list[Row] = field(default_factory=list)
+    options: dict[str, Mapping[str, str]] = field(default_factory=dict)  # to fill in, by a declared dataset's name
 
 
 def seed_rows(draft: Draft, connection: str, settings: Settings, seeds: Seeds | None, taken: Names) -> SeedRows:
@@ -59,7 +60,10 @@ def _datasets(draft: Draft, connection: str, seeds: Seeds | None, rows: SeedRows
     made = {(d.path,): d.name for d in present if d.connection.name == connection and not d.holds_files}
     datasets = {}
     for table in draft.tables:
-        if (identity := (table.path, *table.options.values())) not in made:
+        identity = (table.path, *table.options.values())
+        if table.declared:
+            made[identity], rows.options[table.declared] = table.declared, table.options
+        elif identity not in made:
             made[identity] = names.take(plain(table.dataset, "source"))
             where = {"path": table.path, "connection": "" if connection == "home" else connection}
             rows.datasets.append({"dataset": made[identity], **where, **table.options})
@@ -70,7 +74,7 @@ def _datasets(draft: Draft, connection: str, seeds: Seeds | None, rows: SeedRows
 def _columns(table: DraftTable, tables: Mapping[str, str], settings: Settings) -> Iterator[Row]:
     """Each source column is kept, also where a reference is made from it."""
     names = Names(settings.audit_columns.values())
-    own = [names.take(plain(column.header, f"column_{n}")) for n, column in enumerate(table.columns, 1)]
+    own = [names.take(plain(column.label or column.header, f"column_{n}")) for n, column in enumerate(table.columns, 1)]
     sources = _sources(table)
     if table.key:
         surrogate = names.take(_key_name(tables[table.place].partition(".")[2]))

@@ -1,0 +1,196 @@
+"""Works out the options of datasets.csv under which a set of files reads right, and says why for each."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from typing import Any, TypeVar
+
+import polars as pl
+
+from metaflow_dagster.datasets.files import FileReading, read_files
+from metaflow_dagster.datasets.formats.json.envelopes import lists_of_objects
+from metaflow_dagster.datasets.stores.base import SourceFile, Store
+from metaflow_dagster.delimited.headers import Head, Row, extent, looks_like_data
+from metaflow_dagster.errors import Held, NeedsOption
+from metaflow_dagster.frames.names import PROBLEM, RECORD, source_field
+from metaflow_dagster.home.discovery import file_headers
+from metaflow_dagster.metadata.seed_layouts import DATASETS
+from metaflow_dagster.metadata.specs import DatasetSpec
+
+T = TypeVar("T")
+
+_LONGEST_FOOTER = 20
+_ODD_SEPARATOR = re.compile(r"[\x01-\x08~^¦:]+| {2,}")
+
+
+@dataclass
+class FileOptions:
+    """A set of files, and the dataset that reads them as its options are found."""
+
+    store: Store
+    files: Sequence[SourceFile]
+    dataset: DatasetSpec
+    declared: Collection[str] = ()  # options that the user has set, which stay
+    cells: dict[str, str] = field(default_factory=dict)  # the options that were found
+    notes: list[str] = field(default_factory=list)
+    labels: Sequence[str] = ()  # the columns' names, where the header has several rows
+
+    def set(self, why: str, **cells: str) -> bool:
+        """Sets options and notes why, unless one is declared."""
+        if not cells.keys().isdisjoint(self.declared):
+            return False
+        values: dict[str, Any] = {name: DATASETS.by_name[name].parse(cell) for name, cell in cells.items()}
+        self.dataset, self.cells = replace(self.dataset, **values), self.cells | cells
+        self.notes.append(f"{why}, so {' and '.join(f'{name} is {cell}' for name, cell in cells.items())}.")
+        return True
+
+    def read(self, use: Callable[[FileReading], T], files: Sequence[SourceFile] | None = None) -> T:
+        """Gives `use` a reading of the files. Where a hold names the option that mends it, sets that and retries."""
+        while True:
+            try:
+                with read_files(self.store, files or self.files, self.dataset) as reading:
+                    return use(reading)
+            except NeedsOption as need:
+                why = str(need).partition(". Set ")[0].rpartition(": ")[2]
+                if need.options.items() <= self.cells.items() or not self.set(why, **need.options):
+                    raise
+
+    def find_top(self) -> None:
+        """Finds where the records start, from the first file."""
+        if not self._head():
+            self._find_records()
+            return
+        if self._is_text and (head := self._head()) and file_headers.starts_with_comments(head):
+            self.set("the first lines start with #", comment="#")
+        if self._is_text and (head := self._head()) and any("\\N" in row for row in head.rows):
+            self.set("\\N seems to stand for NULL", escape="\\")
+        if (head := self._head()) and head.header is not None:
+            self._find_header(head, head.header)
+        if self._is_text and (head := self._head()):
+            self._check_for_separator(head)
+
+    def find_end(self) -> None:
+        """Reads every record, to find escapes and a footer. Notes the records that are still bad."""
+        found = self.read(_survey)
+        if "set escape" in found.problem and self._mends(found, escape="\\"):
+            self.set("a backslash escapes quotes or separators", escape="\\")
+            found = self.read(_survey)
+        notes = {self.read(_survey, [file]).notes for file in self.files} if len(self.files) > 1 else {found.notes}
+        if len(notes) == 1 and (count := notes.pop()) and self._head():
+            why = "the last line is no record" if count == 1 else f"the last {count} lines are no records"
+            self.set(why, skip_footer=str(count + self.dataset.footer_rows))
+            found = self.read(_survey)
+        elif any(notes) and self._head():
+            self.notes.append("some of the files end in lines of notes, which would load as records.")
+        if found.bad:
+            count = "1 record is" if found.bad == 1 else f"{found.bad:,} records are"
+            self.notes.append(f"{count} bad, which will hold the load. {found.problem}.")
+
+    @property
+    def _is_text(self) -> bool:
+        return not self.read(lambda reading: reading.columns[0].canonical, self.files[:1])
+
+    def _head(self) -> Head | None:
+        heads = self.read(FileReading.heads, self.files[:1])
+        return heads[0][1] if heads and heads[0][1].rows else None
+
+    def _mends(self, found: "_Survey", **cells: Any) -> bool:
+        try:
+            with read_files(self.store, self.files, replace(self.dataset, **cells)) as reading:
+                return _survey(reading).bad < found.bad
+        except Held:
+            return False
+
+    def _find_records(self) -> None:
+        """A JSON file that is one record with a list of objects is most likely an envelope."""
+        values = self.read(_only_record, self.files[:1]) if self.dataset.records is None else {}
+        for path in list(lists_of_objects(values))[:1]:
+            if self._mends(_Survey(bad=1), records=path):
+                others = ", ".join(name for name in values if name != path)
+                why = f"the records seem to be in the array '{path}'" + (f" (left out: {others})" if others else "")
+                self.set(why, records=path)
+
+    def _find_header(self, head: Head, header: int) -> None:
+        free = "skip_rows" not in self.declared
+        lower = file_headers.lower_header(head) if free else None
+        if lower is None and looks_like_data(head.rows[header], head.body):
+            skip = {"skip_rows": str(head.skips[header])} if header and free else {}
+            if self.set("it seems to have no header", header="false", **skip):
+                self.notes.append("name its columns in columns.csv.")
+                return
+        found = header if lower is None else lower
+        if uppers := file_headers.upper_rows(head, found):
+            self._join_header_rows(head, found, uppers)
+        elif lower is not None:
+            self.set(f"the header seems to be {_shown(head.rows[lower])}", skip_rows=str(head.skips[lower]))
+        elif any(map(any, head.rows[:header])):
+            self.notes.append(f"the header seems to be {_shown(head.rows[header])}. What is above it is passed over.")
+        elif head.body and not file_headers.is_surely_names(head) and "header" not in self.declared:
+            self.notes.append(
+                f"nothing shows whether {_shown(head.rows[header])} is the header. If it is a record, set header to "
+                "false; if it is a title, set skip_rows."
+            )
+
+    def _join_header_rows(self, head: Head, header: int, uppers: Sequence[Row]) -> None:
+        """The lowest row is read as the header, unless it lacks the last column's name."""
+        labels = file_headers.joined_names([*uppers, head.rows[header]])
+        why = f"the header has {len(uppers) + 1} rows, which were joined into the columns' names"
+        if len(labels) > extent(head.rows[header]):
+            done = self.set(why, header="false", skip_rows=str(head.skips[header] + 1))
+        else:
+            done = self.set(why, skip_rows=str(head.skips[header]))
+        self.labels = labels if done else ()
+
+    def _check_for_separator(self, head: Head) -> None:
+        """Notes a file of one column whose lines all seem to have several."""
+        if "delimiter" in self.declared or any(len(row) > 1 for row in head.rows):
+            return
+        marks = [set(_ODD_SEPARATOR.findall(re.sub(" {3,}", "  ", row[0]))) for row in head.rows if any(row)]
+        for mark in sorted(set.intersection(*marks))[:1] if len(marks) > 1 else ():
+            remedy = "set format to fixed" if mark.isspace() else f"set delimiter to {mark!a}"
+            self.notes.append(f"it was read as one column. If it has several, {remedy} in datasets.csv.")
+
+
+@dataclass
+class _Survey:
+    bad: int = 0  # how many records the reader could not take
+    problem: str = ""  # the first of those, with its place
+    notes: int = 0  # how many of the last records look like lines of notes
+
+
+def _survey(reading: FileReading) -> _Survey:
+    found, first, tail = _Survey(), None, pl.DataFrame()
+    for chunk in reading.chunks():
+        if PROBLEM in chunk:
+            bad = chunk.filter(pl.col(PROBLEM).is_not_null())
+            found.bad, first = found.bad + bad.height, first or bad.select(RECORD, PROBLEM).row(0)
+        tail = pl.concat([tail, chunk.tail(2 * _LONGEST_FOOTER)], how="diagonal_relaxed").tail(2 * _LONGEST_FOOTER)
+    if first:
+        found.problem = f"{reading.locate([first[0]])[0]}: {first[1]}"
+    fields = [source_field(at) for at, column in enumerate(reading.columns) if column.origin == "data"]
+    rows = [(tuple(row[name] for name in fields), row.get(PROBLEM)) for row in reversed(tail.to_dicts())]
+    notes = len(list(takewhile(lambda row: _is_note(*row), rows)))
+    found.notes = notes if notes < len(rows) and notes <= _LONGEST_FOOTER and not _is_note(*rows[-1]) else 0
+    return found
+
+
+def _is_note(cells: Sequence[object], problem: str | None) -> bool:
+    """Whether a record is a line such as `Source: survey` or `(3 rows affected)`, which fills few of the columns."""
+    filled = [cell for cell in cells if cell is not None]
+    if not any(isinstance(cell, str) and re.search(r"[^\W\d]{2}.* |^[A-Z]{3,}$", cell) for cell in filled[:1]):
+        return False
+    return 2 * len(filled) <= len(cells) if problem else len(filled) == 1 and len(cells) > 2
+
+
+def _only_record(reading: FileReading) -> dict[str, str | None]:
+    """The values of a JSON file's only record, by name. Empty for any other file."""
+    data = [column.name for column in reading.columns if column.canonical]
+    if not data or (chunk := next(reading.chunks())).height != 1:
+        return {}
+    return {name: chunk[source_field(at)].item() for at, name in enumerate(data)}
+
+
+def _shown(row: Row) -> str:
+    cells = [cell[:30] for cell in row if cell]
+    return "'{}'".format(", ".join(cells[:4]) + ", ..." * (len(cells) > 4))
