@@ -84,8 +84,8 @@ class FileOptions:
         elif any(notes) and self._head():
             self.notes.append("some of the files end in lines of notes, which would load as records.")
         if found.bad:
-            count = "1 record is" if found.bad == 1 else f"{found.bad:,} records are"
-            self.notes.append(f"{count} bad, which will hold the load. {found.problem}.")
+            bad = "1 record is" if found.bad == 1 else f"{found.bad:,} records are"
+            self.notes.append(f"{bad} bad, which will hold the load. {found.problem}.")
 
     @property
     def _is_text(self) -> bool:
