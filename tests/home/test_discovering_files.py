@@ -42,14 +42,16 @@ def seed(home, name):
          "Land 2024 2025", "header seems to be 'Land, 2024, 2025'"),
         ("Note: figures are rounded, see page 2\nland,people\nA,1\nB,2\n", "land people", "skip_rows is 1"),
         ("Made in May, by the office\nname,town,land\na,b,c\nd,e,f\n", "name town land", "skip_rows is 1"),
-        ("# Station 4, north\n# units: m\nyear,depth\n1,2\n# gap\n3,4\n", "year depth", "comment is #"),
+        ("# Station 4, north\n# units: m\nyear,depth\n1,2\n# gap\n3,4\n", "year depth", "comment is '#'"),
         ("land,Sales,,Costs,\n,q1,q2,q1,q2\nA,1,2,3,4\nB,5,6,7,8\n",
          "land sales_q1 sales_q2 costs_q1 costs_q2", "2 rows"),
         ("land,People,,Remark\n,2024,2025,\nA,1,2,x\nB,5,6,y\n", "land people_2024 people_2025 Remark", "2 rows"),
         ("land,height,weight\n,m,kg\nA,1,2\nB,5,6\n", "land height_m weight_kg", "2 rows"),
         ("id,a,b\nx,1,2\ny,3,4\nTotal,4,6\nSource: the survey,,\n", "id a b", "skip_footer is 2"),
-        ("id~|~a\n1~|~x\n2~|~y\n", "id a", "delimiter is ~|~"),
-        ('id,a\n1,"5\\" nail"\n2,y\n', "id a", "escape is \\"),
+        ("name,a,b\nAnn Lee,1,2\nBob Ray,,\n", "name a b", ""),
+        ("id,a,b\nx,1,2\ny,3,4\n\n(2 rows affected)\n", "id a b", "start at '(2 rows affected)'"),
+        ("id~|~a\n1~|~x\n2~|~y\n", "id a", "delimiter is '~|~'"),
+        ('id,a\n1,"5\\" nail"\n2,y\n', "id a", "escape is"),
         ("id,a,b\nx,NA,NA\ny,3,4\n", "id a b", "because of 'NA'"),
         ("id,day\n1,01/02/2026\n2,03/02/2026\n", "id day", "set type and format"),
     ],
@@ -72,12 +74,14 @@ def test_a_first_record_with_a_word_among_numbers_is_no_header_and_a_clean_file_
 @pytest.mark.parametrize(
     "content, values, note",
     [
-        ("id;a;b\n1;1.250;3,50\n2;980;1.100,25\n", [1250, 980], "decimal is ,"),
-        ('id,a,b\n1,"1,250",3.50\n2,980,1\n', [1250, 980], "decimal is ."),
-        ('id,a\n1,"($1,250.50)"\n2,$9\n', [Decimal("-1250.5"), 9], "decimal is ."),
+        ("id;a;b\n1;1.250;3,50\n2;980;1.100,25\n", [1250, 980], "decimal is ','"),
+        ('id,a,b\n1,"1,250",3.50\n2,980,1\n', [1250, 980], "decimal is '.'"),
+        ('id,a\n1,"($1,250.50)"\n2,$9\n', [Decimal("-1250.5"), 9], "decimal is '.'"),
         ("id;a\n1;1.250\n2;980\n", ["1.250", "980"], "mark is in doubt"),
         ("id;a;b;c\n1;1.250;3,50;1.5\n", ["1.250"], "mark is in doubt"),
         ("id,a\n1,1.250\n2,980\n", [Decimal("1.25"), 980], "read as a decimal point"),
+        ("id;a;b;c\n1;+5,25;3,50;187.6094\n", [Decimal("5.25")], "'c' stayed text"),
+        ("id,a\n1,-\n2,1.5\n3,2\n", ["-", "1.5", "2"], "because of '-'"),
         ("id,a\n1,$5\n2,€5\n", ["$5", "€5"], "more than one currency"),
         ("id;a;b\n1;612 345 678;3,50\n", ["612 345 678"], ""),
         ("id,a\n1,10.100.200.250\n", ["10.100.200.250"], ""),
@@ -108,7 +112,7 @@ def test_a_workbook_with_a_merged_header(home):
 
 def test_an_envelope(home):
     notes, table = drafted(home, '{"page": 1, "data": [{"id": 1}, {"id": 2}]}', "t.json")
-    assert (table.rows(), "left out: page" in notes) == ([(1,), (2,)], True)
+    assert (table.rows(), "left out: 'page'" in notes) == ([(1,), (2,)], True)
 
 
 def test_every_file_is_drafted_or_named(home):

@@ -46,7 +46,7 @@ def _types(
     spellings = file_numbers.spellings(reading, untyped)
     written = {n: each for n, each in spellings.items() if not (columns[n].canonical and each.plain)}
     if mark := file_numbers.decimal_mark([each for n, each in written.items() if not columns[n].canonical]):
-        example = next(n for n, each in written.items() if each.is_amount and not each.plain)
+        example = max(written, key=lambda n: (written[n].shows == mark, not written[n].plain, -n))
         options.set(f"'{names[example]}' shows how numbers are written", decimal=mark)
     mark = options.dataset.decimal
     doubtful = _in_doubt(written, names, options, semicolons=";" in reading.separators())
@@ -71,8 +71,9 @@ def _in_doubt(
     """
     mark, shown = options.dataset.decimal, {each.shows for each in written.values()}
     amounts = {n: each for n, each in written.items() if each.is_amount}
+    disputed = shown >= {".", ","} and "decimal" not in options.declared
     if mark:
-        text = [n for n, each in amounts.items() if mark not in each.marks]
+        text = [n for n, each in amounts.items() if mark not in each.marks or (each.is_ambiguous and disputed)]
     else:
         unsure = [n for n, each in amounts.items() if each.is_ambiguous and shown & {".", ","} != {"."}]
         text = [n for n, each in amounts.items() if not each.plain or (n in unsure and (semicolons or "," in shown))]

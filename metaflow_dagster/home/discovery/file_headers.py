@@ -10,7 +10,9 @@ from itertools import pairwise
 from metaflow_dagster.delimited.headers import Head, Row, extent, kind_of, typed_columns, usual
 from metaflow_dagster.home.discovery.naming import words
 
-NULL_WORDS = frozenset(["na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "-", "--", ".", "..", "...", "?", ":"])
+NULL_WORDS = frozenset(
+    ["na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "-", "--", "\u2013", ".", "..", "...", "?", ":"]
+)
 _MOST_LINES = 12  # of notes or upper header rows
 _SENTENCE = re.compile(r"^# +\w|\w: \S|(?:\S+ +){5}\S|\w\w \w\w+\.$")
 _COMMON_NAME = re.compile(r"name|id|code|key|no|type|title|description|country|city|date|value|status|mail", re.I)

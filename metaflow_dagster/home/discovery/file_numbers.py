@@ -27,14 +27,16 @@ class Spelling:
     found: set[str] = field(default_factory=set)  # which of the two marks occur
     signs: set[str] = field(default_factory=set)  # the currency signs
     plain: bool = True  # all can be read with no `decimal`
-    accounts: bool = False  # one has brackets, a currency sign or a minus at the end
+    accounts: bool = False  # one has brackets, a currency sign, a plus, or a minus at the end
 
     def note(self, values: pl.Series) -> None:
         frame = values.to_frame("v")
         if not (self.plain and values.str.contains(r"^-?[0-9]+(\.[0-9]+)?$").all()):
-            self.plain, frame = False, frame.select(with_minus(_VALUE))
+            self.plain, frame = False, frame.select(_plain_signs(_VALUE))
             self.accounts |= (frame["v"] != values).any()
             self.signs |= set(values.str.extract(r"([A-Z]*\p{Sc})").drop_nulls().unique())
+        if not values.str.contains("[0-9]").all():
+            self.marks.clear()
         self.marks = {mark for mark in self.marks if frame["v"].str.contains(f"^{declared_shape(mark)}$").all()}
         self.found |= {mark for mark in ".," if values.str.contains(mark, literal=True).any()}
 
@@ -69,12 +71,18 @@ def spellings(reading: Reading, positions: Collection[int]) -> dict[int, Spellin
 
 
 def decimal_mark(columns: Collection[Spelling]) -> str | None:
-    """The mark to declare: the one that the columns agree on, if any column needs it declared."""
-    shown = {column.shows for column in columns if column.is_amount} - {None}
-    needed = any(column.is_amount and not column.plain for column in columns)
-    if len(shown) > 1 or not needed:
+    """The mark to declare, if a column needs one declared: the one that more of the columns show."""
+    amounts = [column for column in columns if column.is_amount]
+    points, commas = (sum(column.shows == mark for column in amounts) for mark in ".,")
+    if all(column.plain for column in amounts):
         return None
-    return shown.pop() if shown else None if any(column.is_ambiguous for column in columns) else "."
+    if points == commas:
+        return None if points or any(column.is_ambiguous for column in amounts) else "."
+    return "." if points > commas else ","
+
+
+def _plain_signs(text: pl.Expr) -> pl.Expr:
+    return with_minus(text).str.strip_prefix("+")
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,7 @@ class WithPlainSigns:
 
     def chunks(self) -> Iterator[pl.DataFrame]:
         fields = pl.col(map(source_field, self.positions))
-        return (chunk.with_columns(with_minus(fields)) for chunk in self.reading.chunks())
+        return (chunk.with_columns(_plain_signs(fields)) for chunk in self.reading.chunks())
 
     def locate(self, records: Sequence[int]) -> list[str]:
         return self.reading.locate(records)

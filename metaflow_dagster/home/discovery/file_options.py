@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from metaflow_dagster.conform.sources import listed
 from metaflow_dagster.datasets.files import FileReading, read_files
 from metaflow_dagster.datasets.formats.json.envelopes import lists_of_objects
 from metaflow_dagster.datasets.stores.base import SourceFile, Store
@@ -20,7 +21,7 @@ from metaflow_dagster.metadata.specs import DatasetSpec
 
 T = TypeVar("T")
 
-_LONGEST_FOOTER = 20
+_LONGEST_FOOTER = 30
 _ODD_SEPARATOR = re.compile(r"[\x01-\x08~^¦:]+| {2,}")
 
 
@@ -42,7 +43,8 @@ class FileOptions:
             return False
         values: dict[str, Any] = {name: DATASETS.by_name[name].parse(cell) for name, cell in cells.items()}
         self.dataset, self.cells = replace(self.dataset, **values), self.cells | cells
-        self.notes.append(f"{why}, so {' and '.join(f'{name} is {cell}' for name, cell in cells.items())}.")
+        shown = (f"{name} is {cell}" if cell.isalnum() else f"{name} is '{cell}'" for name, cell in cells.items())
+        self.notes.append(f"{why}, so {' and '.join(shown)}.")
         return True
 
     def read(self, use: Callable[[FileReading], T], files: Sequence[SourceFile] | None = None) -> T:
@@ -78,8 +80,7 @@ class FileOptions:
             found = self.read(_survey)
         notes = {self.read(_survey, [file]).notes for file in self.files} if len(self.files) > 1 else {found.notes}
         if len(notes) == 1 and (count := notes.pop()) and self._head():
-            why = "the last line is no record" if count == 1 else f"the last {count} lines are no records"
-            self.set(why, skip_footer=str(count + self.dataset.footer_rows))
+            self.set(f"a footer seems to start at {found.note}", skip_footer=str(count + self.dataset.footer_rows))
             found = self.read(_survey)
         elif any(notes) and self._head():
             self.notes.append("some of the files end in lines of notes, which would load as records.")
@@ -107,7 +108,7 @@ class FileOptions:
         values = self.read(_only_record, self.files[:1]) if self.dataset.records is None else {}
         for path in list(lists_of_objects(values))[:1]:
             if self._mends(_Survey(bad=1), records=path):
-                others = ", ".join(name for name in values if name != path)
+                others = listed([name for name in values if name != path], 4)
                 why = f"the records seem to be in the array '{path}'" + (f" (left out: {others})" if others else "")
                 self.set(why, records=path)
 
@@ -157,6 +158,7 @@ class _Survey:
     bad: int = 0  # how many records the reader could not take
     problem: str = ""  # the first of those, with its place
     notes: int = 0  # how many of the last records look like lines of notes
+    note: str = ""  # the first of those
 
 
 def _survey(reading: FileReading) -> _Survey:
@@ -165,22 +167,28 @@ def _survey(reading: FileReading) -> _Survey:
         if PROBLEM in chunk:
             bad = chunk.filter(pl.col(PROBLEM).is_not_null())
             found.bad, first = found.bad + bad.height, first or bad.select(RECORD, PROBLEM).row(0)
-        tail = pl.concat([tail, chunk.tail(2 * _LONGEST_FOOTER)], how="diagonal_relaxed").tail(2 * _LONGEST_FOOTER)
+        tail = pl.concat([tail, chunk.tail(_LONGEST_FOOTER)], how="diagonal_relaxed").tail(_LONGEST_FOOTER)
     if first:
         found.problem = f"{reading.locate([first[0]])[0]}: {first[1]}"
     fields = [source_field(at) for at, column in enumerate(reading.columns) if column.origin == "data"]
-    rows = [(tuple(row[name] for name in fields), row.get(PROBLEM)) for row in reversed(tail.to_dicts())]
-    notes = len(list(takewhile(lambda row: _is_note(*row), rows)))
-    found.notes = notes if notes < len(rows) and notes <= _LONGEST_FOOTER and not _is_note(*rows[-1]) else 0
+    sparse = list(takewhile(lambda row: _is_sparse(row, fields), reversed(tail.to_dicts())))
+    while sparse and not (sparse[-1].get(PROBLEM) or _has_words(sparse[-1], fields)):
+        sparse.pop()
+    if len(sparse) < tail.height and any(_has_words(row, fields) for row in sparse):
+        found.notes, found.note = len(sparse), _shown([str(sparse[-1][name] or "") for name in fields])
     return found
 
 
-def _is_note(cells: Sequence[object], problem: str | None) -> bool:
-    """Whether a record is a line such as `Source: survey` or `(3 rows affected)`, which fills few of the columns."""
-    filled = [cell for cell in cells if cell is not None]
-    if not any(isinstance(cell, str) and re.search(r"[^\W\d]{2}.* |^[A-Z]{3,}$", cell) for cell in filled[:1]):
-        return False
-    return 2 * len(filled) <= len(cells) if problem else len(filled) == 1 and len(cells) > 2
+def _is_sparse(row: dict[str, Any], fields: Sequence[str]) -> bool:
+    """Whether a record fills so few of the columns that it may be a line of notes."""
+    filled = sum(row[name] is not None for name in fields)
+    return 2 * filled <= len(fields) if row.get(PROBLEM) else filled == 1 and len(fields) > 2
+
+
+def _has_words(row: dict[str, Any], fields: Sequence[str]) -> bool:
+    """Whether a record reads like `Source: survey` or a sentence. If it lacks fields, `END` will do."""
+    pattern = r"[^\W\d]{3}" if row.get(PROBLEM) else r"\w: \S|(\S+ +){3}\S"
+    return any(isinstance(row[name], str) and re.search(pattern, row[name]) for name in fields)
 
 
 def _only_record(reading: FileReading) -> dict[str, str | None]:
