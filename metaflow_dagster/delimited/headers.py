@@ -15,8 +15,9 @@ HEAD_ROWS = 50  # the header is among this many rows that are not empty
 _NOT_A_WORD = re.compile(r"[\W_]+")
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")
 _PERIOD = re.compile(r"(19|20)\d\d")
+_DAY = r"\d{1,4}[-./]\d\d?[-./](\d\d){1,2}|\d{4}-\d\d|\d\d?[- ][A-Za-z]{3}[- ](\d\d){1,2}"
 _KINDS = {
-    "moment": re.compile(r"(\d{1,4}[-./]\d\d?[-./](\d\d){1,2}|\d{4}-\d\d|\d\d?:\d\d)([ T:][\d:.,+ -]*[A-Z]*)?"),
+    "moment": re.compile(rf"({_DAY}|\d\d?:\d\d)([ T:][\d:.,+ -]*[A-Z]*)?"),
     "number": re.compile(r"[-+\u2212($€£¥ ]*\.?\d[\d.,' \xa0]*([eE][-+]?\d+)?[-)%$€£¥ ]*"),
     "boolean": re.compile("true|false", re.IGNORECASE),
 }

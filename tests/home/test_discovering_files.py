@@ -46,7 +46,7 @@ def seed(home, name):
         ("land,Sales,,Costs,\n,q1,q2,q1,q2\nA,1,2,3,4\nB,5,6,7,8\n",
          "land sales_q1 sales_q2 costs_q1 costs_q2", "2 rows"),
         ("land,People,,Remark\n,2024,2025,\nA,1,2,x\nB,5,6,y\n", "land people_2024 people_2025 Remark", "2 rows"),
-        ("land,height,weight\n,m,kg\nA,1,2\nB,5,6\n", "land height_m weight_kg", "2 rows"),
+        ("land,height,width\n,m,m\nA,1,2\nB,5,6\n", "land height_m width_m", "2 rows"),
         ("id,a,b\nx,1,2\ny,3,4\nTotal,4,6\nSource: the survey,,\n", "id a b", "skip_footer is 2"),
         ("name,a,b\nAnn Lee,1,2\nBob Ray,,\n", "name a b", ""),
         ("id,a,b\nx,1,2\ny,3,4\n\n(2 rows affected)\n", "id a b", "start at '(2 rows affected)'"),

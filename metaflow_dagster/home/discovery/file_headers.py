@@ -53,7 +53,8 @@ def _names_the_columns(row: Row, upper: Row, below: Sequence[Row], typed: dict[i
         return all(cell in named or re.fullmatch(r"(19|20)\d\d", cell) for cell in over_values)
     if not named or named != over_values or 2 * len(named) < len(typed):
         return False
-    return len(set(named)) > 1 or _is_sentence(upper) or extent(upper) != extent(row) == width
+    units = not row[0] and all(other[0] for other in below)
+    return len(set(named)) > 1 or units or _is_sentence(upper) or extent(upper) != extent(row) == width
 
 
 def upper_rows(head: Head, header: int) -> list[Row]:
