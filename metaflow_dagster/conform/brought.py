@@ -95,7 +95,11 @@ class Bringer:
             if rule.type or source.type or self._writes_text():
                 types[at] = rule.type or widen(stored, source.type or TEXT)
             else:
-                untyped[at] = Evidence(conversion_for(self.table, TEXT, rule.formats, source), stored)
+                untyped[at] = Evidence(
+                    conversion_for(self.table, TEXT, rule.formats, source),
+                    stored,
+                    self.table.keeps_text and not rule.formats,
+                )
         return types | infer_types(self.reading, untyped)
 
     def _writes_text(self) -> bool:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from metaflow_dagster.conform.as_text import as_text
 from metaflow_dagster.conform.conversion import Conversion, Unfit
 from metaflow_dagster.conform.quick import TEXT_FIELD, first_attempt, for_text_of, text_attempts
+from metaflow_dagster.frames.text import as_text
 
 ROW, WHY = "row", "why"
 

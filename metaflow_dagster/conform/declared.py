@@ -1,6 +1,6 @@
 """Binds the columns that the seeds name, and the table's conditions, to a reading."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from metaflow_dagster.conform.feeds import BoundColumn, Feed, conversion_for
@@ -9,6 +9,7 @@ from metaflow_dagster.conform.sources import Sources
 from metaflow_dagster.conform.widening import widen
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import CHANGED_AT, part_field, value_field
+from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, TEXT, TIMESTAMP, ColumnType
 from metaflow_dagster.metadata.specs import Alternatives, ColumnSpec, Selector, TableSpec
 
@@ -34,7 +35,9 @@ class Binder:
         if source and not source.type and stored and stored.kind != "text":
             own = stored  # a text file says nothing of types, so it is no reason to give one up
         target = spec.type or (widen(stored, own) if own else stored or TEXT)
-        conversion = conversion_for(self.table, target, spec.formats, source)
+        conversion = conversion_for(
+            self.table, target, spec.formats, source or self._staged(formula.positions if formula else ())
+        )
         feed = Feed(value_field(spec.name), spec.name, conversion, position, formula, bool(spec.key), spec.sensitive)
         return BoundColumn(spec if spec.type else replace(spec, type=target), (feed,))
 
@@ -80,7 +83,12 @@ class Binder:
     def _part(self, spec: ColumnSpec, number: int, part: ColumnSpec) -> Feed:
         position, formula = (None, self._expression(spec)) if spec.expression else (self._source(spec, number), None)
         source = None if position is None else self.sources.columns[position]
-        conversion = conversion_for(self.table, part.type or TEXT, spec.formats or part.formats, source)
+        conversion = conversion_for(
+            self.table,
+            part.type or TEXT,
+            spec.formats or part.formats,
+            source or self._staged(formula.positions if formula else ()),
+        )
         sensitive = spec.sensitive or part.sensitive
         return Feed(part_field(spec.name, number), spec.name, conversion, position, formula, bool(spec.key), sensitive)
 
@@ -97,7 +105,15 @@ class Binder:
         found = {name: position for name, position in positions.items() if position is not None}
         if len(found) < len(names):
             return None
-        return bind_formula(sql, title, self.sources, found, conversion_for(self.table))
+        return bind_formula(
+            sql, title, self.sources, found, conversion_for(self.table, source=self._staged(found.values()))
+        )
+
+    def _staged(self, positions: Iterable[int]) -> SourceColumn | None:
+        """Finds the column whose notation an expression follows, unless it reads a time that is in UTC already."""
+        inputs = [self.sources.columns[at] for at in positions]
+        staged = (column for column in inputs if column.notation)
+        return None if any(column.type == TIMESTAMP for column in inputs) else next(staged, None)
 
     def _find(self, alternatives: Alternatives, title: str, spec: ColumnSpec | None, remedy: str) -> int | None:
         position = self.sources.find(alternatives, title)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from metaflow_dagster.conform.as_text import as_text
 from metaflow_dagster.conform.converter import ROW, WHY
 from metaflow_dagster.conform.feeds import Feed
 from metaflow_dagster.conform.formulas import Formula
 from metaflow_dagster.conform.quick import TEXT_FIELD
 from metaflow_dagster.conform.sources import listed
 from metaflow_dagster.frames.names import PROBLEM, RECORD, source_field
+from metaflow_dagster.frames.text import as_text
 from metaflow_dagster.metadata.secrets import MASK
 
 COLUMN, REASON, KEYED = "column", "reason", "keyed"

@@ -40,6 +40,8 @@ def conversion_for(
     table: TableSpec, target: ColumnType = TEXT, formats: tuple[str, ...] = (), source: SourceColumn | None = None
 ) -> Conversion:
     """The path's {date} is an effective time, which is in UTC already."""
+    if source and source.notation:
+        return Conversion(target, formats, source.notation.decimal, source.notation.timezone, source.canonical)
     if table.dataset is None or (source and source.origin == "date"):
         return Conversion(target, formats)
     canonical = source is not None and (source.canonical or (source.type or TEXT).kind != "text")

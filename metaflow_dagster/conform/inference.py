@@ -16,6 +16,7 @@ from metaflow_dagster.conform.quick_numbers import with_point
 from metaflow_dagster.conform.widening import EXACT_NUMBERS, decimal_or_text, widen
 from metaflow_dagster.frames.names import PROBLEM, source_field
 from metaflow_dagster.frames.reading import Reading
+from metaflow_dagster.frames.text import as_text
 from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, DATE, DOUBLE, INT, TEXT, TIME, TIMESTAMP, ColumnType
 
 NO_VALUES = INT  # widens to every other number and to text, so the first values still decide
@@ -34,11 +35,14 @@ class Evidence:
 
     conversion: Conversion
     stored: ColumnType | None
+    as_written: bool = False  # whether the stored value must give back its text: 1.10 beside 1.1 is then no number
     needs: set[ColumnType] = field(default_factory=set)
 
     @property
     def type(self) -> ColumnType:
         needs = sorted(self.needs, key=str)
+        if self.as_written and len({_written_alike(kind) for kind in filter(None, [self.stored, *needs])}) > 1:
+            return TEXT
         return reduce(widen, needs, self.stored or needs[0]) if needs else self.stored or NO_VALUES
 
     @property
@@ -55,11 +59,26 @@ class Evidence:
 def infer_types(reading: Reading, columns: Mapping[int, Evidence]) -> dict[int, ColumnType]:
     """By source position; each type holds the stored one."""
     for values, evidence in _values(reading, columns):
-        evidence.needs.add(_needed(values, evidence.conversion, evidence.stored))
+        needed = _needed(values, evidence.conversion, evidence.stored)
+        evidence.needs.add(
+            needed if not evidence.as_written or _gives_back(values, evidence.conversion, needed) else TEXT
+        )
     doubtful = {at: Evidence(evidence.conversion, None) for at, evidence in columns.items() if evidence.may_be_double}
     for values, evidence in _values(reading, doubtful):
         evidence.needs.add(DOUBLE if _converts(values, evidence.conversion, DOUBLE) else TEXT)
     return {at: evidence.type for at, evidence in {**columns, **doubtful}.items()}
+
+
+def _written_alike(kind: ColumnType) -> tuple[str, int]:
+    """Types that are equal in this write a value in the same way."""
+    return ("number" if kind.kind in EXACT_NUMBERS else kind.kind), kind.scale
+
+
+def _gives_back(values: pl.Series, conversion: Conversion, kind: ColumnType) -> bool:
+    if kind in (TEXT, DOUBLE):
+        return kind == TEXT
+    typed = convert(values, replace(conversion, type=kind)).values
+    return typed.to_frame("v").select(as_text(pl.col("v"), typed.dtype)).to_series().equals(values)
 
 
 def sound_chunks(reading: Reading) -> Iterator[pl.DataFrame]:

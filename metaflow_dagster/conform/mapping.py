@@ -8,7 +8,6 @@ from functools import cached_property
 
 import polars as pl
 
-from metaflow_dagster.conform.as_text import as_text
 from metaflow_dagster.conform.brought import Bringer
 from metaflow_dagster.conform.declared import Binder, names_used
 from metaflow_dagster.conform.faults import Faults
@@ -18,9 +17,10 @@ from metaflow_dagster.conform.likeness import bare
 from metaflow_dagster.conform.rows import Conformed, Conformer
 from metaflow_dagster.conform.sources import Sources, listed
 from metaflow_dagster.errors import Held, command
-from metaflow_dagster.frames.names import PROBLEM, RECORD, UNPARSED, source_field
-from metaflow_dagster.frames.reading import Reading
-from metaflow_dagster.metadata.column_types import ColumnType
+from metaflow_dagster.frames.names import PROBLEM, RECORD, UNPARSED, source_field, value_field
+from metaflow_dagster.frames.reading import Notation, Reading
+from metaflow_dagster.frames.text import as_text
+from metaflow_dagster.metadata.column_types import TEXT, ColumnType
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 
 __all__ = ["RAW", "Conformed", "Mapping", "bind", "source_position"]
@@ -46,6 +46,21 @@ class Mapping:
     def absent(self) -> frozenset[str]:
         """The columns that this delivery lacks."""
         return frozenset(column.spec.name for column in self._bound if all(feed.absent for feed in column.feeds))
+
+    def as_written(self, table: TableSpec) -> dict[str, Notation]:
+        """Lists the fields that hold their source's text, or a value that gives it back, with how it is written."""
+        typed = {spec.name.casefold() for spec in table.columns if spec.type}
+        declared, found = {spec.name.casefold() for spec in table.columns}, {}
+        for column in self._bound:
+            name, feed = column.spec.name.casefold(), column.feeds[0]
+            if feed.position is None or self._sources.columns[feed.position].type or column.spec.references:
+                continue
+            rule = next((rule for rule in table.rules if rule.brings(column.spec.name)), None)
+            plain = name not in typed and column.spec.type == TEXT if name in declared else not (rule and rule.type)
+            if plain and not column.spec.formats:
+                how = feed.conversion
+                found[value_field(name)] = Notation(how.canonical, how.decimal, how.timezone)
+        return found
 
     def sources_of(self, column: str) -> list[str]:
         """The source columns that a column is made from."""

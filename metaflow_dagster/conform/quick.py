@@ -7,9 +7,9 @@ from functools import lru_cache
 import polars as pl
 
 from metaflow_dagster.conform import quick_moments, quick_numbers
-from metaflow_dagster.conform.as_text import as_text, in_calendar
 from metaflow_dagster.conform.conversion import FALSE, TRUE, Conversion
 from metaflow_dagster.frames.dtypes import dtype_of, type_of
+from metaflow_dagster.frames.text import as_text, in_calendar
 from metaflow_dagster.metadata.column_types import ColumnType
 
 TEXT_FIELD = "text"

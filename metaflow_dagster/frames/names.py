@@ -4,6 +4,8 @@ Polars reads `*` and `^...$` as patterns, and a user's column may be named like 
 a user's name as it is.
 """
 
+from collections.abc import Iterable
+
 # In a reading's chunks
 RECORD = "_record"  # Int64: the row's place in the whole delivery, rising from chunk to chunk
 PROBLEM = "_problem"  # String: why the reader could not take the record as it is; NULL for a sound one
@@ -27,3 +29,8 @@ def value_field(column: str) -> str:
 def part_field(column: str, part: int) -> str:
     """The field of one part, counted from 0, of the business key by which a reference finds its parent."""
     return f"{part}.{column.casefold()}"
+
+
+def named(fields: Iterable[str]) -> str:
+    """Lists fields for a message, by their columns' names."""
+    return ", ".join(f"'{field[1:]}'" for field in fields)

@@ -2,13 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import polars as pl
 
 from metaflow_dagster.frames.names import RECORD, source_field
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.metadata.column_types import ColumnType
+
+
+class Notation(NamedTuple):
+    """How the file behind a staging table wrote its numbers and times."""
+
+    canonical: bool
+    decimal: str | None
+    timezone: str
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,7 @@ class SourceColumn:
     # Untyped text that the reader wrote from typed cells (JSON, xlsx): its numbers use a point whatever the
     # dataset's `decimal` says, and its dates are ISO 8601 whatever the column's `format` says.
     canonical: bool = False
+    notation: Notation | None = None  # set for text that staging has passed on as it was written
 
 
 class Reading(Protocol):

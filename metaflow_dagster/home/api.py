@@ -21,12 +21,13 @@ if TYPE_CHECKING:
     from metaflow_dagster.datasets.stores.base import SourceFile
     from metaflow_dagster.home.adf.exporting import MappingExport
     from metaflow_dagster.home.adf.importing import MappingImport
+    from metaflow_dagster.home.comparing import Comparison
     from metaflow_dagster.home.discovery.discover import Drafted
     from metaflow_dagster.home.harvest import Harvested
     from metaflow_dagster.home.history import SchemaEvent
     from metaflow_dagster.home.hooks import Hooks
     from metaflow_dagster.home.profile import ColumnProfile
-    from metaflow_dagster.home.results import Erased, Reject, Settled, Status
+    from metaflow_dagster.home.results import Dropped, Erased, Reject, Settled, Status
     from metaflow_dagster.ledger.records import NotedSchema
     from metaflow_dagster.loading.loader import Loader
     from metaflow_dagster.loading.results import OnProgress, RunResult
@@ -66,6 +67,12 @@ class Home:
     def validate(self) -> Catalog:
         """Raises `MetadataError` with every problem in the seeds."""
         return self.catalog()
+
+    def compare(self, other: Path | str) -> Comparison:
+        """Classifies how the seeds differ from another home's. Opens no warehouse, and needs no password."""
+        from metaflow_dagster.home.comparing import compare_homes
+
+        return compare_homes(Path(other).expanduser().resolve(), self.path)
 
     def run(self, select: Select = (), params: Params = _NONE, progress: OnProgress | None = None) -> RunResult:
         """Loads all that is pending. A held delivery is in the result, and raises nothing."""
@@ -113,6 +120,7 @@ class Home:
         from metaflow_dagster.repairs.undo import undo
 
         with self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
+            loader.rename_tables([name])
             load = undo(loader.catalog, loader.ledger, loader.catalog.table(name))
         return Settled(name, load.delivery, load.counts, read_again=not (load.files or load.upstream))
 
@@ -129,6 +137,27 @@ class Home:
             open_loader(catalog, options(params, progress or self._progress, one_transaction=True)) as loader,
         ):
             return reload(loader, _selected(catalog, select), since)
+
+    def rebuild(
+        self, select: Select, lose_history: bool = False, params: Params = _NONE, progress: OnProgress | None = None
+    ) -> RunResult:
+        """Builds tables again from their sources, under any seeds. Raises `Refused`, changing nothing, if it cannot."""
+        from metaflow_dagster.home.runs import open_loader, options
+        from metaflow_dagster.ledger.records import now
+        from metaflow_dagster.repairs.rebuild import rebuild
+
+        catalog = self.catalog()
+        how = options(params, progress or self._progress, read_databases_after=now(), one_transaction=True)
+        with settling(self.path), open_loader(catalog, how) as loader:
+            return rebuild(loader, _selected(catalog, select), lose_history)
+
+    def drop(self, table: str) -> Dropped:
+        """Removes a table that is no longer in the seeds, with all that the ledger has of it."""
+        from metaflow_dagster.home.results import Dropped
+        from metaflow_dagster.repairs.drop import drop
+
+        with self._existing() as loader:
+            return Dropped(table, drop(loader, table))
 
     def erase(self, table: str, key: Sequence[str] | str) -> Erased:
         """Blanks a member's sensitive columns for good. `key` has one value per part of the business key."""

@@ -17,7 +17,7 @@ from metaflow_dagster.merge.fields import KEY
 from metaflow_dagster.metadata.column_types import TEXT, ColumnType
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.metadata.type_names import parse_type
-from metaflow_dagster.tables.erasures import Member, is_member, key_text
+from metaflow_dagster.tables.erasures import Member, is_member, key_texts
 from metaflow_dagster.tables.transaction import LoadTransaction
 
 
@@ -106,7 +106,7 @@ def identities(txn: LoadTransaction, spec: TableSpec, erasure: Erasure) -> list[
         """The ledger has a versioned parent's durable key, and a dependent may have the key of any version."""
         if part is None or not (versions := parents.get(field)):
             return [part]
-        return key_text(versions.keys_of(pl.Series([int(part)]))[KEY]).to_list()
+        return key_texts(versions.keys_of(pl.Series([int(part)]))[[KEY]])[KEY].to_list()
 
     members = [each for member in erasure.members for each in product(*map(stored_as, erasure.key, member))]
     found = [Identity(erasure.key, [parse_type(types[field]) for field in erasure.key], members)]
@@ -163,4 +163,4 @@ def _conformed(
 
 
 def _texts(keys: pl.DataFrame) -> list[Member]:
-    return list(zip(*(key_text(column).to_list() for column in keys), strict=True))
+    return list(key_texts(keys).rows())

@@ -60,3 +60,9 @@ class Erased:
     rows: Mapping[str, int]  # how many were blanked, by table
     files: tuple[str, ...]  # source files and file targets that are still to be purged
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Dropped:
+    table: str
+    rows: int | None

@@ -21,6 +21,7 @@ from metaflow_dagster.metadata.placeholders import placeholder_names
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.repairs.skip import find_held, held_delivery
 from metaflow_dagster.sources.connections import Connections
+from metaflow_dagster.tables.changes import assess
 from metaflow_dagster.warehouse import open_warehouse
 from metaflow_dagster.warehouse.base import Warehouse
 
@@ -96,7 +97,9 @@ def plan(catalog: Catalog, tables: Sequence[str], params: Mapping[str, str], pro
         loader.ledger.transaction(commit=False),
     ):
         loader.ledger.create()
-        return run_batches(loader, tables, lambda names: [loader.step(catalog.table(name)) for name in names])
+        changes = {name: tuple(assess(loader.definitions, name).changes) for name in tables}
+        result = run_batches(loader, tables, lambda names: [loader.step(catalog.table(name)) for name in names])
+    return replace(result, tables=tuple(replace(table, changes=changes[table.table]) for table in result.tables))
 
 
 def accept(catalog: Catalog, table: str, params: Mapping[str, str], progress: OnProgress | None) -> RunResult:

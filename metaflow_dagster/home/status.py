@@ -5,23 +5,27 @@ from functools import cached_property
 from typing import Literal
 
 from metaflow_dagster.errors import Held, StillChanging, Unavailable, command
-from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.home.rejects import quarantining
 from metaflow_dagster.home.results import TableStatus
-from metaflow_dagster.ledger.records import HoldRecord, Load
+from metaflow_dagster.ledger.records import HoldRecord
 from metaflow_dagster.loading.holds import gone_reason, is_stale
-from metaflow_dagster.loading.load import writer_for
 from metaflow_dagster.loading.loader import Loader
+from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.repairs.remedies import remedy_for
 from metaflow_dagster.sources.base import Delivery
 from metaflow_dagster.sources.staging import Staging
-from metaflow_dagster.tables.layout import design_is_current, mapping_fingerprint, refuse_if_lost
+from metaflow_dagster.tables.changes import Assessment, assess
+from metaflow_dagster.tables.children import parents_missed
+from metaflow_dagster.tables.layout import refuse_if_lost
 
 
 def table_status(loader: Loader, spec: TableSpec) -> TableStatus:
     status, name = _as_last_loaded(loader, spec), spec.name
     if not spec.active:
         return replace(status, state="inactive")
+    if (former := loader.definitions.former_name(name)) and not loader.ledger.history(name).records:
+        return replace(status, state="pending", reason=f"It is to be renamed from {former}.", remedy="mfd run")
     try:
         refuse_if_lost(spec, loader.ledger)
     except Held as error:
@@ -54,7 +58,15 @@ class _Diagnosis:
     status: TableStatus
 
     def first_trouble(self) -> TableStatus:
-        return self._held() or self._waiting() or self._stale() or self._to_reload() or self._behind() or self.status
+        return (
+            self._broken()
+            or self._held()
+            or self._waiting()
+            or self._stale()
+            or self._to_reload()
+            or self._behind()
+            or self.status
+        )
 
     def _command(self, verb: str) -> str:
         return command(verb, self.spec.name)
@@ -75,12 +87,9 @@ class _Diagnosis:
         return self._command("accept" if hold.guard else "run")
 
     def _waiting(self) -> TableStatus | None:
-        blocker = self.loader.holds.blocker(self.spec)
-        if not (blocker and (self.pending or self.loader.catalog.sources(self.spec.name))):
-            return None
-        return replace(
-            self.status, state="waiting", reason=f"It waits for {blocker}.", remedy=command("status", blocker)
-        )
+        blocker, catalog = self.loader.holds.blocker(self.spec), self.loader.catalog
+        has_work = self.pending or catalog.sources(self.spec.name) or self._assessment.changes
+        return self._waits_for(blocker) if blocker and has_work else None
 
     def _stale(self) -> TableStatus | None:
         if not is_stale(self.spec, self.loader.ledger):
@@ -89,29 +98,37 @@ class _Diagnosis:
         reason = f"It has had no delivery within its max_age of {self.spec.max_age}. {advice}"
         return replace(self.status, state="stale", reason=reason, remedy=command("run", f"+{self.spec.name}"))
 
-    def _to_reload(self) -> TableStatus | None:
-        if count := self._loaded_otherwise():
-            reason = f"{count:,} of its loads {'was' if count == 1 else 'were'} made under another mapping."
-        elif any(map(self._was_typed_otherwise, quarantining(self.loader.ledger, self.spec))):
-            reason = "Rows went to quarantine when a column had another type, and may fit now."
-        else:
-            return None
-        return replace(self.status, state="needs reload", reason=reason, remedy=self._command("reload"))
-
-    def _loaded_otherwise(self) -> int:
-        """Loads before the last reload do not count: it went back as far as it was asked to, or could."""
-        history, mapping = self.loader.ledger.history(self.spec.name), mapping_fingerprint(self.spec)
-        loads = writer_for(self.spec).loads_in_effect(history)
-        return sum(load.mapping != mapping for load in loads if load.id >= self._last_reload)
-
     @cached_property
-    def _last_reload(self) -> int:
-        records = reversed(self.loader.ledger.history(self.spec.name).records)
-        return next((load.id for load in records if load.again), 0)
+    def _assessment(self) -> Assessment:
+        return assess(self.loader.definitions, self.spec.name)
 
-    def _was_typed_otherwise(self, load: Load) -> bool:
-        then = load.layout["types"] if load.layout and load.id >= self._last_reload else {}
-        return any(then.get(value_field(c.name), str(c.type)) != str(c.type) for c in self.spec.columns if c.type)
+    def _broken(self) -> TableStatus | None:
+        if not self._assessment.breaking:
+            return None
+        if upstream := self._held_upstream():
+            return self._waits_for(upstream)
+        remedy = remedy_for(self.loader, self._assessment)
+        return replace(
+            self.status, state="held", reason=self._assessment.why_held() + remedy.cost, remedy=remedy.command
+        )
+
+    def _held_upstream(self) -> str | None:
+        needed = self.loader.lineage.needs(self.spec.name)
+        broken = (name for name in needed if assess(self.loader.definitions, name).breaking)
+        return next(broken, None) or self.loader.holds.blocker(self.spec)
+
+    def _waits_for(self, table: str) -> TableStatus:
+        return replace(self.status, state="waiting", reason=f"It waits for {table}.", remedy=command("status", table))
+
+    def _to_reload(self) -> TableStatus | None:
+        outdated, count = self._assessment.outdated, self._assessment.outdated_loads
+        upstream = reach([self.spec.name], self.loader.lineage.sources)[1:]
+        if not outdated or any(not self.loader.definitions.history(name).last for name in upstream):
+            return None
+        remedy = remedy_for(self.loader, self._assessment)
+        loads = f"{count:,} of its loads {'was' if count == 1 else 'were'} made under another mapping"
+        reason = f"{loads}: {'; '.join(change.text for change in outdated)}.{remedy.cost}"
+        return replace(self.status, state="needs reload", reason=reason, remedy=remedy.command)
 
     def _behind(self) -> TableStatus | None:
         if count := len(self.pending):
@@ -119,8 +136,10 @@ class _Diagnosis:
             due, first = Staging(self.loader.sources, self.loader.lineage).due(self.spec, self.pending)
             if first and not due:
                 return self._queued(reason, first)
-        elif not design_is_current(self.spec, self.loader.catalog, self.loader.ledger):
-            reason = "Its columns have changed in the seeds."
+        elif changes := [change.text for change in self._assessment.changes if change.kind != "cosmetic"]:
+            reason = f"Its settings or columns have changed in the seeds: {'; '.join(changes)}."
+        elif parents := parents_missed(self.loader.definitions, self.spec.name):
+            reason = f"Its references have yet to catch up with {', '.join(sorted(parents))}."
         else:
             return None
         return replace(self.status, state="pending", reason=reason, remedy="mfd run")

@@ -73,6 +73,10 @@ class Blobs:
         self.flush()
         self._delete(Condition("kind", "=", kind), Condition("load_id", "=", self._load_id))
 
+    def forget(self, *kinds: BlobKind) -> None:
+        """Deletes those of all loads."""
+        self._delete(Condition("kind", "in", kinds))
+
     def forget_undone(self, load_id: int) -> None:
         self._delete(Condition("kind", "in", ("rows", "entries", "window")), Condition("load_id", "=", load_id))
 

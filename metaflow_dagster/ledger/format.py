@@ -15,7 +15,7 @@ from metaflow_dagster.metadata.column_types import BIGINT, BINARY, TEXT, TIMESTA
 from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns, Warehouse
 from metaflow_dagster.warehouse.schema_changes import CreateIndex, CreateTable
 
-VERSION = 1
+VERSION = 2
 
 FORMAT, LOADS, HOLDS, REJECTS, BLOBS, RENAMES = (
     f"{BOOKKEEPING_SCHEMA}.{name}" for name in ("format", "loads", "holds", "rejects", "blobs", "renames")
@@ -48,17 +48,17 @@ COLUMNS: dict[str, Columns] = {
 }
 
 
-def exists(warehouse: Warehouse) -> bool:
-    """Whether the warehouse has a ledger. One that a later release wrote is refused."""
+def version(warehouse: Warehouse) -> int:
+    """Gives the format of the warehouse's ledger, or 0 if it has none. One that a later release wrote is refused."""
     if warehouse.describe(FORMAT) is None:
-        return False
-    version = warehouse.maximum(FORMAT, "version")
-    if version != VERSION:
+        return 0
+    found = warehouse.maximum(FORMAT, "version")
+    if not isinstance(found, int) or found > VERSION:
         raise Refused(
-            f"The warehouse's ledger has format {version}, and this release reads format {VERSION}. "
+            f"The warehouse's ledger has format {found}, and this release reads format {VERSION}. "
             "Upgrade metaflow_dagster; nothing was changed."
         )
-    return True
+    return found
 
 
 def create(warehouse: Warehouse) -> None:

@@ -1,10 +1,13 @@
 """One table's records, oldest first, and what follows from them."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import groupby
+from math import inf
 from typing import Any
 
 from metaflow_dagster.ledger.records import INHERITED, Load
 
+_UNWANTED = ("skipped", "undone")
 _SETTLES = ("loaded", "skipped", "undone", "outdated")
 
 
@@ -18,6 +21,8 @@ class History:
         self.erasures: list[Load] = []
         self.last_key = 0
         self.undo_floor = 0
+        self.rebuilt_at = 0  # the record from which the table was last built anew
+        self.unsaved: dict[int, Load] = {}  # records that were edited in memory, for `Ledger.amend`
         self._standing: dict[int, Load] = {}
         self._renaming: list[Load] = []
         for load in records:
@@ -37,10 +42,43 @@ class History:
             for corrected in load.corrects:
                 self._standing.pop(corrected, None)
             self._standing[load.id] = load
+        if load.outcome == "rebuilt":
+            self._set_loads_aside(load.id)
         if load.erased:
             self.erasures.append(load)
         if load.renamed:
             self._renaming.append(load)
+
+    def _set_loads_aside(self, load_id: int) -> None:
+        """Makes every delivery pending again, but for those that an operator did not want."""
+        self.rebuilt_at, self._standing = load_id, {}
+        self.settled = [load for load in self.settled if load.outcome in _UNWANTED]
+        self.by_path = {path: load for path, load in self.by_path.items() if load.outcome in _UNWANTED}
+
+    def edited(self, load: Load) -> None:
+        """Takes note that a record has been given files."""
+        self.unsaved[load.id] = load
+        self.by_path.update({path: load for path in load.files if self.by_path.get(path, load).id <= load.id})
+
+    def move_file(self, old: str, new: str) -> None:
+        """Gives a file another path in every record that has it."""
+        del self.by_path[old]
+        for load in (load for load in self.settled if old in load.files):
+            load.files = {new if path == old else path: mark for path, mark in load.files.items()}
+            load.delivery = load.delivery.replace(old, new)
+            self.edited(load)
+
+    def by_definition(self, newest_only: bool) -> list[list[Load]]:
+        """Groups the standing loads by the definition that they go by, which is that of each group's first record.
+
+        Loads before the last reload go by its definition: it went back as far as it was asked to, or could.
+        """
+        loads = sorted(self.newest_by_scope(), key=lambda load: load.id) if newest_only else self.standing
+        reload = next((load for load in reversed(self.records) if load.again), None)
+        earlier = [load for load in loads if reload and load.id < reload.id]
+        groups = [[reload, *earlier]] if reload and earlier else []
+        later = groupby(loads[len(earlier) :], key=lambda load: (load.definition, load.layout, load.mapping))
+        return groups + [list(alike) for _, alike in later]
 
     @property
     def standing(self) -> list[Load]:
@@ -73,9 +111,9 @@ class History:
         load = self.by_id.get(load_id)
         return (load and load.origin) or load_id
 
-    def renamer(self, load_id: int, latest: Mapping[str, str]) -> Callable[[str], str]:
+    def renamer(self, load_id: int, latest: Mapping[str, str], until: float = inf) -> Callable[[str], str]:
         """Gives today's name for a field as that load knew it. `latest` are renamings not yet recorded."""
-        steps = [load.renamed for load in self._renaming if load.id > load_id] + [latest]
+        steps = [load.renamed for load in self._renaming if load_id < load.id <= until] + [latest]
 
         def rename(field: str) -> str:
             for step in steps:
@@ -83,6 +121,12 @@ class History:
             return field
 
         return rename
+
+    def first_name(self, field: str) -> str:
+        """Gives the name that a field had before any renaming."""
+        for load in reversed(self._renaming):
+            field = next((former for former, name in load.renamed.items() if name == field), field)
+        return field
 
     def last_renaming(self) -> int:
         return self._renaming[-1].id if self._renaming else 0

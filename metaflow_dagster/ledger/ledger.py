@@ -3,15 +3,20 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from dataclasses import replace
 
 import polars as pl
 
 from metaflow_dagster.ledger import format as stored
-from metaflow_dagster.ledger.format import COLUMNS, HOLDS, LOADS, REJECTS
+from metaflow_dagster.ledger.format import COLUMNS, FORMAT, HOLDS, LOADS, REJECTS
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import HoldRecord, Load, NotedSchema, drift_of, schema_of
+from metaflow_dagster.ledger.upgrade import from_format_1
+from metaflow_dagster.metadata.column_types import TEXT
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.warehouse.base import Condition, Warehouse
+
+_BY_TABLE = [table for table, columns in COLUMNS.items() if "table_name" in columns]
 
 
 def of_table(table: str) -> Condition:
@@ -34,7 +39,7 @@ class Ledger:
         self.written_tables: list[
             str
         ] = []  # a table's name for each record that this run has written, or found others had
-        self.exists = stored.exists(warehouse)
+        self._format = stored.version(warehouse)
         self._read_holds()
         if self.exists and not warehouse.parallel_processes:  # nobody else writes, so one query serves all tables
             groups = warehouse.read(LOADS, COLUMNS[LOADS]).partition_by("table_name", as_dict=True)
@@ -46,18 +51,58 @@ class Ledger:
         other.warehouse, other._written = warehouse, {}
         return other
 
+    @property
+    def exists(self) -> bool:
+        return self._format > 0
+
     def create(self) -> None:
-        if not self.exists:
-            with self.warehouse.locked([LOADS], lambda _: None), self.warehouse.transaction():
-                if not stored.exists(self.warehouse):
-                    stored.create(self.warehouse)
-            self.exists = True
+        """Makes the ledger ready for writing: creates it, or upgrades an earlier format. Either is read as it is."""
+        if self._format == stored.VERSION:
+            return
+        with self.warehouse.locked([LOADS], lambda _: None), self.transaction():
+            if not (found := stored.version(self.warehouse)):
+                stored.create(self.warehouse)
+            elif found < stored.VERSION:
+                self._upgrade()
+        self._format = stored.VERSION
+
+    def _upgrade(self) -> None:
+        for table in self.tables():
+            if edited := from_format_1(self.history(table)):
+                self.amend(table, edited)
+        self.warehouse.delete(FORMAT)
+        self.warehouse.insert(FORMAT, stored.frame(FORMAT, [(stored.VERSION,)]))
+
+    def tables(self) -> list[str]:
+        """Lists the tables that have records, in lower case, whether or not they are in the seeds."""
+        names = self.warehouse.read(LOADS, {"table_name": TEXT}).to_series() if self.exists else ()
+        return sorted(set(names))
+
+    def rename(self, former: str, name: str) -> None:
+        """Moves all that the ledger has of a table to another name."""
+        hold = self.hold(former)
+        self.release(former)
+        self.release(name)
+        names = pl.DataFrame({"table_name": [former.casefold()], "new": [name.casefold()]})
+        for table in _BY_TABLE:
+            self.warehouse.update(table, names, ["table_name"], {"new": "table_name"})
+        self._stale.update([self._writing(former), self._writing(name)])
+        self.amend(name, self.history(name).records[-1:])  # tells other processes
+        if hold and hold.files:
+            self.set_hold(replace(hold, table=name))
+
+    def forget(self, name: str) -> None:
+        """Deletes all that the ledger has of a table."""
+        self.release(name)
+        for table in _BY_TABLE:
+            self.warehouse.delete(table, [of_table(name)])
+        self._stale.add(self._writing(name))
 
     def refresh(self, tables: Iterable[str]) -> list[str]:
         """Takes in what other processes did before these tables were locked, and gives those that they changed."""
         if not self.warehouse.parallel_processes:
             return []
-        self.exists = self.exists or stored.exists(self.warehouse)
+        self._format = self._format or stored.version(self.warehouse)
         self._read_holds()
         changed = [table for table in tables if self.exists and self._is_behind(table)]
         self._histories.update({table.casefold(): self._read_history(table.casefold()) for table in changed})
@@ -69,7 +114,7 @@ class Ledger:
             self.history(table)
             return False
         revision = self.warehouse.maximum(LOADS, "revision", [of_table(table)])
-        return isinstance(revision, int) and revision > known.revision
+        return revision > known.revision if isinstance(revision, int) else bool(known.records)
 
     def _read_holds(self) -> None:
         """Into a dictionary of this thread's own, lest it overwrite what another has just held."""

@@ -10,8 +10,9 @@ from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.type_names import parse_type
 
 # `outdated` is a `replace` delivery that came after a newer one. `altered` is a change to the table that no delivery
-# of its own made: new metadata, or members inferred by a child.
-Outcome = Literal["loaded", "skipped", "undone", "outdated", "altered", "erased"]
+# of its own made: new seeds, members inferred by a child, or the end of a reload.
+# `rebuilt` sets all earlier loads aside.
+Outcome = Literal["loaded", "skipped", "undone", "outdated", "altered", "erased", "rebuilt"]
 Texts = Sequence[Sequence[str]]
 
 
@@ -78,7 +79,7 @@ class Load:
     upstream: Mapping[str, int] = field(default_factory=dict)  # source table: its load that this one took
     corrects: Sequence[int] = ()
     origin: int = 0  # the first of the loads that this one corrects, directly or not
-    again: bool = False  # made by `reload`
+    again: bool = False  # made by `reload` or `rebuild`
     scope: Mapping[str, str] | None = None  # set if the delivery was complete
     records: int = 0  # for `append`: how many records the file had, and their digest
     digest: str = ""
@@ -87,18 +88,21 @@ class Load:
     output: str | None = None  # the file that it wrote
 
     # How it was read
-    mapping: str = ""  # a fingerprint of the metadata
+    mapping: str = ""  # format 1's fingerprint of the seeds; since then, only in the first record with a `definition`
     accepted: Sequence[str] = ()
     drift: Texts = ()
 
     # Stored only when they differ from those of the record before
     schema: Texts | None = None  # name and type of each source column
     fields: Sequence[str] | None = None  # those of the table's fields that the delivery had
-    layout: Mapping[str, Any] | None = None
+    layout: Mapping[str, Any] | None = None  # see `StoredLayout`
+    definition: Mapping[str, Any] | None = None  # see `TableDefinition.settings`
+    as_written: Mapping[str, Sequence[Any]] | None = None  # fields that hold their source's text, and its `Notation`
 
     # The table afterwards
     renamed: Mapping[str, str] = field(default_factory=dict)  # old field: new field
     changed: bool = False
+    referrers: Sequence[str] | None = None  # the children whose references followed it, if any had to
     rows: int | None = None
     last_key: int = 0
     undo_floor: int = 0  # this load and those before it can no longer be undone
@@ -109,7 +113,7 @@ class Load:
         return self.at if self.dated else None
 
 
-INHERITED = ("schema", "fields", "layout")
+INHERITED = ("schema", "fields", "layout", "definition", "as_written")
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def run_batches(loader: Loader, tables: Sequence[str], batch: Batch) -> RunResul
 @contextmanager
 def batch_runner(loader: Loader, tables: Sequence[str]) -> Iterator[Batch]:
     threads = min(loader.catalog.settings.parallel, len(tables))
-    if threads < 2:
+    if threads < 2 or any(map(loader.definitions.former_name, loader.catalog.tables)):  # a renaming touches them all
         yield lambda names: [loader.load(name) for name in names]
         return
     loader.ledger.create()

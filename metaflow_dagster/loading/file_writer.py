@@ -48,7 +48,7 @@ class FileWrite:
     @property
     def _own_files(self) -> set[str]:
         """Those that this delivery wrote before: several, if its file grew and was then replaced."""
-        return {load.output for load in self.opened.delivery.corrects if load.output}
+        return {load.output for load in (*self.opened.delivery.corrects, *self.opened.delivery.rebuilds) if load.output}
 
     def _path(self, run_parameters: Mapping[str, str]) -> str:
         spec = self.intake.table.spec

@@ -113,7 +113,9 @@ class Holds:
 
     def lifted(self, spec: TableSpec, delivery: Delivery, accepting: bool, reloading: bool) -> set[str]:
         """The guards that an operator has accepted for this delivery as it is now."""
-        guards = {guard for load in delivery.corrects for guard in load.accepted} if reloading else set()
+        guards = {
+            guard for load in (*delivery.rebuilds, *(delivery.corrects if reloading else ())) for guard in load.accepted
+        }
         hold = self.ledger.hold(spec.name)
         if accepting and hold and hold.guard and is_as_held(delivery, hold):
             guards |= {hold.guard, *hold.accepted}

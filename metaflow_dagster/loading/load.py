@@ -22,7 +22,6 @@ from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 from metaflow_dagster.sources.registry import Sources
 from metaflow_dagster.tables.erasures import Erasures
-from metaflow_dagster.tables.layout import mapping_fingerprint
 from metaflow_dagster.tables.migration import migrate, migrate_relatives
 from metaflow_dagster.tables.transaction import LoadTransaction
 from metaflow_dagster.tables.writing import Tally
@@ -52,7 +51,7 @@ def new_record(txn: LoadTransaction, spec: TableSpec, delivery: Delivery) -> Loa
         dated=delivery.date is not None,
         parameters=dict(delivery.parameters),
         upstream=dict(delivery.upstream),
-        again=bool(txn.reloading),
+        again=bool(txn.keeping_keys),
     )
 
 
@@ -133,7 +132,9 @@ class DeliveryLoad:
         record.corrects = tuple(load.id for load in corrects)
         record.origin = min((self._history.origin(load.id) for load in corrects), default=0)
         record.fields = [name for name in intake.table.columns if name not in intake.absent]
-        record.mapping, record.accepted = mapping_fingerprint(self.spec), tuple(sorted(self.accepted))
+        record.accepted = tuple(sorted(self.accepted))
+        written_as = intake.mapping.as_written(self.spec) if self.spec.keeps_text else {}
+        record.as_written = {name: list(notation) for name, notation in written_as.items()}
         if intake.mapping.unmapped and not self._history.last:
             tally.notes.append(f"Nothing maps the source's {', '.join(map(repr, intake.mapping.unmapped))}.")
         self._forget_old_undo_data()

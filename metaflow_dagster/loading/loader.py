@@ -1,31 +1,41 @@
 """One table's step of one batch: lock, see what is pending, load it, and hold what cannot be loaded."""
 
+import traceback
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from pathlib import Path
 
-from metaflow_dagster.errors import Held, MetaflowError, ShortOfMemory, StillChanging, Unavailable
+import polars as pl
+
+from metaflow_dagster.errors import Held, MetaflowError, ShortOfMemory, StillChanging, Unavailable, command
 from metaflow_dagster.ledger.ledger import Ledger
-from metaflow_dagster.ledger.records import Counts, Load, Outcome
+from metaflow_dagster.ledger.records import Counts, Load, Outcome, now
 from metaflow_dagster.loading.holds import Holds, is_stale
 from metaflow_dagster.loading.load import DeliveryLoad, new_record
 from metaflow_dagster.loading.results import LoadResult, OnProgress, Progress, TableResult
+from metaflow_dagster.loading.writer import DELETES_GUARD
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.relatives import Lineage
+from metaflow_dagster.metadata.secrets import redact
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery
 from metaflow_dagster.sources.connections import Connections
 from metaflow_dagster.sources.registry import Sources
 from metaflow_dagster.sources.staging import Staging
 from metaflow_dagster.sources.targets import FileTargets, keeps_each_date
+from metaflow_dagster.tables.changes import assess
+from metaflow_dagster.tables.definition import Definitions
 from metaflow_dagster.tables.erasures import with_erased_masked
-from metaflow_dagster.tables.layout import design_is_current, refuse_if_lost
-from metaflow_dagster.tables.migration import migrate, migrate_relatives
+from metaflow_dagster.tables.layout import is_lost, refuse_if_lost
+from metaflow_dagster.tables.migration import migrate, needs_migration
+from metaflow_dagster.tables.renaming import follow_respelling, rename_table
 from metaflow_dagster.tables.transaction import LoadTransaction
 from metaflow_dagster.warehouse.base import Warehouse
 
+_NEW_SEEDS = "new metadata"  # in place of a delivery's name
 _ATTEMPTS = 3  # at files that keep changing, or with more memory
 
 
@@ -46,7 +56,7 @@ class Loader:
     def __init__(self, catalog: Catalog, warehouse: Warehouse, connections: Connections, options: RunOptions) -> None:
         self.catalog, self.connections, self.options, self.progress = catalog, connections, options, options.progress
         self.ledger = Ledger(warehouse)
-        self.lineage = Lineage(catalog)
+        self.lineage = Lineage(catalog, self.definitions.is_versioned)
         self.targets = FileTargets(catalog, connections, options.one_transaction)
         self.sources = Sources(catalog, self.ledger, connections, self.targets, options.read_databases_after)
 
@@ -56,6 +66,16 @@ class Loader:
         other.ledger = self.ledger.on(warehouse)
         other.sources = replace(self.sources, ledger=other.ledger)
         return other
+
+    def limited_to(self, tables: Collection[str]) -> "Loader":
+        """The same run, in which these tables neither wait for any other nor make one wait."""
+        other = copy(self)
+        other.lineage = Lineage(self.catalog, self.definitions.is_versioned, only=tables)
+        return other
+
+    @property
+    def definitions(self) -> Definitions:
+        return Definitions(self.catalog, self.ledger.history)
 
     @property
     def holds(self) -> Holds:
@@ -67,8 +87,13 @@ class Loader:
         names, first = sorted({name for table in tables for name in self.lineage.locks(table)}), min(tables, default="")
         if not self.options.one_transaction:
             self.ledger.create()
-        with self.ledger.warehouse.locked(names, lambda text: self.progress(Progress("waiting", first, text))):
-            changed = self.ledger.refresh({relative for name in names for relative in self.lineage.family(name)})
+        formerly = [former for name in names if (former := self.catalog.table(name).renamed_from)]
+        with self.ledger.warehouse.locked(
+            names + formerly, lambda text: self.progress(Progress("waiting", first, text))
+        ):
+            changed = self.ledger.refresh(
+                {relative for name in names for relative in self.lineage.family(name)}.union(formerly)
+            )
             for name in set(changed) & set(names):  # another run may have loaded files that this one has not listed
                 self.connections.forget(self.catalog.table(name))
             if self.options.one_transaction and self.ledger.exists:  # before the one transaction begins
@@ -95,27 +120,47 @@ class Loader:
             if self.options.one_transaction and not isinstance(error, StillChanging):  # the one transaction is spoilt
                 raise
             self.holds.fail(spec, error)
+        except (Exception, pl.exceptions.PanicException) as error:
+            if self.options.one_transaction:
+                raise
+            self.holds.fail(spec, self._unexpected(spec, error))
         return self._described(spec, replace(result, loads=tuple(loads)))
+
+    def _unexpected(self, spec: TableSpec, error: BaseException) -> Unavailable:
+        """Describes a fault of the program's own. A library's message may quote a secret, or a sensitive value."""
+        *_, place = (
+            frame for frame in traceback.extract_tb(error.__traceback__) if "metaflow_dagster" in frame.filename
+        )
+        hidden = any(
+            column.sensitive for table in self.catalog.tables.values() for column in (*table.columns, *table.rules)
+        )
+        detail = "" if hidden else f": {redact(str(error), self.catalog.settings)}"
+        return Unavailable(
+            f"Unexpected {type(error).__name__} at {Path(place.filename).name}:{place.lineno}{detail}\n"
+            f"That load changed nothing. `{command('--debug', 'plan', spec.name)}` shows more; please report it."
+        )
 
     def _step_with_retries(self, spec: TableSpec, loads: list[LoadResult], attempts: int = _ATTEMPTS) -> TableResult:
         try:
             return self._step(spec, loads)
         except (StillChanging, ShortOfMemory):
             self.connections.forget(spec)
-            if (
-                attempts == 1 or self.options.one_transaction
-            ):  # within one transaction, the first try cannot be taken back
+            if attempts == 1 or self.options.one_transaction:  # there, the first try cannot be taken back
                 raise
         except OSError as error:
             raise Unavailable(f"A work file for {spec.name} failed: {error}. Check space and permissions.") from error
         return self._step_with_retries(spec, loads, attempts - 1)
 
     def _step(self, spec: TableSpec, loads: list[LoadResult]) -> TableResult:
+        self.rename_tables([spec.name], loads)
         self._publish([spec.name])
-        if spec.name not in self.sources.reload.tables:
+        reloading = spec.name in self.sources.reload.tables
+        if not reloading:
             refuse_if_lost(spec, self.ledger)
-            if self.holds.keep_if_gone(spec) or self.holds.is_out_of_sight(spec):
-                return TableResult(spec.name, pending=len(self.sources.pending(spec)))
+        if blocker := self._migrate(spec, loads, reloading):
+            return TableResult(spec.name, waits_for=blocker, pending=len(self.sources.pending(spec)))
+        if not reloading and (self.holds.keep_if_gone(spec) or self.holds.is_out_of_sight(spec)):
+            return TableResult(spec.name, pending=len(self.sources.pending(spec)))
         pending, sources = self.sources.pending(spec), self.catalog.sources(spec.name)
         self.sources.of(spec).record_findings()
         if (blocker := self.holds.blocker(spec)) and (pending or sources):
@@ -133,8 +178,6 @@ class Loader:
         for done, delivery in enumerate(due, 1):
             if not self._attempt(spec, delivery, loads):
                 return TableResult(spec.name, pending=len(pending) - done)
-        if not pending and not design_is_current(spec, self.catalog, self.ledger):
-            self._migrate_alone(spec, loads)
         (self.holds.queue if len(due) < len(pending) else self.holds.release)(spec)
         left = len(pending) - len(due)
         return TableResult(spec.name, pending=left, pending_until=first if left else None)
@@ -143,6 +186,8 @@ class Loader:
         accepted = self.holds.lifted(
             spec, delivery, self.options.accepting == spec.name, bool(self.sources.reload.tables)
         )
+        if spec.name in self.sources.reload.rekeyed:
+            accepted.add(DELETES_GUARD)  # the members that the earlier seeds made are meant to go
         self.progress(Progress("working", spec.name, delivery.name))
         if delivery.outdated and not delivery.obstacle and not keeps_each_date(spec):
             self.pass_over(spec, delivery, "outdated")
@@ -186,15 +231,49 @@ class Loader:
             txn.finish(replace(new_record(txn, spec, delivery), outcome=outcome, rows=rows, files=dict(files)))
             self.holds.end(spec, delivery)
 
-    def _migrate_alone(self, spec: TableSpec, loads: list[LoadResult]) -> None:
-        """Applies new seeds without waiting for a delivery."""
+    def rename_tables(self, tables: Collection[str], loads: list[LoadResult] | None = None) -> None:
+        """Makes the renamings that the seeds ask for, among these tables and all that is locked with them."""
+        for name in sorted({name for table in tables for name in self.lineage.locks(table)}):
+            spec = self.catalog.table(name)
+            follow_respelling(self.ledger, spec, self.catalog.sources(name))
+            if former := self.definitions.former_name(name):
+                with self.ledger.transaction():
+                    ddl = rename_table(self.ledger, former, spec)
+                if loads is not None and name in tables:
+                    last = self.ledger.history(name).records[-1]
+                    loads.append(LoadResult(last.id, name, _NEW_SEEDS, now(), Counts(), ddl=tuple(ddl)))
+
+    def _migrate(self, spec: TableSpec, loads: list[LoadResult], reloading: bool) -> str | None:
+        """Applies new seeds to a stored table, without waiting for a delivery. Gives the table that it waits for."""
+        assessment = assess(self.definitions, spec.name)
+        due = needs_migration(self.definitions, assessment)
+        if (due or assessment.breaking) and (blocker := self.holds.blocker(spec)):
+            return blocker
+        assessment.require_loadable(reloading)
+        if due and not is_lost(spec, self.ledger):
+            loads += self._apply_seeds(spec)
+        if self.definitions.is_versioned(spec.name):
+            self.migrate_children(spec)
+        return None
+
+    def migrate_children(self, spec: TableSpec) -> None:
+        """Migrates the tables whose references a write to this one corrects. One that is held catches up later."""
+        for child in map(self.catalog.table, self.catalog.children(spec.name)):
+            assessment = assess(self.definitions, child.name)
+            if child.active and assessment.needs_migration and not (assessment.breaking or assessment.unapplied):
+                with suppress(Held):
+                    self._apply_seeds(child)
+
+    def _apply_seeds(self, spec: TableSpec) -> list[LoadResult]:
         with self.ledger.transaction():
             txn = self.transaction_for(spec)
-            migrate_relatives(txn, spec)
-            migrate(txn, spec)
+            if spec.target:
+                txn.finish(txn.defined(txn.event(spec.name, "altered")))
+                return []
+            counts = Counts(corrected=migrate(txn, spec).moved_references)
             txn.finish()
-        if ddl := tuple(txn.ddl):
-            loads.append(LoadResult(txn.stamp.load_id, spec.name, "new metadata", txn.stamp.time, Counts(), ddl=ddl))
+        result = LoadResult(txn.stamp.load_id, spec.name, _NEW_SEEDS, txn.stamp.time, counts, ddl=tuple(txn.ddl))
+        return [result] if result.ddl or counts.corrected else []
 
     def _described(self, spec: TableSpec, result: TableResult) -> TableResult:
         hold = None if result.waits_for else self.holds.standing(spec.name)

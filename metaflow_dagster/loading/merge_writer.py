@@ -12,6 +12,7 @@ from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.names import CHANGED_AT, DELETE, value_field
 from metaflow_dagster.frames.reading import OneRow
 from metaflow_dagster.frames.spool import Spool, regrouped
+from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.intake import Intake
 from metaflow_dagster.loading.references import Reference
@@ -26,6 +27,7 @@ from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 from metaflow_dagster.sources.files import scoping_columns
 from metaflow_dagster.tables.children import unknown_field
+from metaflow_dagster.tables.erasures import key_texts
 from metaflow_dagster.tables.merging import BucketMerger, bucket_rows, timeline_of, without_values
 from metaflow_dagster.tables.table import Table, live_rows
 from metaflow_dagster.tables.transaction import LoadTransaction
@@ -61,7 +63,7 @@ class _DeliveryMerge:
     ) -> None:
         self._txn, self._intake, self._delivery, self._accepted = txn, intake, delivery, accepted
         self._table = table = intake.table
-        self._key = table.layout.key
+        self._key, self._is_snapshot = table.layout.key, table.spec.deletes_missing or delivery.complete
         self._journal = txn.journal(table.name)
         self._journalled = bool(
             self._journal.exists
@@ -79,13 +81,13 @@ class _DeliveryMerge:
         self._changed_later = self._keys_with_later_changes()
         parts = intake.references.parts(table.columns)
         self._live = UnchangedRows(
-            table, self._changed_later, parts, unknown_field(txn, table), spool, self._journalled
+            table, self._changed_later, parts, unknown_field(txn, table), spool, self._journalled, self._is_snapshot
         )
         self.tally = Tally()
 
     def _keys_with_later_changes(self) -> pl.DataFrame:
         later, table = self._timeline.later, self._table
-        if table.created or not (later or (table.merge_spec.has_changed_at and table.spec.deletes_missing)):
+        if table.created or not (later or (table.merge_spec.has_changed_at and self._is_snapshot)):
             return table.stored.empty(self._key)
         unjournalled = table.to_durable_keys(table.stored.read(self._key, [Condition(LOAD_ID, "in", later)]))
         journalled = self._journal.members([Condition(AT, ">=", self._timeline.current.at)])
@@ -156,7 +158,7 @@ class _DeliveryMerge:
             self.tally = Tally()
 
     def _scope(self, keys_readable: bool) -> dict[str, str] | None:
-        if not self._table.spec.deletes_missing:
+        if not self._is_snapshot:
             return None
         if not keys_readable:
             self.tally.notes.append("A bad row's key could not be read, so no member was deleted for being missing.")
@@ -175,7 +177,7 @@ class _DeliveryMerge:
             )
             for same in self._intake.kept(self._live.same) if bad.height else ():
                 bad = bad.join(same, on=self._key, how="anti", nulls_equal=True)
-            told += [(bad, Kind.BAD), (missing.filter(in_scope(scope)), Kind.DELETE)]
+            told += [(bad, Kind.BAD), (missing.filter(in_scope(scope, self._table.merge_spec)), Kind.DELETE)]
         if self._timeline.corrected:
             told.append((self._of_corrected, Kind.NOTHING))
         if not told:
@@ -266,7 +268,7 @@ def scope_values(txn: LoadTransaction, table: Table, delivery: Delivery) -> dict
         if (column := table.columns[field]).references:
             policy = column.on_missing
             row = Reference(txn, table, field).resolved(row, policy in (None, "infer"), policy == "unknown")
-    values = row.select(pl.col(field).cast(table.merge_spec.dtypes[field]).cast(pl.String) for field in fields)
+    values = key_texts(widened(row[fields], table.merge_spec.dtypes))
     return None if None in values.row(0) else values.row(0, named=True)
 
 

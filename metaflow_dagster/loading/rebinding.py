@@ -27,15 +27,22 @@ def empty_reading(place: str, columns: Sequence[SourceColumn]) -> SpooledReading
     return SpooledReading(place, tuple(columns), spool)
 
 
-def rebind(catalog: Catalog, spec: TableSpec, schema: Texts) -> Mapping | None:
-    """None if the metadata no longer fits those columns."""
-    lenient = replace(spec, columns=tuple(replace(column, optional=True) for column in spec.columns))
+def rebind(catalog: Catalog, spec: TableSpec, schema: Texts, lenient: bool = True) -> Mapping | None:
+    """Maps the table onto those columns; None if the seeds do not fit them. If `lenient`, any column may be missing."""
+    columns = tuple(replace(column, optional=lenient or column.optional) for column in spec.columns)
     parts = {
         column.name: [replace(part, type=part.type or TEXT) for part in catalog.key_parts(column.references or "")]
         for column in spec.references
     }
     try:
-        return bind(lenient, empty_reading(spec.name, schema_of(schema)), {}, parts, (), accepted=["drift"])
+        return bind(
+            replace(spec, columns=columns),
+            empty_reading(spec.name, schema_of(schema)),
+            {},
+            parts,
+            (),
+            accepted=["drift"],
+        )
     except Held:
         return None
 

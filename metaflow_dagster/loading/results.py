@@ -7,6 +7,7 @@ from typing import Literal
 
 from metaflow_dagster.conform.drift import Drift
 from metaflow_dagster.ledger.records import Counts, Hold
+from metaflow_dagster.tables.changes import Change
 from metaflow_dagster.tables.writing import Example
 
 
@@ -36,6 +37,7 @@ class TableResult:
     stale: bool = False  # past max_age
     rows: int | None = None  # in the table now; None if it does not exist
     columns: Mapping[str, str] = field(default_factory=dict)  # name to type
+    changes: tuple[Change, ...] = ()  # in a plan: how the seeds differ from those that it was loaded under
 
     @property
     def ok(self) -> bool:

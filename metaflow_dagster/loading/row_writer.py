@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 import polars as pl
 
-from metaflow_dagster.errors import Held, Unavailable
+from metaflow_dagster.errors import Held, Unavailable, command
 from metaflow_dagster.frames.spool import Spool, regrouped
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.ledger import Ledger
@@ -54,8 +54,10 @@ class RowWriter(Writer):
             first = list(islice(buckets, 1))
             if where is not None:
                 _remove(table, where, opened.spool(), tally)
-            if table.name in txn.reloading and table.has_surrogate and not table.spec.watermark:
-                table.keys.offer(table.keys.given(load.id for load in opened.delivery.corrects))
+            if table.name in txn.keeping_keys and table.has_surrogate and not table.spec.watermark:
+                table.keys.offer(
+                    table.keys.given(load.id for load in (*opened.delivery.corrects, *opened.delivery.rebuilds))
+                )
             for rows in chain(first, buckets):
                 apply(ChangeSet(table.name, rows), table, txn, tally)
                 tally.inserted += rows.height
@@ -79,7 +81,8 @@ class AppendWriter(RowWriter):
         if self.spec.watermark and (purged := replaced - (intake.read - opened.delivery.newer)) > 0:
             raise Held(
                 f"{intake.reading.place} no longer gives {purged:,} of the rows that {self.spec.name} took from it. "
-                "To lose them, drop the table and then reload it."
+                f"To keep them, give a later --from; to lose them, run "
+                f"`{command('rebuild', self.spec.name, '--lose-history')}`."
             )
 
 

@@ -29,6 +29,7 @@ class UnchangedRows:
         unknown: str | None,
         spool: Callable[[], Spool],
         journalled: bool,
+        is_snapshot: bool,
     ) -> None:
         """`changed_later` are the members with changes from the delivery's time on, whose rows say nothing of it.
 
@@ -36,8 +37,8 @@ class UnchangedRows:
         """
         self._table, self._parts, self._unknown = table, parts, unknown
         self._changed_later = changed_later.hash_rows().implode() if changed_later.height else None
-        self._complete = table.spec.deletes_missing
-        self._notes_same = journalled or table.spec.has_deletes
+        self._complete = is_snapshot
+        self._notes_same = journalled or is_snapshot or table.spec.has_deletes
         self._first, self._keys = spool(), spool()
         self.same = spool()  # RECORD and key of each unchanged row, where the journal or the deletes need them
         self._keys.budget = self.same.budget = self.same.budget // 8

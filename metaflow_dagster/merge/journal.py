@@ -35,7 +35,7 @@ def expand_implied_events(
         .when(is_kind(Kind.IMPLIED))
         .then(pl.when(ALIVE).then(seen).otherwise(kind(Kind.DELETE)))
         .otherwise(KIND),
-        *(pl.when(is_kind(Kind.ROW)).then(field).otherwise(state(field)).alias(field) for field in spec.values),
+        *(pl.when(is_kind(Kind.ROW)).then(field).otherwise(state(field)).alias(field) for field in spec.event_values),
     )
 
 
@@ -48,7 +48,7 @@ def entries(played: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> pl.Dat
     )
     marked = played.with_columns(pl.when(same).then(kind(Kind.SAME)).otherwise(KIND), _implied=implied)
     kept = marked.filter(~pl.col("_implied"), ~is_kind(Kind.NOTHING, Kind.PIN))
-    return kept.select(MEMBER, *ENTRY, *(pl.when(is_kind(Kind.ROW)).then(field) for field in spec.values))
+    return kept.select(MEMBER, *ENTRY, *(pl.when(is_kind(Kind.ROW)).then(field) for field in spec.event_values))
 
 
 def tombstones(played: pl.DataFrame, had_rows: pl.Series) -> pl.DataFrame:
@@ -60,7 +60,7 @@ def tombstones(played: pl.DataFrame, had_rows: pl.Series) -> pl.DataFrame:
 
 
 def _differences(spec: MergeSpec, timeline: Timeline) -> Iterator[pl.Expr]:
-    for field in spec.values:
+    for field in spec.event_values:
         differs = pl.col(field).ne_missing(pl.col(state(field)).shift())
         lacking = timeline.lacking(field)
         yield differs & ~pl.col(DELIVERY).is_in(lacking) if lacking else differs
@@ -75,7 +75,7 @@ def _implied(
             by_scope[tuple((info.scope or {}).items())].append(info)
     explicit = past.filter(is_kind(Kind.PRESENT, Kind.DELETE, Kind.BAD)) if spec.has_changed_at else past
     for scope, deliveries in by_scope.items():
-        members = incoming.filter(in_scope(dict(scope))).select(MEMBER, AT)
+        members = incoming.filter(in_scope(dict(scope), spec)).select(MEMBER, AT)
         events = pl.concat([members, past.select(MEMBER, AT).join(members, on=MEMBER, how="semi")])
         pairs = _telling_pairs(events, sorted(deliveries, key=lambda info: info.at), every=bool(spec.fixed))
         yield pairs.join(explicit, on=[MEMBER, DELIVERY], how="anti").with_columns(kind(Kind.IMPLIED))

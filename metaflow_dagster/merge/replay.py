@@ -174,7 +174,7 @@ class Merge:
         unjournalled = stored_events(
             stored.filter(~pl.col(MEMBER).is_in(journalled.implode())), *self._spec_and_timeline
         )
-        return pl.concat([journal.select(MEMBER, *ENTRY, *self.spec.values), *unjournalled], how="diagonal")
+        return pl.concat([journal.select(MEMBER, *ENTRY, *self.spec.event_values), *unjournalled], how="diagonal")
 
     def _keyed(self, rows: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
         return rows.hstack(members.select(self.spec.key)[rows[MEMBER]])

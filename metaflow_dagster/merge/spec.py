@@ -7,6 +7,7 @@ from functools import cached_property
 
 import polars as pl
 
+from metaflow_dagster.frames.text import key_text
 from metaflow_dagster.merge.fields import DELIVERY, RANK
 
 
@@ -21,6 +22,12 @@ class MergeSpec:
     tracked: tuple[str, ...] = ()  # type 2
     versioned: bool = False
     has_changed_at: bool = False  # rows carry their own effective time
+
+    dropped: tuple[str, ...] = ()  # stored fields that are no longer mapped, whose past the journal goes on keeping
+
+    @cached_property
+    def event_values(self) -> tuple[str, ...]:
+        return (*self.values, *self.dropped)
 
     @cached_property
     def values(self) -> tuple[str, ...]:
@@ -94,5 +101,6 @@ class Timeline:
         return pl.col(DELIVERY).replace_strict(self.ids, ranks, default=-1).alias(RANK)
 
 
-def in_scope(scope: Mapping[str, str]) -> pl.Expr:
-    return pl.all_horizontal(True, *(pl.col(field).cast(pl.String).eq_missing(text) for field, text in scope.items()))
+def in_scope(scope: Mapping[str, str], spec: MergeSpec) -> pl.Expr:
+    matches = (key_text(pl.col(field), spec.dtypes[field]).eq_missing(text) for field, text in scope.items())
+    return pl.all_horizontal(True, *matches)

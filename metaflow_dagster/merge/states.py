@@ -28,7 +28,7 @@ def play(events: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> pl.DataFr
     """Sorts the events by member and time, and adds the member's state after each: ALIVE, BORN and every value."""
     ordered = events.with_columns(timeline.rank()).sort(MEMBER, AT, RANK, KIND)
     ordered = ordered.with_columns(pl.when(FIRST).then(_ROW_NUMBER).forward_fill().alias(_START))
-    lacking = {field: timeline.lacking(field) for field in spec.values}
+    lacking = {field: timeline.lacking(field) for field in spec.event_values}
     givers = {ids: f"_giver{number}" for number, ids in enumerate({(), *lacking.values()})}
     ordered = ordered.with_columns(_latest(_gives(ids)).alias(name) for ids, name in givers.items())
     born = pl.col(givers[()]).is_not_null()

@@ -41,7 +41,7 @@ def stored_events(stored: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> 
     followed = ~LAST & pl.col(VALID_TO).eq_missing(pl.col(VALID_FROM).shift(-1))
     ending = pl.when(IS_DELETED).then(kind(Kind.DELETE)).otherwise(kind(Kind.ENDED))
     return [
-        real.select(MEMBER, *spec.values, kind(Kind.ROW), *_when(VALID_FROM, timeline)),
+        real.select(MEMBER, *spec.event_values, kind(Kind.ROW), *_when(VALID_FROM, timeline)),
         real.filter(pl.col(VALID_TO).is_not_null(), ~followed).select(MEMBER, ending, *_when(VALID_TO, timeline)),
     ]
 
@@ -63,10 +63,10 @@ def _of_rows(rows: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> list[pl
     )
     # A row that was overwritten with no journal kept still tells since which delivery its member has been there.
     older = dated.filter(pl.col(INSERTED) < pl.col(AT), pl.col(INSERTED) != pl.col(LAST_UPDATED))
-    first = older.select(MEMBER, *spec.values, kind(Kind.ROW), *_when(INSERTED, timeline))
+    first = older.select(MEMBER, *spec.event_values, kind(Kind.ROW), *_when(INSERTED, timeline))
     return [
         first.filter(pl.col(DELIVERY) != NO_DELIVERY),
-        dated.select(MEMBER, *spec.values, kind(Kind.ROW), AT, DELIVERY),
+        dated.select(MEMBER, *spec.event_values, kind(Kind.ROW), AT, DELIVERY),
         dated.filter(IS_DELETED).select(MEMBER, kind(Kind.DELETE), AT, DELIVERY),
     ]
 

@@ -44,7 +44,16 @@ def assemble(
     _check_appended_queries(tables, sources, problems)
     check_targets(resolved, sources, problems)
     graph = build_graph(resolved, sources, problems)
-    return {name: resolved[name] for name in graph.order}, graph
+    return _with_staging_marked({name: resolved[name] for name in graph.order}), graph
+
+
+def _with_staging_marked(tables: dict[str, TableSpec]) -> dict[str, TableSpec]:
+    """Sets `keeps_text` on each table that feeds one with columns of its own. They are in load order."""
+    for name in reversed(tables):
+        table = tables[name]
+        if table.source_table in tables and (table.keeps_text or table.columns or table.rules or table.where):
+            tables[table.source_table] = replace(tables[table.source_table], keeps_text=True)
+    return tables
 
 
 def _with_columns(expansion: Expansion, columns: ColumnRows, problems: Problems) -> dict[str, TableSpec]:

@@ -18,7 +18,7 @@ def source_tables(
     names = [table.source_table] if table.source_table else []
     if table.dataset and table.dataset.connection.kind == "warehouse":
         try:
-            names = _names_read(table.dataset, table.parameters, settings)
+            names = names_read(table.dataset, table.parameters, settings)
         except ValueError as error:
             problems.add(table.dataset.place, f"{table.dataset.path}: {error}")
     found = (tables.get(name.casefold()) or tables.get(name.casefold().removesuffix(VIEW_SUFFIX)) for name in names)
@@ -31,7 +31,7 @@ def source_result(table: TableSpec, settings: Settings) -> Result:
     if dataset is None or dataset.connection.kind != "warehouse":
         return whole_table(table.source_table) if table.source_table else Result()
     if dataset.query is None:
-        return whole_table(*_names_read(dataset, table.parameters, settings))
+        return whole_table(*names_read(dataset, table.parameters, settings))
     from metaflow_dagster.metadata.query_lineage import query_result  # sqlglot is slow to import
 
     return query_result(_filled(dataset.query, table.parameters), *_dialect(settings))
@@ -47,7 +47,7 @@ def _filled(query: str, parameters: Mapping[str, str]) -> str:
     return fill_sql(query, {**left_to_the_run, **parameters})
 
 
-def _names_read(dataset: DatasetSpec, parameters: Mapping[str, str], settings: Settings) -> list[str]:
+def names_read(dataset: DatasetSpec, parameters: Mapping[str, str], settings: Settings) -> list[str]:
     dialect, default_schema = _dialect(settings)
     if dataset.query is None:
         name = fill_known(dataset.path.replace('"', ""), parameters)

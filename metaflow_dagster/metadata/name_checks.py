@@ -35,6 +35,12 @@ def _table_faults(table: TableSpec, tables: Mapping[str, TableSpec]) -> Iterator
     schema = table.name.partition(".")[0]
     if schema.casefold() in _RESERVED_SCHEMAS:
         yield f"the schema '{schema}' is reserved for the warehouse's own records. Choose another."
+    if former := (table.renamed_from or "").casefold():
+        others = [other.name for other in tables.values() if (other.renamed_from or "").casefold() == former]
+        if former in tables and tables[former] is not table:
+            yield f"it is renamed from {table.renamed_from}, which is still in the seeds. Use that name again later."
+        elif former in tables or len(others) > 1:
+            yield f"{table.renamed_from} cannot be renamed to {' and '.join(others)}. Empty renamed_from."
     owner = tables.get(table.name.casefold().removesuffix(VIEW_SUFFIX))
     if owner and owner is not table and has_view(owner) and not table.target:
         yield f"'{table.name}' is the name of the view of {owner.name}'s current rows. Rename one of the two tables."

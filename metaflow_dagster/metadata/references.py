@@ -126,7 +126,7 @@ def _can_hold(own: ColumnType, held: ColumnType) -> bool:
 
 
 def _as_of(table: TableSpec, column: ColumnSpec, parent: TableSpec) -> str | None:
-    """None where the parent's key is the same in every version, so that there is nothing to choose."""
+    """Spells `as_of` as its column is declared. It counts only while the parent has versions to choose from."""
     matters = parent.versioned and parent.surrogate_key is not None
     if column.as_of is None and matters:
         raise ValueError(
@@ -134,7 +134,7 @@ def _as_of(table: TableSpec, column: ColumnSpec, parent: TableSpec) -> str | Non
             f"Set as_of to 'current', or to a date or timestamp column of {table.name}."
         )
     spelt = column.as_of and ("current" if column.as_of.casefold() == "current" else _time_column(table, column.as_of))
-    return spelt if matters else None
+    return spelt
 
 
 def _time_column(table: TableSpec, name: str) -> str:

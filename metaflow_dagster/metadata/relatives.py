@@ -1,6 +1,6 @@
 """The groups of tables that are tied together, as sources or by references."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 
 from metaflow_dagster.metadata.catalog import Catalog
@@ -19,22 +19,30 @@ def reach(starts: Iterable[str], step: Callable[[str], Iterable[str]]) -> list[s
 
 def followers(catalog: Catalog, table: str) -> list[str]:
     """The tables that a load may give work: its dependents, and those of the tables whose references it may move."""
-    children = catalog.children(table) if catalog.table(table).versioned else ()
+    children = catalog.children(table) if catalog.table(table).surrogate_key else ()
     return [name for source in (table, *children) for name in catalog.dependents(source) if catalog.table(name).active]
 
 
 class Lineage:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    """The graph of the active tables, or of `only` those. `is_versioned` may know more than the seeds do."""
+
+    def __init__(
+        self, catalog: Catalog, is_versioned: Callable[[str], bool] | None = None, only: Collection[str] | None = None
+    ) -> None:
+        self._catalog, self._only = catalog, only
+        self._is_versioned = is_versioned or (lambda name: catalog.table(name).versioned)
         self._families: dict[str, tuple[str, ...]] = {}
         self.locks = cache(self._locks)
         self.needs = cache(self._needs)
 
+    def _is_active(self, table: str) -> bool:
+        return self._catalog.table(table).active and (self._only is None or table in self._only)
+
     def dependents(self, table: str) -> list[str]:
-        return [name for name in self._catalog.dependents(table) if self._catalog.table(name).active]
+        return [name for name in self._catalog.dependents(table) if self._is_active(name)]
 
     def sources(self, table: str) -> list[str]:
-        return [name for name in self._catalog.sources(table) if self._catalog.table(name).active]
+        return [name for name in self._catalog.sources(table) if self._is_active(name)]
 
     def family(self, table: str) -> tuple[str, ...]:
         """The active tables that feed this one or are fed by it, through any number of others."""
@@ -49,14 +57,13 @@ class Lineage:
 
     def _needs(self, table: str) -> list[str]:
         """The active tables that must load before it, however far upstream."""
-        upstream = reach(
-            [table], lambda name: (n for n in self._catalog.upstream(name) if self._catalog.table(n).active)
-        )
+        upstream = reach([table], lambda name: (n for n in self._catalog.upstream(name) if self._is_active(n)))
         return upstream[1:]
 
     def _locks(self, table: str) -> frozenset[str]:
         """All that a load of the table may write, or must see unchanged."""
-        spec = self._catalog.table(table)
-        children = self._catalog.children(table) if spec.versioned else ()
+        children = self._catalog.children(table) if self._is_versioned(table) else ()
         written = reach([table, *children], self._catalog.parents)
-        return frozenset([*written, *self.family(table), *self._catalog.sources(table)])
+        locks = [*written, *self.family(table), *self._catalog.sources(table)]
+        renamed = [name for name in locks if self._catalog.table(name).renamed_from]
+        return frozenset(locks).union(*map(self._catalog.children, renamed), *map(self._catalog.dependents, renamed))

@@ -134,6 +134,7 @@ TABLES = Layout(
         Field("max_age", "The table is stale after this long without a delivery, such as `26h`.", cells.duration),
         Field("changed_at", "For `merge`, the source column that says when each row took effect."),
         Field("watermark", "For a database source, a rising column. Only rows from the stored mark on are read."),
+        Field("renamed_from", "The table's former name. It is renamed with its history and keys.", cells.table_name),
         Field("lookback", "How far before the mark to start: a number, or a time such as `10m`.", cells.lookback),
         Field("description", "Shown in Dagster."),
     ),

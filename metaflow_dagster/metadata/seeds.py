@@ -17,6 +17,7 @@ from metaflow_dagster.metadata.settings import Settings, settings_from
 from metaflow_dagster.metadata.settings_file import SettingsFile
 from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
 from metaflow_dagster.metadata.table_rows import table_specs
+from metaflow_dagster.metadata.variables import Variables
 from metaflow_dagster.metadata.wildcards import is_wildcard
 
 
@@ -34,13 +35,13 @@ class Seeds:
         return tuple(table for table in self.tables if is_wildcard(table.name) and table.dataset)
 
 
-def read_seeds(home: Path) -> Seeds:
+def read_seeds(home: Path, variables: Variables | None = None) -> Seeds:
     """If a row is at fault, the MetadataError also has the problems that building the catalog would meet."""
     if not (home / FOLDER).is_dir():
         remedy = "Go to a home folder, name one with --home, or make one with `mfd init`."
         raise MetadataError([Problem(str(home / FOLDER), f"there is no such folder. {remedy}")])
     problems = Problems()
-    file = SettingsFile(home, problems)
+    file = SettingsFile(home, problems, variables)
     settings = settings_from(file, home)
     files = [read_rows(home, layout, problems) for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES)]
     if not file.readable or None in files:  # what refers to an unreadable file would all seem wrong

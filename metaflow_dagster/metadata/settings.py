@@ -94,7 +94,8 @@ def settings_from(file: SettingsFile, home: Path) -> Settings:
     settings = Settings(
         home, connections=_connections(file, home), audit_columns=_audit_columns(file), hooks=_hooks(file), **values
     )
-    _check_together(settings, file)
+    if not file.variables.lenient:
+        _check_together(settings, file)
     return settings
 
 

@@ -11,7 +11,7 @@ from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.secrets import safe_url
 from metaflow_dagster.metadata.seed_layouts import FOLDER
 from metaflow_dagster.metadata.seed_names import report_misnamed
-from metaflow_dagster.metadata.variables import Variables
+from metaflow_dagster.metadata.variables import UNSET, Variables
 
 PLACE = f"{FOLDER}/settings.toml"
 Key = tuple[str, ...]
@@ -19,9 +19,9 @@ T = TypeVar("T")
 
 
 class SettingsFile:
-    def __init__(self, home: Path, problems: Problems) -> None:
+    def __init__(self, home: Path, problems: Problems, variables: Variables | None = None) -> None:
         self._problems = problems
-        self._variables = Variables(home)
+        self.variables = variables or Variables(home)
         self._text = ""
         self.readable = True
         self._document = self._load(home)
@@ -53,7 +53,7 @@ class SettingsFile:
             return None
         if isinstance(raw, dict | list):
             self.report(key, "it takes one value, not a list or a section.")
-        elif (text := self.expanded(key)) is not None:
+        elif (text := self.expanded(key)) is not None and not (self.variables.lenient and str(text).startswith(UNSET)):
             try:
                 return parse(str(text))
             except ValueError as error:
@@ -73,7 +73,7 @@ class SettingsFile:
             return {name: self._expand(item) for name, item in value.items()}
         if isinstance(value, list):
             return [self._expand(item) for item in value]
-        return self._variables.expand(value) if isinstance(value, str) else value
+        return self.variables.expand(value) if isinstance(value, str) else value
 
     def _load(self, home: Path) -> dict[str, Any]:
         path = home / PLACE

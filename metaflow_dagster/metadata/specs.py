@@ -140,9 +140,9 @@ class TableSpec:
     changed_at: str | None = None
     watermark: str | None = None
     lookback: timedelta | Decimal | None = None
-    case_collisions: tuple[
-        str, ...
-    ] = ()  # a wildcard's values of {table} that all give this name, if there are several
+    renamed_from: str | None = None
+    keeps_text: bool = False  # it is staging for a table that maps columns, so untyped values must stay as written
+    case_collisions: tuple[str, ...] = ()  # a wildcard's values of {table}, if several give this name
     description: str = ""
     extras: Mapping[str, str] = field(default_factory=dict)
     place: str = field(default="", compare=False)

@@ -59,6 +59,8 @@ def _wildcard_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str
         yield f"'{table.dataset.name}' is a query, which lists no tables for '{table.name}'. Give each table a row."
     elif many and table.dataset and "{table}" not in table.dataset.path:
         yield f"'{table.name}' needs {{table}} in the path of '{table.dataset.name}', to find its tables. Add it."
+    if table.renamed_from and (many or table.renamed_from.endswith(".*")):
+        yield "renamed_from names one table. Give each table that is renamed a row of its own."
     if many and "table" in given:
         yield f"each table of '{table.name}' has its own {{table}}. Remove table={given['table']} from 'parameters'."
 

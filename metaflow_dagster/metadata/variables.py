@@ -8,13 +8,15 @@ from urllib.parse import quote
 
 from metaflow_dagster.errors import suggestion
 
+UNSET = "0000000"  # fits anywhere in a URL, as its port too
 _VARIABLE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 _PASSWORD = re.compile(r"://[^:/]*:(.*)@")
 
 
 class Variables:
-    def __init__(self, home: Path) -> None:
-        self._file = home / ".env"
+    def __init__(self, home: Path, lenient: bool = False) -> None:
+        """If `lenient`, a variable that is not set stands for UNSET, for commands that connect to nothing."""
+        self._file, self.lenient = home / ".env", lenient
 
     def expand(self, text: str) -> str:
         """A value in the place of a URL's password is escaped, so that it may hold `@`, `/` or `%`."""
@@ -32,6 +34,8 @@ class Variables:
         if not name.isidentifier():  # not shown: ${NAME:-default} could hold a password
             raise ValueError("${...} must hold the name of a variable and nothing else. Write $${ for the text ${.")
         value = os.environ[name] if name in os.environ else self._from_file.get(name)
+        if value is None and self.lenient:
+            return UNSET
         if value is None:
             nearest = suggestion(name, self._from_file.keys() - {name})
             raise ValueError(f"${{{name}}} is not set. Set it in the environment or in .env.{nearest}")

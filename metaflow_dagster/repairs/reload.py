@@ -1,11 +1,13 @@
 """Loads settled deliveries again, each as a correction of itself, all in one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 
 from metaflow_dagster.errors import Refused
-from metaflow_dagster.ledger.records import HoldRecord
+from metaflow_dagster.ledger.ledger import Ledger
+from metaflow_dagster.ledger.records import HoldRecord, Load
 from metaflow_dagster.loading.batches import run_batches
 from metaflow_dagster.loading.load import writer_for
 from metaflow_dagster.loading.loader import Loader
@@ -15,22 +17,55 @@ from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.reload_scope import ReloadScope
 from metaflow_dagster.tables.children import reconnect_children
 from metaflow_dagster.tables.journal import journal_name
+from metaflow_dagster.tables.layout import is_lost
 from metaflow_dagster.tables.migration import migrate, migrate_relatives
+from metaflow_dagster.tables.transaction import LoadTransaction
 from metaflow_dagster.warehouse.base import Condition
 from metaflow_dagster.warehouse.schema_changes import DropTable
 
 
 def reload(loader: Loader, selected: Sequence[str], since: datetime | None) -> RunResult:
     """Reloads the tables. `loader` makes all its loads in one transaction, so if one fails, nothing changes."""
-    scope, warehouse = ReloadScope(loader, selected, since), loader.ledger.warehouse
-    with loader.locked(scope.tables):
+    scope = ReloadScope(loader, selected, since)
+    with all_or_nothing(loader, scope.tables):
+        return _Reload(loader, scope).run()
+
+
+@contextmanager
+def all_or_nothing(loader: Loader, tables: Sequence[str]) -> Iterator[None]:
+    """Locks the tables, and runs in one transaction. File targets get their new files only once it has committed."""
+    warehouse = loader.ledger.warehouse
+    with loader.locked(tables):
         loader.ledger.create()
         with loader.ledger.transaction():
-            result = _Reload(loader, scope).run()
+            loader.rename_tables(tables)
+            yield
             staged = loader.targets.stage_drafts(warehouse)
         for spec in staged:
             loader.targets.publish(warehouse, spec)
+
+
+def step_or_refuse(loader: Loader, spec: TableSpec, done: str) -> TableResult:
+    """Makes one step, and ends the whole command if the table is held."""
+    result = loader.step(spec)
+    if not result.ok:
+        reason = result.hold.reason if result.hold else result.failure or f"It waits for {result.waits_for}."
+        raise Refused(f"{spec.name} cannot be {done}, and nothing was changed.\n{reason}")
     return result
+
+
+def replayed(txn: LoadTransaction, spec: TableSpec) -> Load | None:
+    """Makes the record which says that the table's rows go by today's seeds, as far back as was asked."""
+    history = txn.ledger.history(spec.name)
+    return replace(txn.event(spec.name, "altered"), again=True) if history.layout or txn.is_open(spec.name) else None
+
+
+def keep_holds(ledger: Ledger, holds: Sequence[HoldRecord], result: RunResult) -> None:
+    """Holds again the files that were held before, unless they have now been loaded."""
+    loaded = {(load.table.casefold(), load.delivery) for table in result.tables for load in table.loads}
+    for hold in holds:
+        if hold.files and (hold.table.casefold(), hold.delivery) not in loaded:
+            ledger.set_hold(replace(hold, queued=hold.queued or hold.delivery.casefold() == hold.table.casefold()))
 
 
 class _Reload:
@@ -39,7 +74,7 @@ class _Reload:
         self._warehouse = loader.ledger.warehouse
         self._specs = [loader.catalog.table(name) for name in scope.tables]
         self._reload = loader.sources.reload = scope.state()
-        self._lost = {spec.name for spec in self._specs if self._is_lost(spec)}
+        self._lost = {spec.name for spec in self._specs if is_lost(spec, self._ledger)}
 
     def run(self) -> RunResult:
         holds = [hold for spec in self._specs if (hold := self._ledger.hold(spec.name))]
@@ -50,13 +85,8 @@ class _Reload:
         self._require_done()
         for spec in self._specs:
             self._tidy(spec, spec.name in unjournalled)
-        for hold in holds:
-            self._hold_again(hold, result)
+        keep_holds(self._ledger, holds, result)
         return replace(result, tables=tuple(map(self._noted, result.tables)))
-
-    def _is_lost(self, spec: TableSpec) -> bool:
-        known = self._ledger.history(spec.name).layout and not spec.target
-        return bool(known) and self._warehouse.describe(spec.name) is None
 
     def _has_journal(self, spec: TableSpec) -> bool:
         return self._warehouse.describe(journal_name(spec.name)) is not None
@@ -80,11 +110,7 @@ class _Reload:
     def _step(self, table: str) -> TableResult:
         spec = self._loader.catalog.table(table)
         self._skip_again(spec)
-        result = self._loader.step(spec)
-        if not result.ok:
-            reason = result.hold.reason if result.hold else result.failure or f"It waits for {result.waits_for}."
-            raise Refused(f"{table} cannot be reloaded, and nothing was changed.\n{reason}")
-        return result
+        return step_or_refuse(self._loader, spec, "reloaded")
 
     def _skip_again(self, spec: TableSpec) -> None:
         """What a table skipped or undid comes to it anew when its sources are reloaded, and is still not wanted."""
@@ -107,21 +133,13 @@ class _Reload:
         dated = any(load.dated for load in self._ledger.history(spec.name).standing)
         if unjournalled and not (dated or spec.changed_at or spec.source_table):
             self._drop_journal(spec)
+        txn = self._loader.transaction_for(spec)
         if spec.name in self._lost:
-            if self._is_lost(spec) and self._ledger.history(spec.name).last:
+            if is_lost(spec, self._ledger) and self._ledger.history(spec.name).last:
                 raise Refused(f"{spec.name} is lost, and has no delivery that late to rebuild it. Leave out --from.")
-            txn = self._loader.transaction_for(spec)
-            migrate_relatives(txn, spec, children=True)
-            migrate(txn, spec)
-            reconnect_children(txn, spec)
-            txn.finish()
-
-    def _hold_again(self, hold: HoldRecord, result: RunResult) -> None:
-        loaded = (
-            load.delivery for table in result.tables for load in table.loads if load.table.casefold() == hold.table
-        )
-        if hold.files and hold.delivery not in loaded:
-            self._ledger.set_hold(hold)
+            migrate_relatives(txn, spec)
+            reconnect_children(txn, migrate(txn, spec))
+        txn.finish(replayed(txn, spec))
 
     def _noted(self, result: TableResult) -> TableResult:
         if not (result.loads and (note := self._shortfall(self._loader.catalog.table(result.table)))):

@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 
+from metaflow_dagster.errors import Refused, command
 from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.loading.load import writer_for
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, ReloadState, Source
 from metaflow_dagster.sources.targets import keeps_each_date
+from metaflow_dagster.tables.changes import Assessment, assess
 
 Scope = tuple[tuple[str, str], ...]
 Arrival = tuple[datetime, Scope]
@@ -36,28 +40,73 @@ class ReloadScope:
         return spec.load == "replace" and any(map(self.replays, dependents))
 
     def state(self) -> ReloadState:
-        """Call it with the tables locked."""
-        specs = [self._catalog.table(name) for name in self.tables]
-        late = {spec.name: self._late(spec) for spec in specs}
-        self._since = min([self._since, *(d.date for each in late.values() for d in each if d.date)])
-        loads = {spec.name: self._loads(spec) for spec in specs}
-        arrivals = {name: _arrivals(loads[name], late[name]) for name in self.tables}
-        for spec in specs:
-            loads[spec.name] += self._starting_points(spec, loads[spec.name], arrivals)
-            self._source(spec.name).require_input(loads[spec.name])
+        """Says what the reload has to do, or raises `Refused` if it cannot. Call it with the tables locked."""
+        for table, load, needs in self.lost():
+            raise Refused(
+                f"Reloading {table} needs {needs}. Put it back, or start after it: it is of "
+                f"{load.at:%Y-%m-%d %H:%M:%S}, so give --from a later time. Nothing was changed."
+            )
+        assessments = [assess(self._loader.definitions, name) for name in self.tables]
+        for assessment in assessments:
+            self._source(assessment.spec.name).require_input(self.loads(assessment.spec))
+            self._require_enough(assessment)
         last_only = frozenset(name for name in self.tables if self._catalog.sources(name) and not self.replays(name))
-        ids = {load.id for each in loads.values() for load in each}
-        files = frozenset((name, file.path) for name, each in late.items() for d in each for file in d.files)
-        return ReloadState(frozenset(self.tables), ids, self._since, last_only, files)
+        ids = {load.id for each in self._all_loads.values() for load in each}
+        files = frozenset((name, file.path) for name, each in self._late.items() for d in each for file in d.files)
+        tables, rekeyed = frozenset(self.tables), frozenset(a.spec.name for a in assessments if self._is_rekeyed(a))
+        return ReloadState(tables, ids, self._since, last_only, files, keeping_keys=tables, rekeyed=rekeyed)
 
-    def _late(self, spec: TableSpec) -> list[Delivery]:
+    def _is_rekeyed(self, assessment: Assessment) -> bool:
+        """Whether the members that today's seeds do not give are to be deleted.
+
+        A source that cannot replay may have lost members that are rightly kept, so only another key is reason enough.
+        """
+        changes = assessment.outdated if self.replays(assessment.spec.name) else assessment.breaking
+        return assessment.spec.load == "merge" and any(change.other_members for change in changes)
+
+    def _require_enough(self, assessment: Assessment) -> None:
+        """Refuses a reload that would leave rows which mean something else under today's seeds."""
+        spec, history = assessment.spec, self._loader.ledger.history(assessment.spec.name)
+        again = {load.id for load in self.loads(spec)}
+        whole = not writer_for(spec).keeps_history or (
+            self.replays(spec.name) and {x.id for x in history.standing} <= again
+        )
+        if assessment.fix == "rebuild" or (assessment.fix == "full reload" and not whole):
+            rebuild = command("rebuild", spec.name)
+            raise Refused(
+                f"{assessment.why_held()} This reload cannot mend that: use `{rebuild}`. Nothing was changed."
+            )
+
+    def lost(self) -> list[tuple[str, Load, str]]:
+        """Lists the loads to make again whose input is gone, newest first: table, load, and what it needs."""
+        replaying = [(name, self._source(name)) for name in self.tables if self.replays(name)]
+        return [(name, *each) for name, source in replaying for each in source.lost(self._all_loads[name])]
+
+    def loads(self, spec: TableSpec) -> list[Load]:
+        """Lists the table's loads that are made again."""
+        return self._all_loads[spec.name]
+
+    @cached_property
+    def _all_loads(self) -> dict[str, list[Load]]:
+        specs = [self._catalog.table(name) for name in self.tables]
+        self._since = min([self._since, *(d.date for each in self._late.values() for d in each if d.date)])
+        loads = {spec.name: self._loads(spec) for spec in specs}
+        arrivals = {name: _arrivals(loads[name], self._late[name]) for name in self.tables}
+        return {s.name: loads[s.name] + self._starting_points(s, loads[s.name], arrivals) for s in specs}
+
+    @cached_property
+    def _late(self) -> dict[str, list[Delivery]]:
+        return {name: self._held_as_late(self._catalog.table(name)) for name in self.tables}
+
+    def _held_as_late(self, spec: TableSpec) -> list[Delivery]:
         staged = spec.load == "replace" and spec.dataset and spec.dataset.holds_files
         return [delivery for delivery in self._loader.sources.pending(spec) if delivery.late] if staged else []
 
     def _loads(self, spec: TableSpec) -> list[Load]:
         history, since = self._loader.ledger.history(spec.name), self._since
         if spec.watermark:
-            return [load for load in history.standing if load.at >= since] or history.standing[-1:]
+            later = [load for load in history.standing if load.at >= since]
+            return later or ([] if spec.load == "append" else history.standing[-1:])
         if not self.replays(spec.name):
             return [] if self._gets_news(spec) else history.standing[-1:]
         if spec.load == "replace" and not (self.is_staging(spec) or keeps_each_date(spec)):

@@ -15,7 +15,7 @@ def undo(catalog: Catalog, ledger: Ledger, spec: TableSpec) -> Load:
     load = _undoable(catalog, ledger, spec)
     with ledger.transaction():
         txn = LoadTransaction(catalog, ledger, spec.name)
-        migrate_relatives(txn, spec, children=True)
+        migrate_relatives(txn, spec, source=False)
         table = migrate(txn, spec)
         writer_for(spec).undo(txn, table, load)
         table.blobs.forget_undone(load.id)

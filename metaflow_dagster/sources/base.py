@@ -41,23 +41,38 @@ class Delivery:
     last_record: int | None = None  # for a reload of a file that grew: how far it reached at the time
     outdated: bool = False  # for `replace`: a newer delivery has been loaded
     late: bool = False  # for `replace`: the tables that it feeds have had a newer one
+    complete: bool = False  # a snapshot, although the table deletes nothing otherwise
+    rebuilds: tuple[Load, ...] = ()  # in a rebuild: the loads that it stands for
+    first_loaded: datetime | None = None  # in a rebuild: when an undated delivery took effect
     obstacle: Held | None = None  # why it must be held without being read
 
     @property
     def time(self) -> datetime | None:
         """The effective time, unless that is the time of its load."""
-        return self.date or min((load.at for load in self.corrects), default=None)
+        return self.date or min((load.at for load in self.corrects), default=self.first_loaded)
+
+
+@dataclass
+class Rebuild:
+    """What the tables of a rebuild had loaded before it."""
+
+    loads: dict[str, Mapping[datetime | None, list[tuple[Load, set[str]]]]] = field(default_factory=dict)  # with paths
+    known_files: set[str] = field(default_factory=set)  # those that any of them had
+    listed: dict[str, list[SourceFile]] = field(default_factory=dict)  # by table: its files now
 
 
 @dataclass
 class ReloadState:
-    """What a reload has still to do. It is empty in any other command."""
+    """What a reload or a rebuild has still to do. It is empty in any other command."""
 
     tables: frozenset[str] = frozenset()
     loads: set[int] = field(default_factory=set)  # count as never made, until a new load has corrected them
     since: datetime = datetime.min
     last_only: frozenset[str] = frozenset()  # tables whose sources cannot show what they held earlier
     late: frozenset[tuple[str, str]] = frozenset()  # table and path of each file that was held as late
+    rebuild: Rebuild | None = None
+    keeping_keys: frozenset[str] = frozenset()  # tables whose members take the keys that they had
+    rekeyed: frozenset[str] = frozenset()  # tables in which the same input now gives other members
     spare_keys: dict[str, pl.DataFrame] = field(default_factory=dict)  # by table, handed on from load to load
 
     def left(self, history: History) -> tuple[Load, ...]:
@@ -97,6 +112,8 @@ class Context(Protocol):
 
     def of(self, spec: TableSpec) -> "Source": ...
 
+    def pending(self, spec: TableSpec) -> list[Delivery]: ...
+
 
 class Source(ABC):
     """One table's source. A new kind of source is a subclass, and a line in `registry.Sources.of`."""
@@ -130,14 +147,22 @@ class Source(ABC):
 
     def is_behind(self, upstream: str) -> bool:
         """Whether the table has yet to take something from one of the tables that it reads."""
-        return bool(self.pending())
+        return bool(self.context.pending(self.spec))
 
     def held_delivery(self, name: str) -> Delivery | None:
         """Gives the delivery behind a hold, for a source that cannot tell without being read."""
         return None
 
+    def lost(self, loads: Sequence[Load]) -> list[tuple[Load, str]]:
+        """Lists those of these loads whose input cannot be had again, each with what it would need."""
+        return [(load, f"{load.delivery} as it was on {load.at:%Y-%m-%d}") for load in loads]
+
+    def can_give(self, files: Mapping[str, str], date: datetime | None) -> bool:
+        """Whether it can give the rows of a delivery that came another way. `files` are digests by path."""
+        return False
+
     def require_input(self, loads: Sequence[Load]) -> None:
-        """Raises `Refused` unless these loads can be made again."""
+        """Raises `Refused` if something else than lost input keeps these loads from being made again."""
         dataset = self.spec.dataset
         if dataset and loads and not dataset.connection.active:
             raise Refused(

@@ -11,9 +11,14 @@ from metaflow_dagster.metadata.placeholders import placeholder_names
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery, Source
 from metaflow_dagster.sources.connections import refuse_case_collisions
+from metaflow_dagster.tables.changes import is_same_source
+from metaflow_dagster.tables.definition import Definitions, Json
 
 if TYPE_CHECKING:
     from metaflow_dagster.sources.watermark import Watermark
+
+
+_CHOOSE_ROWS = [("source", name) for name in ("connection", "path", "query", "parameters")] + [("table", "where")]
 
 
 class PolledSource(Source):
@@ -38,7 +43,10 @@ class PolledSource(Source):
     def _read_again(self, delivery: Delivery) -> Delivery:
         """In a reload, rows that are read again are new to a merge, and take the place of those that `append` had."""
         left = self.reload.left(self.history)
-        return replace(delivery, corrects=left if self.spec.load == "append" else (), rereads=left)
+        complete = self.spec.name in self.reload.rekeyed and (
+            not self.spec.watermark or len(left) == len(self.history.standing)
+        )
+        return replace(delivery, corrects=left if self.spec.load == "append" else (), rereads=left, complete=complete)
 
     def new_rows(self, opened: OpenDelivery, reading: Reading) -> Reading:
         if not self.spec.watermark:
@@ -51,7 +59,15 @@ class PolledSource(Source):
     def _watermark(self, delivery: Delivery) -> "Watermark":
         from metaflow_dagster.sources.watermark import Watermark
 
-        return Watermark(self.spec, self.history, delivery, used_parameters(self.spec, self.connections.parameters))
+        settings = Definitions(self.catalog, self.ledger.history).of(self.spec.name).settings or {}
+        loads = [load for load in self.history.standing if self._mark_holds(load.definition or settings, settings)]
+        return Watermark(self.spec, loads, delivery, used_parameters(self.spec, self.connections.parameters))
+
+    def _mark_holds(self, then: Json, now: Json) -> bool:
+        """Whether a mark that was reached under one definition says what is left to read under another."""
+        if self.spec.load == "append":
+            return is_same_source(then["source"], now["source"])
+        return all(then[part].get(name) == now[part].get(name) for part, name in _CHOOSE_ROWS)
 
     def held_delivery(self, name: str) -> Delivery | None:
         return Delivery(name)

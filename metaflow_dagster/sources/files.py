@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 
 from metaflow_dagster.conform.likeness import bare
 from metaflow_dagster.datasets.files import read_files
 from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.datasets.stores.roots import require_root
-from metaflow_dagster.errors import Held, Refused, command
+from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
@@ -18,6 +19,7 @@ from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery, ReloadState, Source
 from metaflow_dagster.sources.connections import refuse_case_collisions
+from metaflow_dagster.sources.origins import follow_moved_files, take_over_from_staging
 from metaflow_dagster.sources.repeats import without_repeats
 from metaflow_dagster.sources.staging import hold_late
 
@@ -42,11 +44,25 @@ class FileSource(Source):
         files = self.connections.files(self.spec)
         if not files:
             require_root(self.spec.dataset.connection, self.catalog.tables.values())
-        state, known = (len(self.history.records), files, len(self.reload.loads)), self._listing
+        state, known = (self.history, len(self.history.records), files, len(self.reload.loads)), self._listing
         if known is None or known.state != state:
+            take_over_from_staging(self.ledger, self.history)
+            follow_moved_files(self.history, files, self._digest, self._has_moved)
             found = PendingFiles(self.spec, self.history, files, self._digest, self.reload)
             known = self.context.memo[self.spec.name] = _Listing(state, found.deliveries(), found.touched)
-        return known.deliveries if self.reload.tables else hold_late(self.spec, known.deliveries, self.context)
+        return known.deliveries if self.reload.keeping_keys else hold_late(self.spec, known.deliveries, self.context)
+
+    def _has_moved(self, load: Load, path: str) -> bool:
+        """Whether the dataset's path has changed since this file of the load was read."""
+        assert self.spec.dataset
+        if load.definition and load.definition["source"].get("path") != self.spec.dataset.path:
+            return True
+        return not self._pattern.fullmatch(path)
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        assert self.spec.dataset
+        return PathPattern(self.spec.dataset.path).matcher(self.spec.parameters).whole(ignore_case=True)
 
     @property
     def _listing(self) -> _Listing | None:
@@ -56,8 +72,8 @@ class FileSource(Source):
         return self.connections.digest(self.spec, file)
 
     def record_findings(self) -> None:
-        """Stores the signatures of files that were only touched, so that later runs need not hash them."""
-        amended = {}
+        """Stores the new paths of files that moved, and the signatures of those that were only touched."""
+        amended = dict(self.history.unsaved)
         while self._listing and self._listing.touched:
             file = self._listing.touched.pop()
             load, (digest, signature) = self.history.by_path[file.path], self.connections.mark(self.spec, file)
@@ -88,31 +104,37 @@ class FileSource(Source):
     def replays(self) -> bool:
         return self.spec.load != "consolidate"
 
-    def require_input(self, loads: Sequence[Load]) -> None:
-        """Looks at the newest first, so that a refusal names the time after which a reload would work."""
-        super().require_input(loads)
-        if not (self.replays and any(load.files for load in loads)):
-            return
-        files = {file.path: file for file in self.connections.files(self.spec)}
+    def lost(self, loads: Sequence[Load]) -> list[tuple[Load, str]]:
+        if not self.replays:
+            return []
+        self.pending()  # follows files that have moved
+        files, lost = {file.path: file for file in self.connections.files(self.spec)}, []
         grown: set[str] = set()  # files that a later load found to have only grown
         for load in sorted(loads, key=lambda load: load.at, reverse=True):
+            lost += [] if load.files else super().lost([load])
             for path in load.files:
                 if path not in files:
-                    raise self._gone(load, f"{path}, which is gone")
-                if path not in grown and not self._serves(load, files[path]):
-                    raise self._gone(load, f"{path} as it was then, and it has changed since")
+                    lost.append((load, f"{path}, which is gone"))
+                elif path not in grown and not self._serves(load, files[path]):
+                    lost.append((load, f"{path} as it was then, and it has changed since"))
                 (grown.add if load.extends else grown.discard)(path)
+        return lost
+
+    def can_give(self, files: Mapping[str, str], date: datetime | None) -> bool:
+        listed = [file for file in self.connections.files(self.spec) if file.date == date]
+        return all(
+            any(
+                (date and file.path == path) or self._digest(file) == digest
+                for file in listed
+                if date or file.path == path
+            )
+            for path, digest in files.items()
+        )
 
     def _serves(self, load: Load, file: SourceFile) -> bool:
         """Whether the file can stand for what was loaded. A dated one may be a correction that is still pending."""
-        content, last = self._digest(file), self.history.by_path[file.path]
+        content, last = self._digest(file), self.history.by_path.get(file.path, load)
         return content == load.files[file.path][0] or (load.dated and content != last.files[file.path][0])
-
-    def _gone(self, load: Load, what: str) -> Refused:
-        return Refused(
-            f"Reloading {self.spec.name} needs {what}. Put it back, or start after it: it is of "
-            f"{load.at:%Y-%m-%d %H:%M:%S}, so give --from a later time. Nothing was changed."
-        )
 
 
 def _names_expected(spec: TableSpec) -> list[str]:
@@ -154,8 +176,8 @@ class PendingFiles:
         for file in self._files:
             groups[self._group(file.path, file.date, file.parameters)].append(file)
         earlier: dict[Hashable, list[Load]] = defaultdict(list)
-        for load in self._history.standing:
-            earlier[self._group(next(iter(load.files), ""), load.date, load.parameters)].append(load)
+        for load in (load for load in self._history.standing if load.files):
+            earlier[self._group(next(iter(load.files)), load.date, load.parameters)].append(load)
         return ((files, earlier[key]) for key, files in groups.items() if any(f.path in changed for f in files))
 
     def _wanted_again(self) -> set[str]:

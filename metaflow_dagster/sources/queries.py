@@ -8,6 +8,7 @@ from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.dtypes import type_of
 from metaflow_dagster.frames.reading import Reading, SourceColumn, SpooledReading, as_chunk
 from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.lineage import names_read
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.placeholders import fill_known, fill_sql, placeholder_names
 from metaflow_dagster.metadata.specs import TableSpec
@@ -101,3 +102,12 @@ def changes_unseen(spec: TableSpec, catalog: Catalog, run: Mapping[str, str]) ->
     read = {f"{schema or default}.{name}".casefold() for schema, name in tables_read(query_text(spec, run), dialect)}
     known = {name.casefold() + suffix for name in catalog.sources(spec.name) for suffix in ("", VIEW_SUFFIX)}
     return not read <= known
+
+
+def tables_of_query(spec: TableSpec, catalog: Catalog) -> set[str]:
+    """Names the tables that a warehouse query reads, in lower case, whether or not the seeds have them."""
+    assert spec.dataset
+    return {
+        name.casefold().removesuffix(VIEW_SUFFIX)
+        for name in names_read(spec.dataset, spec.parameters, catalog.settings)
+    }

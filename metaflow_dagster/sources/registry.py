@@ -11,6 +11,7 @@ from metaflow_dagster.sources.base import Delivery, ReloadState, Source
 from metaflow_dagster.sources.connections import Connections
 from metaflow_dagster.sources.databases import DatabaseSource
 from metaflow_dagster.sources.files import FileSource
+from metaflow_dagster.sources.origins import as_rebuilt
 from metaflow_dagster.sources.queries import QuerySource, TableQuerySource, is_query
 from metaflow_dagster.sources.targets import FileTargets
 from metaflow_dagster.sources.upstream import AppendedRowsSource, TableSource, takes_each_load
@@ -36,4 +37,9 @@ class Sources:
         return (FileSource if spec.dataset.holds_files else DatabaseSource)(spec, self)
 
     def pending(self, spec: TableSpec) -> list[Delivery]:
-        return self.of(spec).pending()
+        deliveries, rebuild = self.of(spec).pending(), self.reload.rebuild
+        return (
+            as_rebuilt(self.ledger, spec.name, deliveries, rebuild)
+            if rebuild and spec.name in rebuild.loads
+            else deliveries
+        )

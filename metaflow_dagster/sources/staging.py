@@ -94,7 +94,7 @@ class Staging:
     def _loaded_earlier(self, spec: TableSpec, delivery: Delivery) -> str | None:
         """A reload takes undated files in the order in which they were first loaded, so that they meet as they did."""
         for root in self._lineage.roots(spec.name) if delivery.time else ():
-            waiting = self._source(root).pending()[:1]
+            waiting = self._sources.pending(self._catalog.table(root))[:1]
             if any(other.time and delivery.time and not other.date and other.time < delivery.time for other in waiting):
                 return root
         return None
@@ -123,7 +123,7 @@ class Staging:
     def _find_next_step(self, root: str) -> datetime | None:
         """A folder that cannot be listed may hold any date. Its own table reports the failure."""
         try:
-            deliveries = self._source(root).pending() if self._has_files(root) else []
+            deliveries = self._sources.pending(self._catalog.table(root)) if self._has_files(root) else []
         except MetaflowError:
             return _UNDATED
         return (deliveries[0].date or _UNDATED) if deliveries else None
@@ -155,7 +155,7 @@ def hold_late(spec: TableSpec, deliveries: list[Delivery], context: Context) -> 
         return deliveries
     catalog, ledger = context.catalog, context.ledger
     fed = reach([spec.name], Lineage(catalog).dependents)[1:]
-    had = {name: date for name in fed if (date := latest_date(ledger.history(name).standing))}
+    had = {name: date for name in fed if (date := latest_date(_staged_loads(name, context)))}
     lasting = [name for name in fed if _keeps_history(catalog.table(name), context)]
     until = max((had.get(name) or _passed_by(name, catalog, ledger) for name in lasting), default=datetime.min)
 
@@ -163,6 +163,12 @@ def hold_late(spec: TableSpec, deliveries: list[Delivery], context: Context) -> 
         return bool(had or lasting) if delivery.outdated else (delivery.date or until) < until
 
     return [_held(spec, delivery, (lasting or fed)[0]) if is_late(delivery) else delivery for delivery in deliveries]
+
+
+def _staged_loads(table: str, context: Context) -> list[Load]:
+    """Lists the loads that the table took from today's sources, and not before staging was put in front of it."""
+    sources = set(context.catalog.sources(table))
+    return [load for load in context.ledger.history(table).standing if sources & set(load.upstream)]
 
 
 def _passed_by(table: str, catalog: Catalog, ledger: Ledger) -> datetime:

@@ -1,13 +1,17 @@
 """The seeds' own tables as sources."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
+
+import polars as pl
 
 from metaflow_dagster.datasets.files import read_files
 from metaflow_dagster.errors import Held, command
-from metaflow_dagster.frames.names import value_field
-from metaflow_dagster.frames.reading import Reading, SourceColumn, SpooledReading, as_chunk
+from metaflow_dagster.frames.names import source_field, value_field
+from metaflow_dagster.frames.reading import Notation, Reading, SourceColumn, SpooledReading, as_chunk
+from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.merge.fields import KEY, LOAD_ID, UNKNOWN_KEY
@@ -15,13 +19,38 @@ from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Context, Delivery, OpenDelivery, ReloadState, Source
+from metaflow_dagster.sources.origins import EarlierWay, origin_files
 from metaflow_dagster.sources.targets import FileTargets
 from metaflow_dagster.tables.children import unknown_field
 from metaflow_dagster.tables.table import Table, live_rows
 from metaflow_dagster.warehouse.base import Condition
 
 
-class ContentSource(Source):
+class UpstreamSource(Source):
+    """A source made of the seeds' own tables."""
+
+    @cached_property
+    def _earlier_way(self) -> EarlierWay:
+        return EarlierWay(self.ledger, self.spec.name, self.catalog.sources(self.spec.name))
+
+    def _less_what_came_another_way(self, deliveries: list[Delivery]) -> list[Delivery]:
+        new = (delivery for delivery in deliveries if not self._earlier_way.took(delivery, self.reload))
+        return [self._earlier_way.correcting(delivery, self.reload, self.spec.load == "append") for delivery in new]
+
+    def lost(self, loads: Sequence[Load]) -> list[tuple[Load, str]]:
+        """What came by today's way is for the tables upstream to answer for."""
+        if not self.replays:
+            return super().lost(loads if self.spec.load == "append" else loads[:-1])
+        other = {load.id for load in self._earlier_way.standing}
+        files = [(load, origin_files(self.ledger, load)) for load in loads if load.id in other]
+        return super().lost([load for load, had in files if not (had and self.can_give(had, load.date))])
+
+    def can_give(self, files: Mapping[str, str], date: datetime | None) -> bool:
+        upstream = [self.context.of(self.catalog.table(name)) for name in self.catalog.sources(self.spec.name)]
+        return any(source.can_give(files, date) for source in upstream)
+
+
+class ContentSource(UpstreamSource):
     """Takes the whole content of some of the seeds' tables, each time that one of them has changed."""
 
     def pending(self) -> list[Delivery]:
@@ -31,13 +60,15 @@ class ContentSource(Source):
         delivery = replace(delivery, upstream={**delivery.upstream, **self._moved_references()})
         if has_had(self.history, delivery.upstream, self.reload) and not self._has_other_changes():
             return []
-        return [] if self.reload.tables and not self._is_reloaded(delivery) else [self._as_due(delivery)]
+        new = self._less_what_came_another_way([delivery])
+        return [self._as_due(each) for each in new if not self.reload.tables or self._is_reloaded(each)]
 
     def _has_other_changes(self) -> bool:
         return False
 
     def _as_due(self, delivery: Delivery) -> Delivery:
         undated_again = self.spec.name in self.reload.last_only and not delivery.date
+        delivery = replace(delivery, complete=not self.replays and self.spec.name in self.reload.rekeyed)
         return replace(delivery, corrects=self.reload.left(self.history)) if undated_again else delivery
 
     def _loads_so_far(self, table: str) -> list[Load]:
@@ -47,11 +78,16 @@ class ContentSource(Source):
         """Finds the parents' loads that last moved references in its sources. To `append`, those are not new rows."""
         spec = self.spec
         sources = () if spec.load == "append" or spec.watermark else self.catalog.sources(spec.name)
-        return {
+        by_seeds = {
+            f"{name} -> {name}": last_catch_up(self.ledger.history(name))
+            for name in sources
+            if self.catalog.parents(name)
+        }
+        return by_seeds | {
             f"{source} -> {parent}": last_correction(self._loads_so_far(parent))
             for source in sources
             for parent in self.catalog.parents(source)
-            if parent not in (source, spec.name) and self.catalog.table(parent).versioned
+            if parent not in (source, spec.name) and self.catalog.table(parent).surrogate_key
         }
 
     def _is_reloaded(self, delivery: Delivery) -> bool:
@@ -66,7 +102,7 @@ class ContentSource(Source):
         return in_range or any(load.id in self.reload.loads for load in delivery.corrects)
 
     def is_behind(self, upstream: str) -> bool:
-        if self.reload.tables:
+        if self.reload.tables or self._earlier_way:
             return super().is_behind(upstream)
         latest = version(self._loads_so_far(upstream))
         return bool(latest) and not has_had(self.history, {upstream: latest}, self.reload)
@@ -93,7 +129,7 @@ class TableSource(ContentSource):
         return _read_table(upstream, loads, opened, self.context, whole=True)
 
 
-class AppendedRowsSource(Source):
+class AppendedRowsSource(UpstreamSource):
     """The rows that an `append` table gains: one delivery for each of its loads."""
 
     @property
@@ -101,7 +137,9 @@ class AppendedRowsSource(Source):
         return self.catalog.table(self.spec.source_table or "")
 
     def pending(self) -> list[Delivery]:
-        return pending_loads(self._upstream.name, self.ledger.history(self._upstream.name), self.history, self.reload)
+        name = self._upstream.name
+        new = pending_loads(name, self.ledger.history(name), self.history, self.reload)
+        return self._less_what_came_another_way(new)
 
     def open(self, opened: OpenDelivery) -> Reading:
         load = self.ledger.history(self._upstream.name).by_id[opened.delivery.upstream[self._upstream.name]]
@@ -188,14 +226,61 @@ def last_correction(loads: Sequence[Load]) -> int:
     return next((load.id for load in reversed(loads) if load.counts.corrected), 0)
 
 
+def last_catch_up(history: History) -> int:
+    """The last record of a table whose references moved without a parent's load; 0 if there is none."""
+    return next(
+        (load.id for load in reversed(history.records) if load.outcome == "altered" and load.counts.corrected), 0
+    )
+
+
 def latest_date(loads: Sequence[Load]) -> datetime | None:
     return max((load.at for load in loads if load.dated), default=None)
 
 
 def _read_table(spec: TableSpec, loads: list[Load], opened: OpenDelivery, context: Context, whole: bool) -> Reading:
     """Reads what these loads left in a table: all its live rows, or only those of the one load."""
-    if spec.target:
-        return _read_target(spec, loads, opened, context.targets)
+    reading = (
+        _read_target(spec, loads, opened, context.targets) if spec.target else _read_stored(spec, loads, opened, whole)
+    )
+    renamer = context.ledger.history(spec.name).renamer
+    each = [{renamer(load.id, {})(field): how for field, how in (load.as_written or {}).items()} for load in loads]
+    notations = {
+        f: Notation(*how) for last in each[-1:] for f, how in last.items() if all(o.get(f, how) == how for o in each)
+    }
+    given = [set(load.fields or ()) - set(load.as_written or ()) for load in loads if load.counts.inserted]
+    notations = {field: how for field, how in notations.items() if not any(field in fields for fields in given)}
+    return AsWritten(reading, notations) if notations else reading
+
+
+@dataclass(frozen=True)
+class AsWritten:
+    """Gives the untyped columns of a staging table as their file did, so that the staging changes no result."""
+
+    source: Reading
+    notations: Mapping[str, Notation]  # by field
+
+    @property
+    def place(self) -> str:
+        return self.source.place
+
+    @cached_property
+    def columns(self) -> tuple[SourceColumn, ...]:
+        return tuple(
+            replace(column, type=None, canonical=how.canonical, notation=how)
+            if (how := self.notations.get(value_field(column.name)))
+            else column
+            for column in self.source.columns
+        )
+
+    def chunks(self) -> Iterator[pl.DataFrame]:
+        texts = {source_field(at): pl.String() for at, column in enumerate(self.columns) if column.notation}
+        return (widened(chunk, texts) for chunk in self.source.chunks())
+
+    def locate(self, records: Sequence[int]) -> list[str]:
+        return self.source.locate(records)
+
+
+def _read_stored(spec: TableSpec, loads: list[Load], opened: OpenDelivery, whole: bool) -> Reading:
     table = opened.txn.table(spec.name)
     fields = _fields(table, loads)
     where = live_rows(table.layout.versioned) if whole else [Condition(LOAD_ID, "=", loads[0].id)]

@@ -18,7 +18,6 @@ from metaflow_dagster.frames.names import RECORD, source_field
 from metaflow_dagster.frames.reading import Reading, SourceColumn, SpooledReading
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.ledger.blobs import Blobs
-from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.merge.row_hash import stable_hashes
 from metaflow_dagster.metadata.column_types import DATE, TIMESTAMP
@@ -47,7 +46,7 @@ class Watermark:
     """
 
     spec: TableSpec
-    history: History
+    loads: Sequence[Load]  # the standing ones that read today's source
     delivery: Delivery
     parameters: Mapping[str, str]  # those of the run that the source uses
 
@@ -55,7 +54,7 @@ class Watermark:
     def _last(self) -> Load | None:
         """The load that left the mark. A merge can afford to read everything again, so it starts afresh in doubt."""
         reread = {load.id for load in self.delivery.rereads}
-        earlier = [load for load in self.history.standing if load.id not in reread]
+        earlier = [load for load in self.loads if load.id not in reread]
         if self.spec.load != "append":
             return next((load for load in reversed(earlier) if not self._misfit(load)), None)
         if earlier and (misfit := self._misfit(earlier[-1])):

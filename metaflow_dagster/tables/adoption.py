@@ -15,6 +15,7 @@ from metaflow_dagster.merge.fields import (
     KEY,
     LOAD_ID,
     NO_DELIVERY,
+    UNKNOWN_KEY,
     VALID_FROM,
     VALID_TO,
 )
@@ -45,7 +46,7 @@ def _replace_nulls(table: Table, field: str, value: object) -> None:
 
 def _disown_loads(table: Table) -> None:
     """Clears load ids from another ledger, which could be taken for this one's, and their rows undone or replaced."""
-    foreign = pl.concat(chunk.unique() for chunk in table.stored.stream([LOAD_ID])).unique()
+    foreign = table.stored.distinct([LOAD_ID])
     table.stored.move(foreign, foreign.with_columns(pl.repeat(NO_DELIVERY, pl.len()).alias(LOAD_ID)))
 
 
@@ -54,7 +55,7 @@ def _adopt_versions(table: Table) -> None:
     if VALID_TO in table.schema.added:
         deleted = pl.DataFrame({IS_DELETED: [True]})
         table.stored.move(deleted, pl.DataFrame({VALID_TO: [BEGINNING]}))
-    spans = pl.concat(chunk.unique() for chunk in table.stored.stream([VALID_FROM, VALID_TO, IS_CURRENT])).unique()
+    spans = table.stored.distinct([VALID_FROM, VALID_TO, IS_CURRENT])
     is_open = pl.col(VALID_TO).fill_null(_OPEN) >= _OPEN
     wrong = spans.filter(pl.col(IS_CURRENT).ne_missing(is_open)).select(VALID_TO, IS_CURRENT).unique()
     table.stored.move(wrong, wrong.select(is_open.alias(IS_CURRENT)))
@@ -79,8 +80,11 @@ def _refuse_duplicates(table: Table) -> None:
         raise Held(f"{table.name} cannot be adopted: it has {fault} for {member}. Mend its rows, and run again.")
 
 
-def adopt_keys(table: Table) -> None:
-    """Notes the keys that the rows have, and gives keys to rows that have none."""
+def adopt_keys(table: Table, has_unknown: bool = False) -> None:
+    """Notes the keys that the rows have, and gives keys to rows that have none.
+
+    With `has_unknown`, the row whose business key is -1 is the unknown member, and takes -1 as its surrogate key.
+    """
     if table.spec.load != "merge":
         if KEY in table.schema.added and table.spec.load == "append" and table.stored.count():
             raise Held(
@@ -88,6 +92,8 @@ def adopt_keys(table: Table) -> None:
             )
         return
     identity = [*table.layout.key, *([VALID_FROM] if table.layout.versioned else [])]
+    if has_unknown and len(key := table.layout.key) == 1 and table.merge_spec.dtypes[key[0]].is_integer():
+        table.stored.move(pl.DataFrame({key[0]: [UNKNOWN_KEY]}), pl.DataFrame({KEY: [UNKNOWN_KEY], key[0]: [None]}))
     stored = table.stored.read([KEY, *identity])
     if (repeated := stored.drop_nulls(KEY).filter(pl.col(KEY).is_duplicated())).height:
         raise Held(f"{table.name} cannot be adopted: more than one row has the key {repeated[KEY][0]}. Mend its rows.")

@@ -8,6 +8,7 @@ from dataclasses import replace
 import polars as pl
 
 from metaflow_dagster.frames.names import UNPARSED, value_field
+from metaflow_dagster.frames.text import key_text
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Erasure
 from metaflow_dagster.metadata.secrets import MASK
@@ -54,18 +55,12 @@ class Erasures:
         return blanked_rejects(rejects, spellings, sources) if spellings else rejects
 
 
-def key_text(values: pl.Series) -> pl.Series:
-    """How the ledger keeps a part of a key. The text stays the same when the column's type is widened."""
-    if values.dtype == pl.Binary:
-        return values.bin.encode("hex")
-    text = values.cast(pl.String)
-    if values.dtype.is_decimal() or values.dtype.is_float():
-        return text.str.replace(r"(\.\d*[1-9])0+$|\.0+$", "$1")
-    return text.str.strip_suffix(" 00:00:00.000000") if values.dtype == pl.Datetime else text
+def key_texts(keys: pl.DataFrame) -> pl.DataFrame:
+    return keys.select(key_text(pl.col(name), dtype).alias(name) for name, dtype in keys.schema.items())
 
 
 def is_member(rows: pl.DataFrame, key: Sequence[str], members: Iterable[Member]) -> pl.Series:
-    texts = pl.DataFrame([key_text(rows[field]) for field in key]).fill_null("")
+    texts = key_texts(rows[list(key)]).fill_null("")
     wanted = ["\x1f".join(part or "" for part in member) for member in members]
     return texts.select(pl.concat_str(pl.all(), separator="\x1f").is_in(wanted)).to_series()
 

@@ -42,6 +42,9 @@ class FieldTable:
             rows.columns = fields
             yield self._from_stored(rows)
 
+    def distinct(self, fields: Sequence[str]) -> pl.DataFrame:
+        return pl.concat(chunk.unique() for chunk in self.stream(fields)).unique()
+
     def count(self, where: Where = ()) -> int:
         return self.warehouse.count(self.name, self._where(where))
 

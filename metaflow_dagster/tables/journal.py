@@ -31,7 +31,7 @@ def journal_name(table: str) -> str:
     return f"{BOOKKEEPING_SCHEMA}.journal_{readable}_{hashlib.sha256(table.casefold().encode()).hexdigest()[:8]}"
 
 
-def _column(field: str) -> str:
+def journal_column(field: str) -> str:
     return field if len(field.encode()) <= _NAME_BYTES else f"#{hashlib.sha256(field.encode()).hexdigest()[:16]}"
 
 
@@ -41,22 +41,28 @@ class Journal:
     def __init__(self, table: Table) -> None:
         self._table, self._warehouse = table, table.stored.warehouse
         types = {field: kind for field, kind in table.schema.types.items() if field.startswith(".")} | _OWN_TYPES
-        self.stored = FieldTable(self._warehouse, journal_name(table.name), {f: _column(f) for f in types}, types)
+        self.stored = FieldTable(
+            self._warehouse, journal_name(table.name), {f: journal_column(f) for f in types}, types
+        )
         self.exists = self._warehouse.describe(self.stored.name) is not None
+
+    def and_table(self) -> list[FieldTable]:
+        """Lists the places that hold the table's values: the table, and the journal if there is one."""
+        return [self._table.stored, *([self.stored] if self.exists else [])]
 
     def follow_table(self) -> None:
         """Makes the same changes to the journal's columns as were made to the table's."""
         name = self.stored.name
         stored = {column.name: column.type for column in self._warehouse.describe(name) or ()}
         for former, field in self._table.schema.renamed.items():
-            if _column(former) in stored and field in self.stored.types:
-                self._warehouse.alter(RenameColumn(name, _column(former), _column(field)))
-                stored[_column(field)] = stored.pop(_column(former))
+            if journal_column(former) in stored and field in self.stored.types:
+                self._warehouse.alter(RenameColumn(name, journal_column(former), journal_column(field)))
+                stored[journal_column(field)] = stored.pop(journal_column(former))
         for field, kind in self.stored.types.items():
-            if _column(field) not in stored:
-                self._warehouse.alter(AddColumn(name, _column(field), kind))
-            elif not (old := stored[_column(field)]) or not old.holds(kind):
-                self._warehouse.alter(WidenColumn(name, _column(field), kind))
+            if journal_column(field) not in stored:
+                self._warehouse.alter(AddColumn(name, journal_column(field), kind))
+            elif not (old := stored[journal_column(field)]) or not old.holds(kind):
+                self._warehouse.alter(WidenColumn(name, journal_column(field), kind))
 
     def fetch(self, members: pl.DataFrame, markers_since: datetime | None) -> pl.DataFrame | None:
         """The members' entries. Those that only say "the same" matter only from the time of a change on."""
@@ -78,7 +84,7 @@ class Journal:
         if not self.exists and not entries.is_empty():
             columns = {self.stored.names[field]: kind for field, kind in self.stored.types.items()}
             self._warehouse.alter(CreateTable(self.stored.name, columns))
-            self._warehouse.alter(CreateIndex(self.stored.name, tuple(map(_column, self._table.layout.key))))
+            self._warehouse.alter(CreateIndex(self.stored.name, tuple(map(journal_column, self._table.layout.key))))
             self.exists = True
         self.stored.insert(entries)
 

@@ -6,12 +6,16 @@ from functools import cached_property
 import polars as pl
 
 from metaflow_dagster.errors import Held
+from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import RECORD
+from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.blobs import BlobKind, Blobs
-from metaflow_dagster.merge.fields import BEGINNING, KEY, VALID_FROM
+from metaflow_dagster.merge.fields import BEGINNING, KEY, UNKNOWN_KEY, VALID_FROM
 from metaflow_dagster.merge.spec import MergeSpec
 from metaflow_dagster.metadata.column_types import INT
+from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.tables.field_table import FieldTable
+from metaflow_dagster.tables.layout import StoredLayout
 
 
 class Keys:
@@ -114,11 +118,36 @@ class Keys:
 
     def _stored_names(self) -> dict[str, str]:
         """By position, so that renaming a column leaves the book as it is."""
-        return {field: f"part{number}" for number, field in enumerate(self._owner)}
+        return {field: _part(number) for number, field in enumerate(self._owner)}
 
     def _read(self, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
         schema = {KEY: pl.Int64(), **self._owner, VALID_FROM: pl.Datetime("us")}
         names = {stored: field for field, stored in self._stored_names().items()}
-        frames = [part.rename(names).cast(self._owner) for part in parts]  # type: ignore[arg-type]
+        frames = [widened(part.rename(names), self._owner) for part in parts]
         book = pl.concat([pl.DataFrame(schema=schema), *frames], how="diagonal")
         return book.with_columns(pl.col(VALID_FROM).fill_null(BEGINNING))
+
+
+def _part(number: int) -> str:
+    return f"part{number}"
+
+
+def keys_for_rebuild(stored: FieldTable | None, blobs: Blobs, old: StoredLayout, new: StoredLayout) -> pl.DataFrame:
+    """Lists every key that a table has given, as entries of its book under the business key that it will have.
+
+    If that key has other columns than before, their values are taken from the `stored` rows.
+    """
+    start = [VALID_FROM] if old.versioned and new.versioned else []
+    dtypes = {KEY: pl.Int64(), **{field: dtype_of(parse_type(new.types[field])) for field in new.key}}
+    if set(old.key) == set(new.key):
+        names = {_part(number): field for number, field in enumerate(old.key)}
+        parts = [part.rename(names) for part in blobs.get("keys")]
+    else:
+        parts = [stored.read([KEY, *new.key, *start]).filter(pl.col(KEY) != UNKNOWN_KEY)] if stored else []
+    entries = [pl.DataFrame(schema=dtypes)]
+    for part in parts:
+        converted = widened(part, dtypes, strict=False)
+        fits = pl.all_horizontal(converted[field].is_null() == part[field].is_null() for field in new.key)
+        entries.append(converted.filter(fits).select(KEY, *new.key, *(name for name in start if name in part)))
+    book = pl.concat(entries, how="diagonal").rename({field: _part(number) for number, field in enumerate(new.key)})
+    return book if start else book.sort(KEY, descending=True)  # the later entry wins, so a member has its first key

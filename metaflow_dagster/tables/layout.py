@@ -1,4 +1,4 @@
-"""What the ledger remembers of a table's design, to tell a safe change of the metadata from one that loses data."""
+"""The part of a table's definition that the warehouse shows: its columns, keys and audit names."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -8,10 +8,8 @@ from typing import Any
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.ledger.ledger import Ledger
-from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, TEXT, TIMESTAMP, ColumnType
-from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
-from metaflow_dagster.metadata.type_names import parse_type
+from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, TEXT, TIMESTAMP
+from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 
 AUDIT_TYPES = {
     "inserted": TIMESTAMP,
@@ -42,6 +40,7 @@ class StoredLayout:
     view: bool
     comments: str  # a fingerprint
     adopted_until: str | None = None  # deliveries before this time would rewrite adopted history
+    business_key_references: list[str] | None = None  # those whose parent has no surrogate key; None in format 1
 
     @property
     def versioned(self) -> bool:
@@ -61,16 +60,26 @@ class StoredLayout:
             surrogate=self.surrogate and new(self.surrogate),
             tracked=[new(name) for name in self.tracked],
             references={new(name): parent for name, parent in self.references.items()},
+            business_key_references=self.business_key_references and sorted(map(new, self.business_key_references)),
         )
+
+    def with_parents_renamed(self, renamed: Mapping[str, str]) -> "StoredLayout":
+        names = {former.casefold(): name.casefold() for former, name in renamed.items()}
+        return replace(self, references={field: names.get(parent, parent) for field, parent in self.references.items()})
 
 
 def layout_of(
-    spec: TableSpec, columns: Sequence[ColumnSpec], audit: Mapping[str, str], old: StoredLayout | None
+    spec: TableSpec,
+    columns: Sequence[ColumnSpec],
+    audit: Mapping[str, str],
+    old: StoredLayout | None,
+    business_key_references: Sequence[str],
 ) -> StoredLayout:
-    """`columns` have types, and include the surrogate key."""
+    """Gives the layout that `old` becomes with these columns, which have types and include the surrogate key."""
     named = {value_field(column.name): column for column in columns}
     tracked = [name for name, column in named.items() if column.scd == 2 and not column.key]
     key = [name for name, column in named.items() if column.key == "business"]
+    unmapped = (old and old.business_key_references) or ()
     versioned = spec.versioned or bool(old and old.versioned)
     return StoredLayout(
         load=FILE if spec.target else spec.load,
@@ -84,6 +93,7 @@ def layout_of(
         view=versioned or spec.has_deletes,
         comments=_fingerprint([spec.description, *(f"{n}={c.description}" for n, c in named.items() if c.description)]),
         adopted_until=old.adopted_until if old else None,
+        business_key_references=sorted([*business_key_references, *(name for name in unmapped if name not in named)]),
     )
 
 
@@ -91,90 +101,15 @@ def _fingerprint(texts: list[str]) -> str:
     return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:12] if any(texts) else ""
 
 
-def refuse_losses(spec: TableSpec, old: StoredLayout, new: StoredLayout, reloading: bool) -> None:
-    def refuse(change: str, why: str) -> Held:
-        return Held(f"{spec.place}: {spec.name} {change}, which {why}. Change it back, or load into a new table.")
-
-    if old.load != new.load and not (old.load in ("replace", "consolidate") and new.load != "merge"):
-        raise refuse(f"was loaded by {old.load} and is now {new.load}", "would lose or double stored rows")
-    if new.load == "merge" and set(old.key) != set(new.key):
-        raise refuse(f"had the business key {_listed(old.key)} and now has {_listed(new.key)}", "would mix up members")
-    if old.surrogate and old.surrogate != new.surrogate:
-        raise refuse(f"no longer has the surrogate key {_listed([old.surrogate])}", "would strand references to it")
-    if dropped := [name for name in old.tracked if name not in new.tracked]:
-        raise refuse(f"kept the history of {_listed(dropped)} and no longer does", "would overwrite that history")
-    moved = [name for name in old.types if old.references.get(name) != new.references.get(name)]
-    if moved and not reloading:
-        parent = old.references.get(moved[0])
-        raise Held(
-            f"{spec.place}: what {_listed(moved[:1])} of {spec.name} refers to has changed, but its rows hold "
-            f"{f'keys of {parent}' if parent else 'plain values'}. Change it back, or run "
-            f"`{command('reload', spec.name)}`."
-        )
-
-
-def _listed(fields: Sequence[str]) -> str:
-    return ", ".join(f"'{name[1:]}'" for name in fields)
-
-
-def known_layout(table: str, ledger: Ledger) -> StoredLayout | None:
-    """None unless it was last loaded into the warehouse."""
-    stored = ledger.history(table).layout
-    return StoredLayout(**stored) if stored and stored["load"] != FILE else None
+def is_lost(spec: TableSpec, ledger: Ledger) -> bool:
+    layout = ledger.history(spec.name).layout
+    return bool(layout and layout["load"] != FILE and not spec.target) and ledger.warehouse.describe(spec.name) is None
 
 
 def refuse_if_lost(spec: TableSpec, ledger: Ledger) -> None:
-    if not spec.target and known_layout(spec.name, ledger) and ledger.warehouse.describe(spec.name) is None:
+    """Holds a table that the ledger knows and the warehouse no longer has."""
+    if is_lost(spec, ledger):
         raise Held(
             f"{spec.name} has been loaded before, and is no longer in the warehouse. Restore it, or rebuild it with "
             f"`{command('reload', spec.name)}`."
         )
-
-
-def design_is_current(spec: TableSpec, catalog: Catalog, ledger: Ledger) -> bool:
-    """Whether the metadata asks for no change to a table that has been loaded."""
-    if spec.target or not (old := known_layout(spec.name, ledger)):
-        return True
-    typed = [replace(column, type=kind) for column in spec.columns if (kind := _type(column, old))]
-    new = layout_of(spec, typed, catalog.settings.audit_columns, old)
-    return replace(new, tracked=sorted(new.tracked)) == replace(old, tracked=sorted(old.tracked))
-
-
-def _type(column: ColumnSpec, layout: StoredLayout) -> ColumnType | None:
-    stored = layout.types.get(value_field(column.renamed_from or "")) or layout.types.get(value_field(column.name))
-    return column.type or (parse_type(stored) if stored else None)
-
-
-_TABLE = ("where", "deletes_missing", "deletes_where", "changed_at", "source_table")
-_COLUMN = ("key", "scd", "expression", "formats", "references", "on_missing", "as_of")
-_DATASET = (
-    "query",
-    "delimiter",
-    "quote",
-    "encoding",
-    "header",
-    "skip_rows",
-    "skip_footer",
-    "sheet",
-    "decimal",
-    "null_values",
-    "timezone",
-)
-
-
-def mapping_fingerprint(spec: TableSpec) -> str:
-    """Defaults are left out, so that a release that adds a setting does not change it. So is a column's type, and a
-    column goes by its former name, since widening and renaming change no value."""
-    columns = sorted(_column(column) for column in (*spec.columns, *spec.rules))
-    parts = [_settings(spec, _TABLE), _settings(spec.dataset, _DATASET) if spec.dataset else "", *columns]
-    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:12]
-
-
-def _column(column: ColumnSpec) -> str:
-    source = " + ".join("|".join(map(str, alternatives)) for alternatives in column.source)
-    return f"{(column.renamed_from or column.name).casefold()} {source} {_settings(column, _COLUMN)}"
-
-
-def _settings(spec: TableSpec | ColumnSpec | DatasetSpec, names: tuple[str, ...]) -> str:
-    defaults = type(spec)  # a dataclass keeps them as its own attributes
-    return ",".join(f"{name}={getattr(spec, name)}" for name in names if getattr(spec, name) != getattr(defaults, name))

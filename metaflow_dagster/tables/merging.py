@@ -1,7 +1,7 @@
 """Runs the merge on a stored table: fetches what is stored of some members, and writes what comes out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache, cached_property
 from math import ceil
@@ -63,7 +63,13 @@ class BucketMerger:
         stored = self._stored(members)
         in_order = not (self.timeline.later or merge_spec.has_changed_at)
         entries = None if self.was_empty else journal.fetch(members, None if in_order else since)
-        merge = Merge(merge_spec, self.timeline, self.txn.stamp, since, self.journalled)
+        merge = Merge(
+            merge_spec if self.journalled else replace(merge_spec, dropped=()),
+            self.timeline,
+            self.txn.stamp,
+            since,
+            self.journalled,
+        )
         events = incoming.height + stored.height + (0 if entries is None else entries.height)
         size = max(1, members.height * self._most_events // events)
         outcomes = (merge(bucket, stored, entries) for bucket in self._split(incoming, members, size))
@@ -140,6 +146,7 @@ def timeline_of(
     Ties in time go by date, then by name, as they would had the deliveries arrived together.
     """
     history, absences = table.history, _Absences(table)
+    current = replace(current, absent=current.absent.union(table.merge_spec.dropped))
     ranked = [((date or datetime.min, _natural(name), current.id), current)]
     for load in history.standing:
         scope = load.scope and {absences.renamer(load)(field): text for field, text in load.scope.items()}
@@ -162,5 +169,5 @@ class _Absences:
     def of(self, load: Load) -> frozenset[str]:
         if load.fields != self._last[0] or load.id <= self._table.history.last_renaming():
             present = set(map(self.renamer(load), load.fields or ()))
-            self._last = load.fields, frozenset(self._table.merge_spec.values) - present
+            self._last = load.fields, frozenset(self._table.merge_spec.event_values) - present
         return self._last[1]

@@ -1,17 +1,18 @@
 """Works out the schema changes that bring a table in line with its metadata."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
-from metaflow_dagster.errors import Held
-from metaflow_dagster.frames.names import value_field
+from metaflow_dagster.errors import Held, command
+from metaflow_dagster.frames.names import named, value_field
 from metaflow_dagster.merge.fields import BEGINNING, KEY, NO_DELIVERY
 from metaflow_dagster.metadata.column_types import INT, TEXT, ColumnType
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 from metaflow_dagster.metadata.type_names import parse_type
-from metaflow_dagster.tables.layout import AUDIT_TYPES, StoredLayout, layout_of, refuse_losses
+from metaflow_dagster.tables.definition import Definitions
+from metaflow_dagster.tables.layout import AUDIT_TYPES, StoredLayout, layout_of
 from metaflow_dagster.warehouse.base import StoredColumn
 from metaflow_dagster.warehouse.schema_changes import (
     AddColumn,
@@ -41,11 +42,13 @@ class SchemaPlanner:
     """Compares the stored columns with the wanted ones. It starts with every renaming in the seeds already made."""
 
     def __init__(
-        self, spec: TableSpec, audit: Mapping[str, str], stored: Sequence[StoredColumn] | None, old: StoredLayout | None
+        self, spec: TableSpec, definitions: Definitions, stored: Sequence[StoredColumn] | None, old: StoredLayout | None
     ) -> None:
+        audit, self._definitions = definitions.catalog.settings.audit_columns, definitions
         self.spec, self.exists = spec, stored is not None
         self._audit = audit
         self._stored = {value_field(column.name): column for column in stored or ()}
+        self.view_is_gone = False  # set by a migration that had to drop it
         self._renamings: list[SchemaChange] = []
         self._renamed: dict[str, str] = {}
         formerly = [(column.renamed_from, column.name) for column in spec.columns if column.renamed_from]
@@ -95,12 +98,14 @@ class SchemaPlanner:
                 )
         return columns
 
-    def schema(self, mapped: Sequence[ColumnSpec], time: datetime, reloading: bool) -> SchemaPlan:
+    def schema(self, mapped: Sequence[ColumnSpec], time: datetime) -> SchemaPlan:
         """Plans the changes that give the table these columns, or holds it if they could lose values."""
         columns = [*filter(None, [self.spec.surrogate_key]), *mapped]
-        layout = layout_of(self.spec, columns, self._audit, self.old)
+        layout = layout_of(
+            self.spec, columns, self._audit, self.old, self._definitions.business_key_references(self.spec)
+        )
         if self.old and self.exists:
-            refuse_losses(self.spec, self.old, layout, reloading)
+            self._refuse_what_the_source_changed(self.old, layout)
         wanted = {KEY if column.key == "surrogate" else value_field(column.name): column for column in columns}
         wanted |= {f"_{role}": ColumnSpec(name, AUDIT_TYPES[role]) for role, name in layout.audit.items()}
         schema = SchemaPlan(layout, {}, {}, list(self._renamings), self._renamed, [])
@@ -112,6 +117,19 @@ class SchemaPlanner:
             schema.changes[:] = [CreateTable(self.spec.name, types, updated=self.spec.load == "merge")]
         self._finish(schema, columns)
         return schema
+
+    def _refuse_what_the_source_changed(self, old: StoredLayout, new: StoredLayout) -> None:
+        """Holds a delivery that brings another primary key, or takes a column from under a type 2 `*` row."""
+        name = self.spec.name
+        if new.load == "merge" and set(old.key) != set(new.key):
+            fault = f"had the business key {named(old.key)} and now has {named(new.key)}, which would mix up members"
+        elif dropped := [field for field in old.tracked if field not in new.tracked]:
+            fault = f"kept the history of {named(dropped)} and no longer does, which would overwrite it"
+        else:
+            return
+        raise Held(
+            f"{self.spec.place}: {name} {fault}. Declare it in columns.csv, or run `{command('rebuild', name)}`."
+        )
 
     def _fit(self, schema: SchemaPlan, field: str, column: ColumnSpec, time: datetime) -> None:
         assert column.type
@@ -149,7 +167,7 @@ class SchemaPlanner:
 
     def _finish(self, schema: SchemaPlan, columns: Sequence[ColumnSpec]) -> None:
         old, layout, view = self.old if self.exists else None, schema.layout, f"{self.spec.name}_current"
-        if layout.view and (schema.changes or not (old and old.view)):
+        if layout.view and (schema.changes or not (old and old.view) or self.view_is_gone):
             flags = {schema.names["_is_deleted"]: False}
             flags |= {schema.names["_is_current"]: True} if layout.versioned else {}
             schema.changes.append(CreateView(view, self.spec.name, flags))

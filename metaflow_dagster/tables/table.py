@@ -77,6 +77,8 @@ class Table:
         self.created = False
         self.undo_floor = 0  # set by a change that earlier loads' undo data would not fit
         self.rows = 0  # as the ledger has counted them; for reports and estimates only
+        self.referrers: list[str] | None = None  # the children whose references were kept right, once that mattered
+        self.moved_references = 0  # rows whose references a migration has corrected
         self._parents = parents
         self._references = {field: column.references for field, column in self.columns.items() if column.references}
 
@@ -91,6 +93,9 @@ class Table:
             tracked=tuple(field for field, column in values.items() if column.scd == 2),
             versioned=self.layout.versioned,
             has_changed_at=self.spec.changed_at is not None,
+            dropped=tuple(
+                f for f in self.layout.types if f in self.schema.types and f not in (*self.columns, *self.layout.key)
+            ),
         )
 
     @cached_property

@@ -10,12 +10,13 @@ import polars as pl
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.ledger.blobs import Blobs
 from metaflow_dagster.ledger.ledger import Ledger
-from metaflow_dagster.ledger.records import Load, now
+from metaflow_dagster.ledger.records import Counts, Load, Outcome, now
 from metaflow_dagster.merge.spec import Stamp
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
+from metaflow_dagster.tables.definition import Definitions
 from metaflow_dagster.tables.journal import Journal
-from metaflow_dagster.tables.layout import known_layout, refuse_if_lost
+from metaflow_dagster.tables.layout import StoredLayout, refuse_if_lost
 from metaflow_dagster.tables.members import Members
 from metaflow_dagster.tables.schema import SchemaPlan, SchemaPlanner
 from metaflow_dagster.tables.table import Table
@@ -23,9 +24,10 @@ from metaflow_dagster.warehouse.schema_changes import CreateIndex
 
 
 class Reloading(Protocol):
-    """What the transactions of one reload share."""
+    """What the transactions of one reload or rebuild share."""
 
     tables: frozenset[str]
+    keeping_keys: frozenset[str]
     spare_keys: dict[str, pl.DataFrame]
 
 
@@ -41,6 +43,9 @@ class LoadTransaction:
         time = max([now(), *(load.loaded_at + timedelta(microseconds=1) for load in earlier)])
         self.stamp = Stamp(self.warehouse.next_id(), time)
         self.reloading = reloading.tables if reloading else frozenset()
+        self.keeping_keys = reloading.keeping_keys if reloading else frozenset()
+        self.definitions = Definitions(catalog, ledger.history)
+        self.migrating: set[str] = set()  # the tables that take new seeds in this transaction
         self.ddl: list[str] = []  # the schema changes made, for the report
         self.indexes: list[CreateIndex] = []  # made last, when the rows are in
         self._spare_keys = reloading.spare_keys if reloading else {}
@@ -49,18 +54,19 @@ class LoadTransaction:
         self._journals: dict[str, Journal] = {}
         self._blobs: dict[str, Blobs] = {}
 
-    def planner(self, spec: TableSpec) -> SchemaPlanner:
+    def planner(self, spec: TableSpec, layout: StoredLayout | None = None) -> SchemaPlanner:
+        """Starts to plan the table's columns, from the ledger's layout unless another is given."""
         if spec.name not in self.reloading:
             refuse_if_lost(spec, self.ledger)
         stored = None if spec.target else self.warehouse.describe(spec.name)
-        return SchemaPlanner(spec, self.catalog.settings.audit_columns, stored, known_layout(spec.name, self.ledger))
+        return SchemaPlanner(spec, self.definitions, stored, layout or self.definitions.stored_layout(spec.name))
 
     def table(self, name: str) -> Table:
         """Gives a table that has been migrated, in this transaction or an earlier one."""
         if name not in self._tables:
             planner = self.planner(self.catalog.table(name))
             columns = planner.declared_columns()
-            schema = planner.schema(columns, self.stamp.time, name in self.reloading)
+            schema = planner.schema(columns, self.stamp.time)
             if schema.changes:
                 raise Held(f"{name} is not yet as the seeds describe it. Run `{command('run', name)}` first.")
             self.open(planner, columns, schema)
@@ -76,7 +82,7 @@ class LoadTransaction:
         table.created = not planner.exists
         if planner.exists:
             table.rows = self.warehouse.count(spec.name) if history.rows is None else history.rows
-        if spec.name in self.reloading and spec.load == "merge" and table.has_surrogate:
+        if spec.name in self.keeping_keys and spec.load == "merge" and table.has_surrogate:
             spare = self._spare_keys.get(spec.name)
             table.keys.offer(table.keys.unused() if spare is None else spare)
         self._tables[spec.name] = table
@@ -93,9 +99,7 @@ class LoadTransaction:
         return [part for c in key for part in (self.key_parts(c.references) if c.references else [c])]
 
     def versions(self, table: str) -> Members | None:
-        spec, layout = self.catalog.table(table), known_layout(table, self.ledger)
-        versioned = spec.versioned or (layout and layout.versioned)
-        return self.members(table) if spec.surrogate_key and versioned else None
+        return self.members(table) if self.definitions.has_version_keys(table) else None
 
     def blobs(self, table: str) -> Blobs:
         return self._blobs.setdefault(table, Blobs(self.warehouse, table, self.stamp.load_id))
@@ -118,16 +122,35 @@ class LoadTransaction:
         for blobs in self._blobs.values():
             blobs.flush()
         for name, table in self._tables.items():
-            if name in self.reloading and table.spec.load == "merge" and table.keys.spare is not None:
+            if name in self.keeping_keys and table.spec.load == "merge" and table.keys.spare is not None:
                 self._spare_keys[name] = table.keys.spare
             if load and load.table == name:
-                self.ledger.record(_with_state(load, table))
-            elif table.layout.stored() != table.history.layout or table.rows != table.history.rows or table.created:
-                stamp = self.stamp
-                self.ledger.record(_with_state(Load(stamp.load_id, name, "", "altered", stamp.time, stamp.time), table))
+                self.ledger.record(self.defined(_with_state(load, table)))
+            elif name in self.migrating or _has_changed(table):
+                moved = replace(self.event(name, "altered"), counts=Counts(corrected=table.moved_references))
+                self.ledger.record(self.defined(_with_state(moved, table)))
+
+    def event(self, table: str, outcome: Outcome) -> Load:
+        """Starts the record of something that happened to a table, and is not a delivery."""
+        time = self.stamp.time
+        return Load(self.stamp.load_id, table, "", outcome, time, time, rows=self.ledger.history(table).rows)
+
+    def defined(self, load: Load) -> Load:
+        """Gives the record with today's definition of its table."""
+        history, spec = self.ledger.history(load.table), self.catalog.table(load.table)
+        follows_format_1 = history.layout and not history.records[-1].definition
+        mapping = self.definitions.format_1_fingerprint(spec) if follows_format_1 else ""
+        return replace(load, definition=self.definitions.of(load.table).settings, mapping=mapping)
+
+
+def _has_changed(table: Table) -> bool:
+    altered = table.layout.stored() != table.history.layout or table.rows != table.history.rows
+    return altered or table.created or bool(table.moved_references) or table.referrers is not None
 
 
 def _with_state(load: Load, table: Table) -> Load:
     last_key = table.keys.last if table.has_surrogate else 0
-    load = replace(load, last_key=last_key, undo_floor=max(load.undo_floor, table.undo_floor))
+    load = replace(
+        load, referrers=table.referrers, last_key=last_key, undo_floor=max(load.undo_floor, table.undo_floor)
+    )
     return replace(load, layout=table.layout.stored(), renamed=table.schema.renamed, rows=table.rows)

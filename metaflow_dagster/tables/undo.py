@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from metaflow_dagster.errors import Refused, command
+from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.blobs import BlobKind
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.merge.fields import IS_INFERRED, KEY, LOAD_ID, UNKNOWN_KEY, VALID_FROM
@@ -49,6 +50,7 @@ def restore_members(txn: LoadTransaction, table: Table, load: Load) -> None:
         table.remove(added)
     _restore_journal(txn, table, load)
     members.forget_versions()
+    children_of(txn, table.name)  # notes who is kept right, whether or not any is concerned
     _refuse_orphans(txn, table, held)
     correct_references(txn, table.name, pl.concat([*touched, *(_own_parents(table, rows) for rows in restored)]))
     for rows in restored:
@@ -65,7 +67,7 @@ def _before(table: Table, load: Load) -> Iterator[pl.DataFrame]:
     dtypes = table.stored.empty(table.schema.names).schema
     for rows in _kept(table, "rows", load):
         known = [field for field in rows.columns if field in dtypes]
-        yield table.to_durable_keys(rows.select(pl.col(field).cast(dtypes[field]) for field in known))
+        yield table.to_durable_keys(widened(rows[known], dtypes))
 
 
 def _own_parents(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
@@ -111,7 +113,7 @@ def _restore_journal(txn: LoadTransaction, table: Table, load: Load) -> None:
     if journal.exists:
         journal.stored.delete([Condition(LOAD_ID, "=", load.id)])
         for entries in _kept(table, "entries", load):
-            journal.add(entries)
+            journal.add(widened(entries, journal.stored.empty(journal.stored.types).schema))
 
 
 def _require_parents(txn: LoadTransaction, table: Table, rows: pl.DataFrame) -> None:

@@ -35,7 +35,7 @@ def test_defaults_come_from_the_parent(tmp_path, shop, given, type_, source):
     [
         (VERSIONED, "CURRENT", "current"),
         (VERSIONED, "sold", "Sold"),
-        (keys(SHOP), "sold", None),
+        (keys(SHOP), "sold", "Sold"),
     ],
 )
 def test_as_of(tmp_path, shop, given, as_of):

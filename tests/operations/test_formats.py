@@ -15,7 +15,7 @@ from tests.homes import ScratchHome, dimension
 from tests.operations import story
 
 ROOT = Path(__file__).parents[2]
-RELEASED = []  # add each release's commit here
+RELEASED = ["5489d61"]  # add each release's commit here
 
 
 def test_a_newer_ledger_is_refused_by_every_command_and_left_alone(any_home):
@@ -24,7 +24,7 @@ def test_a_newer_ledger_is_refused_by_every_command_and_left_alone(any_home):
     any_home.deliver("in/2.csv", "code,email B,b")
     any_home.execute("update _mfd.format set version = version + 1")
     for command in ("run", "plan", "status", "rejects", "accept", "skip", "undo", "reload", "erase"):
-        with pytest.raises(Refused, match=r"ledger has format 2.*Upgrade"):
+        with pytest.raises(Refused, match=r"ledger has format 3.*Upgrade"):
             getattr(any_home, command)("dw.part", *["A"] * (command == "erase"))
     assert any_home.rows("code, email") == [("A", "a")]
 

@@ -40,7 +40,7 @@ def test_first_runs_race_to_create_the_ledger_and_load_everything_once(any_home,
     assert story.differences(story.content(any_home), story.content(calm)) == []
     loads = "table_name, delivery", "_mfd.loads", "outcome = 'loaded'"
     assert any_home.rows(*loads) == calm.rows(*loads)
-    assert any_home.rows("version", "_mfd.format") == [(1,)]
+    assert any_home.rows("version", "_mfd.format") == [(2,)]
 
 
 def test_children_that_infer_the_same_parents_at_once_make_one_member_each(any_home):

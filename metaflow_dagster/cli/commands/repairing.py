@@ -87,6 +87,41 @@ def reload(call: Invocation, select: Sequence[str], since: str | None, params: M
 
 
 @commands.command()
+@some_select
+@click.option("--lose-history", is_flag=True, help="Go on although some input cannot be had again.")
+@with_params
+@click.pass_obj
+def rebuild(call: Invocation, select: Sequence[str], lose_history: bool, params: Mapping[str, str]) -> None:
+    """Build tables again from their sources, under any seeds.
+
+    This is for changes that a table cannot be altered to, such as another business key or kind of load. Members keep
+    their keys where they can, and children follow. It is one transaction, and refuses where input is gone.
+
+    \b
+    Examples:
+      mfd rebuild dw.customer
+    """
+    with progress.shown("Rebuilding") as on_progress:
+        result = call.home.rebuild(select, lose_history, params, on_progress)
+    call.report(result, runs.show_run)
+
+
+@commands.command()
+@click.argument("table", help="A table that is no longer in the seeds.")
+@click.pass_obj
+def drop(call: Invocation, table: str) -> None:
+    """Remove a table that has left the seeds.
+
+    Its rows, view, history and ledger records go for good. It refuses while another table refers to it.
+
+    \b
+    Examples:
+      mfd drop dw.old_customer
+    """
+    call.report(call.home.drop(table), repairs.show_dropped)
+
+
+@commands.command()
 @one_table
 @click.argument("key", nargs=-1, required=True, help="One value for each part of the business key.")
 @click.pass_obj

@@ -55,16 +55,23 @@ def discover(call: Invocation, connection_or_path: str) -> None:
 
 
 @commands.command()
+@click.option("--against", type=PATH, metavar="DIR", help="Classify the differences from this home's seeds.")
 @click.pass_obj
-def validate(call: Invocation) -> None:
+def validate(call: Invocation, against: Path | None) -> None:
     """Check the metadata, offline.
 
     Reports every problem with its file and line. Opens neither the warehouse nor a source.
 
+    With --against, it also gives each difference from another home's seeds its class, and exits 1 if one is breaking.
+    That needs no password, so it can run in your CI against a checkout of main.
+
     \b
     Examples:
       mfd validate
+      mfd validate --against ../main
     """
+    if against:
+        return call.report(call.home.compare(against), seeds.show_comparison)
     catalog = call.home.validate()
     call.report({"ok": True, "tables": list(catalog.tables), "datasets": list(catalog.datasets)}, seeds.show_valid)
 

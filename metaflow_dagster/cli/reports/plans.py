@@ -18,8 +18,9 @@ _KEY_VALUES = 3  # how many leading columns name an updated row
 
 def show_plan(plan: "RunResult") -> None:
     loaded = [result for result in plan.tables if result.loads]
-    for result in loaded:
-        _show_table(result)
+    for result in plan.tables:
+        if result.loads or result.changes:
+            _show_table(result)
     if loaded:
         runs.show_counts(loaded)
         say()
@@ -32,6 +33,8 @@ def show_plan(plan: "RunResult") -> None:
 def _show_table(result: "TableResult") -> None:
     """The first few loads, and any later one that changes the schema or has something to say."""
     say(result.table, "cyan")
+    for change in result.changes:
+        say(one_line(str(change)), indent=2)
     shown = [load for n, load in enumerate(result.loads) if n < MOST_LOADS or load.ddl or load.drift]
     for load in shown:
         _show_load(load)

@@ -8,7 +8,7 @@ from metaflow_dagster.cli.reports.wording import changes, counted
 from metaflow_dagster.cli.terminal import one_line, say
 
 if TYPE_CHECKING:
-    from metaflow_dagster.home.results import Erased, Reject, Settled
+    from metaflow_dagster.home.results import Dropped, Erased, Reject, Settled
 
 
 def show_rejects(rejects: Sequence["Reject"], limit: int) -> None:
@@ -29,6 +29,11 @@ def show_undone(undone: "Settled") -> None:
     counts = f" ({changes(undone.counts)})" if undone.counts else ""
     then = "The next run reads the source again." if undone.read_again else "It is skipped until it changes."
     say(f"{undone.table}: took back the load of {undone.delivery}{counts}. {then}")
+
+
+def show_dropped(dropped: "Dropped") -> None:
+    rows = "" if dropped.rows is None else f" its {counted(dropped.rows, 'row')} and"
+    say(f"{dropped.table}: dropped, with{rows} all that the ledger had of it.")
 
 
 def show_erased(erased: "Erased") -> None:

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from metaflow_dagster.cli.json_text import to_json
 from metaflow_dagster.cli.reports.wording import counted, number
-from metaflow_dagster.cli.terminal import say, table, write
+from metaflow_dagster.cli.terminal import one_line, say, table, write
 from metaflow_dagster.errors import shell_word
 
 if TYPE_CHECKING:
     from metaflow_dagster.home.adf.exporting import MappingExport
     from metaflow_dagster.home.adf.importing import MappingImport
+    from metaflow_dagster.home.comparing import Comparison
     from metaflow_dagster.home.discovery import Drafted
 
 
@@ -25,6 +26,17 @@ def show_new_home(path: Path) -> None:
 def show_valid(summary: Mapping[str, Any]) -> None:
     tables, datasets = counted(len(summary["tables"]), "table"), counted(len(summary["datasets"]), "dataset")
     say(f"The metadata is valid: {tables}, {datasets}.", "green")
+
+
+def show_comparison(comparison: "Comparison") -> None:
+    for name, changes in comparison.changes.items():
+        say(name, "cyan")
+        for change in changes:
+            say(one_line(str(change)), "red" if change.kind == "breaking" else None, indent=2)
+    if not comparison.ok:
+        say("A breaking change holds its table until `mfd reload` or `mfd rebuild`.", "red")
+    else:
+        say(f"The metadata is valid, and {'no change is breaking' if comparison.changes else 'the same'}.", "green")
 
 
 def show_drafted(drafted: "Drafted") -> None:

@@ -1,4 +1,6 @@
-"""Typed values as text that loses nothing: a decimal point, ISO 8601, hexadecimal bytes, JSON for nested values."""
+"""The one text form of a value: a decimal point, ISO 8601, hexadecimal bytes, JSON for nested values."""
+
+from collections.abc import Mapping
 
 import polars as pl
 
@@ -43,3 +45,25 @@ def _moment_as_text(values: pl.Expr, dtype: pl.Date | pl.Datetime) -> pl.Expr:
 
 def _without_padding(text: pl.Expr) -> pl.Expr:
     return text.str.strip_chars_end("0").str.strip_suffix(".")
+
+
+def key_text(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Writes a part of a key for the ledger: `as_text`, less the zeros that widening its column would add."""
+    return without_zeros(as_text(values, dtype), dtype)
+
+
+def without_zeros(text: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if not (dtype.is_decimal() or dtype.is_float() or dtype in (pl.Datetime, pl.Time)):
+        return text
+    return text.str.replace(r"(\.\d*[1-9])0+$|\.0+$", "$1").str.strip_suffix(" 00:00:00")
+
+
+def widened(rows: pl.DataFrame, dtypes: Mapping[str, pl.DataType], strict: bool = True) -> pl.DataFrame:
+    """Converts the fields that `dtypes` names, as widening their columns does."""
+    differing = ((name, own) for name, own in rows.schema.items() if dtypes.get(name, own) != own)
+    return rows.with_columns(
+        as_text(pl.col(name), own).alias(name)
+        if dtypes[name] == pl.String
+        else pl.col(name).cast(dtypes[name], strict=strict)
+        for name, own in differing
+    )

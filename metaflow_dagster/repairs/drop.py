@@ -1,0 +1,49 @@
+"""Removes a table that has left the seeds."""
+
+from metaflow_dagster.errors import Refused, UsageError, command, suggestion
+from metaflow_dagster.loading.loader import Loader
+from metaflow_dagster.loading.results import Progress
+from metaflow_dagster.sources.queries import is_query, tables_of_query
+from metaflow_dagster.tables.renaming import drop_table, forget_table
+
+
+def drop(loader: Loader, table: str) -> int | None:
+    """Drops the table with all that the ledger has of it, and gives the number of rows that it had."""
+    catalog, ledger = loader.catalog, loader.ledger
+    if spec := next((spec for spec in catalog.tables.values() if spec.name.casefold() == table.casefold()), None):
+        raise Refused(f"{spec.place}: {spec.name} is still in the seeds. Take it out of them first.")
+    if table.casefold() not in (known := ledger.tables()):
+        left = sorted(set(known) - {name.casefold() for name in catalog.tables})
+        others = f" These have left the seeds: {', '.join(left)}." if left else " None has left the seeds."
+        raise UsageError(f"No table '{table}' has been loaded.{suggestion(table, left) or others}")
+    with ledger.warehouse.locked([table], lambda text: loader.progress(Progress("waiting", table, text))):
+        ledger.create()
+        ledger.refresh(known)
+        _refuse_if_needed(loader, table.casefold())
+        rows = ledger.history(table).rows
+        with ledger.transaction():
+            drop_table(ledger, table)
+            forget_table(ledger, table)
+    return rows
+
+
+def _refuse_if_needed(loader: Loader, table: str) -> None:
+    seeded = {spec.name.casefold(): spec for spec in loader.catalog.tables.values()}
+    for spec in seeded.values():
+        if (spec.renamed_from or "").casefold() == table:
+            raise Refused(
+                f"{spec.place}: {table} is being renamed to {spec.name}. Run `mfd run`, or empty renamed_from."
+            )
+        if is_query(spec) and table in tables_of_query(spec, loader.catalog):
+            raise Refused(f"The query of {spec.name} reads {table}. Change it first.")
+    for name in set(loader.ledger.tables()) - {table}:
+        history = loader.ledger.history(name)
+        stored = history.records[-1].definition if history.records else None
+        if stored:
+            parents = [column.get("references") for column in stored["columns"].values()]
+            used = [*parents, *(stored["source"].get("tables", ()) if name in seeded else ())]
+        else:
+            used = list((history.layout or {}).get("references", {}).values())
+        if table in used:
+            first = command("run", name) if name in seeded else command("drop", name)
+            raise Refused(f"{name} still refers to {table}. Run `{first}` first. Nothing was changed.")

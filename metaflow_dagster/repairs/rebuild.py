@@ -1,0 +1,185 @@
+"""Builds tables again from their sources, under today's seeds, all in one transaction."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from metaflow_dagster.errors import Refused, command
+from metaflow_dagster.frames.names import value_field
+from metaflow_dagster.ledger.blobs import Blobs
+from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.loading.batches import run_batches
+from metaflow_dagster.loading.load import writer_for
+from metaflow_dagster.loading.loader import Loader
+from metaflow_dagster.loading.results import RunResult, TableResult
+from metaflow_dagster.merge.fields import KEY
+from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.repairs.reload import all_or_nothing, keep_holds, replayed, step_or_refuse
+from metaflow_dagster.sources.base import Rebuild, ReloadState
+from metaflow_dagster.sources.origins import origin_files
+from metaflow_dagster.tables.changes import assess
+from metaflow_dagster.tables.children import reconnect_children
+from metaflow_dagster.tables.field_table import FieldTable
+from metaflow_dagster.tables.keys import keys_for_rebuild
+from metaflow_dagster.tables.layout import FILE, StoredLayout
+from metaflow_dagster.tables.migration import migrate, migrate_relatives
+from metaflow_dagster.tables.renaming import drop_table
+
+_MOST_NAMED = 5
+
+
+def rebuild_scope(loader: Loader, selected: Sequence[str]) -> list[str]:
+    """Lists the tables that are rebuilt with these, in load order.
+
+    They are the staging that must show each delivery again, the dependents that can have each again, and the children
+    that could not keep their references otherwise.
+    """
+    catalog = loader.catalog
+
+    def drawn_in(table: str) -> list[str]:
+        source = loader.sources.of(catalog.table(table))
+        fed = [name for name in loader.lineage.dependents(table) if loader.sources.of(catalog.table(name)).replays]
+        stored = [name for name in catalog.children(table) if loader.definitions.stored(name)]
+        return [*source.replayed_with, *fed, *(name for name in stored if _must_follow(loader, table, name))]
+
+    chosen = set(reach(selected, drawn_in))
+    return [name for name in catalog.tables if name in chosen]
+
+
+def _must_follow(loader: Loader, parent: str, child: str) -> bool:
+    """Whether a child is rebuilt too: if its keys would mean nothing, or if it is held anyway and loses nothing."""
+    old, new = loader.definitions.stored(parent), loader.definitions.of(parent)
+    if old and old.layout.surrogate and not _keys_carry_over(old.layout, new.layout):
+        return True
+    return bool(assess(loader.definitions, child).breaking) and not lost_input(loader, [child])
+
+
+def _keys_carry_over(old: StoredLayout, new: StoredLayout) -> bool:
+    """Whether the stored rows tell each member's new business key, so that it can have its surrogate key again."""
+    same_values = all(f in old.types and old.references.get(f) == new.references.get(f) for f in new.key)
+    same_values = same_values and (set(old.key) == set(new.key) or not set(new.key) & set(new.references))
+    return bool(old.surrogate and new.surrogate and new.key) and old.load == new.load == "merge" and same_values
+
+
+def lost_input(loader: Loader, tables: Sequence[str]) -> list[tuple[str, Load, str]]:
+    """Lists the loads whose rows a rebuild of these tables could not make again: table, load, and what it needs."""
+    lost = []
+    for spec in map(loader.catalog.table, tables):
+        history, source = loader.definitions.history(spec.name), loader.sources.of(spec)
+        kind = (history.layout or {}).get("load", FILE)
+        was = spec if kind == FILE else replace(spec, load=kind)
+        feeds_history = any(
+            _keeps_history(loader, name) for name in reach([spec.name], loader.lineage.dependents)[1:] if name in tables
+        )
+        if writer_for(was).keeps_history or (source.replays and feeds_history):
+            loads = history.standing
+        else:
+            loads = writer_for(was).loads_in_effect(history) if source.replays else []
+        lost += [(spec.name, load, needs) for load, needs in source.lost(loads)]
+    return lost
+
+
+def _keeps_history(loader: Loader, table: str) -> bool:
+    return writer_for(loader.catalog.table(table)).keeps_history and loader.definitions.history(table).last is not None
+
+
+def describe_loss(lost: Sequence[tuple[str, Load, str]]) -> str:
+    lines = list(dict.fromkeys(f"{table} needs {needs}" for table, _, needs in lost))
+    more = [f"and {len(lines) - _MOST_NAMED:,} more"] if len(lines) > _MOST_NAMED else []
+    return "; ".join([*lines[:_MOST_NAMED], *more])
+
+
+def rebuild(loader: Loader, selected: Sequence[str], lose_history: bool) -> RunResult:
+    """Rebuilds the tables. `loader` makes all its loads in one transaction, so if one fails, nothing changes."""
+    scope = rebuild_scope(loader, selected)
+    children = [child for name in scope for child in loader.catalog.children(name)]
+    with all_or_nothing(loader, [*scope, *children]):
+        if (lost := lost_input(loader, scope)) and not lose_history:
+            raise Refused(
+                f"A rebuild would lose what cannot be loaded again: {describe_loss(lost)}. Put back what is gone, or "
+                f"run `{command('rebuild', *selected, '--lose-history')}` to do without it. Nothing was changed."
+            )
+        return _Rebuild(loader.limited_to(scope), scope).run()
+
+
+class _Rebuild:
+    def __init__(self, loader: Loader, tables: list[str]) -> None:
+        self._loader, self._ledger, self._tables = loader, loader.ledger, tables
+        self._specs = [loader.catalog.table(name) for name in tables]
+
+    def run(self) -> RunResult:
+        holds = [hold for name in self._tables if (hold := self._ledger.hold(name))]
+        rebuild = self._what_was_loaded()
+        keys = {spec.name: self._keys_by_new_business_key(spec) for spec in self._specs}
+        for spec in self._specs:
+            self._clear(spec, keys[spec.name])
+        self._loader.sources.reload = ReloadState(rebuild=rebuild, keeping_keys=frozenset(self._tables))
+        result = run_batches(self._loader, self._tables, lambda names: list(map(self._step, names)))
+        for spec in self._specs:
+            self._finish(spec)
+        keep_holds(self._ledger, holds, result)
+        return result
+
+    def _what_was_loaded(self) -> Rebuild:
+        rebuild = Rebuild()
+        for spec in self._specs:
+            self._loader.sources.pending(spec)  # follows files that have moved
+            self._loader.sources.of(spec).record_findings()
+            history, by_date = self._ledger.history(spec.name), defaultdict(list)
+            for load in history.standing:
+                by_date[load.date].append((load, set(origin_files(self._ledger, load))))
+            rebuild.loads[spec.name] = by_date
+            rebuild.known_files.update(path for load in history.settled for path in origin_files(self._ledger, load))
+            if spec.dataset and spec.dataset.holds_files and spec.load != "consolidate":
+                rebuild.listed[spec.name] = self._loader.connections.files(spec)
+        return rebuild
+
+    def _keys_by_new_business_key(self, spec: TableSpec) -> pl.DataFrame | None:
+        """Gives every surrogate key that a member has had, with the business key that it will have from now on."""
+        definitions = self._loader.definitions
+        old, new = definitions.stored(spec.name), definitions.of(spec.name)
+        if not (old and _keys_carry_over(old.layout, new.layout)):
+            return None
+        warehouse, renamed = self._ledger.warehouse, definitions.renamed_columns(spec.name)
+        roles = {value_field(name): f"_{role}" for role, name in old.layout.audit.items()} | {old.layout.surrogate: KEY}
+        fields = (
+            (renamed.get(value_field(c.name), value_field(c.name)), c) for c in warehouse.describe(spec.name) or ()
+        )
+        columns = {roles.get(field, field): column for field, column in fields}
+        names, types = {f: c.name for f, c in columns.items()}, {f: c.type for f, c in columns.items() if c.type}
+        stored = FieldTable(warehouse, spec.name, names, types) if columns else None
+        return keys_for_rebuild(stored, Blobs(warehouse, spec.name, 0), old.layout, new.layout)
+
+    def _clear(self, spec: TableSpec, keys: pl.DataFrame | None) -> None:
+        """Drops the table, and sets its loads aside. Its erasures, its skips and its key counter stay."""
+        ledger, txn = self._ledger, self._loader.transaction_for(spec)
+        history, renamed = ledger.history(spec.name), self._loader.definitions.renamed_columns(spec.name)
+        was_merged = (history.layout or {}).get("load") == "merge"
+        if not history.layout and not spec.target and ledger.warehouse.describe(spec.name) is not None:
+            raise Refused(f"{spec.name} was not made by a load, so nothing could bring its rows back. Use `mfd run`.")
+        ledger.release(spec.name)
+        ledger.clear_quarantine(spec.name, [load.id for load in history.records if load.counts.rejected])
+        drop_table(ledger, spec.name)
+        blobs, stamp = txn.blobs(spec.name), txn.stamp
+        blobs.forget("rows", "entries", "window", "retired")
+        if was_merged or spec.load == "merge":
+            blobs.forget("keys")
+        if keys is not None:
+            blobs.put("keys", keys)
+            blobs.put("retired", keys)
+        highest = 0 if keys is None else max(keys[KEY].top_k(1), default=0)
+        record = replace(txn.event(spec.name, "rebuilt"), renamed=renamed, rows=None, last_key=highest)
+        txn.finish(replace(record, layout={}, definition={}, schema=[], referrers=[], undo_floor=stamp.load_id))
+
+    def _step(self, table: str) -> TableResult:
+        return step_or_refuse(self._loader, self._loader.catalog.table(table), "rebuilt")
+
+    def _finish(self, spec: TableSpec) -> None:
+        txn = self._loader.transaction_for(spec)
+        if not spec.target and (txn.catalog.children(spec.name) or self._ledger.history(spec.name).layout):
+            migrate_relatives(txn, spec)
+            reconnect_children(txn, migrate(txn, spec))
+        txn.finish(replayed(txn, spec))
