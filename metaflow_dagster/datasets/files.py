@@ -26,6 +26,7 @@ from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import PROBLEM, RECORD, UNPARSED, source_field
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.column_types import TEXT
+from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.specs import DatasetSpec, FileFormat
 
 
@@ -123,6 +124,16 @@ class FileReading:
     def heads(self) -> list[tuple[str, Head]]:
         """The place and the first rows of each text file or sheet, but for files that start like the one before."""
         return [(part.contents[0].place, head) for part in self._parts if (head := part.head)]
+
+    def respelt(self) -> set[int]:
+        """The columns in which the chunks so far had a value that release 0.1.0 read differently."""
+        parts = zip(self._parts, self._joined.places, strict=True)
+        found = {places[at] for part, places in parts for at in part.respelt if 0 <= at < len(places)}
+        hive = PathPattern(self._dataset.path).hive_parameters
+        values = ((name, value, file.path) for file in self._files for name, value in file.parameters.items())
+        decoded = {name.casefold() for name, value, path in values if name in hive and f"={value}/" not in path}
+        parameters = (at for at, column in enumerate(self.columns) if column.origin == "parameter")
+        return found | {at for at in parameters if self.columns[at].name.casefold() in decoded}
 
     def separators(self) -> set[str]:
         """What the files have between their values."""

@@ -100,14 +100,22 @@ def test_floating_point_noise_does_not_decide_the_scale(home):
 
 def test_a_workbook_with_a_merged_header(home):
     with xlsxwriter.Workbook(content := io.BytesIO()) as book:
-        sheet = book.add_worksheet()
+        sheet, _ = book.add_worksheet(), book.add_worksheet("empty")
         sheet.write("A1", "Sales by quarter")
         for cells, value in {"A2:A3": "id", "B2:C2": "North", "D2:E2": "South"}.items():
             sheet.merge_range(cells, value)
         sheet.write_row("B3", ["q1", "q2"] * 2)
         sheet.write_row("A4", ["a", 1, 2, 3, 4])
-    table = drafted(home, content.getvalue(), "t.xlsx")[1]
+    notes, table = drafted(home, content.getvalue(), "t.xlsx")
+    assert "Left out" not in notes
     assert table.to_dicts() == [{"id": "a", "north_q1": 1, "north_q2": 2, "south_q1": 3, "south_q2": 4}]
+
+
+def test_a_total_in_one_file_costs_no_other_file_its_last_record(home):
+    home.put("in/2026-03-01.csv", "id,n\na,1\nb,2\nTotal,3\n")
+    home.put("in/2026-03-02.csv", "id,n\na,1\nb,2\n")
+    result = home.discover("in")
+    assert not result.tables and "not all the files" in result.notes[0]
 
 
 def test_an_envelope(home):

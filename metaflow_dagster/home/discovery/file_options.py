@@ -15,6 +15,7 @@ from metaflow_dagster.datasets.stores.base import SourceFile, Store
 from metaflow_dagster.delimited.headers import Head, Row, extent, looks_like_data
 from metaflow_dagster.errors import Held, NeedsOption
 from metaflow_dagster.frames.names import PROBLEM, RECORD, source_field
+from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.home.discovery import file_headers
 from metaflow_dagster.metadata.seed_layouts import DATASETS
 from metaflow_dagster.metadata.specs import DatasetSpec
@@ -36,6 +37,7 @@ class FileOptions:
     cells: dict[str, str] = field(default_factory=dict)  # the options that were found
     notes: list[str] = field(default_factory=list)
     labels: Sequence[str] = ()  # the columns' names, where the header has several rows
+    _top: tuple[DatasetSpec, tuple[SourceColumn, ...], Head | None] | None = None  # as that dataset reads it
 
     def set(self, why: str, **cells: str) -> bool:
         """Sets options and notes why, unless one is declared."""
@@ -55,8 +57,15 @@ class FileOptions:
                     return use(reading)
             except NeedsOption as need:
                 why = str(need).partition(". Set ")[0].rpartition(": ")[2]
+                if "skip_footer" in need.options and not all(map(self._ends_in_total, self.files)):
+                    raise Held(f"{need} But not all the files of {self.dataset.path} end so.") from None
                 if need.options.items() <= self.cells.items() or not self.set(why, **need.options):
                     raise
+
+    @property
+    def columns(self) -> tuple[SourceColumn, ...]:
+        """Those of the first file."""
+        return self._read_top()[0]
 
     def find_top(self) -> None:
         """Finds where the records start, from the first file."""
@@ -90,11 +99,25 @@ class FileOptions:
 
     @property
     def _is_text(self) -> bool:
-        return not self.read(lambda reading: reading.columns[0].canonical, self.files[:1])
+        return not self.columns[0].canonical
 
     def _head(self) -> Head | None:
-        heads = self.read(FileReading.heads, self.files[:1])
-        return heads[0][1] if heads and heads[0][1].rows else None
+        return self._read_top()[1]
+
+    def _read_top(self) -> tuple[tuple[SourceColumn, ...], Head | None]:
+        """The first file's columns and first rows. Opening a workbook reads all of it, so they are kept."""
+        if self._top is None or self._top[0] is not self.dataset:
+            columns, heads = self.read(lambda reading: (reading.columns, reading.heads()), self.files[:1])
+            self._top = self.dataset, columns, next((head for _, head in heads[:1] if head.rows), None)
+        return self._top[1:]
+
+    def _ends_in_total(self, file: SourceFile) -> bool:
+        try:
+            with read_files(self.store, [file], self.dataset) as reading:
+                reading.endings()
+        except NeedsOption:
+            return True
+        return False
 
     def _mends(self, found: "_Survey", **cells: Any) -> bool:
         try:

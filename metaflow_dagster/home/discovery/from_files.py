@@ -11,7 +11,7 @@ from metaflow_dagster.conform.sources import listed
 from metaflow_dagster.datasets.files import read_files
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.names import format_of, is_zip
-from metaflow_dagster.datasets.formats.workbook.part import visible_sheets
+from metaflow_dagster.datasets.formats.workbook.part import filled_sheets
 from metaflow_dagster.datasets.stores import open_store
 from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.errors import Held
@@ -134,7 +134,7 @@ class _Folder:
             return []
         try:
             with self._store.local(file) as path:
-                names = visible_sheets(Content(path, file.path, file.size, 0))
+                names = filled_sheets(Content(path, file.path, file.size, 0))
         except Held:
             return []
         return names if len(names) > 1 else []
@@ -142,7 +142,7 @@ class _Folder:
     def _header(self, file: SourceFile) -> list[str]:
         options = self._options(self._dataset(escaped(file.path)), [file])
         options.find_top()
-        columns = options.read(lambda reading: reading.columns)
+        columns = options.columns
         if is_zip(file.path) and 2 * sum(column.missing_in is not None for column in columns) > len(columns):
             raise Held(f"{self._store.place(file.path)}: its files have different columns. Unpack it.")
         return [column.name for column in columns]

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
 
 import polars as pl
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.shelf import Shelf, ShelvedPart
@@ -57,14 +57,15 @@ def open_workbook(content: Content, dataset: DatasetSpec, expected: Collection[s
     return ShelvedPart([content], columns, shelf, places, fields, head, respelt, separator="\t")
 
 
-def visible_sheets(content: Content) -> list[str]:
-    """The names of a workbook's sheets."""
+def filled_sheets(content: Content) -> list[str]:
+    """The names of a workbook's visible sheets, without the empty ones if there are several."""
     data = b"".join(content.blocks())
     _check_kind(data, content.place)
     with _readable(content.place):
-        _surveyor(data, content)
+        surveyor = _surveyor(data, content)
         with CalamineWorkbook.from_filelike(BytesIO(data)) as book:
-            return _visible(book)
+            names = _visible(book)
+            return [name for name in names if len(names) == 1 or _cells(book, surveyor, name, content.place)[0].start]
 
 
 def _check_kind(data: bytes, place: str) -> None:
@@ -120,12 +121,17 @@ def _candidates(book: CalamineWorkbook, dataset: DatasetSpec, place: str) -> lis
 def _load(
     book: CalamineWorkbook, surveyor: Surveyor, name: str, dataset: DatasetSpec, expected: Collection[str], place: str
 ) -> Sheet:
-    survey = surveyor(name)
-    survey.check_size(name, place)
-    cells = book.get_sheet_by_name(name, load_merged_cells=survey.merges is None)
+    cells, survey = _cells(book, surveyor, name, place)
     sheet = Sheet(cells, survey, cells.merged_cell_ranges if survey.merges is None else survey.merges, dataset)
     sheet.find_header(expected, place)
     return sheet
+
+
+def _cells(book: CalamineWorkbook, surveyor: Surveyor, name: str, place: str) -> tuple[CalamineSheet, Survey]:
+    """Loads a sheet, once its survey shows that it is not too large."""
+    survey = surveyor(name)
+    survey.check_size(name, place)
+    return book.get_sheet_by_name(name, load_merged_cells=survey.merges is None), survey
 
 
 def _choose(sheets: Iterator[Sheet], expected: Collection[str], place: str) -> Sheet | None:

@@ -35,7 +35,7 @@ class Sheet:
     above: int = 0  # how many rows lie above the first record
     margin: int = 0  # how many columns left of the table hold nothing but titles
     head: Head | None = None
-    respelt: set[int] = field(default_factory=set)  # the columns in which a record has a padded or merged cell
+    respelt: set[int] = field(default_factory=set)  # the columns in which a record was corrected
 
     def find_header(self, expected: Collection[str], place: str) -> None:
         self.above = self.dataset.skip_rows or 0
@@ -91,10 +91,9 @@ class Sheet:
                 starting.setdefault(first, []).append((column - left, last))
         merged: list[tuple[int, int, Any]] = []
         for number, row in enumerate(rows):
-            for column, text in self.survey.negative_dates.get(number, {}).items():
-                if 0 <= column - left < len(row) and type(row[column - left]) is time:
-                    row[column - left] = text
             values = {column - left: text for column, text in self.survey.padded.get(number, {}).items()}
+            negative = {column - left: text for column, text in self.survey.negative_dates.get(number, {}).items()}
+            values |= {at: text for at, text in negative.items() if type(row[at]) is time}
             merged = [each for each in merged if each[1] >= number]
             if merged and any(cell != "" for cell in row):
                 values |= {at: value for at, _, value in merged if value != ""}
