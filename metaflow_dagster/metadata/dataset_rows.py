@@ -15,7 +15,7 @@ from metaflow_dagster.metadata.specs import WORKBOOK_FORMATS, ConnectionSpec, Da
 
 _FILE_OPTIONS = (
     "format", "delimiter", "quote", "escape", "comment", "encoding", "skip_rows", "skip_footer", "footer_count",
-    "records", "sheet", "ready",
+    "records", "sheet", "ready", "formulas",
 )  # fmt: skip
 _FORMATS_WITH = {
     "escape": ("csv",),

@@ -85,6 +85,12 @@ DATASETS = Layout(
         Field("null_values", "Texts that mean NULL, such as `-|n/a`.", cells.several),
         Field("timezone", "The zone of times that name none, such as `Europe/Berlin`. Default: UTC.", cells.timezone),
         Field("ready", "A marker file, such as `_SUCCESS`. Files wait until their folder has it."),
+        Field(
+            "formulas",
+            "For a CSV target: `escape` (default) puts an apostrophe before text that a spreadsheet would run, and "
+            "`keep` does not.",
+            one_of("escape", "keep"),
+        ),
         Field("description", "Shown in Dagster."),
     ),
     required=True,

@@ -48,6 +48,7 @@ class DatasetSpec:
     null_values: tuple[str, ...] = ()
     timezone: str = "UTC"
     ready: str | None = None
+    formulas: Literal["escape", "keep"] = "escape"
     description: str = ""
     extras: Mapping[str, str] = field(default_factory=dict)  # the user's own x_* columns
     place: str = field(default="", compare=False)

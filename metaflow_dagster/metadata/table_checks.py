@@ -75,9 +75,6 @@ def _target_faults(table: TableSpec, target: DatasetSpec) -> Iterator[str]:
     elif not target.format and not target.path.lower().removesuffix(".gz").endswith((*_EXTENSIONS, "}")):
         yield f"the target's path '{target.path}' does not tell its format. Set 'format' at {target.place}."
     yield from _reading_only_faults(target)
-    same_path = table.dataset and (table.dataset.connection, table.dataset.path) == (target.connection, target.path)
-    if same_path and all(table.parameters.get(name) == table.target_parameters.get(name) for name in _names(target)):
-        yield f"'{table.name}' would overwrite its own source '{target.path}'. Give the target another path."
 
 
 def _reading_only_faults(target: DatasetSpec) -> Iterator[str]:

@@ -34,7 +34,7 @@ def overwrites_input(table: TableSpec, path: str, tables: Mapping[str, TableSpec
         if reader.dataset and is_among(table.target.connection, path, reader.dataset, reader.parameters):
             return (
                 f"{table.name} would write '{path}', which {reader.name} reads as '{reader.dataset.path}'. That would "
-                "overwrite its input, or feed it its own output. Give the target a path that the source does not match."
+                "overwrite its own source, or load its own output. Give the target another path."
             )
     return None
 

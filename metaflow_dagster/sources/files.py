@@ -22,6 +22,7 @@ from metaflow_dagster.sources.connections import refuse_case_collisions
 from metaflow_dagster.sources.origins import follow_moved_files, take_over_from_staging
 from metaflow_dagster.sources.repeats import without_repeats
 from metaflow_dagster.sources.staging import hold_late
+from metaflow_dagster.sources.targets import target_of, with_original_text
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,8 @@ class FileSource(Source):
                 opened.record.files = {f.path: self.connections.mark(spec, f, digests[f.path]) for f in files}
 
         opened.resources.push(record_digests)
-        return reading
+        target = target_of(self.catalog, spec.dataset.connection, files[0].path) if files else None
+        return with_original_text(reading, target, files) if target else reading
 
     def new_rows(self, opened: OpenDelivery, reading: Reading) -> Reading:
         return without_repeats(self.spec, opened, reading, self.history) if self.spec.load == "append" else reading

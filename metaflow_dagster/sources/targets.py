@@ -9,8 +9,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
+from metaflow_dagster.datasets.formats.names import format_of
 from metaflow_dagster.datasets.stores import open_store
 from metaflow_dagster.datasets.stores.base import SourceFile, Store
+from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.frames.work_folder import work_folder
 from metaflow_dagster.ledger.format import COLUMNS, RENAMES, frame
 from metaflow_dagster.ledger.ledger import of_table
@@ -18,6 +20,7 @@ from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.secrets import safe_url
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec, TableSpec
+from metaflow_dagster.metadata.target_paths import is_among
 from metaflow_dagster.sources.connections import Connections
 from metaflow_dagster.warehouse.base import Warehouse
 
@@ -115,3 +118,20 @@ def _short_hash(text: str) -> str:
 def keeps_each_date(spec: TableSpec) -> bool:
     """Whether the table writes a file for each date."""
     return spec.target is not None and PathPattern(spec.target.path).dated
+
+
+def with_original_text(reading: Reading, target: DatasetSpec, files: Sequence[SourceFile]) -> Reading:
+    """Gives a reading of a target's files without the apostrophes that keep formulas from running."""
+    if target.formulas == "keep" or any(format_of(file.path, target, file.path) != "csv" for file in files):
+        return reading
+    from metaflow_dagster.datasets.writers.formulas import Unescaped
+
+    return Unescaped(reading)
+
+
+def target_of(catalog: Catalog, connection: ConnectionSpec, path: str) -> DatasetSpec | None:
+    """Finds the target that a file belongs to, if a table writes it."""
+    tables = catalog.tables.values()
+    return next(
+        (t.target for t in tables if t.target and is_among(connection, path, t.target, t.target_parameters)), None
+    )

@@ -20,7 +20,7 @@ from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Context, Delivery, OpenDelivery, ReloadState, Source
 from metaflow_dagster.sources.origins import EarlierWay, origin_files
-from metaflow_dagster.sources.targets import FileTargets
+from metaflow_dagster.sources.targets import FileTargets, with_original_text
 from metaflow_dagster.tables.children import unknown_field
 from metaflow_dagster.tables.table import Table, live_rows
 from metaflow_dagster.warehouse.base import Condition
@@ -302,7 +302,8 @@ def _read_target(spec: TableSpec, loads: list[Load], opened: OpenDelivery, targe
             f"{gone[0]}, which {spec.name} wrote, is gone. Write it again with `{command('reload', spec.name)}`."
         )
     plain = [replace(file, parameters={}, date=None) for file in files]
-    return opened.resources.enter_context(read_files(store, plain, spec.target))
+    reading = opened.resources.enter_context(read_files(store, plain, spec.target))
+    return with_original_text(reading, spec.target, files)
 
 
 def _fields(table: Table, loads: list[Load]) -> list[str]:

@@ -135,7 +135,7 @@ def test_a_written_file_that_is_gone_holds_the_dependent_until_a_reload(home):
 def test_a_target_may_not_be_among_its_sources_files(home, source, target):
     (home.path / "link").symlink_to("in")
     to_files(home, source, target)
-    with pytest.raises(MetadataError, match="overwrite its input"):
+    with pytest.raises(MetadataError, match="overwrite its own source"):
         home.validate()
     to_files(home, source, target.removesuffix(".csv").removesuffix(".CSV") + ".parquet")
     home.validate()

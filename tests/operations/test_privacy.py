@@ -24,5 +24,25 @@ def test_a_delivery_whose_parameter_leads_the_target_onto_its_source_is_held(hom
         tables=[{"table": "lake.part", "source": "feed", "target": "out", "load": "replace", "where": "qty > 1"}],
     )
     home.load("in/north.csv", "qty 1 2")
-    assert "overwrite its input" in home.held("in/in.csv", "qty 1 2")
+    assert "overwrite its own source" in home.held("in/in.csv", "qty 1 2")
     assert (home.path / "in/in.csv").read_text() == "qty\n1\n2\n"
+
+
+@pytest.mark.parametrize(("formulas", "written"), [("", "'=1+1 ''=2"), ("keep", "=1+1 '=2")])
+def test_tables_that_read_a_csv_target_get_the_original_text(home, formulas, written):
+    home.seeds(
+        datasets=[
+            {"dataset": "feed", "path": "in/*.csv"},
+            {"dataset": "out", "path": "out/{table}.csv", "formulas": formulas},
+            {"dataset": "lake", "path": "out/*.csv"},
+        ],
+        tables=[
+            {"table": "lake.part", "source": "feed", "target": "out", "load": "replace"},
+            {"table": "dw.by_table", "source": "lake.part", "load": "replace"},
+            {"table": "dw.by_path", "source": "lake", "load": "replace"},
+        ],
+    )
+    home.load("in/1.csv", "note =1+1 '=2")
+    home.load()
+    assert (home.path / "out/part.csv").read_text().split()[1:] == written.split()
+    assert home.rows("note", "dw.by_table") == home.rows("note", "dw.by_path") == [("'=2",), ("=1+1",)]

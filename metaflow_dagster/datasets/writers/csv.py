@@ -9,6 +9,7 @@ from metaflow_dagster.datasets.formats.csv.fast import joined
 from metaflow_dagster.datasets.formats.names import extension
 from metaflow_dagster.datasets.formats.spelling import as_text
 from metaflow_dagster.datasets.writers.base import Target
+from metaflow_dagster.datasets.writers.formulas import escaped
 from metaflow_dagster.delimited.dialect import literal
 from metaflow_dagster.errors import Held
 
@@ -18,9 +19,10 @@ _DELIMITERS = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
 def write_csv(target: Target, chunks: Iterable[pl.DataFrame]) -> None:
     encoding = codecs.lookup(target.dataset.encoding or "utf-8").name
     encoder = codecs.getincrementalencoder(encoding)()
+    keeps_formulas = target.dataset.formulas == "keep"
     with target.open() as file:
         for texts in _texts(target, chunks):
-            data = joined(_records(texts, target))
+            data = joined(_records(texts if keeps_formulas else _escaped(texts), target))
             try:
                 file.write(data if encoding == "utf-8" else encoder.encode(data.decode()))
             except UnicodeEncodeError as fault:
@@ -35,6 +37,10 @@ def _texts(target: Target, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFr
         yield pl.DataFrame({str(place): [name] for place, name in enumerate(target.columns)})
     for chunk in chunks:
         yield pl.DataFrame([_text(values, target) for values in target.zoned(chunk)])
+
+
+def _escaped(texts: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame([escaped(column) for column in texts])
 
 
 def _text(values: pl.Series, target: Target) -> pl.Series:

@@ -1,4 +1,6 @@
+import csv
 import datetime as dt
+import io
 from decimal import Decimal
 
 import openpyxl
@@ -6,13 +8,14 @@ import polars as pl
 import pytest
 
 from metaflow_dagster.datasets.writers import write_file
+from metaflow_dagster.datasets.writers.formulas import Unescaped
 from metaflow_dagster.errors import Held
 from metaflow_dagster.metadata.column_types import TEXT, TIMESTAMP
 from metaflow_dagster.metadata.type_names import parse_type
 
 NAMES = ["a.csv", "a.tsv", "a.csv.gz", "a.json", "a.jsonl", "a.jsonl.gz", "a.parquet", "a.xlsx"]
 COLUMNS = {  # type, values, and how to read one from text
-    "*": ("text", ['=1+1, "x"\r\ny;', "<r>_x0041_é😀\x01</r>", "0081"], str),
+    "*": ("text", ['1+1, "x"\r\ny;', "<r>_x0041_é😀\x01</r>", "0081"], str),
     "^n$": ("bigint", [2**63 - 1, -5, None], int),
     'sum "net"': ("decimal(30,2)", [Decimal("1234567890123456789.01"), Decimal("0.10"), None], Decimal),
     "ratio": ("double", [0.1 + 0.2, float("-inf"), 1e300], float),
@@ -84,3 +87,30 @@ def test_workbook_cells_have_their_types_and_text_is_no_formula(folder):
 def test_nothing_is_cut(folder, name, values, options, message):
     with pytest.raises(Held, match=message):
         write(folder, name, {"a": TEXT}, [pl.DataFrame({"x": values})], **options)
+
+
+RUN = [
+    "=1+1",
+    " =A1",
+    "\t=A1",
+    "\uff1d1",
+    "@SUM(A1)",
+    "+1+HYPERLINK (A1)",
+    "-2+3+cmd|' /C calc'!A0",
+    "-\nA.B(1)",
+    "'=1",
+]
+HARMLESS = ["+44 (0)20 7946 0000", "+1(555)123", "-5", "-1.5e3", "@home", "- milk", "-", "'tis", "a=b", "f(x)", "'-5"]
+
+
+def test_text_that_a_spreadsheet_would_run_is_escaped_and_can_be_had_back(folder):
+    frame = pl.DataFrame({"x": RUN + HARMLESS})
+    written = write(folder, "a.csv", {"=name": TEXT}, [frame])
+    assert [row[0] for row in csv.reader(io.StringIO(written.decode()))] == [
+        f"'{t}" for t in ["=name", *RUN]
+    ] + HARMLESS
+    with folder.open() as reading:
+        original = Unescaped(reading)
+        assert [column.name for column in original.columns] == ["=name"]
+        assert pl.concat(original.chunks()).to_series(1).to_list() == RUN + HARMLESS
+    assert write(folder, "a.csv", {"=a": TEXT}, [frame.head(1)], formulas="keep") == b"=a\n=1+1\n"
