@@ -1,8 +1,9 @@
 """Writes a delivery to a file target."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import polars as pl
 
@@ -32,6 +33,7 @@ class FileWrite:
         self.opened.check()
         table, count = self.intake.table, self.intake.spool.rows
         if self.writer.keeps_history and not count and not self._own_files:
+            table.rows = table.history.rows or 0
             return Written(Tally())
         path = self._path(run_parameters)
         self._refuse_overwriting(path)
@@ -58,14 +60,17 @@ class FileWrite:
         return PathPattern(spec.target.path).render(parameters, time, spec.target.timezone)
 
     def _write(self, path: str, rows: Iterable[pl.DataFrame]) -> None:
+        self.targets.write(self.opened.txn.warehouse, self.intake.table.spec, path, self._file_of(path, rows))
+
+    def _file_of(self, path: str, rows: Iterable[pl.DataFrame]) -> Callable[[Path], object]:
+        """A function that writes the rows to a local file, in the target's format."""
         from metaflow_dagster.datasets.writers import write_file
 
         table, target = self.intake.table, self.intake.table.spec.target
         assert target
         columns = {column.name: table.schema.types[field] for field, column in table.columns.items()}
         chunks = (chunk.select(table.columns.keys()) for chunk in rows)
-        write = partial(write_file, name=path, dataset=target, columns=columns, chunks=chunks)
-        self.targets.write(self.opened.txn.warehouse, table.spec, path, write)
+        return partial(write_file, name=path, dataset=target, columns=columns, chunks=chunks)
 
     def _count(self) -> None:
         """Guards against shrinking. A reload compares each date with what it was, not with the newest."""
@@ -96,6 +101,8 @@ class FileWrite:
             raise Held(f"{self.intake.reading.place}: {fault}")
         if self.writer.keeps_history:
             taken = path not in self._own_files and self.targets.exists(spec, path)
+            if taken and not self._writers(path):
+                return self._refuse_unless_same(path)
         else:
             taken = bool(parameters) and any(load.parameters != parameters for load in self._writers(path)[-1:])
         if taken:
@@ -103,6 +110,14 @@ class FileWrite:
                 f"{self.intake.reading.place} would overwrite {path}, which holds another delivery. Give each delivery "
                 "a path of its own: put the source's parameters in the target's path, or a time, as in "
                 "{date:%Y%m%dT%H%M%S%f}."
+            )
+
+    def _refuse_unless_same(self, path: str) -> None:
+        """No load in the ledger wrote the file. One that a deleted warehouse left may be just what this load writes."""
+        if not self.targets.has_content(self.intake.table.spec, path, self._file_of(path, self.intake.rows())):
+            raise Held(
+                f"{self.intake.reading.place} would overwrite {path}, which no load of this warehouse wrote. If an "
+                "earlier warehouse left it, remove it. Otherwise give the target a path of its own."
             )
 
 

@@ -87,6 +87,17 @@ class FileTargets:
     def exists(self, spec: TableSpec, path: str) -> bool:
         return path in self._drafts[spec.name] or self._store(spec).exists(path)
 
+    def has_content(self, spec: TableSpec, path: str, write: Callable[[Path], object]) -> bool:
+        """Whether the stored file has exactly the bytes that `write` gives."""
+        assert spec.target
+        store, draft = self._store(spec), self._scratch / f"{uuid.uuid4().hex}{''.join(Path(path).suffixes[-2:])}"
+        stored = [file for file in store.files(spec.target, spec.target_parameters) if file.path == path]
+        write(draft)
+        with draft.open("rb") as content:
+            digest = hashlib.file_digest(content, "sha256").hexdigest()
+        draft.unlink()
+        return any(store.digest(file) == digest for file in stored)
+
     def find(self, spec: TableSpec, paths: Sequence[str]) -> tuple[Store, list[SourceFile]]:
         """Those of the table's files that exist, in the order given, and the store to read them from."""
         assert spec.target

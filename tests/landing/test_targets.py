@@ -151,3 +151,22 @@ def test_a_target_may_not_be_among_the_files_of_a_source_upstream(home):
     )
     with pytest.raises(MetadataError, match=r"'in/all\.csv', which stg\.part reads"):
         home.validate()
+
+
+def test_a_delivery_with_no_rows_keeps_the_row_count(home):
+    to_files(home, DATED, "out/{date}.csv", "append")
+    home.load("in/2026-03-01.csv", "qty 1 2")
+    home.load("in/2026-03-02.csv", "qty")
+    assert home.status().tables[0].rows == 2
+
+
+@pytest.mark.parametrize("extension", ["csv", "parquet"])
+def test_a_new_warehouse_takes_over_the_files_that_it_would_write_the_same(home, extension):
+    to_files(home, DATED, f"out/{{date}}.{extension}", "append", "append")
+    home.deliver("in/2026-03-01.csv", "qty 1")
+    home.load("in/2026-03-02.csv", "qty 2")
+    (home.path / "warehouse.duckdb").unlink()
+    assert "no load of this warehouse wrote" in home.held("in/2026-03-02.csv", "qty 3")
+    (home.path / f"out/2026-03-02.{extension}").unlink()
+    home.load()
+    assert home.rows("qty") == [(1,), (3,)]
