@@ -129,8 +129,8 @@ TABLES = Layout(
         Field("max_rejects", "The count or percentage of bad rows that may go to quarantine. Default: 0.", cells.limit),
         Field(
             "on_drift",
-            "What a source column that nothing maps leads to: `report` (default), `add` or `fail`.",
-            one_of("report", "add", "fail"),
+            "What a source column that nothing maps leads to: `report` (default), `add`, `fail` or `ignore`.",
+            one_of("report", "add", "fail", "ignore"),
         ),
         Field(
             "on_rewrite",

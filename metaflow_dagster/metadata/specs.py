@@ -135,7 +135,7 @@ class TableSpec:
     deletes_where: str | None = None
     max_deletes: Limit | None = None
     max_rejects: Limit = Limit()
-    on_drift: Literal["report", "add", "fail"] = "report"
+    on_drift: Literal["report", "add", "fail", "ignore"] = "report"
     on_rewrite: Literal["hold", "replace", "add"] = "hold"
     max_age: timedelta | None = None
     changed_at: str | None = None
