@@ -22,6 +22,8 @@ class TableStatus:
     quarantined: int = 0
     hold: Hold | None = None
     pending_until: str | None = None  # the table that has to move on before what is pending can load
+    waits_for: str | None = None  # the held or failed table that stops this one
+    misfits: tuple[str, ...] = ()  # files that seem meant for it, but whose names do not fit its path
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.remedies import remedy_for
 from metaflow_dagster.sources.base import Delivery
+from metaflow_dagster.sources.misfits import misfits
 from metaflow_dagster.sources.staging import Staging
 from metaflow_dagster.tables.changes import Assessment, assess
 from metaflow_dagster.tables.children import parents_missed
@@ -26,6 +27,7 @@ def table_status(loader: Loader, spec: TableSpec) -> TableStatus:
         return replace(status, state="inactive")
     if (former := loader.definitions.former_name(name)) and not loader.ledger.history(name).records:
         return replace(status, state="pending", reason=f"It is to be renamed from {former}.", remedy="mfd run")
+    status = replace(status, misfits=misfits(loader.catalog, spec, loader.connections))
     try:
         refuse_if_lost(spec, loader.ledger)
     except Held as error:
@@ -118,7 +120,8 @@ class _Diagnosis:
         return next(broken, None) or self.loader.holds.blocker(self.spec)
 
     def _waits_for(self, table: str) -> TableStatus:
-        return replace(self.status, state="waiting", reason=f"It waits for {table}.", remedy=command("status", table))
+        reason, remedy = f"It waits for {table}.", command("status", table)
+        return replace(self.status, state="waiting", reason=reason, remedy=remedy, waits_for=table)
 
     def _to_reload(self) -> TableStatus | None:
         outdated, count = self._assessment.outdated, self._assessment.outdated_loads

@@ -27,6 +27,7 @@ def show_status(status: "Status", everything: bool) -> None:
         say(f"and {hidden:,} more: `mfd status --all`")
     say()
     _show_reasons(by_urgency, everything)
+    _show_misfits([entry for entry in status.tables if entry.misfits], everything)
     states = ", ".join(f"{count:,} {state}" for state, count in Counter(entry.state for entry in by_urgency).items())
     due = any(entry.state == "pending" and not entry.pending_until for entry in status.tables)
     hint = " `mfd run` loads what is pending." if due else ""
@@ -67,6 +68,16 @@ def _show_reasons(entries: Sequence["TableStatus"], everything: bool) -> None:
         _show_group(group)
     if len(shown) < len(groups):
         say(f"and {counted(len(groups) - len(shown), 'more reason')}: `mfd status --all`")
+
+
+def _show_misfits(entries: Sequence["TableStatus"], everything: bool) -> None:
+    from metaflow_dagster.sources.misfits import explain
+
+    shown = entries[: None if everything else MOST_REASONS]
+    for entry in shown:
+        say(explain(entry.table, entry.misfits), "yellow")
+    if len(shown) < len(entries):
+        say(f"and such files for {counted(len(entries) - len(shown), 'more table')}: `mfd status --all`")
 
 
 def _show_group(group: Sequence["TableStatus"]) -> None:
