@@ -95,6 +95,8 @@ def _with_minus(text: str) -> str:
 
 
 def _not_a_number(text: str, mark: str | None) -> Unfit:
+    if text == "\\N":
+        return Unfit("is how Hive and MySQL write NULL", "Set `escape` to \\ in datasets.csv.")
     if not _ANY_MARKS.fullmatch(signed := _with_minus(text)):
         return Unfit("is not a number")
     if not mark and signed != text:

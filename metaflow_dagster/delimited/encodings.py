@@ -82,7 +82,7 @@ def _strictly(blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
 
 
 def _undeclared(blocks: Iterator[bytes], confirm_1252: Callable[[], None]) -> Iterator[bytes]:
-    """Reads UTF-8, and changes to Windows-1252 if that fails on the first line that is not ASCII."""
+    """Reads UTF-8, and changes to Windows-1252 if that fails in the first block that is not ASCII."""
     decoder, all_ascii = codecs.getincrementaldecoder("utf-8")(), True
     for block in blocks:
         try:
@@ -90,10 +90,11 @@ def _undeclared(blocks: Iterator[bytes], confirm_1252: Callable[[], None]) -> It
         except UnicodeDecodeError as fault:
             data = bytes(fault.object)
             line = max(data.rfind(end, 0, fault.start) for end in (b"\n", b"\r")) + 1
-            yield data[:line]
-            if not (all_ascii and data[:line].isascii()):
+            if not all_ascii or _has_utf8(data[:line]):
+                yield data[:line]
                 found = f"the byte 0x{data[fault.start]:02X} is not utf-8, though the text before it is"
                 raise Undecodable(f"{found}. {_REMEDY}") from None
+            yield from _strictly([data[:line]], "cp1252")
             confirm_1252()
             yield from _strictly(map(_unmixed, chain([data[line:]], blocks)), "cp1252")
             return
@@ -109,7 +110,11 @@ def _converted(block: bytes, decoder: codecs.IncrementalDecoder, encoding: str) 
     return block if encoding == "utf-8" and not pending and not decoder.getstate()[0] else text.encode()
 
 
+def _has_utf8(data: bytes) -> bool:
+    return not data.decode("utf-8", "ignore").isascii() and bool(_UTF8_LETTERS.search(data.decode("utf-8", "replace")))
+
+
 def _unmixed(block: bytes) -> bytes:
-    if not block.decode("utf-8", "ignore").isascii() and _UTF8_LETTERS.search(block.decode("utf-8", "replace")):
+    if _has_utf8(block):
         raise Undecodable("from here on, UTF-8 is mixed with Windows-1252. Save the file in one encoding.")
     return block

@@ -8,6 +8,7 @@ from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.text import without_zeros
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.metadata.path_tokens import from_hive
 from metaflow_dagster.metadata.type_names import parse_type
 
 
@@ -18,6 +19,10 @@ def from_format_1(history: History) -> list[Load]:
     it lacked, is added when the table is next migrated: see `Definitions`.
     """
     edited = []
+    for load in history.records:
+        if (decoded := _decoded_parameters(load)) != load.parameters:
+            load.parameters = decoded
+            edited.append(load)
     for load in (load for load in history.records if load.layout and (load.scope or load.erased)):
         before = load.scope, load.erased
         if load.scope:
@@ -29,7 +34,13 @@ def from_format_1(history: History) -> list[Load]:
             ]
             load.erased = {**erased, "members": members}
         edited += [load] if (load.scope, load.erased) != before else []
-    return edited
+    return list({load.id: load for load in edited}.values())
+
+
+def _decoded_parameters(load: Load) -> dict[str, str]:
+    """Format 1 did not decode the value in a Hive folder. A load from staging has the file's path as its name."""
+    paths = "\n".join([load.delivery, *load.files]) if load.parameters else ""
+    return {name: from_hive(value) if f"={value}/" in paths else value for name, value in load.parameters.items()}
 
 
 def _as_key_text(load: Load, field: str, text: str | None) -> str | None:

@@ -11,6 +11,7 @@ from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, ReloadState, Source
+from metaflow_dagster.sources.file_checks import SPELLING
 from metaflow_dagster.sources.targets import keeps_each_date
 from metaflow_dagster.tables.changes import Assessment, assess
 
@@ -61,8 +62,16 @@ class ReloadScope:
 
         A source that cannot replay may have lost members that are rightly kept, so only another key is reason enough.
         """
+        if assessment.spec.load == "merge" and self._is_held_for_spelling(assessment.spec.name):
+            return True
         changes = assessment.outdated if self.replays(assessment.spec.name) else assessment.breaking
         return assessment.spec.load == "merge" and any(change.other_members for change in changes)
+
+    def _is_held_for_spelling(self, table: str) -> bool:
+        """Whether it, its staging or a child waits for this reload, since a key is no longer read as in format 1."""
+        children = [table, *self._catalog.children(table)]
+        holds = map(self._loader.ledger.hold, reach(children, self._catalog.sources))
+        return self.replays(table) and any(hold and hold.guard == SPELLING for hold in holds)
 
     def _require_enough(self, assessment: Assessment) -> None:
         """Refuses a reload that would leave rows which mean something else under today's seeds."""

@@ -16,9 +16,11 @@ from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.path_patterns import PathPattern
+from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery, ReloadState, Source
 from metaflow_dagster.sources.connections import refuse_case_collisions
+from metaflow_dagster.sources.file_checks import HEADER, SPELLING, check_headers, check_key_spellings
 from metaflow_dagster.sources.origins import follow_moved_files, take_over_from_staging
 from metaflow_dagster.sources.repeats import without_repeats
 from metaflow_dagster.sources.staging import hold_late
@@ -88,16 +90,29 @@ class FileSource(Source):
         spec, files = self.spec, opened.delivery.files
         assert spec.dataset
         store = self.connections.store(spec.dataset)
-        reading = opened.resources.enter_context(read_files(store, files, spec.dataset, _names_expected(spec)))
+        reading = opened.resources.enter_context(
+            read_files(store, files, spec.dataset, _names_expected(spec), self._may_be_sensitive())
+        )
+        lifted = {HEADER, SPELLING} if opened.txn.reloading else opened.accepted
+        if HEADER not in lifted:
+            check_headers(spec, reading, self.history)
 
-        def record_digests(error: type[BaseException] | None, *_: object) -> None:
+        def finish(error: type[BaseException] | None, *_: object) -> None:
+            if SPELLING not in lifted and error in (None, Held):  # respelt keys may be what tripped another guard
+                check_key_spellings(spec, reading, self.catalog, self.ledger)
             if not error:
                 digests = reading.digests()
                 opened.record.files = {f.path: self.connections.mark(spec, f, digests[f.path]) for f in files}
 
-        opened.resources.push(record_digests)
+        opened.resources.push(finish)
         target = target_of(self.catalog, spec.dataset.connection, files[0].path) if files else None
         return with_original_text(reading, target, files) if target else reading
+
+    def _may_be_sensitive(self) -> bool:
+        """Whether a column is marked in this table, or in one that it feeds or refers to."""
+        related = reach([self.spec.name], lambda name: [*self.catalog.dependents(name), *self.catalog.parents(name)])
+        specs = map(self.catalog.table, related)
+        return any(column.sensitive for spec in specs for column in (*spec.columns, *spec.rules))
 
     def new_rows(self, opened: OpenDelivery, reading: Reading) -> Reading:
         return without_repeats(self.spec, opened, reading, self.history) if self.spec.load == "append" else reading
@@ -141,7 +156,9 @@ class FileSource(Source):
 
 def _names_expected(spec: TableSpec) -> list[str]:
     selectors = (s for column in spec.columns for alternatives in column.source for s in alternatives)
-    return [selector.value for selector in selectors if selector.kind == "name"]
+    names = [selector.value for selector in selectors if selector.kind == "name"]
+    fixed = spec.dataset and spec.dataset.format == "fixed"  # its sources are positions, which no header has
+    return names + [column.name for column in spec.columns if fixed]
 
 
 class PendingFiles:

@@ -246,3 +246,7 @@ def test_accounting_numbers(mark, written, expected):
         assert convert_value(written, conversion) == Decimal(expected)
     elif mark is None:
         assert "Set `decimal`" in converted.unfit["why"].item()
+
+
+def test_a_backslash_null_names_the_option_that_reads_it():
+    assert "Set `escape`" in load(text("n", "\\N"), column("n", "int"))[1][0]

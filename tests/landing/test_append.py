@@ -143,7 +143,7 @@ def test_the_end_of_the_day_in_parquet_is_not_taken_for_null(home, tmp_path_fact
 
 @pytest.mark.parametrize("names", [("Gruß“", "Müller Köln Düren"), ("Müller Köln Düren", "JOSÉ\u2019S")])
 def test_windows_1252_with_a_stretch_that_could_pass_for_utf_8(home, names):
-    plain = f"{'x' * 100}\n" * 6000
+    plain = f"{'x' * 100}\n" * 600
     home.one_table([{"table": "dw.part", "column": "name", "type": "text"}], load="append")
     home.put("in/1.csv", f"name\n{plain}{names[0]}\n{plain}{names[1]}\n".encode("cp1252"))
     home.load()

@@ -197,3 +197,18 @@ def test_a_misspelt_parameter(tmp_path):
     datasets = [dict(FEED, path="in/{division}/*.csv"), DATABASE, LAKE]
     tables = [landed("dw.part", parameters="divison=north")]
     assert_one(problems_of(tmp_path, datasets=datasets, tables=tables), "tables.csv:2", "'division'?")
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"),
+    [({"format": "xls"}, "xls files can be read but not written"), ({"escape": "\\"}, "'escape' is for reading")],
+)
+def test_a_target_with_what_can_only_be_read(tmp_path, cells, words):
+    datasets = [FEED, {"dataset": "out", "path": "out/part.csv", **cells}]
+    problems = problems_of(tmp_path, datasets=datasets, tables=[table(load="replace", target="out")], columns=[])
+    assert_one(problems, "tables.csv:2", words)
+
+
+def test_a_range_of_characters_that_runs_backwards(tmp_path):
+    columns = [column("code", key="business", source="@5-1")]
+    assert_one(problems_of(tmp_path, datasets=[FEED | {"format": "fixed"}], columns=columns), "columns.csv:2", "@1-5")

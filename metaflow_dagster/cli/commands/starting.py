@@ -41,7 +41,9 @@ def discover(call: Invocation, connection_or_path: str) -> None:
     never writes a password. Read the draft before you load it.
 
     A database's keys are those that it declares. Files whose names differ only in a date are one table. A key is
-    guessed where a name such as id or code and every value agree. Ambiguous dates and decimal commas stay text.
+    guessed where a name such as id or code and every value agree. Ambiguous dates and numbers stay text.
+    The options of a dataset that no table uses yet apply to its files. Each guess, and each file that was left out, is
+    named beside the draft.
 
     \b
     Examples:
