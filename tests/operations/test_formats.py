@@ -13,6 +13,7 @@ import pytest
 from metaflow_dagster.errors import Refused
 from tests.homes import ScratchHome, dimension
 from tests.operations import story
+from tests.seed_edits.small_star import follow_remedies, sold, star, status
 
 ROOT = Path(__file__).parents[2]
 RELEASED = ["5489d61"]  # add each release's commit here
@@ -54,9 +55,9 @@ def first_days_and_a_hold(home):
 
 
 @pytest.mark.parametrize("commit", [*RELEASED, "HEAD"])
-def test_a_home_that_an_earlier_commit_stored_opens_whole_and_goes_on(tmp_path, commit):
-    code = code_of(commit, tmp_path / "code")
-    old, new = ScratchHome(tmp_path / "old"), ScratchHome(tmp_path / "new")
+def test_a_home_that_an_earlier_commit_stored_opens_whole_and_goes_on(any_home, tmp_path_factory, commit):
+    code = code_of(commit, tmp_path_factory.mktemp("code"))
+    old, new = any_home, ScratchHome(tmp_path_factory.mktemp("new"))
     for home in (old, new):
         first_days_and_a_hold(home)
     environment = {**os.environ, "PYTHONPATH": str(code)}
@@ -71,3 +72,52 @@ def test_a_home_that_an_earlier_commit_stored_opens_whole_and_goes_on(tmp_path, 
         home.load()
         home.reload("dw.customer")
     assert story.differences(story.content(old), story.content(new)) == []
+
+
+@pytest.fixture
+def released(any_home, tmp_path_factory):
+    """Runs a line of Python on `home` with the code of the first release, which stores format 1."""
+    code = code_of(RELEASED[0], tmp_path_factory.mktemp("code"))
+
+    def run(line="assert home.run().ok"):
+        script = f"import sys, metaflow_dagster; home = metaflow_dagster.Home(sys.argv[1]); {line}"
+        environment = {**os.environ, "PYTHONPATH": str(code)}
+        subprocess.run([sys.executable, "-c", script, any_home.path], cwd=code, env=environment, check=True)
+
+    return run
+
+
+def test_format_1_is_migrated_with_no_old_file_and_only_by_a_command_that_writes(any_home, released):
+    home, columns = any_home, dimension(key="site code", town={"scd": "2"}, email={"sensitive": "true"})
+    columns[1]["type"] = "decimal(4,2)"
+    home.one_table(columns, "in/{site}/{date}.csv", deletes="missing")
+    home.deliver("in/5/2026-03-05.csv", "code,town,email A,Rye,a")
+    released("assert home.run().ok; home.erase('dw.part', ['5', 'A'])")
+    shutil.rmtree(home.path / "in")
+    assert (status(home).state, home.plan().ok, home.rows("version", "_mfd.format")) == ("loaded", True, [(1,)])
+    home.load("in/5/2026-03-01.csv", "code,town,email A,Ayr,a B,Ely,b")
+    assert home.versions("town, email") == [("Ayr", None, 1, 5), ("Ely", "b", 1, 5), ("Rye", None, 5, None)]
+    assert (status(home).state, home.rows("version", "_mfd.format")) == ("loaded", [(2,)])
+
+
+def test_edits_made_with_the_upgrade_are_told_from_the_seeds_that_format_1_had(any_home, released):
+    home, parent = any_home, dimension(town={})
+    parent[1]["type"] = "bigint"
+    star(home, parent[1:])
+    home.deliver("in/2026-03-01.csv", "code,town 2,Ayr 1,Ely")
+    home.deliver("sales/2026-03-02.csv", "id,sold,code 1,2026-03-02,2")
+    released()
+    star(home, [*parent[:2], {**parent[2], "expression": "upper(town)"}])
+    assert follow_remedies(home) == ["mfd reload dw.part"]
+    assert sold(home, "town") == [(1, "AYR")]
+
+
+def test_a_key_that_becomes_text_is_held_although_format_1_kept_no_type_in_its_fingerprint(any_home, released):
+    columns = dimension(town={})
+    any_home.one_table([columns[0], {**columns[1], "type": "int"}, columns[2]])
+    any_home.deliver("in/1.csv", "code,town 007,Ayr")
+    released()
+    any_home.one_table(columns)
+    assert "read differently" in any_home.held()
+    assert follow_remedies(any_home) == ["mfd reload dw.part"]
+    assert any_home.rows("code", where="not _is_deleted") == [("007",)]
