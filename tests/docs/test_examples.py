@@ -1,4 +1,4 @@
-"""Follows the tutorial, and checks the manual's links and its other examples."""
+"""Follows each page that shows a console, and checks the manual's links and its other examples."""
 
 import re
 import shlex
@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+GUIDES = [page for page in PAGES if "```console\n$ mfd" in page.read_text(encoding="utf-8")]
 
 
 def python(folder, *arguments):
@@ -26,16 +27,16 @@ def follow(console, folder):
         assert re.fullmatch(pattern, done.stdout.strip(), re.DOTALL) if shown else done.returncode == 0, done
 
 
-def test_the_tutorial_works_as_written(tmp_path):
-    blocks = BLOCK.findall((ROOT / "docs/tutorial.md").read_text(encoding="utf-8"))
-    assert {language for language, _, _ in blocks} == {"csv", "console", "python"}
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_a_guide_works_as_written(tmp_path, page):
+    blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
     for language, name, text in blocks:
         if name:
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         elif language == "console":
             follow(text, tmp_path)
-        else:
+        elif language == "python":
             done = python(tmp_path, "-c", text)
             assert done.returncode == 0, done.stderr
 
