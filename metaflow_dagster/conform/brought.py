@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 
 from metaflow_dagster.conform.feeds import BoundColumn, Feed, conversion_for
 from metaflow_dagster.conform.inference import Evidence, infer_types
+from metaflow_dagster.conform.likeness import bare
 from metaflow_dagster.conform.sources import Sources, without_separators
 from metaflow_dagster.conform.widening import widen
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.metadata.column_types import TEXT, ColumnType
+from metaflow_dagster.metadata.origins import ANY
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 
 _PLAIN = ColumnSpec("*")
@@ -98,9 +100,12 @@ class Bringer:
                 untyped[at] = Evidence(
                     conversion_for(self.table, TEXT, rule.formats, source),
                     stored,
-                    self.table.keeps_text and not rule.formats,
+                    self._keeps_text(names[at]) and not rule.formats,
                 )
         return types | infer_types(self.reading, untyped)
+
+    def _keeps_text(self, name: str) -> bool:
+        return ANY in self.table.keeps_text or bare(name) in map(bare, self.table.keeps_text)
 
     def _writes_text(self) -> bool:
         """A delimited target has no types, so its values stay as they were written."""

@@ -21,6 +21,7 @@ from metaflow_dagster.frames.names import PROBLEM, RECORD, UNPARSED, source_fiel
 from metaflow_dagster.frames.reading import Notation, Reading
 from metaflow_dagster.frames.text import as_text
 from metaflow_dagster.metadata.column_types import TEXT, ColumnType
+from metaflow_dagster.metadata.origins import ANY
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 
 __all__ = ["RAW", "Conformed", "Mapping", "bind", "source_position"]
@@ -51,7 +52,7 @@ class Mapping:
         """Lists the fields that hold their source's text, or a value that gives it back, with how it is written."""
         typed = {spec.name.casefold() for spec in table.columns if spec.type}
         declared, found = {spec.name.casefold() for spec in table.columns}, {}
-        for column in self._bound:
+        for column in self._bound if ANY in table.keeps_text else ():
             name, feed = column.spec.name.casefold(), column.feeds[0]
             if feed.position is None or self._sources.columns[feed.position].type or column.spec.references:
                 continue

@@ -8,8 +8,9 @@ from metaflow_dagster.errors import suggestion
 from metaflow_dagster.metadata.column_checks import check_columns, lacks_business_key
 from metaflow_dagster.metadata.column_rows import ColumnRows
 from metaflow_dagster.metadata.graph import Graph, build_graph
-from metaflow_dagster.metadata.lineage import source_tables
-from metaflow_dagster.metadata.name_checks import check_names
+from metaflow_dagster.metadata.lineage import source_result, source_tables
+from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX, check_names
+from metaflow_dagster.metadata.origins import ANY
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.references import References
 from metaflow_dagster.metadata.settings import Settings
@@ -44,16 +45,35 @@ def assemble(
     _check_appended_queries(tables, sources, problems)
     check_targets(resolved, sources, problems)
     graph = build_graph(resolved, sources, problems)
-    return _with_staging_marked({name: resolved[name] for name in graph.order}), graph
+    return _with_staging_marked({name: resolved[name] for name in graph.order}, settings), graph
 
 
-def _with_staging_marked(tables: dict[str, TableSpec]) -> dict[str, TableSpec]:
-    """Sets `keeps_text` on each table that feeds one with columns of its own. They are in load order."""
-    for name in reversed(tables):
-        table = tables[name]
-        if table.source_table in tables and (table.keeps_text or table.columns or table.rules or table.where):
-            tables[table.source_table] = replace(tables[table.source_table], keeps_text=True)
+def _with_staging_marked(tables: dict[str, TableSpec], settings: Settings) -> dict[str, TableSpec]:
+    """Sets `keeps_text` on the tables that feed others. They are in load order."""
+    by_lower_name = {name.casefold(): name for name in tables}
+    for table in map(tables.__getitem__, reversed(tables)):
+        for upstream, column in _read_as_text(table, settings):
+            if name := by_lower_name.get(upstream.casefold().removesuffix(VIEW_SUFFIX)):
+                tables[name] = replace(tables[name], keeps_text=tuple(sorted({*tables[name].keeps_text, column})))
     return tables
+
+
+def _read_as_text(table: TableSpec, settings: Settings) -> list[tuple[str, str]]:
+    """Lists the tables' columns whose spelling matters to this one.
+
+    That is all of its source table's if it maps them, and those that its query copies into a text column or a reference.
+    """
+    if table.source_table:
+        return [(table.source_table, name) for name in (table.keeps_text if table.is_plain_copy else [ANY])]
+    texts = [c for c in table.columns if c.references or (c.type and c.type.kind == "text") or (c.key and not c.type)]
+    if not (texts and table.dataset and table.dataset.connection.kind == "warehouse"):
+        return []
+    try:
+        result = source_result(table, settings)
+    except ValueError:  # reported with its source tables
+        return []
+    names = (selector.value for column in texts for part in column.source for selector in part)
+    return [(origin.table, origin.column) for name in names for origin in result.origins(name) if origin.copied]
 
 
 def _with_columns(expansion: Expansion, columns: ColumnRows, problems: Problems) -> dict[str, TableSpec]:

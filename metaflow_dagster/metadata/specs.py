@@ -142,7 +142,7 @@ class TableSpec:
     watermark: str | None = None
     lookback: timedelta | Decimal | None = None
     renamed_from: str | None = None
-    keeps_text: bool = False  # it is staging for a table that maps columns, so untyped values must stay as written
+    keeps_text: tuple[str, ...] = ()  # for staging: the untyped columns whose values must stay as written; `*` for all
     case_collisions: tuple[str, ...] = ()  # a wildcard's values of {table}, if several give this name
     description: str = ""
     extras: Mapping[str, str] = field(default_factory=dict)
@@ -163,6 +163,11 @@ class TableSpec:
     @property
     def versioned(self) -> bool:
         return any(column.scd == 2 for column in (*self.columns, *self.rules))
+
+    @property
+    def is_plain_copy(self) -> bool:
+        """Whether it takes every row and column of its source as it is."""
+        return not (self.columns or self.where or any(rule.type or rule.source or rule.formats for rule in self.rules))
 
     @property
     def has_deletes(self) -> bool:

@@ -184,7 +184,7 @@ class Definitions:
         source: dict[str, Any] = _place(root.dataset, root.parameters) if root.dataset else {"kind": "table"}
         if tables := self.catalog.sources(spec.name):
             source["tables"] = sorted(name.casefold() for name in tables)
-        if any(each.columns or each.rules or each.where for each in staging):
+        if not all(each.is_plain_copy for each in staging):
             source["mapped_on_the_way"] = True
         return source
 

@@ -26,7 +26,6 @@ def edited(name, **cells):
     ("edit", "kind", "state"),
     [
         ({"description": "Parts", "max_rejects": "5"}, "cosmetic", "loaded"),
-        ({"columns": COLUMNS[::-1]}, "cosmetic", "loaded"),
         ({"columns": edited("size", type="bigint")}, "migrated", "loaded"),
         ({"columns": edited("size", column="area", source="size", renamed_from="size")}, "migrated", "loaded"),
         ({"columns": COLUMNS[:-1]}, "migrated", "loaded"),

@@ -94,3 +94,15 @@ def test_untyped_staging_changes_nothing(tmp_path, staging, column, dataset, day
             home.load(f"in/2026-03-0{day}.csv", " ".join(["code;v", *rows]))
         results.append(home.versions("code, v"))
     assert results[0] == results[1] != []
+
+
+def test_a_query_that_copies_a_staged_code_gets_it_as_written(home):
+    home.put("q.sql", "select n as code, price * 2 as twice from stage.part")
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": DATED}, {"dataset": "q", "path": "q.sql", "connection": "warehouse"}],
+        tables=[{"table": "stage.part", "source": "feed", "load": "replace"}, {"table": "dw.part", "source": "q"}],
+        columns=dimension(twice={"type": "int"}),
+    )
+    home.load("in/2026-03-01.csv", "n,price 1,5")
+    home.load("in/2026-03-02.csv", "n,price 1,5 1.1,2.50 1.10,1")
+    assert home.rows("code, twice") == [("1", 10), ("1.1", 5), ("1.10", 2)]
