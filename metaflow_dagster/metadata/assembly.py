@@ -61,7 +61,7 @@ def _with_staging_marked(tables: dict[str, TableSpec], settings: Settings) -> di
 def _read_as_text(table: TableSpec, settings: Settings) -> list[tuple[str, str]]:
     """Lists the tables' columns whose spelling matters to this one.
 
-    That is all of its source table's if it maps them, and those that its query copies into a text column or a reference.
+    That is all that it maps from its source table, and those that its query copies into a text column or a reference.
     """
     if table.source_table:
         return [(table.source_table, name) for name in (table.keeps_text if table.is_plain_copy else [ANY])]
