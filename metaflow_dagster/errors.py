@@ -92,3 +92,7 @@ def shell_word(word: str, windows: bool = os.name == "nt") -> str:
     # cmd.exe replaces %NAME% even in quotes, and a program takes a backslash before a quote for an escape.
     pieces = (re.sub(r'(\\+)(?="|$)', r"\1\1", piece).replace('"', '""') for piece in word.split("%"))
     return "^%".join(f'"{piece}"' if piece else "" for piece in pieces) or '""'
+
+
+class Overtaken(StillChanging):
+    """Another run committed to a table first, so this transaction must not. A second try sees what it did."""

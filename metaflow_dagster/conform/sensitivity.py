@@ -26,6 +26,7 @@ from metaflow_dagster.metadata.lineage import source_result
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.origins import ANY, Origin, Result, whole_table
 from metaflow_dagster.metadata.placeholders import fill_known
+from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, Selector, TableSpec
 
 T = TypeVar("T")
@@ -44,12 +45,20 @@ class Sensitivity:
         seen: Callable[[str], Sequence[str] | None],
         dropped: Callable[[str], Sequence[ColumnSpec]],
     ) -> None:
-        self._catalog, self._seen, self._dropped = catalog, cache(seen), dropped
+        self._catalog, self._seen, self._dropped = catalog, cache(seen), cache(dropped)
         self._asking: set[tuple[str, str, str]] = set()
         self._declared, self._used = cache(self._declared_columns), cache(self._used_inputs)
         self._spellings = cache(lambda table: {_key(name): name for name in self._seen(table) or ()})
         self._marked, self._wanted = cache(self._marked_selectors), cache(self._marked_origins)
         self.readers, self.takers, self.source_of = cache(self._readers), cache(self._takers), cache(self._source_of)
+
+    def may_reach(self, table: str) -> bool:
+        """A quick first test: False if there is no mark anywhere, as in most homes."""
+        catalog = self._catalog
+        if catalog.has_sensitive_columns:
+            return True
+        related = reach([table], lambda name: [*catalog.sources(name), *self.takers(name), *self.readers(name)])
+        return any(column.sensitive for name in related for column in self._dropped(name))
 
     def of_column(self, table: str, name: str) -> bool:
         """Whether a column of the table is sensitive."""

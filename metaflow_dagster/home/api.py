@@ -191,10 +191,12 @@ class Home:
 
     def profile(self, table: str) -> tuple[ColumnProfile, ...]:
         from metaflow_dagster.home.profile import profile
+        from metaflow_dagster.tables.sensitivity import sensitivity
 
         with self._existing() as loader:
             audit = list(loader.catalog.settings.audit_columns.values())
-            return profile(loader.ledger.warehouse, loader.catalog.table(table), audit)
+            spec, marks = loader.catalog.table(table), sensitivity(loader.catalog, loader.ledger)
+            return profile(loader.ledger.warehouse, spec, lambda name: marks.of_column(spec.name, name), audit)
 
     def harvest(self) -> Harvested:
         """Records in the repository the seeds, what the connections hold, and the schemas that loads have seen."""

@@ -33,8 +33,9 @@ from metaflow_dagster.tables.transaction import LoadTransaction
 
 def erase(loader: Loader, spec: TableSpec, typed: Sequence[str]) -> Erased:
     catalog, eraser = loader.catalog, _Eraser(loader)
-    with loader.locked(reach([spec.name], eraser.neighbours)):
+    with loader.locked(related := reach([spec.name], eraser.neighbours)):
         with loader.ledger.transaction():
+            loader.rename_tables(related)
             columns = eraser.start(spec, typed)
         _purge(loader, list(eraser.rows))
     reached = dict.fromkeys([*reach([spec.name], catalog.sources), *eraser.reached])

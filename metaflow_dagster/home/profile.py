@@ -1,7 +1,7 @@
 """Null share, distinct count and range for each column of a table, computed in the warehouse."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,9 @@ class ColumnProfile:
     high: object
 
 
-def profile(warehouse: Warehouse | None, spec: TableSpec, audit: Collection[str] = ()) -> tuple[ColumnProfile, ...]:
+def profile(
+    warehouse: Warehouse | None, spec: TableSpec, is_sensitive: Callable[[str], bool], audit: Collection[str] = ()
+) -> tuple[ColumnProfile, ...]:
     """Covers every stored row, old versions and deleted members too. The columns named in `audit` are left out."""
     if spec.target:
         raise UsageError(f"{spec.name} is written to files, and only a warehouse table can be profiled.")
@@ -40,11 +42,11 @@ def profile(warehouse: Warehouse | None, spec: TableSpec, audit: Collection[str]
     left_out = {name.casefold() for name in audit}
     columns = [column for column in stored if column.name.casefold() not in left_out]
     groups = (columns[start : start + _COLUMNS_PER_QUERY] for start in range(0, len(columns), _COLUMNS_PER_QUERY))
-    return tuple(result for group in groups for result in _measure(warehouse, table, spec, group))
+    return tuple(result for group in groups for result in _measure(warehouse, table, is_sensitive, group))
 
 
 def _measure(
-    warehouse: Warehouse, table: str, spec: TableSpec, columns: Sequence[StoredColumn]
+    warehouse: Warehouse, table: str, is_sensitive: Callable[[str], bool], columns: Sequence[StoredColumn]
 ) -> Iterator[ColumnProfile]:
     measures = ["count(*)", *(measure for column in columns for measure in _measures(column))]
     select = ", ".join(f"{measure} as m{n}" for n, measure in enumerate(measures))
@@ -52,7 +54,7 @@ def _measure(
     rows, *values = (_value(column) for column in answer)
     for n, column in enumerate(columns):
         filled, distinct, low, high = values[n * _MEASURES : (n + 1) * _MEASURES]
-        if filled and _is_sensitive(spec, column.name):
+        if filled and is_sensitive(column.name):
             low = high = MASK
         share = (rows - filled) / rows if rows else 0.0
         yield ColumnProfile(column.name, str(column.type or "other"), rows, rows - filled, share, distinct, low, high)
@@ -73,9 +75,3 @@ def _value(column: pl.Series) -> Any:
         text = time_text(column).item()
         return column.item() if text and re.match(r"(?!0000)\d{4}-", text) else text
     return column.item()
-
-
-def _is_sensitive(spec: TableSpec, name: str) -> bool:
-    folded = name.casefold()
-    declared = [c for c in spec.columns if folded in (c.name.casefold(), (c.renamed_from or "").casefold())]
-    return any(column.sensitive for column in declared or [rule for rule in spec.rules if rule.brings(name)])

@@ -13,13 +13,14 @@ from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.ledger.records import INHERITED, Counts, HoldRecord, Load
 from metaflow_dagster.metadata.column_types import BIGINT, BINARY, TEXT, TIMESTAMP
 from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns, Warehouse
-from metaflow_dagster.warehouse.schema_changes import CreateIndex, CreateTable
+from metaflow_dagster.warehouse.schema_changes import CreateIndex, CreateTable, SetPrimaryKey
 
 VERSION = 2
 
 FORMAT, LOADS, HOLDS, REJECTS, BLOBS, RENAMES = (
     f"{BOOKKEEPING_SCHEMA}.{name}" for name in ("format", "loads", "holds", "rejects", "blobs", "renames")
 )
+COMMITS = f"{BOOKKEEPING_SCHEMA}.commits"
 _COUNTS = [count.name for count in fields(Counts)]
 COLUMNS: dict[str, Columns] = {
     LOADS: {
@@ -44,6 +45,7 @@ COLUMNS: dict[str, Columns] = {
     REJECTS: {"table_name": TEXT, "load_id": BIGINT, "place": TEXT, "column_name": TEXT, "reason": TEXT, "raw": TEXT},
     BLOBS: {"table_name": TEXT, "load_id": BIGINT, "kind": TEXT, "part": BIGINT, "parquet": BINARY},
     RENAMES: {"table_name": TEXT, "path": TEXT, "hidden": TEXT},
+    COMMITS: {"table_name": TEXT, "writes": BIGINT},  # how often each table's records were written, on a server
     FORMAT: {"version": BIGINT},
 }
 
@@ -67,7 +69,18 @@ def create(warehouse: Warehouse) -> None:
     for table in (LOADS, BLOBS, REJECTS):
         warehouse.alter(CreateIndex(table, ("table_name", "load_id")))
     warehouse.alter(CreateIndex(LOADS, ("table_name", "revision")))
+    warehouse.alter(SetPrimaryKey(COMMITS, ("table_name",)))
     warehouse.insert(FORMAT, frame(FORMAT, [(VERSION,)]))
+
+
+def add_format_2_tables(warehouse: Warehouse) -> None:
+    """Also says that the tables of format 1, journals included, have no key, so that a server can replicate them."""
+    for table in warehouse.tables():
+        if table.startswith(f"{BOOKKEEPING_SCHEMA}."):
+            warehouse.alter(SetPrimaryKey(table, ()))
+    if warehouse.describe(COMMITS) is None:
+        warehouse.alter(CreateTable(COMMITS, COLUMNS[COMMITS]))
+    warehouse.alter(SetPrimaryKey(COMMITS, ("table_name",)))
 
 
 def frame(table: str, rows: Sequence[Sequence[object]]) -> pl.DataFrame:

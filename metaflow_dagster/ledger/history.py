@@ -12,7 +12,8 @@ _SETTLES = ("loaded", "skipped", "undone", "outdated")
 
 
 class History:
-    def __init__(self, records: Iterable[Load] = (), revision: int = 0) -> None:
+    def __init__(self, records: Iterable[Load] = (), revision: int = 0, writes: int = 0) -> None:
+        self.writes = writes  # how often the records had been written when they were read, and since by this run
         self.revision = revision  # of the row that was written last
         self.records: list[Load] = []
         self.by_id: dict[int, Load] = {}

@@ -1,20 +1,22 @@
 """Reads and writes the records of loads and holds."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 
 import polars as pl
 
+from metaflow_dagster.errors import Overtaken
 from metaflow_dagster.ledger import format as stored
-from metaflow_dagster.ledger.format import COLUMNS, FORMAT, HOLDS, LOADS, REJECTS
+from metaflow_dagster.ledger.format import COLUMNS, COMMITS, FORMAT, HOLDS, LOADS, REJECTS
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import HoldRecord, Load, NotedSchema, drift_of, schema_of
 from metaflow_dagster.ledger.upgrade import from_format_1
 from metaflow_dagster.metadata.column_types import TEXT
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.warehouse.base import Condition, Warehouse
+from metaflow_dagster.warehouse.obstacles import DuplicateKey
 
 _BY_TABLE = [table for table, columns in COLUMNS.items() if "table_name" in columns]
 
@@ -67,6 +69,7 @@ class Ledger:
         self._format = stored.VERSION
 
     def _upgrade(self) -> None:
+        stored.add_format_2_tables(self.warehouse)
         for table in self.tables():
             if edited := from_format_1(self.history(table)):
                 self.amend(table, edited)
@@ -129,12 +132,37 @@ class Ledger:
         return self._histories.get(name) or self._histories.setdefault(name, self._read_history(name))
 
     def _read_history(self, name: str) -> History:
-        rows = self._unparsed.get(name)
+        rows, writes = self._unparsed.get(name), self._read_writes(name)  # first, so that it is never the newer
         if self.exists and (name in self._stale or self.warehouse.parallel_processes):
             rows = self.warehouse.read(LOADS, COLUMNS[LOADS], [of_table(name)])
         if rows is None:
             return History()
-        return History(stored.loads_of(rows.sort("load_id")), max(rows["revision"], default=0))
+        return History(stored.loads_of(rows.sort("load_id")), max(rows["revision"], default=0), writes)
+
+    @property
+    def _counts_writes(self) -> bool:
+        return self.warehouse.parallel_processes and self._format == stored.VERSION
+
+    def _read_writes(self, name: str) -> int:
+        writes = self.warehouse.maximum(COMMITS, "writes", [of_table(name)]) if self._counts_writes else None
+        return writes if isinstance(writes, int) else 0
+
+    def _count_write(self, table: str, history: History) -> None:
+        """Refuses to write a table's records if another run has done so since they were read.
+
+        Locks should prevent that. But even without them, two runs cannot both commit one delivery: the count goes from
+        the one that was read to the next, and the server lets only one transaction do that.
+        """
+        if not self._counts_writes:
+            return
+        row = pl.DataFrame({"table_name": [table.casefold()], "writes": [history.writes], "next": [history.writes + 1]})
+        with suppress(DuplicateKey):
+            if not history.writes:
+                self.warehouse.insert(COMMITS, row.select("table_name", writes="next"))
+            if not history.writes or self.warehouse.update(COMMITS, row, ["table_name", "writes"], {"next": "writes"}):
+                history.writes += 1
+                return
+        raise Overtaken(f"Another run changed {table} at the same time, so nothing was committed. Run again.")
 
     @contextmanager
     def transaction(self, commit: bool = True) -> Iterator[None]:
@@ -156,6 +184,7 @@ class Ledger:
 
     def record(self, load: Load) -> None:
         history = self.history(self._writing(load.table))
+        self._count_write(load.table, history)
         previous = history.records[-1] if history.records else None
         history.add(load)
         self.written_tables.append(load.table)
@@ -165,11 +194,12 @@ class Ledger:
     def amend(self, table: str, loads: Sequence[Load]) -> None:
         """Stores changes that were made to these records of the table."""
         with self.transaction():
-            records, amended = self.history(self._writing(table)).records, {load.id for load in loads}
+            self._count_write(table, history := self.history(self._writing(table)))
+            records, amended = history.records, {load.id for load in loads}
             revision, pairs = self.warehouse.next_id(), zip(records, [None, *records], strict=False)
             rows = [stored.load_row(load, previous, revision) for load, previous in pairs if load.id in amended]
             self.warehouse.update(LOADS, stored.frame(LOADS, rows), on=["load_id", "table_name"])
-            self._histories[table.casefold()] = History(records, revision)
+            self._histories[table.casefold()] = History(records, revision, history.writes)
 
     def clear_quarantine(self, table: str, load_ids: Sequence[int]) -> None:
         """Deletes the bad rows of these loads."""

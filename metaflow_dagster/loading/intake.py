@@ -158,7 +158,7 @@ class Intake:
         if rejected := [part for part in rejected if part.height]:
             bad = pl.concat([self._as_bad(part) for part in [bad, *rejected] if part.height], how="diagonal_relaxed")
         wider = dict(self.table.merge_spec.dtypes.items() - rows.schema.items())
-        return self.erasures.blank(rows.cast(wider) if wider else rows), bad  # type: ignore[arg-type]
+        return self.erasures.blank(rows.cast(wider) if wider else rows, chunk), bad  # type: ignore[arg-type]
 
     def _as_bad(self, rows: pl.DataFrame) -> pl.DataFrame:
         key = [field for field in self._key_fields if field in rows.columns]
@@ -200,7 +200,7 @@ class Intake:
             self.spool.append(rows)
 
     def _explained(self, conflicts: pl.DataFrame) -> pl.DataFrame:
-        key = self.table.spec.business_key or [self.table.columns[field] for field in self.table.layout.key]
+        key = [self.table.columns[field] for field in self.table.layout.key]
         others = conflicts[OTHER].unique().sort()
         place = pl.col(OTHER).replace_strict(others, self.reading.locate(others.to_list()))
         remedy = (

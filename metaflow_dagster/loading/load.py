@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from metaflow_dagster.conform.drift import find_drift
-from metaflow_dagster.conform.mapping import bind
+from metaflow_dagster.conform.mapping import Mapping, bind
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.frames.reading import Reading
@@ -21,8 +21,11 @@ from metaflow_dagster.loading.writer import Writer, Written
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 from metaflow_dagster.sources.registry import Sources
-from metaflow_dagster.tables.erasures import Erasures
+from metaflow_dagster.tables.erased_keys import former_keys
+from metaflow_dagster.tables.erasures import Erasures, erasures_in_force
 from metaflow_dagster.tables.migration import migrate, migrate_relatives
+from metaflow_dagster.tables.sensitivity import sensitivity
+from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
 from metaflow_dagster.tables.writing import Tally
 
@@ -105,13 +108,25 @@ class DeliveryLoad:
         spec, txn = keyed(self.spec, opened.primary_key, reading.place), self.txn
         parts = {column.name: txn.key_parts(column.references or "") for column in spec.references}
         audit = () if spec.target else txn.catalog.settings.audit_columns.values()
-        mapping = bind(spec, reading, txn.planner(spec).stored_types(), parts, audit, accepted=self.accepted)
-        table = migrate(txn, spec, mapping.columns)
+        names = [column.name for column in reading.columns]
+        marks = sensitivity(txn.catalog, txn.ledger, {spec.name: names})
+        marked = marks.may_reach(spec.name)
+        sensitive = [at for at, name in enumerate(names) if marked and marks.of_source_column(spec.name, name)]
+        stored, stores_nul = txn.planner(spec).stored_types(), bool(spec.target) or txn.warehouse.stores_nul
+        mapping = bind(spec, reading, stored, parts, audit, self.accepted, sensitive, stores_nul)
+        table = migrate(txn, spec, marks.applied(spec.name, mapping.columns) if marked else mapping.columns)
         references = References(txn, table, set(map(value_field, mapping.absent)), self.accepted)
         bad = BadRows(spec, reading, mapping, self.accepted, opened.spool())
-        erasures = Erasures(self._history, table.schema.renamed)
+        erasures = self._erasures(table, reading, mapping)
         early = self.write_before_validation
         return Intake(table, reading, mapping, references, bad, erasures, opened.spool(), self.progress, early)
+
+    def _erasures(self, table: Table, reading: Reading, mapping: Mapping) -> Erasures:
+        if not self._history.erasures:
+            return Erasures((), ())
+        sensitive = {f: mapping.sources_of(c.name) for f, c in table.columns.items() if c.sensitive and not c.key}
+        in_force = erasures_in_force(self._history, table.schema.renamed, sensitive)
+        return Erasures([erasure for _, erasure in in_force], list(former_keys(self.txn, table, reading, in_force)))
 
     def _write(self, opened: OpenDelivery, intake: Intake) -> Written:
         if not self.spec.target:

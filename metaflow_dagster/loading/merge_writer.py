@@ -18,7 +18,7 @@ from metaflow_dagster.loading.intake import Intake
 from metaflow_dagster.loading.references import Reference
 from metaflow_dagster.loading.unchanged_rows import UnchangedRows
 from metaflow_dagster.loading.writer import Writer, Written, guard_deletes
-from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, LOAD_ID, VALID_FROM, VALID_TO, Kind
+from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, LOAD_ID, UNKNOWN_KEY, VALID_FROM, VALID_TO, Kind
 from metaflow_dagster.merge.row_hash import row_hashes
 from metaflow_dagster.merge.spec import DeliveryInfo, Timeline, in_scope
 from metaflow_dagster.merge.stored_events import kind
@@ -89,9 +89,15 @@ class _DeliveryMerge:
         later, table = self._timeline.later, self._table
         if table.created or not (later or (table.merge_spec.has_changed_at and self._is_snapshot)):
             return table.stored.empty(self._key)
-        unjournalled = table.to_durable_keys(table.stored.read(self._key, [Condition(LOAD_ID, "in", later)]))
+        unjournalled = self._members_where(Condition(LOAD_ID, "in", later))
         journalled = self._journal.members([Condition(AT, ">=", self._timeline.current.at)])
         return pl.concat([unjournalled.select(self._key), journalled, self._of_corrected]).unique()
+
+    def _members_where(self, condition: Condition) -> pl.DataFrame:
+        """Reads the keys of the stored rows that meet the condition. The row -1 is no member, and never missing."""
+        table, unknown = self._table, unknown_field(self._txn, self._table)
+        where = [condition, Condition(unknown, "!=", UNKNOWN_KEY)] if unknown else [condition]
+        return table.to_durable_keys(table.stored.read(self._key, where))
 
     @cached_property
     def _of_corrected(self) -> pl.DataFrame:
@@ -101,9 +107,7 @@ class _DeliveryMerge:
             return table.stored.empty(self._key)
         times = [load.at for load in self._delivery.corrects]
         marks = [(LOAD_ID, corrected), *((VALID_FROM, times), (VALID_TO, times)) * table.layout.versioned]
-        rows = [
-            table.to_durable_keys(table.stored.read(self._key, [Condition(f, "in", values)])) for f, values in marks
-        ]
+        rows = [self._members_where(Condition(field, "in", values)) for field, values in marks]
         entries = self._journal.members([Condition(DELIVERY, "in", corrected)])
         return pl.concat([*(part.select(self._key) for part in rows), entries]).unique()
 

@@ -78,6 +78,10 @@ class Catalog:
         return selected(selector, self.tables, self._graph)
 
     @cached_property
+    def has_sensitive_columns(self) -> bool:
+        return any(column.sensitive for table in self.tables.values() for column in (*table.columns, *table.rules))
+
+    @cached_property
     def _by_lower_name(self) -> dict[str, TableSpec]:
         return {name.casefold(): table for name, table in self.tables.items()}
 

@@ -10,6 +10,7 @@ from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.metadata.sql import may_read
 from metaflow_dagster.sources.base import Context
 from metaflow_dagster.tables.erasures import with_erased_masked
+from metaflow_dagster.tables.sensitivity import sensitivity
 from metaflow_dagster.warehouse.obstacles import FailedOnValue
 
 
@@ -38,9 +39,13 @@ def _sensitive_column(spec: TableSpec, sql: str, context: Context) -> str | None
     """Find a sensitive or erased column that the query may read, or that it feeds."""
     catalog = context.catalog
     dialect = "postgres" if catalog.settings.on_postgresql else "duckdb"
+    marks = sensitivity(catalog, context.ledger)
     for name in (*catalog.sources(spec.name), spec.name):
         table = with_erased_masked(catalog.table(name), context.ledger.history(name))
-        for column in (*table.columns, *table.rules):
+        stored = [
+            marks.column(name, field[1:]) for field in (context.ledger.history(name).layout or {}).get("types", ())
+        ]
+        for column in (*marks.applied(name, (*table.columns, *stored)), *table.rules):
             if column.sensitive and (name == spec.name or column.name == "*" or may_read(sql, dialect, column.name)):
                 return f"{name}.{column.name}"
     return None

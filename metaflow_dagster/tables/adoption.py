@@ -75,7 +75,7 @@ def _refuse_duplicates(table: Table) -> None:
     else:
         wrong, fault = rows.filter(rows.select(key).is_duplicated()), "more than one row"
     if not wrong.is_empty():
-        hidden = any(column.sensitive for column in table.spec.business_key)
+        hidden = any(column.sensitive for column in table.columns.values() if column.key)
         member = "one member" if hidden else ", ".join(map(repr, map(str, wrong.select(key).row(0))))
         raise Held(f"{table.name} cannot be adopted: it has {fault} for {member}. Mend its rows, and run again.")
 

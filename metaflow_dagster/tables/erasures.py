@@ -4,13 +4,15 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import polars as pl
 
-from metaflow_dagster.frames.names import UNPARSED, value_field
+from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.frames.names import RECORD, UNPARSED, value_field
 from metaflow_dagster.frames.text import key_text
 from metaflow_dagster.ledger.history import History
-from metaflow_dagster.ledger.records import Erasure
+from metaflow_dagster.ledger.records import Erasure, Load
 from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.specs import TableSpec
 
@@ -36,17 +38,46 @@ def with_erased_masked(spec: TableSpec, history: History) -> TableSpec:
     return replace(spec, columns=tuple(columns)) if fields else spec
 
 
+class KeyFinder(Protocol):
+    @property
+    def blank(self) -> Sequence[str]: ...
+
+    def records(self, chunk: pl.DataFrame) -> pl.Series:
+        """Gives the numbers of the chunk's records that belong to erased members."""
+
+
+def erasures_in_force(
+    history: History, renamed: Mapping[str, str], sensitive: Mapping[str, Collection[str]]
+) -> list[tuple[Load, Erasure]]:
+    """Lists the erasures under today's fields, each also blanking what is now made from the same source columns.
+
+    `sensitive` gives the source columns behind each of today's sensitive fields that is no key.
+    """
+    found = []
+    for load, erasure in zip(history.erasures, _erasures(history, renamed), strict=True):
+        sources = set(map(bare, erasure.sources))
+        derived = (field for field, names in sensitive.items() if sources.intersection(map(bare, names)))
+        blank = dict.fromkeys(field for field in (*erasure.blank, *derived) if field not in erasure.key)
+        found.append((load, replace(erasure, blank=tuple(blank))))
+    return found
+
+
 class Erasures:
-    def __init__(self, history: History, renamed: Mapping[str, str]) -> None:
-        self._erasures = _erasures(history, renamed)
+    """Blanks the erased members in one delivery. `former_keys` find those whose key the seeds now read otherwise."""
+
+    def __init__(self, erasures: Sequence[Erasure], former_keys: Sequence[KeyFinder]) -> None:
+        self._erasures, self._former_keys = erasures, former_keys
         self._members: dict[tuple[Sequence[str], Sequence[str]], list[Member]] = defaultdict(list)
         for erasure in self._erasures:
             self._members[erasure.key, erasure.blank] += erasure.members
 
-    def blank(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def blank(self, rows: pl.DataFrame, chunk: pl.DataFrame) -> pl.DataFrame:
+        """`rows` were conformed from the chunk."""
         for (key, fields), members in self._members.items():
             if set(key) <= set(rows.columns):
-                rows = blanked(rows, key, members, fields)
+                rows = blanked(rows, is_member(rows, key, members), fields)
+        for former in self._former_keys:
+            rows = blanked(rows, rows[RECORD].is_in(former.records(chunk).implode()), former.blank)
         return rows
 
     def blank_rejects(self, rejects: pl.DataFrame, sensitive: Collection[str]) -> pl.DataFrame:
@@ -65,9 +96,8 @@ def is_member(rows: pl.DataFrame, key: Sequence[str], members: Iterable[Member])
     return texts.select(pl.concat_str(pl.all(), separator="\x1f").is_in(wanted)).to_series()
 
 
-def blanked(rows: pl.DataFrame, key: Sequence[str], members: Iterable[Member], fields: Sequence[str]) -> pl.DataFrame:
-    kept = ~is_member(rows, key, members)
-    return rows.with_columns(pl.when(kept).then(field).alias(field) for field in fields if field in rows.columns)
+def blanked(rows: pl.DataFrame, erased: pl.Series, fields: Sequence[str]) -> pl.DataFrame:
+    return rows.with_columns(pl.when(~erased).then(field).alias(field) for field in fields if field in rows.columns)
 
 
 def blanked_rejects(rejects: pl.DataFrame, spellings: Iterable[Member], sensitive: Collection[str]) -> pl.DataFrame:

@@ -17,6 +17,7 @@ from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.tables.adoption import adopt, adopt_keys, start_versions
 from metaflow_dagster.tables.changes import Assessment, assess
 from metaflow_dagster.tables.children import catch_up, has_unknown_member, parents_missed
+from metaflow_dagster.tables.constraints import constraints
 from metaflow_dagster.tables.definition import Definitions, TableDefinition
 from metaflow_dagster.tables.journal import journal_column, journal_name
 from metaflow_dagster.tables.layout import StoredLayout
@@ -24,7 +25,14 @@ from metaflow_dagster.tables.merging import rebuild_history
 from metaflow_dagster.tables.schema import SchemaPlanner
 from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
-from metaflow_dagster.warehouse.schema_changes import AddColumn, CreateIndex, DropColumn, DropView, RenameColumn
+from metaflow_dagster.warehouse.schema_changes import (
+    AddColumn,
+    CreateIndex,
+    DropColumn,
+    DropView,
+    RenameColumn,
+    SetPrimaryKey,
+)
 
 
 def needs_migration(definitions: Definitions, assessment: Assessment) -> bool:
@@ -92,6 +100,8 @@ def _alter(txn: LoadTransaction, spec: TableSpec, mapped: Sequence[ColumnSpec] |
         txn.warehouse.alter(change)
         txn.ddl.append(str(change))
     table = txn.open(planner, columns, schema)
+    if not spec.target and (not (planner.exists and planner.old) or spec.name in txn.migrating):
+        _constrain(txn, table, planner.old if planner.exists else None)
     if planner.exists and planner.old:
         _migrate_rows(txn, table, planner.old)
     elif planner.exists:
@@ -99,6 +109,13 @@ def _alter(txn: LoadTransaction, spec: TableSpec, mapped: Sequence[ColumnSpec] |
     if not spec.target and (table.created or not planner.old):
         txn.indexes += _lookups(txn, table)
     return table
+
+
+def _constrain(txn: LoadTransaction, table: Table, old: StoredLayout | None) -> None:
+    """Declares the table's key when the rows are in. A business key that no longer identifies a row goes at once."""
+    if old and not old.surrogate and (table.has_surrogate or table.layout.versioned):
+        txn.warehouse.alter(SetPrimaryKey(table.name, ()))
+    txn.indexes.append(constraints(table))
 
 
 def _migrate_rows(txn: LoadTransaction, table: Table, old: StoredLayout) -> None:

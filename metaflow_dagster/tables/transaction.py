@@ -20,7 +20,7 @@ from metaflow_dagster.tables.layout import StoredLayout, refuse_if_lost
 from metaflow_dagster.tables.members import Members
 from metaflow_dagster.tables.schema import SchemaPlan, SchemaPlanner
 from metaflow_dagster.tables.table import Table
-from metaflow_dagster.warehouse.schema_changes import CreateIndex
+from metaflow_dagster.warehouse.schema_changes import SchemaChange
 
 
 class Reloading(Protocol):
@@ -47,7 +47,7 @@ class LoadTransaction:
         self.definitions = Definitions(catalog, ledger.history)
         self.migrating: set[str] = set()  # the tables that take new seeds in this transaction
         self.ddl: list[str] = []  # the schema changes made, for the report
-        self.indexes: list[CreateIndex] = []  # made last, when the rows are in
+        self.indexes: list[SchemaChange] = []  # and keys, made last, when the rows are in
         self._spare_keys = reloading.spare_keys if reloading else {}
         self._tables: dict[str, Table] = {}
         self._members: dict[str, Members] = {}

@@ -13,6 +13,10 @@ class FailedOnValue(Unavailable):
         self.fault = fault
 
 
+class DuplicateKey(Unavailable):
+    """A server refused a row because another has its primary or unique key."""
+
+
 def null_refused(column: str) -> Unavailable:
     """`column` has its table's name before it."""
     return Unavailable(

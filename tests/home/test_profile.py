@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.home.profile import profile
 from metaflow_dagster.metadata.settings import Settings
-from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
+from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.warehouse import open_warehouse
 from metaflow_dagster.warehouse.schema_changes import CreateTable
@@ -41,15 +41,14 @@ def url(request, tmp_path):
         connection.exec_driver_sql(f"drop database {name} with (force)")
 
 
-def test_every_type_is_profiled_and_a_sensitive_rule_masks_its_columns(url, tmp_path):
+def test_every_type_is_profiled_and_sensitive_columns_are_masked(url, tmp_path):
     warehouse = open_warehouse(Settings(tmp_path, url, ""), print)
     types = {name: parse_type(kind) for name, (kind, _) in COLUMNS.items()}
     rows = pl.DataFrame([pl.Series(name, values, dtype_of(types[name])) for name, (_, values) in COLUMNS.items()])
     with warehouse.transaction():
         warehouse.alter(CreateTable("dw.My.Part", types))
         warehouse.insert("dw.My.Part", rows)
-    phones = ColumnSpec("*", source=((Selector("pattern", "^phone"),),), sensitive=True)
-    columns = profile(warehouse, TableSpec("dw.my.part", rules=(phones, ColumnSpec("*"))), audit=["c0"])
+    columns = profile(warehouse, TableSpec("dw.my.part"), lambda name: name.startswith("phone"), audit=["c0"])
     warehouse.close()
     assert [(column.nulls, column.distinct, column.low, column.high) for column in columns] == [
         (1, 2, "x", "y"),

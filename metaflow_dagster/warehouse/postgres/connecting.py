@@ -12,7 +12,7 @@ from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.metadata.secrets import redact, safe_url
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.warehouse.holders import this_process
-from metaflow_dagster.warehouse.obstacles import CONSTRAINT_REMEDY, null_refused
+from metaflow_dagster.warehouse.obstacles import CONSTRAINT_REMEDY, DuplicateKey, null_refused
 from metaflow_dagster.warehouse.postgres.driver import driver
 from metaflow_dagster.warehouse.sql.session import Session
 
@@ -114,7 +114,8 @@ def reported(settings: Settings) -> Iterator[None]:
         if isinstance(cause, psycopg.errors.NotNullViolation) and (place := cause.diag).column_name:
             raise null_refused(f"{place.schema_name}.{place.table_name}.{place.column_name}") from None
         message = f"The warehouse {safe_url(settings.warehouse)} failed: {reason(cause)}"
-        raise Unavailable(redact(message, settings)) from None
+        failure = DuplicateKey if isinstance(cause, psycopg.errors.UniqueViolation) else Unavailable
+        raise failure(redact(message, settings)) from None
 
 
 def reason(error: BaseException, remedy: bool = True) -> str:
