@@ -85,6 +85,9 @@ def _undeclared(blocks: Iterator[bytes], confirm_1252: Callable[[], None]) -> It
     """Reads UTF-8, and changes to Windows-1252 if that fails in the first block that is not ASCII."""
     decoder, all_ascii = codecs.getincrementaldecoder("utf-8")(), True
     for block in blocks:
+        if all_ascii and block.isascii() and not decoder.getstate()[0]:
+            yield block
+            continue
         try:
             text = _converted(block, decoder, "utf-8")
         except UnicodeDecodeError as fault:
