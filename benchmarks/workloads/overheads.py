@@ -30,7 +30,7 @@ def _tick(name: str, title: str, files: int) -> Workload:
     """The tick in the set-up makes Dagster's instance. It leaves no cursor, so the files are still new."""
     waiting = many_files(name, title, files, 10, "append")
     steps = (replace(waiting.steps[0], command=(*_IN_DAGSTER, "tick")),) * 2
-    return replace(waiting, steps=steps, checks=(), says=(r"1 runs|Waiting for changes to stop",), base="definitions-1")
+    return replace(waiting, steps=steps, checks=(), says=(r"1 runs|to stop changing",), base="definitions-1")
 
 
 def _both_ways(count: int, title: str) -> list[Workload]:

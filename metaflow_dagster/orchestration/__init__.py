@@ -1,7 +1,12 @@
-"""The catalog as Dagster definitions. No other package imports Dagster."""
+"""The catalog as Dagster definitions. No other package imports Dagster.
 
+`build` puts the definitions together. Every job and asset loads through `runs`, which calls the same load as `mfd run`.
+Afterwards `reporting` compares Dagster's records with the ledger and writes what is missing. The sensor in `sensing`
+does the same for what happens outside Dagster, and asks for a run when something can load.
+"""
+
+from metaflow_dagster.orchestration.assets import merge_op
 from metaflow_dagster.orchestration.build import build_definitions
 from metaflow_dagster.orchestration.component import HomeComponent
-from metaflow_dagster.orchestration.steps import merge_op
 
 __all__ = ["HomeComponent", "build_definitions", "merge_op"]

@@ -13,19 +13,31 @@ from metaflow_dagster.orchestration.names import Names, identifier
 
 _KINDS = {"postgresql": "postgres", "az": "azure", "abfss": "azure", "xlsx": "excel", "jsonl": "json", "mssql": "sql"}
 _FORMATS = {"csv", "parquet", "json", "jsonl", "xlsx"}
+_AUDIT_COLUMNS = {
+    "inserted": "When the row was written, in UTC.",
+    "last_updated": "When the row was last changed, in UTC.",
+    "row_hash": "A hash of the row's values.",
+    "load_id": "The load that last changed the row.",
+    "is_deleted": "Whether the source has deleted the member. The row stays, so that references to it hold.",
+    "is_inferred": "Whether the member is known only from a reference to it, and its source has yet to deliver it.",
+    "valid_from": "When this version began, in UTC.",
+    "valid_to": "When this version ended, in UTC, exclusive. NULL while it is open.",
+    "is_current": "Whether this is the member's latest version.",
+}
 
 
 def table_spec(table: TableSpec, catalog: Catalog, names: Names) -> dg.AssetSpec:
-    upstream = dict.fromkeys((*catalog.upstream(table.name), *_stage_before(table, catalog)))
-    keys = [names.table_key(name) for name in upstream if catalog.tables[name].active]
+    """A delivery has no counterpart in the tables upstream, so each partition depends on all of theirs."""
+    parents = [dg.AssetDep(key, partition_mapping=dg.AllPartitionMapping()) for key in _parents(table, catalog, names)]
     return dg.AssetSpec(
         names.table_key(table.name),
-        deps=[*keys, *(spec.key for spec in _source_of(table, catalog, names))],
+        deps=[*parents, *(spec.key for spec in _source_of(table, catalog, names))],
         description=table.description or _summary(table),
         group_name=_group(table, names),
         kinds=_dataset_kinds(table.target) if table.target else {_url_kind(catalog.settings.warehouse)},
-        metadata=_table_metadata(table),
-        partitions_def=names.batches,
+        metadata=_table_metadata(table, catalog),
+        partitions_def=dg.DynamicPartitionsDefinition(name=names.partitions(table.name)),
+        skippable=True,
     )
 
 
@@ -34,14 +46,25 @@ def source_specs(tables: Iterable[TableSpec], catalog: Catalog, names: Names) ->
     return list({spec.key: spec for table in tables for spec in _source_of(table, catalog, names)}.values())
 
 
-def source_key(table: TableSpec, catalog: Catalog, names: Names) -> dg.AssetKey:
-    """Of a table that reads files."""
-    return _source_of(table, catalog, names)[0].key
+def source_keys(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.AssetKey]:
+    """The external assets that the table reads. A table that reads only other tables has none."""
+    return [spec.key for spec in _source_of(table, catalog, names)]
 
 
-def column_schema(table: TableSpec, types: Iterable[tuple[str, str]]) -> dg.TableSchema:
-    declared = {column.name.casefold(): column for column in table.columns}
-    return dg.TableSchema([_column(name, kind, declared.get(name.casefold())) for name, kind in types])
+def upstream_keys(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.AssetKey]:
+    return [*_parents(table, catalog, names), *source_keys(table, catalog, names)]
+
+
+def column_schema(table: TableSpec, types: Iterable[tuple[str, str]], catalog: Catalog) -> dg.TableSchema:
+    """The columns with these names and types, described from the seeds."""
+    described = {name.casefold(): _AUDIT_COLUMNS.get(role) for role, name in catalog.settings.audit_columns.items()}
+    described |= {column.name.casefold(): _description(column) for column in table.columns}
+    return dg.TableSchema([dg.TableColumn(name, kind, described.get(name.casefold())) for name, kind in types])
+
+
+def _parents(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.AssetKey]:
+    upstream = dict.fromkeys((*catalog.upstream(table.name), *_stage_before(table, catalog)))
+    return [names.table_key(name) for name in upstream if catalog.tables[name].active]
 
 
 def _stage_before(table: TableSpec, catalog: Catalog) -> list[str]:
@@ -84,11 +107,11 @@ def _summary(table: TableSpec) -> str:
     return f"{verb} from {markdown.code(table.dataset.name if table.dataset else table.source_table)}."
 
 
-def _table_metadata(table: TableSpec) -> dict[str, object]:
+def _table_metadata(table: TableSpec, catalog: Catalog) -> dict[str, object]:
     declared = [(column.name, str(column.type or "as in the source")) for column in table.columns]
     metadata = {
         "dagster/table_name": table.name,
-        "dagster/column_schema": column_schema(table, declared) if declared else None,
+        "dagster/column_schema": column_schema(table, declared, catalog) if declared else None,
         "load": f"{table.load}, keeping history" if table.versioned else table.load,
         "business key": ", ".join(column.name for column in table.business_key) or None,
         "target": table.target.path if table.target else None,
@@ -98,9 +121,7 @@ def _table_metadata(table: TableSpec) -> dict[str, object]:
     return {label: value for label, value in metadata.items() if value is not None} | dict(table.extras)
 
 
-def _column(name: str, kind: str, declared: ColumnSpec | None) -> dg.TableColumn:
-    if declared is None:
-        return dg.TableColumn(name, kind)
+def _description(declared: ColumnSpec) -> str:
     roles = [
         declared.key and f"{declared.key} key",
         declared.references and f"refers to {markdown.code(declared.references)}",
@@ -109,7 +130,7 @@ def _column(name: str, kind: str, declared: ColumnSpec | None) -> dg.TableColumn
         *(markdown.text(f"{label}: {value}") for label, value in declared.extras.items()),
     ]
     notes = "; ".join(role for role in roles if role)
-    return dg.TableColumn(name, kind, f"{declared.description} ({notes})".strip() if notes else declared.description)
+    return f"{declared.description} ({notes})".strip() if notes else declared.description
 
 
 def _dataset_kinds(dataset: DatasetSpec) -> set[str]:

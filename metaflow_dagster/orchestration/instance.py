@@ -1,7 +1,11 @@
 """The lasting Dagster instance of a home, under .mfd, and the environment in which its processes find it."""
 
 import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import entry_points
 from pathlib import Path
+from typing import NoReturn
 
 import yaml
 
@@ -23,6 +27,12 @@ def prepare_instance(settings: Settings) -> dict[str, str]:
     return variables
 
 
+def run_program(name: str, arguments: Sequence[str]) -> NoReturn:
+    """Runs one of Dagster's commands, such as `dagster-daemon`, in this process. It ends by raising `SystemExit`."""
+    sys.argv = [name, *arguments]
+    sys.exit(entry_points(group="console_scripts")[name].load()())
+
+
 def _config(settings: Settings) -> dict[str, object]:
     config: dict[str, object] = {
         "telemetry": {"enabled": False},
@@ -31,8 +41,9 @@ def _config(settings: Settings) -> dict[str, object]:
         "run_monitoring": {"enabled": True, "start_timeout_seconds": 300},
         "retention": {"sensor": {"purge_after_days": {"skipped": 1, "failure": 30, "success": -1}}},
     }
-    if not settings.on_postgresql:  # more runs would only wait for DuckDB's lock
-        config["concurrency"] = {"runs": {"max_concurrent_runs": 1}}
+    if not settings.on_postgresql:  # a backfill's other runs would only wait for DuckDB's lock
+        limits = [{"key": tag, "limit": 1} for tag in ("dagster/backfill", "dagster/schedule_name")]
+        config["concurrency"] = {"runs": {"tag_concurrency_limits": limits}}
     if settings.dagster_storage:
         config["storage"] = {"postgres": {"postgres_url": {"env": STORAGE_VARIABLE}}}
     return config

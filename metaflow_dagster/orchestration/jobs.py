@@ -1,75 +1,148 @@
-"""The `load` and `harvest` jobs, and the schedule on which databases are read."""
+"""The jobs, which mirror the commands, and the schedule on which databases are read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
-from metaflow_dagster.errors import MetaflowError
-from metaflow_dagster.metadata.relatives import reach
-from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.orchestration.batches import Batches, problems
-from metaflow_dagster.orchestration.lifecycle import conducting
+from metaflow_dagster.errors import UsageError
+from metaflow_dagster.home import Home, scheduling
+from metaflow_dagster.home.runs import with_failures, with_hooks
+from metaflow_dagster.loading.results import RunResult
 from metaflow_dagster.orchestration.names import Names
 from metaflow_dagster.orchestration.resources import RepositoryResource
-from metaflow_dagster.orchestration.runs import Run, leading_tags
-from metaflow_dagster.sources.queries import is_polled
+from metaflow_dagster.orchestration.runs import Run, running
 
-_LOAD_CONFIG = {
-    "select": dg.Field([str], default_value=[], description="Tables, as for `mfd run`. Default: all."),
-    "params": dg.Field({str: str}, default_value={}, description="Values for the datasets' {parameters}."),
-}
+Config = Mapping[str, Any]
+
+_SELECT = 'Tables, as for `mfd run` or by asset key. For example: ["dw.region", "+dw/sale", "project:lake"].'
+_PARAMS = dg.Field({str: str}, default_value={}, description='Values for {parameters}. For example: {"site": "north"}.')
+_TABLE = dg.Field(str, description="The table, such as dw.customer or dw/customer.")
+_FROM = dg.Field(str, is_required=False, description="Only the deliveries from this date on, such as '2026-03-01'.")
+
+LOAD_CONFIG = {"select": dg.Field([str], default_value=[], description=f"{_SELECT} Default: all."), "params": _PARAMS}
+LOAD_DESCRIPTION = (
+    f"Loads all that is pending, and reads each database source once. Fails if anything is held.\n\n`select`: {_SELECT}"
+)
 
 
 def load_job(names: Names) -> dg.JobDefinition:
-    @dg.op(
-        name=names.own("load"),
-        config_schema=_LOAD_CONFIG,
-        required_resource_keys={names.own("repository")},
-        out=dg.Out(dg.Nothing),
-    )
-    def load(context: dg.OpExecutionContext) -> None:
-        """Opens batches until nothing more can load. Each batch is a run of its own, with a step for each table."""
-        try:
-            _load(context, names)
-        except MetaflowError as error:
-            raise dg.Failure(str(error)) from None
-
-    @dg.job(
-        name=names.job("load"),
-        executor_def=dg.in_process_executor,
-        config=dg.ConfigMapping(lambda config: {"ops": {load.name: {"config": config}}}, _LOAD_CONFIG),
-        run_tags=leading_tags(names),
-    )
-    def job() -> None:
-        """Loads all that is pending, and reads each database source once. Fails if anything is held."""
-        load()
-
-    return job
-
-
-def load_config(select: Sequence[str]) -> dict[str, object]:
-    return {"select": list(select)}
+    """With one step, in which independent tables load on threads as they do under `mfd run`."""
+    return _job("load", LOAD_DESCRIPTION, _load, LOAD_CONFIG, names)
 
 
 def harvest_job(names: Names) -> dg.JobDefinition:
-    @dg.op(name=names.own("harvest"), required_resource_keys={names.own("repository")}, out=dg.Out(dg.Nothing))
-    def harvest(context: dg.OpExecutionContext) -> None:
-        try:
-            harvested = getattr(context.resources, names.own("repository")).harvest()
-        except MetaflowError as error:
-            raise dg.Failure(str(error)) from None
-        for each in harvested.connections:
-            context.log.info(f"{each.connection}: {each.sources:,} sources, {each.changed:,} new or changed")
-        if not harvested.ok:
-            raise dg.Failure("\n".join(failure for each in harvested.connections for failure in each.failures))
+    return _job("harvest", _harvest.__doc__ or "", _harvest, {}, names)
 
-    @dg.job(name=names.job("harvest"), executor_def=dg.in_process_executor)
+
+def repair_jobs(names: Names) -> list[dg.JobDefinition]:
+    reload_config = {"select": dg.Field([str], description=_SELECT), "from": _FROM, "params": _PARAMS}
+    commands = {
+        "accept": (_accept, {"table": _TABLE, "params": _PARAMS}),
+        "skip": (_skip, {"table": _TABLE}),
+        "undo": (_undo, {"table": _TABLE}),
+        "reload": (_reload, reload_config),
+    }
+    return [_job(name, work.__doc__ or "", work, config, names) for name, (work, config) in commands.items()]
+
+
+def home_of(context: dg.OpExecutionContext, names: Names) -> Home:
+    repository: RepositoryResource = getattr(context.resources, names.own("repository"))
+    return repository.home
+
+
+def _job(
+    name: str, description: str, work: Callable[[Run, Config], None], config: Config, names: Names
+) -> dg.JobDefinition:
+    """A job of one op. Its run configuration is the op's, without Dagster's nesting."""
+
+    @dg.op(
+        name=names.own(name),
+        description=description,
+        config_schema=dict(config),
+        required_resource_keys={names.own("repository")},
+        out=dg.Out(dg.Nothing),
+    )
+    def op(context: dg.OpExecutionContext) -> None:
+        with running(context, home_of(context, names), names) as run:
+            work(run, context.op_config)
+
+    @dg.job(
+        name=names.job(name),
+        description=description,
+        executor_def=dg.in_process_executor,
+        config=dg.ConfigMapping(lambda given: {"ops": {op.name: {"config": given}}}, dict(config)),
+    )
     def job() -> None:
-        """Records in the repository what each active connection holds, and finds the tables of `schema.*` rows."""
-        harvest()
+        op()
 
     return job
+
+
+def _load(run: Run, config: Config) -> None:
+    catalog, tables, unsearched = run.select(config["select"])
+
+    def load() -> RunResult:
+        result = run.load(catalog, tables, config["params"])
+        run.report(catalog, scheduling.tables_touched(catalog, tables), result)
+        return with_failures(result, unsearched)
+
+    run.conclude(catalog, with_hooks(catalog.settings, tables, load))
+
+
+def _harvest(run: Run, _: Config) -> None:
+    """Records in the repository what each active connection holds, and finds the tables of `schema.*` rows."""
+    harvested = run.home.harvest()
+    for each in harvested.connections:
+        run.context.log.info(f"{each.connection}: {each.sources:,} sources, {each.changed:,} new or changed")
+    if not harvested.ok:
+        raise dg.Failure("\n".join(failure for each in harvested.connections for failure in each.failures))
+
+
+def _accept(run: Run, config: Config) -> None:
+    """Loads a table's held delivery past the guard that held it. Its bad rows go to quarantine."""
+    table = run.names.selector(config["table"])
+    _after_repair(run, [table], run.home.accept(table, run.progress, config["params"]))
+
+
+def _skip(run: Run, config: Config) -> None:
+    """Passes over a table's held delivery, until that changes."""
+    skipped = Home(run.home.path, run.progress).skip(run.names.selector(config["table"]))
+    run.context.log.info(f"Skipped {skipped.delivery} for {skipped.table}.")
+    _after_repair(run, [skipped.table])
+
+
+def _undo(run: Run, config: Config) -> None:
+    """Takes back a table's last load, and skips its delivery."""
+    undone = Home(run.home.path, run.progress).undo(run.names.selector(config["table"]))
+    run.context.log.info(f"Undid the load of {undone.delivery} into {undone.table}.")
+    _after_repair(run, [undone.table])
+
+
+def _reload(run: Run, config: Config) -> None:
+    """Loads the tables' deliveries again, under the seeds as they are now."""
+    if not config["select"]:
+        raise UsageError('`select` names no table. Name those to reload, or write ["*"] for all.')
+    select = [run.names.selector(each) for each in config["select"]]
+    result = run.home.reload(select, _time(config.get("from")), config["params"], run.progress)
+    _after_repair(run, [table.table for table in result.tables], result)
+
+
+def _after_repair(run: Run, tables: Sequence[str], result: RunResult | None = None) -> None:
+    catalog = run.home.catalog()
+    run.report(catalog, scheduling.tables_touched(catalog, [catalog.table(name).name for name in tables]), result)
+    if result:
+        run.conclude(catalog, result)
+
+
+def _time(text: str | None) -> datetime | None:
+    try:
+        time = datetime.fromisoformat(text) if text else None
+    except ValueError:
+        raise UsageError(f"`from` is '{text}', which is no date. Write one such as '2026-03-01'.") from None
+    return time.astimezone(UTC).replace(tzinfo=None) if time and time.tzinfo else time
 
 
 def database_schedule(cron: str, load: dg.JobDefinition, home: Path, names: Names) -> dg.ScheduleDefinition:
@@ -84,30 +157,9 @@ def database_schedule(cron: str, load: dg.JobDefinition, home: Path, names: Name
         """Reads the database sources, and loads what depends on them."""
         repository = RepositoryResource(path=str(home))
         catalog = repository.catalog()
-        sources = [table.name for table in catalog.select(()) if reads_database(table) or is_polled(table, catalog)]
-        select = reach(sources, catalog.dependents)
-        select += [f"{table.name}+" for table in repository.wildcards() if table.active and reads_database(table)]
-        return dg.RunRequest(run_config=load_config(select)) if select else dg.SkipReason("No table reads a database.")
+        sources = [table.name for table in catalog.select(()) if scheduling.is_scheduled(table, catalog)]
+        select = scheduling.tables_to_load(catalog, sources, queued=(), unready=())
+        select += [f"{row.name}+" for row in repository.wildcards() if row.active and scheduling.reads_database(row)]
+        return dg.RunRequest(run_config={"select": select}) if select else dg.SkipReason("No table reads a database.")
 
     return schedule
-
-
-def reads_database(table: TableSpec) -> bool:
-    return table.dataset is not None and table.dataset.connection.kind == "database"
-
-
-def _load(context: dg.OpExecutionContext, names: Names) -> None:
-    run, repository = Run(context.instance, context.run, names), getattr(context.resources, names.own("repository"))
-    catalog, failures = repository.expand(search=run.read_after is not None)
-    select = context.op_config["select"]
-    tables = [table.name for table in catalog.select(select)]
-    schemas = {f"{name.partition('.')[0]}.*".casefold() for name in tables}
-    unsearched = {name: reason for name, reason in failures.items() if not select or name.casefold() in schemas}
-    batches = Batches(run, catalog, tables, context.op_config["params"], run.read_after, unsearched)
-    with conducting(run, repository.home, tables, batches.result):
-        batches.finish(tables)
-    context.log.info(batches.summary())
-    if warning := batches.warning():
-        context.log.warning(warning)
-    if not batches.result().ok:
-        raise dg.Failure(problems(batches.result()))

@@ -1,8 +1,7 @@
-"""What one home's tables, jobs and tags are called in Dagster."""
+"""What one home's tables, jobs and resources are called in Dagster."""
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from hashlib import sha256
 
 import dagster as dg
@@ -38,10 +37,6 @@ class Names:
         """The name of a resource, op or sensor, kept apart from those of the project around it."""
         return f"mfd_{self.job(name)}"
 
-    def tag(self, name: str) -> str:
-        """The UI hides a tag that is named so."""
-        return f".dagster/{self.own(name)}"
-
     def key(self, *path: str) -> dg.AssetKey:
         return dg.AssetKey([self.prefix, *path] if self.prefix else path)
 
@@ -51,6 +46,15 @@ class Names:
     def step(self, table: str) -> str:
         return self.job(identifier(table))
 
-    @cached_property
-    def batches(self) -> dg.DynamicPartitionsDefinition:
-        return dg.DynamicPartitionsDefinition(name=self.own("batches"))
+    def op(self, table: str) -> str:
+        """The name of the table's `merge_op`."""
+        return self.own(self.step(table))
+
+    def partitions(self, table: str) -> str:
+        """The name of the table's own dynamic partitions."""
+        return self.own(identifier(table))
+
+    def selector(self, text: str) -> str:
+        """A selector as `mfd run` takes it, from one that may name tables by their asset keys, such as `+dw/sale`."""
+        prefix = f"(?:{self.prefix}/)?" if self.prefix else ""
+        return re.sub(rf"(^|,)(\s*\d*\+?){prefix}([^/,.]+)/", r"\1\2\3.", text)

@@ -4,20 +4,18 @@ Their configuration is the home's path alone. Addresses and secrets are read fro
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from datetime import datetime
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import dagster as dg
-from pydantic import Field, PrivateAttr
+from pydantic import Field
 
 from metaflow_dagster.datasets.stores.base import SourceFile
-from metaflow_dagster.errors import MetaflowError
 from metaflow_dagster.home import Home
 from metaflow_dagster.home.harvest import Harvested, expand, record_seeds
-from metaflow_dagster.loading.results import OnProgress, TableResult
+from metaflow_dagster.loading.results import TableResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.seeds import read_seeds
 from metaflow_dagster.metadata.specs import TableSpec
@@ -44,8 +42,8 @@ class DatasetsResource(_HomeResource):
     @contextmanager
     def listing(self) -> Iterator[Listing]:
         """Gives any table's ready files. Tables that look in one place share a listing. Needs no warehouse."""
-        with Connections({}) as sources:
-            yield sources.files
+        with Connections({}) as connections:
+            yield connections.files
 
 
 class RepositoryResource(_HomeResource):
@@ -70,50 +68,12 @@ class RepositoryResource(_HomeResource):
 
 
 class WarehouseResource(_HomeResource):
-    """The warehouse. It is opened by a run's first load, and the loads of one process share it."""
-
-    _held: ExitStack = PrivateAttr(default_factory=ExitStack)
-    _load: Callable[[str], TableResult] | None = PrivateAttr(default=None)
-    _last_table: str | None = PrivateAttr(default=None)
-
-    @property
-    def last_table(self) -> str | None:
-        """The table after which this run has no more use for the warehouse."""
-        return self._last_table
-
-    @property
-    def is_open(self) -> bool:
-        return self._load is not None
-
-    def open(
-        self,
-        params: Mapping[str, str],
-        progress: OnProgress | None,
-        read_after: datetime | None,
-        last_table: str | None = None,
-    ) -> None:
-        """If the warehouse cannot be had, every load fails with the reason, and none waits for it a second time."""
-        self._last_table = last_table
-        try:
-            self._load = self._held.enter_context(self.home.loader(params, progress, read_after)).load
-        except MetaflowError as error:
-            reason = str(error)
-            self._load = lambda table: TableResult(table, failure=reason)
+    """The warehouse. It is held only for the length of each call."""
 
     def load(self, table: str) -> TableResult:
-        """Loads the deliveries that the ledger says are next."""
-        if self._load is None:
-            self.open({}, None, None)
-        assert self._load is not None
-        return self._load(table)
+        """Loads the deliveries that the ledger says are next, without calling hooks."""
+        with self.home.loader() as loader:
+            return loader.load(table)
 
     def query(self, sql: str) -> "pl.DataFrame":
-        self.close()
         return self.home.query(sql)
-
-    def close(self) -> None:
-        self._load = None
-        self._held.close()
-
-    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
-        self.close()

@@ -8,16 +8,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
 
-import click
 import dagster as dg
-from dagster._cli.dev import dev_command
 from filelock import FileLock, Timeout
 
 from metaflow_dagster.errors import UsageError
 from metaflow_dagster.home import Home
-from metaflow_dagster.orchestration.instance import prepare_instance
-from metaflow_dagster.orchestration.names import Names
-from metaflow_dagster.orchestration.partitions import ensure_a_key
+from metaflow_dagster.orchestration.instance import prepare_instance, run_program
 
 HOST = "127.0.0.1"
 
@@ -27,8 +23,8 @@ def serve(home: Home, port: int) -> int:
     os.environ.update(prepare_instance(home.catalog().settings))
     with _alone(home):
         _refuse_if_taken(port)
-        with dg.DagsterInstance.get() as instance:  # also creates its tables, before several processes try to
-            ensure_a_key(instance, Names())
+        with dg.DagsterInstance.get():  # creates its tables, before several processes try to
+            pass
         print(f"The tables will be at http://{HOST}:{port}/asset-groups in a moment. Ctrl-C stops.", file=sys.stderr)
         return _run(home, port)
 
@@ -37,8 +33,8 @@ def _run(home: Home, port: int) -> int:
     """`dagster dev` ends its processes on an interrupt, on Windows too. Unasked, it returns only if one has failed."""
     options = ["-m", "metaflow_dagster.definitions", "--host", HOST, "--port", str(port), "--log-level", "warning"]
     with chdir(home.path), warnings.catch_warnings(action="ignore"), _interrupts() as interrupts:
-        with suppress(click.Abort, KeyboardInterrupt):
-            dev_command.main(options, standalone_mode=False)
+        with suppress(SystemExit, KeyboardInterrupt):
+            run_program("dagster", ["dev", *options])
         return 0 if interrupts else 1
 
 

@@ -1,7 +1,9 @@
 import dagster as dg
 import pytest
 
+from metaflow_dagster import build_definitions
 from tests.orchestration.homes import Scratch
+from tests.orchestration.shown import Shown, key
 
 
 @pytest.fixture
@@ -17,3 +19,38 @@ def instance(tmp_path):
     overrides = {"telemetry": {"enabled": False}, "compute_logs": logs}
     with dg.DagsterInstance.local_temp(str(tmp_path / "instance"), overrides) as instance:
         yield instance
+
+
+@pytest.fixture
+def shown(instance):
+    return Shown(instance)
+
+
+@pytest.fixture
+def launch(scratch, instance):
+    """Runs one of the home's jobs in this process."""
+
+    def run(job="load", **config):
+        definition = build_definitions(scratch.path).resolve_job_def(job)
+        return definition.execute_in_process(config, instance=instance, raise_on_error=False)
+
+    return run
+
+
+@pytest.fixture
+def materialize(scratch, instance):
+    """Does what the Materialize button does. With two keys it is a backfill of their range."""
+
+    def run(table, first, last=None, **arguments):
+        job = build_definitions(scratch.path).resolve_implicit_global_asset_job_def()
+        backfill = {
+            "dagster/backfill": "abc",
+            "dagster/asset_partition_range_start": first,
+            "dagster/asset_partition_range_end": last,
+        }
+        arguments |= {"tags": backfill} if last else {"partition_key": first}
+        return job.execute_in_process(
+            instance=instance, asset_selection=[key(table)], raise_on_error=False, **arguments
+        )
+
+    return run

@@ -4,17 +4,18 @@ import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import textwrap
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import psutil
 
 from metaflow_dagster import Home
 
-PATIENCE = 300  # seconds; tests share two cores
+PATIENCE = 120  # seconds; tests share two cores
 
 PARTS = {
     "datasets": "dataset,path\nfeed,in/{table}/*.csv",
@@ -39,6 +40,7 @@ STAGED = {
         dw.part,colour,text,,2
         """,
 }
+ERP = '[connections.erp]\nurl = "sqlite:///erp.sqlite"'
 _HOOK = """
     import json, pathlib, sys, time
     with open(pathlib.Path(__file__).with_name("hooks.log"), "a") as log:
@@ -183,3 +185,9 @@ def listens(port):
     with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
         return True
     return False
+
+
+def erp(scratch, *statements):
+    """Runs SQL in the SQLite database that `ERP` connects to."""
+    with closing(sqlite3.connect(scratch.path / "erp.sqlite")) as database:
+        database.executescript(";".join(statements))

@@ -1,3 +1,4 @@
+import re
 import sys
 from pathlib import Path
 
@@ -5,10 +6,11 @@ import dagster as dg
 import pytest
 from dagster._core.remote_representation.external_data import RepositorySnap
 
-from metaflow_dagster import build_definitions
+from metaflow_dagster import build_definitions, orchestration
 from metaflow_dagster.errors import MetadataError, UsageError
 from metaflow_dagster.orchestration import merge_op
 from metaflow_dagster.orchestration.build import code_location
+from metaflow_dagster.orchestration.names import Names
 from tests.orchestration.homes import PARTS, Scratch
 
 
@@ -27,18 +29,12 @@ def test_the_sample_graph_is_as_drawn(scratch):
     dg.Definitions.validate_loadable(definitions)
     assert drawn(definitions) == Path(__file__).with_name("sample_graph.txt").read_text()
     tables = [node for node in definitions.resolve_asset_graph().asset_nodes if node.is_materializable]
-    assert {node.partitions_def for node in tables} == {dg.DynamicPartitionsDefinition(name="mfd_batches")}
+    assert len({node.partitions_def.name for node in tables}) == len(tables)
 
 
-def test_building_records_the_seeds_and_opens_no_warehouse(scratch):
+def test_building_opens_no_warehouse(scratch):
     build_definitions(scratch.seeds(**PARTS).path)
-    assert (scratch.path / ".mfd/repository.sqlite").exists()
     assert not (scratch.path / "warehouse.duckdb").exists()
-
-
-def test_a_repository_that_cannot_be_written_does_not_stop_it(scratch):
-    scratch.seeds(**PARTS, settings='repository = "sqlite:///blocked/repository.sqlite"').put("blocked", "a file")
-    assert dg.AssetKey(["dw", "part"]) in build_definitions(scratch.path).resolve_all_asset_keys()
 
 
 def test_names_that_dagster_would_refuse_or_confuse_are_distinct_assets(scratch, instance):
@@ -122,13 +118,15 @@ def test_two_homes_merge_with_a_project_whose_asset_reads_a_table(tmp_path, inst
     theirs = dg.Definitions([report], resources={"warehouse": "their own"}, executor=dg.in_process_executor)
     merged = dg.Definitions.merge(theirs, build_definitions(east.path), build_definitions(west.path, prefix="west"))
     dg.Definitions.validate_loadable(merged)
-    for batches in ("mfd_batches", "mfd_west_batches"):
-        instance.add_dynamic_partitions(batches, ["any"])
+    instance.add_dynamic_partitions("mfd_west_dw__part", ["1.csv"])
     job = merged.resolve_implicit_global_asset_job_def()
-    selection = [report.key, *(dg.AssetKey(["west", "dw", name]) for name in ("part", "order"))]
-    done = job.execute_in_process(instance=instance, partition_key="any", asset_selection=selection)
+    selection = [report.key, dg.AssetKey(["west", "dw", "part"])]
+    done = job.execute_in_process(instance=instance, partition_key="1.csv", asset_selection=selection)
     assert done.output_for_node("report") == 5
-    assert (west.hook_calls(), east.hook_calls()) == (["before"], [])
+    assert (west.hook_calls(), east.hook_calls()) == (["before", "after"], [])
+    assert (
+        instance.get_latest_materialization_event(selection[1]).asset_materialization.metadata["rows read"].value == 2
+    )
     assert merged.resolve_job_def("load").execute_in_process(instance=instance).success
     assert east.rows("select code from dw.part") == [("A",)]
 
@@ -166,3 +164,21 @@ def test_the_home_is_a_component_of_a_dg_project(tmp_path, monkeypatch):
             del sys.modules[name]
     assert dg.AssetKey(["erp", "dw", "part"]) in definitions.resolve_all_asset_keys()
     assert definitions.resolve_job_def("erp_load")
+
+
+@pytest.mark.parametrize(
+    ("prefix", "written", "meant"),
+    [
+        ("", "dw/region", "dw.region"),
+        ("", "2+dw/sale+, project:star", "2+dw.sale+, project:star"),
+        ("", "raw.in/out", "raw.in/out"),
+        ("erp", "+erp/dw/*,dw/sale", "+dw.*,dw.sale"),
+    ],
+)
+def test_a_selector_may_name_asset_keys(prefix, written, meant):
+    assert Names(prefix).selector(written) == meant
+
+
+def test_no_private_module_of_dagster_is_imported():
+    files = Path(orchestration.__file__).parent.rglob("*.py")
+    assert [file.name for file in files if re.search(r"dagster\w*\._|\bdg\._", file.read_text(encoding="utf-8"))] == []

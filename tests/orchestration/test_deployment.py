@@ -12,8 +12,10 @@ import pytest
 from obstore.store import AzureStore
 
 from metaflow_dagster import Home, build_definitions
+from metaflow_dagster.home import scheduling
 from tests.object_stores import new_container
 from tests.orchestration.homes import PARTS, PATIENCE, Scratch, eventually, family, kill
+from tests.orchestration.shown import Shown
 from tests.servers import server
 from tests.warehouse.conftest import scratch_database
 
@@ -49,11 +51,24 @@ def test_independent_tables_load_at_the_same_time_on_postgresql(scratch, databas
     assert scratch.rows('select number, weight from dw."order" join dw.part using (part_key)') == [(7, 2)]
 
 
-def test_celery_is_refused_on_an_instance_that_workers_cannot_share(scratch, database, instance):
+def test_celery_is_refused_on_an_instance_that_workers_cannot_share(scratch, database):
     settings = f'warehouse = "{database}"\nrepository = "{database}"\nexecutor = "celery"\nbroker = "{server("redis")}"'
-    job = build_definitions(scratch.seeds(settings, **PARTS).path).resolve_job_def("load")
-    with pytest.raises(dg.Failure, match="instance on PostgreSQL"):
-        job.execute_in_process(instance=instance)
+    scratch.seeds(settings, **PARTS).put("dagster.yaml", "telemetry: {enabled: false}")
+    done = scratch.command("dagster", *LOAD)
+    assert (done.returncode, "instance on PostgreSQL" in done.stderr) == (1, True)
+
+
+def test_tables_that_advance_together_share_a_step_for_celery(scratch):
+    groups = scheduling.groups(Home(scratch.sample().path).catalog())
+    sales, products = ("clean.sale", "dw.sale", "staging.sale"), ("clean.product", "dw.product", "staging.product")
+    assert groups[sales] == [products, ("dw.customer",), ("dw.date",), ("dw.store",)]
+    assert (groups["dw.store",], len(groups)) == ([("dw.region",)], 6)
+
+
+def test_groups_that_would_wait_for_each_other_are_one(scratch):
+    rows = ["s.a,feed,replace,1", "s.b,feed,replace,2", "s.c,s.a,replace,3"]
+    scratch.seeds(datasets=PARTS["datasets"], tables="\n".join(["table,source,load,stage", *rows]))
+    assert scheduling.groups(Home(scratch.path).catalog()) == {("s.a", "s.b", "s.c"): []}
 
 
 class Lake:
@@ -77,27 +92,34 @@ class Lake:
             file.unlink()
 
 
-def test_the_sensor_sees_a_new_object(scratch, instance, monkeypatch):
-    monkeypatch.setattr(f"{PART}.sensing.changes.QUIET_SECONDS", 0)
+def test_the_sensor_sees_a_new_object_and_a_load_outside_dagster_on_postgresql(
+    scratch, instance, shown, database, monkeypatch
+):
+    monkeypatch.setattr(f"{PART}.sensing.cursor.QUIET_SECONDS", 0)
     lake = Lake(scratch)
-    definitions = build_definitions(scratch.seeds(lake.settings()).path)
-    with dg.SensorEvaluationContext(instance.get_ref(), definitions=definitions) as context:
+    definitions = build_definitions(scratch.seeds(f'warehouse = "{database}"\n{lake.settings()}').path)
+    context = dg.build_sensor_context(instance, definitions=definitions)
 
-        def requested():
-            tick = definitions.resolve_sensor_def("mfd_sensor")(context)
-            context.update_cursor(tick.cursor)
-            return [key.to_user_string() for request in tick.run_requests or () for key in request.asset_selection]
+    def requested():
+        tick = definitions.resolve_sensor_def("mfd_sensor")(context)
+        context.update_cursor(tick.cursor)
+        return [table for request in tick.run_requests or () for table in request.run_config["select"]]
 
-        assert [len(requested()) for _ in range(3)] == [0, 10, 0]
-        lake.upload("sample_data/reference/region.csv")
-        assert [requested() for _ in range(3)] == [[], ["dw/region"], []]
+    assert requested() == []
+    lake.upload("sample_data/reference/region.csv")
+    assert requested() == ["dw.region"]
+    Home(scratch.path).run()
+    assert requested() == []
+    assert shown.latest("dw.region")["current members"] == 2
 
 
 @pytest.mark.skipif(
     f"dagster=={dg.__version__}" not in requires("dagster-celery"),
     reason="dagster-celery was installed without the one version of Dagster that it works with",
 )
-def test_two_celery_workers_give_the_tables_of_duckdb_though_one_is_killed(scratch, tmp_path, monkeypatch):
+def test_the_sensor_and_two_celery_workers_give_the_tables_of_duckdb_though_one_is_killed(
+    scratch, tmp_path, monkeypatch
+):
     with ExitStack() as stack:
         warehouse, storage = (stack.enter_context(scratch_database()) for _ in range(2))
         lake, secret = Lake(scratch), uuid.uuid4().hex
@@ -119,16 +141,18 @@ def test_two_celery_workers_give_the_tables_of_duckdb_though_one_is_killed(scrat
         }
         obstacle = stack.enter_context(psycopg.connect(warehouse))
         obstacle.execute("lock table dw.customer in exclusive mode")
-        load = stack.enter_context(scratch.process("load.log", PART, "dagster", *LOAD))
-        eventually(lambda: load.poll() is not None or blocked_sessions(warehouse), "dw.customer to be in mid-load")
+        stack.enter_context(scratch.process("load.log", PART, "daemon", "run", "-m", "metaflow_dagster.definitions"))
+        eventually(lambda: blocked_sessions(warehouse), "dw.customer to be in mid-load")
         monkeypatch.setenv("MFD_DAGSTER_STORAGE", storage.replace("postgresql", "postgresql+psycopg2", 1))
         instance = stack.enter_context(dg.DagsterInstance.from_config(str(scratch.path / ".mfd/dagster")))
-        kill(family(workers[dict(steps_taken(instance))["dw__customer"]]))
+        kill(family(workers[dict(steps_taken(instance))["mfd_load_dw__customer"]]))
         obstacle.rollback()
 
-        assert load.wait(PATIENCE) == 0
+        eventually(lambda: all(run.is_finished for run in instance.get_runs()), "the run to end")
+        assert [run.is_success for run in instance.get_runs()] == [True]
+        assert "changed rows" in Shown(instance).latest("dw.sale")
         assert {worker for _, worker in steps_taken(instance)} == {"one", "two"}
-        assert len({worker for step, worker in steps_taken(instance) if step == "dw__customer"}) == 2
+        assert len({worker for step, worker in steps_taken(instance) if step == "mfd_load_dw__customer"}) == 2
         twin = Scratch(tmp_path / "twin").sample()
         assert Home(twin.path).run().ok
         assert scratch.contents() == twin.contents()

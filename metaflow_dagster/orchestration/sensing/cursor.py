@@ -1,39 +1,84 @@
-"""What the sensor remembers between ticks: a few values for each table, and none for a file."""
+"""What the sensor remembers between ticks, and when that makes a table due.
 
+The ledger says what is pending. The cursor adds only what the sensor has already tried, so that it repeats no run
+for ever.
+"""
+
+from dataclasses import dataclass
 from datetime import datetime
 
 from pydantic import BaseModel, ValidationError
 
+from metaflow_dagster.home.results import TableStatus
+
+QUIET_SECONDS = 3  # by the sensor's clock, so a store's own may be wrong
+WAIT_SECONDS = (0, 0, 60, 600, 3600)  # before each run for the same work. After the last, it waits for a change.
+
+
+@dataclass(frozen=True)
+class TableState:
+    """What the ledger said of a table when the sensor last read it."""
+
+    status: TableStatus
+    last_record: int
+
+    @property
+    def can_load(self) -> bool:
+        status = self.status
+        if status.state in ("held", "waiting"):
+            return False
+        return status.state == "failed" or (
+            (status.state == "pending" or status.pending > 0) and not status.pending_until
+        )
+
+    def was_loaded_since(self, time: datetime) -> bool:
+        return self.status.last_loaded_at is not None and self.status.last_loaded_at >= time
+
+
+class Tries(BaseModel):
+    """The runs that were asked for one table since its files or seeds last changed."""
+
+    inputs: str  # a digest of those
+    changed_at: float
+    untried: bool = True  # no run has been asked for since, and the ledger has not said that none is needed
+    last_record: int = 0
+    runs: int = 0  # since the ledger last moved
+    asked_at: float = 0
+    owed: bool = False  # a run failed before it came to this table, and the ledger cannot show what it missed
+    cancelled: bool = False
+
+    def is_quiet(self, now: float) -> bool:
+        return now - self.changed_at >= QUIET_SECONDS
+
+    def note(self, state: TableState) -> None:
+        if state.last_record != self.last_record:
+            self.last_record, self.runs = state.last_record, 0
+        if not (state.can_load or self.owed):
+            self.runs, self.cancelled = 0, False
+            self.untried &= state.status.state in ("held", "needs reload")
+
+    def has_work(self, state: TableState | None) -> bool:
+        """A held table has work only if its files or seeds have changed. `state` is None if the ledger is not known."""
+        return self.untried or self.owed or (state is not None and state.can_load)
+
+    def next_run_at(self) -> float | None:
+        """None if the sensor has given up."""
+        return None if self.cancelled or self.runs >= len(WAIT_SECONDS) else self.asked_at + WAIT_SECONDS[self.runs]
+
+    def ask(self, now: float) -> None:
+        self.untried, self.runs, self.asked_at = False, self.runs + 1, now
+
 
 class Cursor(BaseModel):
-    # What each table's seeds and files were when a run was last asked for, and what they are turning into.
-    seen: dict[str, str] = {}
-    changing: dict[str, tuple[str, float]] = {}
-
-    # The last leading run that has been followed up: its id in storage, and when it was created.
-    last_run: tuple[int, float] | None = None
-    # A run that was asked for and has not turned up yet.
-    requested: set[str] = set()
-    requested_at: float = 0
-
-    due: set[str] = set()  # work that a run left, to be taken up at once
-    retry: set[str] = set()  # work that failed, to be tried again at `retry_at`
-    retry_at: float = 0
-    failures: int = 0
-    read_after: datetime | None = None  # set if the failed run was to read databases
-
-    held: set[str] = set()
-    waiting: set[str] = set()  # can load only after another table has
-    failed_keys: list[str] = []  # the batches in which that happened
-    stale_at: dict[str, float] = {}  # when to run a table so that its check can fail
-
-    settled: str = ""  # the mark that `accept`, `skip` or `reload` last left
-    unharvested: str = ""  # the new values of {table} for which a harvest was last asked
+    tables: dict[str, Tries] = {}
+    followed_until: float = 0  # the runs that had ended by then have been followed up, and so have these:
+    followed: set[str] = set()
+    unharvested: str = ""  # the new tables for which a harvest was last asked
     problems: str = ""  # the broken seeds that on_failure was last told of
 
     @classmethod
     def read(cls, text: str | None) -> "Cursor":
-        """A cursor that was reset or edited costs one run with nothing to load."""
+        """A cursor that was reset or edited costs at most one more try of each held table."""
         try:
             return cls.model_validate_json(text or "{}")
         except ValidationError:
@@ -42,9 +87,7 @@ class Cursor(BaseModel):
     def text(self) -> str:
         return self.model_dump_json(exclude_defaults=True)
 
-    def forget_all_but(self, tables: set[str]) -> None:
-        for names in (self.requested, self.due, self.retry, self.held, self.waiting):
-            names.intersection_update(tables)
-        for values in (self.seen, self.changing, self.stale_at):
-            for name in set(values) - tables:
-                del values[name]
+    def note_inputs(self, table: str, inputs: str, now: float) -> None:
+        old = self.tables.get(table)
+        if old is None or old.inputs != inputs:
+            self.tables[table] = Tries(inputs=inputs, changed_at=now, owed=bool(old and old.owed))

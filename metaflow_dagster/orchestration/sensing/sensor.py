@@ -1,42 +1,49 @@
-"""The sensor: it notices new files, changed seeds and unfinished work, and never opens the warehouse."""
+"""The sensor: it keeps Dagster's view of the ledger up to date, and asks for a run when something can load."""
 
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Thread
 
 import dagster as dg
-from dagster._core.definitions.target import ExecutableDefinition
 
-from metaflow_dagster.errors import MetadataError
-from metaflow_dagster.home.settling import last_settling
+from metaflow_dagster.errors import MetadataError, MetaflowError
+from metaflow_dagster.home import Home, scheduling
+from metaflow_dagster.home.results import TableStatus
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.orchestration import batches, partitions
-from metaflow_dagster.orchestration.jobs import load_config
-from metaflow_dagster.orchestration.lifecycle import hook_errors_logged
+from metaflow_dagster.orchestration import undocumented
+from metaflow_dagster.orchestration.liveness import has_died
 from metaflow_dagster.orchestration.names import Names
-from metaflow_dagster.orchestration.resources import DatasetsResource, RepositoryResource
-from metaflow_dagster.orchestration.runs import leading_tags, request_tags
-from metaflow_dagster.orchestration.sensing.changes import (
-    Changes,
-    arrivals,
-    digest,
-    find_changes,
-    seed_marks,
-    unharvested,
-)
-from metaflow_dagster.orchestration.sensing.choosing import Choice, choose
-from metaflow_dagster.orchestration.sensing.cursor import Cursor
-from metaflow_dagster.orchestration.sensing.follow_up import follow_up
-from metaflow_dagster.orchestration.sensing.reloading import Reloader, version
+from metaflow_dagster.orchestration.reporting import checks
+from metaflow_dagster.orchestration.resources import RepositoryResource
+from metaflow_dagster.orchestration.runs import files_only_tag
+from metaflow_dagster.orchestration.sensing import seeds
+from metaflow_dagster.orchestration.sensing.cursor import Cursor, TableState
+from metaflow_dagster.orchestration.sensing.home_runs import HomeRun, HomeRuns
+from metaflow_dagster.orchestration.sensing.ledger_watch import InUse, LedgerWatch
+from metaflow_dagster.orchestration.slow_sources import PATIENCE, Background, ListedSources, has_files
 
 TICK_SECONDS = 5
+_BRIEF_SECONDS = 2
+
+
+@dataclass
+class _Memory:
+    """What lasts from tick to tick in the code server. Losing it costs only time."""
+
+    version: str  # of the seeds, when the definitions were built or last asked to reload
+    alone: bool  # whether the home is a code location of its own, which can show broken seeds
+    background: Background = field(default_factory=Background)
+    ledger: LedgerWatch = field(default_factory=LedgerWatch)
+    recorded: str = ""  # the version that the repository was last given
 
 
 def home_sensor(
-    home: Path, names: Names, jobs: Sequence[ExecutableDefinition], loaded: str, strict: bool
+    home: Path, names: Names, jobs: Sequence[dg.JobDefinition], version: str, alone: bool
 ) -> dg.SensorDefinition:
-    """`loaded` is the version of the catalog that these definitions show. If `strict`, broken seeds cannot be shown."""
-    reloader = Reloader(loaded)
+    memory = _Memory(version, alone)
 
     @dg.sensor(
         name=names.own("sensor"),
@@ -45,96 +52,224 @@ def home_sensor(
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Loads new and changed files once they are quiet. Follows up pending work, dead runs and changed seeds."""
-        tick = _Tick(context, home, names, reloader)
+        """Loads new and changed files once they are quiet, and reports what happens outside Dagster."""
+        cursor, repository = Cursor.read(context.cursor), RepositoryResource(path=str(home))
         try:
-            return tick.evaluate()
+            catalog = repository.catalog()
         except MetadataError as error:
-            return tick.broken(str(error), strict)
+            outcome: dg.RunRequest | str = _show_broken_seeds(context, repository.home, error, names, cursor, memory)
+        else:
+            outcome = _Tick(context, repository, catalog, names, cursor, memory).evaluate()
+        if isinstance(outcome, str):
+            return dg.SensorResult(skip_reason=outcome, cursor=cursor.text())
+        return dg.SensorResult([outcome], cursor=cursor.text())
 
     return sensor
 
 
+def _show_broken_seeds(
+    context: dg.SensorEvaluationContext, home: Home, error: MetadataError, names: Names, cursor: Cursor, memory: _Memory
+) -> str:
+    """Inside another project they cannot be shown as an asset, so the tick fails once it has noted the alert."""
+    if cursor.problems != seeds.version(error):
+        cursor.problems = seeds.version(error)
+        _alert(home, str(error))
+    elif not memory.alone:
+        raise dg.Failure(f"{seeds.ADVICE}\n{error}") from None
+    if memory.alone:
+        if not checks.is_shown(failure := seeds.problems_check(error, names), context.instance):
+            context.instance.report_runless_asset_event(failure)
+        _reload(context, memory, seeds.version(error))
+    return f"{seeds.ADVICE}\n{error}"
+
+
+def _reload(context: dg.SensorEvaluationContext, memory: _Memory, version: str) -> bool:
+    """Has Dagster load the definitions again, once for each version of the seeds."""
+    if version == memory.version:
+        return False
+    memory.version = version
+    undocumented.reload_definitions(context)
+    return True
+
+
+def _alert(home: Home, message: str) -> None:
+    _briefly(lambda: home.hooks().failed(message))
+
+
+def _briefly(work: Callable[[], object]) -> None:
+    """Does work that has no time limit, such as a hook. If it is slow, the tick goes on without it."""
+
+    def logging_errors() -> None:
+        try:
+            work()
+        except MetaflowError as error:
+            logging.getLogger("dagster").warning("%s", error)
+
+    thread = Thread(target=logging_errors)
+    thread.start()
+    thread.join(_BRIEF_SECONDS)
+
+
+@dataclass
 class _Tick:
-    def __init__(self, context: dg.SensorEvaluationContext, home: Path, names: Names, reloader: Reloader) -> None:
-        self._context, self._names, self._reloader = context, names, reloader
-        self._datasets, self._repository = DatasetsResource(path=str(home)), RepositoryResource(path=str(home))
-        self._cursor, self._now = Cursor.read(context.cursor), time.time()
+    context: dg.SensorEvaluationContext
+    repository: RepositoryResource
+    catalog: Catalog
+    names: Names
+    cursor: Cursor
+    memory: _Memory
 
-    def evaluate(self) -> dg.SensorResult:
-        catalog, cursor = self._repository.catalog(), self._cursor
-        cursor.problems = ""
-        if self._reloader.reload(self._context, version(catalog)):
-            return self._skip("The catalog has changed, and the definitions were reloaded.")
-        self._tend_keys()
-        marks = seed_marks(catalog)
-        busy = follow_up(self._context.instance, self._datasets.home, catalog, self._names, cursor, self._now)
-        cursor.forget_all_but(set(marks))
-        with self._datasets.listing() as listing:
-            changes = find_changes(catalog, marks, listing, cursor, self._now)
-            new_tables = unharvested(catalog, self._repository.wildcards(), listing)
-        if busy:
-            return self._skip(f"Run {busy[:8]} is still at work.")
-        if self._needs_harvest(new_tables):
-            return dg.SensorResult([dg.RunRequest(job_name=self._names.job("harvest"))], cursor=cursor.text())
-        self._follow_operator()
-        choice = choose(catalog, changes, cursor, self._now)
-        return self._request(choice, catalog, changes) if choice.tables else self._skip(self._why_idle(changes))
+    def __post_init__(self) -> None:
+        self._now = time.time()
+        self._states: dict[str, TableState] = {}
+        self._unready: set[str] = set()  # tables that no run may take now
+        self._reasons: list[str] = []  # why nothing is loaded
 
-    def broken(self, problems: str, strict: bool) -> dg.SensorResult:
-        if self._cursor.problems != digest(problems):
-            self._cursor.problems = digest(problems)
-            with hook_errors_logged():  # the hooks are in the settings, which may be what is broken
-                self._datasets.home.hooks().failed(problems)
-        if not strict:
-            self._reloader.reload(self._context, digest(problems))
-        return self._skip(f"Nothing loads until the seeds are fixed.\n{problems}")
+    def evaluate(self) -> dg.RunRequest | str:
+        """Gives the run to start, or why there is none."""
+        self.cursor.problems = ""
+        if _reload(self.context, self.memory, seeds.version(self.catalog)):
+            return "The seeds have changed, so the definitions are being reloaded."
+        self._record_seeds()
+        runs = HomeRuns(self.context.instance, self.repository.home, self.catalog, self.names)
+        busy = self._note_runs_at_work(runs.at_work())
+        ended, recent = runs.ended(self.cursor, self._now)
+        wildcards = self.repository.wildcards()
+        with ListedSources([*self.catalog.select(()), *wildcards], self.memory.background, PATIENCE) as sources:
+            self._note_sources(sources)
+            try:
+                self._read_ledger(sources, busy, ended)
+            except InUse as error:
+                return " ".join([*self._reasons, str(error)])
+        for run in ended:
+            self._follow_up(run)
+        self.cursor.followed, self.cursor.followed_until = recent, self._now
+        if self._needs_harvest(seeds.unharvested(self.catalog, wildcards, sources.listings)):
+            return dg.RunRequest(job_name=self.names.job("harvest"))
+        return self._next_load() or self._why_idle()
 
-    def _follow_operator(self) -> None:
-        """What waited behind a hold that has been settled can load now."""
-        cursor, mark = self._cursor, last_settling(self._datasets.home.path)
-        if mark != cursor.settled:
-            cursor.settled, cursor.due = mark, cursor.due | cursor.held | cursor.waiting
+    def _record_seeds(self) -> None:
+        if self.memory.recorded != self.memory.version:
+            self.memory.recorded = self.memory.version
+            _briefly(self.repository.record_seeds)
 
-    def _tend_keys(self) -> None:
-        instance, cursor = self._context.instance, self._cursor
-        partitions.ensure_a_key(instance, self._names)
-        mended = not (cursor.held or cursor.waiting or cursor.retry or cursor.requested)
-        if partitions.retire_keys(instance, self._names, cursor.failed_keys if mended else ()) and mended:
-            cursor.failed_keys = []
+    def _note_runs_at_work(self, runs: Sequence[HomeRun]) -> set[str]:
+        self._reasons += [f"Run {each.run.run_id[:8]} is still at work on {_some(each.tables)}." for each in runs[:3]]
+        busy = {name for run in runs for name in run.tables}
+        self._unready |= busy
+        return busy
+
+    def _note_sources(self, sources: ListedSources) -> None:
+        """Notes whose files or seeds have changed. A source that fails or hangs stops the tables that need it."""
+        marks, unlisted = seeds.table_marks(self.catalog), []
+        self.cursor.tables = {name: tries for name, tries in self.cursor.tables.items() if name in marks}
+        for name, mark in marks.items():
+            files = sources.listings.get(name) if has_files(self.catalog.tables[name]) else []
+            if isinstance(files, list):
+                listed = [(file.path, file.signature) for file in files]
+                self.cursor.note_inputs(name, seeds.digest(mark, listed), self._now)
+            else:
+                unlisted.append(name)
+                self._reasons += [str(files)] if files else []
+        for connection, tables in sources.silent.items():
+            self._reasons.append(f"The connection '{connection}' has not answered yet, so {_some(tables)} must wait.")
+        self._unready.update(scheduling.tables_downstream(self.catalog, unlisted))
+
+    def _read_ledger(self, sources: ListedSources, busy: Collection[str], ended: Sequence[HomeRun]) -> None:
+        """If the warehouse is out of reach, changed files still get a run, whose `before` hook may start it."""
+        try:
+            self._states = self.memory.ledger.states(
+                self.context.instance, self.catalog, self.names, sources, busy, ended, self._now
+            )
+        except MetaflowError as error:
+            self._reasons.append(f"The ledger cannot be read. {error}")
+            return
+        if unread := set(self.cursor.tables) - set(self._states) - self._unready:
+            self._reasons.append(f"Still looking at {_some(unread)}.")
+            self._unready |= unread
+        for name in self._states.keys() & self.cursor.tables.keys():
+            self.cursor.tables[name].note(self._states[name])
+
+    def _follow_up(self, ended: HomeRun) -> None:
+        crashed = has_died(self.repository.home, ended.run.run_id) or ended.crashed
+        if crashed and ended.loads:
+            _alert(self.repository.home, f"Dagster run {ended.run.run_id} ended before all its tables had loaded.")
+        for name in self.cursor.tables.keys() & ended.tables if ended.loads else ():
+            tries = self.cursor.tables[name]
+            tries.cancelled = ended.run.status == dg.DagsterRunStatus.CANCELED
+            tries.owed = ended.run.is_failure and self._was_missed(name, ended, crashed)
+
+    def _was_missed(self, table: str, failed: HomeRun, crashed: bool) -> bool:
+        """Whether a failed run left work that the ledger does not show as pending."""
+        if not (state := self._states.get(table)):
+            return True
+        if state.status.state in ("held", "waiting"):
+            return crashed
+        is_read = failed.reads_databases and scheduling.reads_database(self.catalog.tables[table])
+        return is_read and not state.was_loaded_since(failed.started) and not self._is_blocked(table)
+
+    def _is_blocked(self, table: str) -> bool:
+        upstream = scheduling.tables_in_step(self.catalog, [table])
+        return any(self._states[name].status.state == "held" for name in upstream if name in self._states)
 
     def _needs_harvest(self, new: list[str]) -> bool:
         """Once for each set of new tables, so that a harvest that fails is not repeated."""
-        asked, self._cursor.unharvested = self._cursor.unharvested, digest(new) if new else ""
-        return bool(new) and asked != self._cursor.unharvested
+        asked, self.cursor.unharvested = self.cursor.unharvested, seeds.digest(new) if new else ""
+        return bool(new) and asked != self.cursor.unharvested
 
-    def _request(self, choice: Choice, catalog: Catalog, changes: Changes) -> dg.SensorResult:
-        names, key = self._names, partitions.next_key(self._context.instance, self._names)
-        tags = leading_tags(names) | request_tags(names, choice.read_after)
-        if self._reloader.loaded != version(catalog):  # only the `load` job knows tables that these definitions lack
-            request = dg.RunRequest(job_name=names.job("load"), run_config=load_config(choice.tables), tags=tags)
-            return dg.SensorResult([request], cursor=self._cursor.text())
-        keys = [names.table_key(table) for table in choice.tables]
-        return dg.SensorResult(
-            [dg.RunRequest(job_name=names.job(batches.JOB), partition_key=key, asset_selection=keys, tags=tags)],
-            dynamic_partitions_requests=[names.batches.build_add_request([key])],
-            asset_events=arrivals(changes, catalog, names),
-            cursor=self._cursor.text(),
-        )
+    def _with_work(self) -> list[str]:
+        tables = self.cursor.tables.items()
+        return [name for name, tries in tables if name not in self._unready and tries.has_work(self._states.get(name))]
 
-    def _skip(self, reason: str) -> dg.SensorResult:
-        return dg.SensorResult(skip_reason=reason, cursor=self._cursor.text())
+    def _next_load(self) -> dg.RunRequest | None:
+        tries, now = self.cursor.tables, self._now
+        changing = {name for name in self._with_work() if not tries[name].is_quiet(now)}
+        due = {name for name in self._with_work() if (at := tries[name].next_run_at()) is not None and at <= now}
+        queued = {
+            name for name, state in self._states.items() if state.status.pending_until or state.status.waits_for in due
+        }
+        tables = scheduling.tables_to_load(self.catalog, due, queued, self._unready | changing)
+        for name in tables:
+            tries[name].ask(now)
+        if not tables:
+            return None
+        tags = {} if any(map(self._must_read_database, due.intersection(tables))) else files_only_tag(self.names)
+        return dg.RunRequest(job_name=self.names.job("load"), run_config={"select": tables}, tags=tags)
 
-    def _why_idle(self, changes: Changes) -> str:
-        cursor = self._cursor
-        reasons = [
-            *dict.fromkeys(changes.errors),
-            cursor.changing and f"Waiting for changes to stop: {_some(set(cursor.changing))}.",
-            cursor.retry and f"Failed, and tried again in {cursor.retry_at - self._now:.0f} s: {_some(cursor.retry)}.",
-            cursor.held and f"Held until the delivery or the seeds change: {_some(cursor.held)}.",
-        ]
-        return " ".join(reason for reason in reasons if reason) or "Nothing new."
+    def _must_read_database(self, table: str) -> bool:
+        """Databases are left to the schedule, unless its run was held or has failed."""
+        state = self._states.get(table)
+        in_trouble = self.cursor.tables[table].owed or (state is not None and state.status.state in ("held", "failed"))
+        return in_trouble and scheduling.is_scheduled(self.catalog.tables[table], self.catalog)
+
+    def _why_idle(self) -> str:
+        groups: dict[str, list[str]] = {}
+        for name in self._with_work():
+            groups.setdefault(self._why_not_due(name), []).append(name)
+        for name, state in self._states.items():
+            if name not in self._unready and (trouble := _trouble(state.status)):
+                groups.setdefault(trouble, []).append(name)
+        reasons = [*dict.fromkeys(self._reasons), *(f"{why}: {_some(tables)}." for why, tables in groups.items())]
+        return " ".join(reasons) or "Nothing new: every file is loaded."
+
+    def _why_not_due(self, table: str) -> str:
+        tries = self.cursor.tables[table]
+        if not tries.is_quiet(self._now):
+            return "Waiting for the files and seeds to stop changing"
+        if (at := tries.next_run_at()) is not None:
+            return f"The last run failed, and the next is in {at - self._now:.0f} s"
+        return f"Left until something changes, after {'a cancelled run' if tries.cancelled else 'several failed runs'}"
 
 
-def _some(tables: set[str], most: int = 5) -> str:
+def _trouble(status: TableStatus) -> str | None:
+    if status.state == "held":
+        return "Held until the delivery or the seeds are mended, or it is accepted or skipped"
+    if status.waits_for or status.pending_until:
+        return f"Waiting for {status.waits_for or status.pending_until}"
+    if status.misfits:
+        return "Some files are not loaded, because their names do not fit the path"
+    return {"needs reload": "Needs a reload", "stale": "No delivery has come within max_age"}.get(status.state)
+
+
+def _some(tables: Collection[str], most: int = 5) -> str:
     return ", ".join(sorted(tables)[:most]) + (f" and {len(tables) - most:,} more" if len(tables) > most else "")

@@ -1,0 +1,84 @@
+"""Which tables an orchestrator should load together. The order and the repeats within a run are `loading.batches`'."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from graphlib import CycleError, TopologicalSorter
+
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.relatives import Lineage, followers, reach
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.sources.queries import is_polled
+
+Group = tuple[str, ...]
+
+
+def tables_to_load(
+    catalog: Catalog, due: Iterable[str], queued: Collection[str], unready: Collection[str]
+) -> list[str]:
+    """The tables of the next run: those that are `due`, and all that their loads may give work or let go on.
+
+    `queued` tables have work that waits for another table. `unready` ones are left out.
+    """
+    lineage = Lineage(catalog)
+
+    def affected(name: str) -> list[str]:
+        beside = (*lineage.family(name), *catalog.upstream(name), *catalog.children(name))
+        others = [*followers(catalog, name), *(other for other in beside if other in queued)]
+        return [other for other in others if other not in unready]
+
+    return _in_load_order(catalog, reach((name for name in due if name not in unready), affected))
+
+
+def tables_in_step(catalog: Catalog, tables: Iterable[str]) -> list[str]:
+    """The tables, with all that must load for them to get through every pending date."""
+    lineage = Lineage(catalog)
+    return _in_load_order(catalog, reach(tables, lambda name: [*lineage.family(name), *lineage.needs(name)]))
+
+
+def tables_downstream(catalog: Catalog, tables: Iterable[str]) -> list[str]:
+    """The tables, those that advance together with them, and all that wait for any of these."""
+    lineage = Lineage(catalog)
+    return _in_load_order(catalog, reach(tables, lambda name: [*lineage.family(name), *catalog.children(name)]))
+
+
+def tables_touched(catalog: Catalog, tables: Collection[str]) -> list[str]:
+    """The tables whose status a load of these may change: those downstream, and parents that get inferred members."""
+    return _in_load_order(catalog, [*tables_downstream(catalog, tables), *reach(tables, catalog.parents)])
+
+
+def groups(catalog: Catalog) -> dict[Group, list[Group]]:
+    """The active tables as groups that can load on different hosts, each with the groups that must finish first.
+
+    Tables that advance date by date together share a group, and so do groups that would wait for each other.
+    """
+    tables, lineage = [table.name for table in catalog.select(())], Lineage(catalog)
+    before: dict[str, list[str]] = defaultdict(list)
+    for name in tables:
+        before[name] += [*catalog.upstream(name), *catalog.earlier_stages(name)]
+        for follower in followers(catalog, name):
+            before[follower].append(name)
+    group_of = {name: tuple(sorted(lineage.family(name))) for name in tables}
+    while True:
+        graph = {
+            group: sorted({group_of[other] for name in group for other in before[name] if other in group_of} - {group})
+            for group in group_of.values()
+        }
+        try:
+            return {group: graph[group] for group in TopologicalSorter(graph).static_order()}
+        except CycleError as cycle:
+            joined = tuple(sorted({name for group in cycle.args[1] for name in group}))
+            group_of |= dict.fromkeys(joined, joined)
+
+
+def reads_database(table: TableSpec) -> bool:
+    return table.dataset is not None and table.dataset.connection.kind == "database"
+
+
+def is_scheduled(table: TableSpec, catalog: Catalog) -> bool:
+    """Whether only a read of its source can tell if it has news."""
+    return reads_database(table) or is_polled(table, catalog)
+
+
+def _in_load_order(catalog: Catalog, names: Iterable[str]) -> list[str]:
+    chosen = set(names)
+    return [name for name, table in catalog.tables.items() if name in chosen and table.active]

@@ -1,0 +1,113 @@
+"""A table as an asset that can be materialized, and as a plain op."""
+
+from collections.abc import Iterator, Sequence
+
+import dagster as dg
+
+from metaflow_dagster.home import scheduling
+from metaflow_dagster.home.runs import with_hooks
+from metaflow_dagster.loading.results import RunResult
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.orchestration.asset_specs import table_spec
+from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration.reporting.checks import check_specs
+from metaflow_dagster.orchestration.reporting.materializations import Metadata
+from metaflow_dagster.orchestration.runs import Run, joined, running
+
+
+def table_asset(table: TableSpec, catalog: Catalog, names: Names) -> dg.AssetsDefinition:
+    """The op is wired by hand, since `@asset` would name its inputs after keys that may hold any character."""
+    spec = table_spec(table, catalog, names)
+    inputs = {f"after_{number}": dep.asset_key for number, dep in enumerate(spec.deps)}
+    checks = {f"check_{number}": check for number, check in enumerate(check_specs(table, names))}
+
+    @dg.op(
+        name=names.step(table.name),
+        ins={name: dg.In(dg.Nothing) for name in inputs},
+        out={name: dg.Out(dg.Nothing, is_required=False) for name in ("result", *checks)},
+        required_resource_keys={names.own("warehouse")},
+    )
+    def materialize(context: dg.OpExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
+        """Loads what is pending for the table, whichever partitions were picked."""
+        with running(context, getattr(context.resources, names.own("warehouse")).home, names) as run:
+            if context.selected_asset_keys:
+                yield from _materialize(run, dg.AssetExecutionContext(context), table.name)
+            else:  # only its checks were asked for
+                run.report(run.home.catalog(), [table.name])
+
+    return dg.AssetsDefinition(
+        node_def=materialize,
+        specs=[spec],
+        keys_by_input_name=inputs,
+        keys_by_output_name={"result": spec.key},
+        check_specs_by_output_name=checks,
+        can_subset=True,
+        backfill_policy=dg.BackfillPolicy.single_run(),
+    )
+
+
+def merge_op(table: str, prefix: str = "") -> dg.OpDefinition:
+    """The op that loads `table`, for a job of one's own. Its input `after` and its output only order steps."""
+    names = Names(prefix)
+
+    @dg.op(
+        name=names.op(table),
+        ins={"after": dg.In(dg.Nothing)},
+        out=dg.Out(dg.Nothing),
+        required_resource_keys={names.own("warehouse")},
+    )
+    def merge(context: dg.OpExecutionContext) -> None:
+        """Loads the deliveries that the ledger says are next for one table."""
+        with running(context, getattr(context.resources, names.own("warehouse")).home, names) as run:
+            catalog = run.home.catalog()
+            tables = [catalog.table(table).name]
+
+            def load() -> RunResult:
+                result = run.load(catalog, tables, {})
+                run.report(catalog, scheduling.tables_touched(catalog, tables), result)
+                return result
+
+            run.conclude(catalog, with_hooks(catalog.settings, tables, load))
+
+    return merge
+
+
+def _materialize(run: Run, context: dg.AssetExecutionContext, table: str) -> Iterator[dg.MaterializeResult[None]]:
+    """Reports what it loads. The picked keys are reported again only where Dagster would take them for failed."""
+    catalog = run.home.catalog()
+    picked = context.partition_keys if context.has_partition_key or context.has_partition_key_range else []
+
+    def load() -> RunResult:
+        result = _load_to_the_end(run, catalog, table)
+        touched = scheduling.tables_touched(catalog, [each.table for each in result.tables])
+        again = picked if "dagster/backfill" in context.run.tags or not result.ok else []
+        run.report(catalog, touched, result, {table: again})
+        return result
+
+    run.conclude(catalog, with_hooks(catalog.settings, [table], load))
+    if len(context.job_def.nodes) > 1:  # Dagster skips the steps downstream of an asset that gives no result
+        yield _as_last_shown(context, run.names.table_key(table), picked)
+
+
+def _load_to_the_end(run: Run, catalog: Catalog, table: str) -> RunResult:
+    """A staged table takes its next date only after other tables have moved on, so those are then loaded too."""
+    result = run.load(catalog, [table], {})
+    if not result.tables[0].pending_until:
+        return result
+    return joined(result, run.load(catalog, scheduling.tables_in_step(catalog, [table]), {}))
+
+
+def _as_last_shown(
+    context: dg.AssetExecutionContext, asset: dg.AssetKey, picked: Sequence[str]
+) -> dg.MaterializeResult[None]:
+    """A result materializes every picked key. Each keeps the metadata that it had."""
+
+    def last_shown(keys: Sequence[str] | None) -> Metadata:
+        found = context.instance.fetch_materializations(dg.AssetRecordsFilter(asset, asset_partitions=keys), limit=1)
+        events = filter(None, (record.asset_materialization for record in found.records))
+        return next((dict(event.metadata) for event in events), {})
+
+    for key in picked:
+        context.add_asset_metadata(last_shown([key]), asset, key)
+    return dg.MaterializeResult(asset_key=asset, metadata=None if picked else last_shown(None))

@@ -1,0 +1,148 @@
+"""Each table's `deliveries` check: all that needs a person's attention, and what they can do about it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import dagster as dg
+import yaml
+
+from metaflow_dagster.conform.drift import Drift
+from metaflow_dagster.errors import command
+from metaflow_dagster.home.overview import Overview
+from metaflow_dagster.home.results import TableStatus
+from metaflow_dagster.ledger.records import Hold, drift_of
+from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.orchestration import undocumented
+from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.sources import misfits
+
+NAME = "deliveries"
+_MOST_FINDINGS = 20
+
+_WHAT_BECAME_OF_IT = {
+    "added": "It is loaded.",
+    "missing": "If the table maps it, new rows have NULL there. Ask the source whether it is gone for good.",
+    "renamed": "The seeds find it under its new name, or do not map it.",
+    "moved": "Columns that are mapped by name load as before. Check any that columns.csv maps by position.",
+    "retyped": "Its values are converted to the table's type, and one that does not fit makes a bad row.",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    headline: str
+    detail: str  # what happened, and what to do
+    is_error: bool = False
+    jobs: tuple[str, ...] = ()  # those that would settle it
+
+
+def check_specs(table: TableSpec, names: Names) -> list[dg.AssetCheckSpec]:
+    description = (
+        "Fails for a table that is held, failed or stale. Warns of one that waits or needs a reload, "
+        "and of drift, rejected rows and files that do not fit its path."
+    )
+    return [dg.AssetCheckSpec(NAME, asset=names.table_key(table.name), description=description)]
+
+
+def evaluations(table: Overview, names: Names) -> list[dg.AssetCheckEvaluation]:
+    """The result of each of `check_specs`."""
+    findings = [*_of_status(table), *_of_files(table), *_of_columns(table), *_of_recent_loads(table)]
+    links = {f"To {job} it": _launchpad(job, table.status, names) for finding in findings for job in finding.jobs}
+    return [evaluation(names.table_key(table.spec.name), NAME, findings, links)]
+
+
+def evaluation(
+    asset: dg.AssetKey, check: str, findings: list[Finding], links: Mapping[str, str] | None = None
+) -> dg.AssetCheckEvaluation:
+    """Each finding is an entry of the metadata, as plain text since it may quote data. The UI shows no line breaks."""
+    shown = findings[:_MOST_FINDINGS]
+    metadata: dict[str, Any] = {finding.headline: " · ".join(finding.detail.splitlines()) for finding in shown}
+    if len(shown) < len(findings):
+        metadata["More"] = f"{len(findings) - len(shown):,} findings are not shown. Each partition has its own."
+    metadata |= {label: dg.MetadataValue.url(address) for label, address in (links or {}).items()}
+    return dg.AssetCheckEvaluation(
+        asset_key=asset,
+        check_name=check,
+        passed=not findings,
+        severity=dg.AssetCheckSeverity.ERROR if any(each.is_error for each in findings) else dg.AssetCheckSeverity.WARN,
+        description=_summary(findings),
+        metadata=metadata,
+    )
+
+
+def is_shown(new: dg.AssetCheckEvaluation, instance: dg.DagsterInstance) -> bool:
+    old = undocumented.last_evaluation(instance, dg.AssetCheckKey(new.asset_key, new.check_name))
+    return old is not None and (old.passed, old.description, old.metadata) == (
+        new.passed,
+        new.description,
+        new.metadata,
+    )
+
+
+def ways_out(hold: Hold) -> tuple[str, ...]:
+    """The jobs that can settle a hold, which are commands too."""
+    if hold.is_of_table:
+        return ()
+    return ("accept", "skip") if hold.guard else ("skip",)
+
+
+def _summary(findings: list[Finding]) -> str:
+    return ". ".join(dict.fromkeys(finding.headline.partition(": ")[0] for finding in findings)) or "All is well"
+
+
+def _of_status(table: Overview) -> Iterator[Finding]:
+    status = table.status
+    jobs = ("reload",) if status.remedy.startswith(command("reload")) else ()
+    if status.state == "held" and status.hold and not status.hold.is_of_table:
+        advice = "Once the delivery or the seeds are mended, it is tried again."
+        yield Finding("Held", f"{status.reason}\n{advice}", True, (*jobs, *ways_out(status.hold)))
+    elif status.state == "waiting":
+        yield Finding(f"Waits for {status.waits_for}", "That table is held or failed. This one goes on once it does.")
+    elif status.state in ("held", "failed", "stale", "needs reload"):
+        advice = f"\nNext: `{status.remedy}`" if status.remedy else ""
+        yield Finding(status.state.capitalize(), status.reason + advice, status.state != "needs reload", jobs)
+
+
+def _of_files(table: Overview) -> Iterator[Finding]:
+    if table.status.misfits:
+        yield Finding("A file does not fit the path", misfits.explain(table.spec.name, table.status.misfits))
+
+
+def _of_columns(table: Overview) -> Iterator[Finding]:
+    for column in table.left_out if table.spec.on_drift != "ignore" else ():
+        yield Finding(
+            f"Column left out: {column}",
+            f"The source has a new column '{column}', and {table.spec.name} is loaded without it. To load it, add it "
+            "to columns.csv, or set on_drift to 'add' in tables.csv. To go on without it, set on_drift to 'ignore'.",
+        )
+
+
+def _of_recent_loads(table: Overview) -> Iterator[Finding]:
+    for label, load in reversed(table.recent.items()):
+        if rejected := load.counts.rejected:
+            yield Finding(
+                f"Rows rejected: {label}",
+                f"{rejected:,} of its {load.counts.read:,} rows went to quarantine, and the others are loaded. "
+                f"`{command('rejects', table.spec.name)}` says why. Mend them at the source, and deliver them again.",
+            )
+        if drift := [change for change in drift_of(load.drift) if _is_news(change, table)]:
+            told = (f"The {change}. {_WHAT_BECAME_OF_IT[change.kind]}" for change in drift[:_MOST_FINDINGS])
+            yield Finding(f"Columns changed: {label}", " ".join(told))
+
+
+def _is_news(change: Drift, table: Overview) -> bool:
+    """A new column that is left out has a finding of its own, and one that has gone again needs none."""
+    last = table.history.last
+    in_source = {name for name, *_ in (last and last.schema) or ()}
+    return change.column not in table.left_out and (change.kind != "added" or change.column in in_source)
+
+
+def _launchpad(job: str, status: TableStatus, names: Names) -> str:
+    """The address of the job's launchpad, filled in as the status advises."""
+    config: dict[str, object] = {"select": [status.table]} if job == "reload" else {"table": status.table}
+    if job == "reload" and (since := status.remedy.partition(" --from ")[2]):
+        config["from"] = since
+    query = urlencode({"config": yaml.safe_dump(config).strip()}, quote_via=quote)
+    return f"/guess/{names.job(job)}/playground/setup?{query}"

@@ -1,0 +1,163 @@
+"""Compares what Dagster has recorded of a table with the ledger, and writes the difference.
+
+It keeps no state of its own. So a run, the sensor or both may call it at any time, and a call that was cut short is
+made good by the next.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import dagster as dg
+
+from metaflow_dagster.errors import MetaflowError
+from metaflow_dagster.home.overview import Overview
+from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.loading.results import LoadResult
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.orchestration import undocumented
+from metaflow_dagster.orchestration.asset_specs import source_keys, upstream_keys
+from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration.reporting import checks, materializations
+from metaflow_dagster.orchestration.reporting.materializations import Metadata
+from metaflow_dagster.orchestration.slow_sources import Unanswered, has_files
+
+KEYS_KEPT = 300  # of a table's loaded deliveries, and of its pending ones
+
+Emit = Callable[[Any], object]  # takes a materialization or a check's evaluation
+
+
+class Reporter:
+    """Make it before the ledger is opened, so that Dagster knows of no load that the ledger has yet to show."""
+
+    def __init__(
+        self, instance: dg.DagsterInstance, emit: Emit, catalog: Catalog, names: Names, tables: Collection[str]
+    ) -> None:
+        self._instance, self._emit, self._catalog, self._names = instance, emit, catalog, names
+        sources = {key for name in tables for key in source_keys(catalog.tables[name], catalog, names)}
+        records = instance.get_asset_records([*map(names.table_key, tables), *sources]) if tables else ()
+        events = (record.asset_entry.last_materialization for record in records)
+        latest = filter(None, (event.asset_materialization for event in events if event))
+        self._shown = {materialization.asset_key: materialization for materialization in latest}
+
+    def report(
+        self, table: Overview, loads: Sequence[LoadResult] = (), again: Collection[str] = (), trim: bool = True
+    ) -> None:
+        """Brings the table's partitions, materializations, source and checks up to date.
+
+        `loads` are those that the caller has just made, and `again` are keys to report even if Dagster has them.
+        If the table's source is slow, its loads are reported all the same, and then `Unanswered` is raised.
+        """
+        self._forget_if_started_over(table)
+        known = self._instance.get_dynamic_partitions(self._names.partitions(table.spec.name))
+        loaded = list(table.loaded)[-KEYS_KEPT:]
+        try:
+            pending = table.pending[:KEYS_KEPT]
+            self._report_source(table)
+        except Unanswered:
+            self._add_keys(table, loaded, known)
+            self._report_loads(table, self._unreported(table, loaded, known, loads, again), loads)
+            raise
+        self._add_keys(table, [*loaded, *pending], known)
+        materialized = self._report_loads(table, self._unreported(table, loaded, known, loads, again), loads)
+        kept = {*loaded, *pending} if trim else {*table.loaded, *table.pending, *again}
+        for key in set(known) - kept:
+            self._instance.delete_dynamic_partition(self._names.partitions(table.spec.name), key)
+        self._report_checks(table, materialized)
+
+    def _forget_if_started_over(self, table: Overview) -> None:
+        """A load that the ledger lacks was made in another warehouse, such as one that has since been deleted."""
+        key = self._names.table_key(table.spec.name)
+        if (shown := self._shown.get(key)) and materializations.is_of_another_ledger(shown.metadata, table):
+            self._instance.wipe_assets([key])
+            del self._shown[key]
+
+    def _add_keys(self, table: Overview, keys: Sequence[str], known: Collection[str]) -> None:
+        known = set(known)
+        if new := [key for key in dict.fromkeys(keys) if key not in known]:
+            self._instance.add_dynamic_partitions(self._names.partitions(table.spec.name), new)
+
+    def _unreported(
+        self,
+        table: Overview,
+        loaded: Sequence[str],
+        known: Collection[str],
+        loads: Sequence[LoadResult],
+        again: Collection[str],
+    ) -> list[str]:
+        """The keys to materialize, oldest first."""
+        shown = self._shown.get(self._names.table_key(table.spec.name))
+        last_shown, made = materializations.load_id(shown.metadata) if shown else 0, {load.load_id for load in loads}
+        keys = {*again, *(set(loaded) - set(known))}
+        keys |= {key for key in loaded if table.loaded[key].id > last_shown or table.loaded[key].id in made}
+        if shown and shown.partition in table.loaded and table.loaded[shown.partition].id != last_shown:
+            keys.add(shown.partition)  # a correction was undone
+        return [key for key in table.loaded if key in keys]
+
+    def _report_loads(self, table: Overview, keys: list[str], loads: Sequence[LoadResult]) -> bool:
+        """Materializes the keys, and gives whether anything was materialized.
+
+        The UI shows a table by its latest materialization. So the last load always comes last, with the table's row
+        count and columns as they are now, and it comes again whenever those have changed.
+        """
+        if not table.history.records:
+            return False
+        shown = self._shown.get(self._names.table_key(table.spec.name))
+        newest = next(reversed(table.loaded), None)
+        if not keys and shown and shown.partition == newest and materializations.is_current(shown.metadata, table):
+            return False
+        if newest is None and table.history.rows is None:
+            return False
+        results = {load.load_id: load for load in loads}
+        for key in keys:
+            if key != newest:
+                self._materialize(table, key, self._of_load(table, key, results))
+        of_load = self._of_load(table, newest, results) if newest else materializations.of_no_load(table)
+        self._materialize(table, newest, of_load | materializations.of_table(table))
+        return True
+
+    def _of_load(self, table: Overview, key: str, results: dict[int, LoadResult]) -> Metadata:
+        """The ledger keeps no sample of the changed rows, so a load that is reported again takes it from Dagster."""
+        load = table.loaded[key]
+        earlier = {} if load.id in results else self._reported_before(table, key, load)
+        return earlier or materializations.of_load(table, load, results.get(load.id))
+
+    def _reported_before(self, table: Overview, key: str, load: Load) -> Metadata:
+        asset = self._names.table_key(table.spec.name)
+        if asset not in self._shown or load.id > materializations.load_id(self._shown[asset].metadata):
+            return {}
+        found = self._instance.fetch_materializations(dg.AssetRecordsFilter(asset, asset_partitions=[key]), limit=1)
+        events = filter(None, (record.asset_materialization for record in found.records))
+        return next((dict(each.metadata) for each in events if materializations.load_id(each.metadata) == load.id), {})
+
+    def _materialize(self, table: Overview, key: str | None, metadata: Metadata) -> None:
+        tags = undocumented.never_unsynced(upstream_keys(table.spec, self._catalog, self._names))
+        asset = self._names.table_key(table.spec.name)
+        self._emit(dg.AssetMaterialization(asset, partition=key, metadata=metadata, tags=tags))
+
+    def _report_source(self, table: Overview) -> None:
+        for key in source_keys(table.spec, self._catalog, self._names):
+            shown = self._shown.get(key)
+            if (metadata := self._of_source(table, shown)) and (not shown or shown.metadata != metadata):
+                self._shown[key] = dg.AssetMaterialization(key, metadata=metadata)
+                self._emit(self._shown[key])
+
+    def _of_source(self, table: Overview, shown: dg.AssetMaterialization | None) -> Metadata:
+        if not has_files(table.spec):
+            return materializations.of_database(table, shown.metadata if shown else {})
+        try:
+            files = table.loader.connections.files(table.spec)
+        except MetaflowError:
+            return {}  # the table's check says why
+        return materializations.of_files(files) if files or shown else {}
+
+    def _report_checks(self, table: Overview, materialized: bool) -> None:
+        """The UI takes a result that is older than the latest materialization for outdated."""
+        for evaluation in checks.evaluations(table, self._names):
+            if materialized or not checks.is_shown(evaluation, self._instance):
+                self._emit(evaluation)
+
+
+def remove_batch_keys(instance: dg.DagsterInstance, names: Names) -> None:
+    """Release 0.1.0 gave all tables one set of partitions. Its runs and their events stay."""
+    for key in instance.get_dynamic_partitions(names.own("batches")):
+        instance.delete_dynamic_partition(names.own("batches"), key)

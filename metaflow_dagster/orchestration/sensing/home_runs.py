@@ -1,0 +1,84 @@
+"""The runs that concern a home, whoever started them: which tables they have in hand, and how they ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import dagster as dg
+
+from metaflow_dagster.errors import UsageError
+from metaflow_dagster.home import Home
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.orchestration import undocumented
+from metaflow_dagster.orchestration.liveness import has_died
+from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration.runs import reads_databases
+from metaflow_dagster.orchestration.sensing.cursor import Cursor
+
+_Status = dg.DagsterRunStatus
+_ENDED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
+_AT_WORK = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
+_OVERLAP_SECONDS = 60  # for hosts whose clocks differ
+# After these failures the op has had the time to call the hooks.
+_ORDERLY = ("STEP_FAILURE", "UNEXPECTED_TERMINATION")
+
+
+@dataclass(frozen=True)
+class HomeRun:
+    run: dg.DagsterRun
+    tables: list[str]
+    started: datetime  # in UTC, without a zone, as in the ledger
+    loads: bool  # false for a repair
+    reads_databases: bool
+
+    @property
+    def crashed(self) -> bool:
+        """Whether it ended without calling its closing hooks."""
+        return self.loads and self.run.is_failure and self.run.tags.get("dagster/failure_reason") not in _ORDERLY
+
+
+@dataclass(frozen=True)
+class HomeRuns:
+    instance: dg.DagsterInstance
+    home: Home
+    catalog: Catalog
+    names: Names
+
+    def at_work(self) -> list[HomeRun]:
+        """The unfinished runs. One whose process has died is marked as failed, and left out."""
+        runs = []
+        for each in self._find(dg.RunsFilter(statuses=_AT_WORK)):
+            if has_died(self.home, each.run.run_id):
+                undocumented.fail_run(self.instance, each.run, "The process of this run is gone.")
+            else:
+                runs.append(each)
+        return runs
+
+    def ended(self, cursor: Cursor, now: float) -> tuple[list[HomeRun], set[str]]:
+        """The runs that have ended and are yet to be followed up, oldest first; and the ids of all recent ones."""
+        since = cursor.followed_until - _OVERLAP_SECONDS if cursor.followed_until else now
+        recent = self._find(dg.RunsFilter(statuses=_ENDED, updated_after=datetime.fromtimestamp(since, UTC)))
+        return [each for each in recent if each.run.run_id not in cursor.followed], {each.run.run_id for each in recent}
+
+    def _find(self, which: dg.RunsFilter) -> list[HomeRun]:
+        runs = []
+        for record in self.instance.get_run_records(which, ascending=True):
+            run, started = record.dagster_run, record.create_timestamp.astimezone(UTC).replace(tzinfo=None)
+            is_repair = run.job_name in map(self.names.job, ("accept", "skip", "undo", "reload"))
+            if tables := self._tables(run, is_repair):
+                runs.append(HomeRun(run, tables, started, not is_repair, reads_databases(run, self.names)))
+        return runs
+
+    def _tables(self, run: dg.DagsterRun, is_repair: bool) -> list[str]:
+        if not (is_repair or run.job_name == self.names.job("load")):
+            steps = set(run.step_keys_to_execute or ())
+            return [name for name in self.catalog.tables if {self.names.step(name), self.names.op(name)} & steps]
+        config: Mapping[str, Any] = run.run_config
+        if not set(config) <= {"select", "params", "table", "from"}:
+            return []  # a job of another code location that has the same name
+        select = [config["table"]] if "table" in config else config.get("select") or []
+        try:
+            return [table.name for table in self.catalog.select([self.names.selector(str(each)) for each in select])]
+        except UsageError:
+            return []

@@ -1,0 +1,48 @@
+"""All that the package uses of Dagster beyond its documented API. tests/orchestration covers each function."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+import dagster as dg
+
+_LAST_EVENT = str(2**31 - 1)
+
+
+def last_evaluation(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> dg.AssetCheckEvaluation | None:
+    """The result that the UI shows for a check. None if there is none, or if a run has planned a newer one."""
+    record = instance.get_latest_asset_check_evaluation_record(check)
+    return record.evaluation if record and isinstance(record.evaluation, dg.AssetCheckEvaluation) else None
+
+
+def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, reason: str) -> None:
+    instance.report_run_failed(run, reason)
+
+
+def reload_definitions(context: dg.SensorEvaluationContext) -> None:
+    """Does what the UI's Reload button does. A server that cannot reload, such as `dagster api grpc`, ignores it."""
+    if create_client := getattr(context.code_location_origin, "create_client", None):
+        create_client().reload_code(timeout=context.instance.code_server_reload_timeout)
+
+
+@contextmanager
+def event_log_kept_open(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+    """Makes a run's events cheaper to write where they are stored in SQLite.
+
+    Dagster connects anew for each statement, and SQLite empties its log whenever the last connection closes.
+    """
+    with ExitStack() as stack:
+        if path_for_shard := getattr(instance.event_log_storage, "path_for_shard", None):
+            for shard in ("index", run_id):
+                connection = stack.enter_context(closing(sqlite3.connect(path_for_shard(shard))))
+                connection.execute("pragma schema_version").fetchall()  # it opens the file only to read something
+        yield
+
+
+def never_unsynced(parents: Iterable[dg.AssetKey]) -> dict[str, str]:
+    """Tags that keep a partition from reading "Unsynced" once a parent gets a delivery, which does not outdate it."""
+    tags = {"dagster/code_version": "ledger"}
+    for parent in parents:
+        tags[f"dagster/input_data_version/{parent.to_user_string()}"] = "INITIAL"
+        tags[f"dagster/input_event_pointer/{parent.to_user_string()}"] = _LAST_EVENT
+    return tags
