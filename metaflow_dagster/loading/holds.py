@@ -135,9 +135,12 @@ def _signatures(delivery: Delivery) -> dict[str, str]:
 
 
 def is_stale(spec: TableSpec, ledger: Ledger) -> bool:
-    """Whether the table is past its `max_age`. A reload is no delivery, nor is one that was skipped or undone."""
+    """Whether the table is past its `max_age`.
+
+    A load that was skipped or undone is no delivery. Nor is a reload or a rebuild, unless it first filled the table.
+    """
     if spec.max_age is None:
         return False
-    newest_first = reversed(ledger.history(spec.name).settled)
-    last = next((load for load in newest_first if load.outcome == "loaded" and not load.again), None)
+    loads = [load for load in ledger.history(spec.name).records if load.outcome == "loaded"]
+    last = next((load for load in reversed(loads) if not load.again), None) or next(iter(loads), None)
     return last is None or now() - last.loaded_at > spec.max_age

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
 
 import polars as pl
 
@@ -39,8 +40,19 @@ class Reference:
     def unresolved(self) -> pl.Expr:
         return pl.any_horizontal(pl.col(self.parts).is_not_null())
 
+    @cached_property
+    def _passes_over_inferred(self) -> bool:
+        """Whether no reference infers members of the parent, so that any it has are left over from earlier seeds."""
+        catalog = self._txn.catalog
+        columns = (column for child in catalog.children(self.parent) for column in catalog.table(child).references)
+        kinds = {column.on_missing for column in columns if column.references == self.parent}
+        return kinds <= {"unknown", "reject"} and not (self.to_itself or self.column.key)
+
     def resolved(self, rows: pl.DataFrame, infer: bool = False, unknown: bool = False) -> pl.DataFrame:
-        durable_keys = self.members.resolve(rows.select(self.parts), infer, unknown)
+        if self._passes_over_inferred:
+            durable_keys = self.members.resolve_delivered(rows.select(self.parts), unknown)
+        else:
+            durable_keys = self.members.resolve(rows.select(self.parts), infer, unknown)
         rows = rows.with_columns(durable_keys.cast(self._table.merge_spec.dtypes[self.field]).alias(self.field))
         return rows.with_columns(pl.when(pl.col(self.field).is_null()).then(part) for part in self.parts)
 

@@ -17,7 +17,7 @@ from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.merge.fields import KEY
 from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.repairs.reload import all_or_nothing, keep_holds, replayed, step_or_refuse
+from metaflow_dagster.repairs.reload import all_or_nothing, keep_holds, replayed, step_or_refuse, with_other_members
 from metaflow_dagster.sources.base import Rebuild, ReloadState
 from metaflow_dagster.sources.origins import origin_files
 from metaflow_dagster.tables.changes import assess
@@ -109,6 +109,7 @@ class _Rebuild:
     def __init__(self, loader: Loader, tables: list[str]) -> None:
         self._loader, self._ledger, self._tables = loader, loader.ledger, tables
         self._specs = [loader.catalog.table(name) for name in tables]
+        self._other_members = with_other_members(loader, tables)
 
     def run(self) -> RunResult:
         holds = [hold for name in self._tables if (hold := self._ledger.hold(name))]
@@ -182,4 +183,4 @@ class _Rebuild:
         if not spec.target and (txn.catalog.children(spec.name) or self._ledger.history(spec.name).layout):
             migrate_relatives(txn, spec)
             reconnect_children(txn, migrate(txn, spec))
-        txn.finish(replayed(txn, spec))
+        txn.finish(replayed(txn, spec, spec.name in self._other_members))

@@ -13,8 +13,11 @@ from metaflow_dagster.loading.load import writer_for
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.merge.fields import LOAD_ID
+from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.reload_scope import ReloadScope
+from metaflow_dagster.sources.origins import has_same_files
+from metaflow_dagster.tables.changes import assess
 from metaflow_dagster.tables.children import reconnect_children
 from metaflow_dagster.tables.journal import journal_name
 from metaflow_dagster.tables.layout import is_lost
@@ -54,10 +57,22 @@ def step_or_refuse(loader: Loader, spec: TableSpec, done: str) -> TableResult:
     return result
 
 
-def replayed(txn: LoadTransaction, spec: TableSpec) -> Load | None:
+def replayed(txn: LoadTransaction, spec: TableSpec, other_members: bool) -> Load | None:
     """Makes the record which says that the table's rows go by today's seeds, as far back as was asked."""
-    history = txn.ledger.history(spec.name)
-    return replace(txn.event(spec.name, "altered"), again=True) if history.layout or txn.is_open(spec.name) else None
+    if not (txn.ledger.history(spec.name).layout or txn.is_open(spec.name)):
+        return None
+    return replace(txn.event(spec.name, "altered"), again=True, other_members=other_members)
+
+
+def with_other_members(loader: Loader, tables: Sequence[str]) -> set[str]:
+    """Find the tables to which today's seeds may give other members than their loads did."""
+    edited = {
+        name
+        for name in tables
+        for change in assess(loader.definitions, name).changes
+        if change.other_members or change.kind == "breaking"
+    }
+    return set(reach(edited, loader.lineage.dependents))
 
 
 def keep_holds(ledger: Ledger, holds: Sequence[HoldRecord], result: RunResult) -> None:
@@ -74,6 +89,7 @@ class _Reload:
         self._warehouse = loader.ledger.warehouse
         self._specs = [loader.catalog.table(name) for name in scope.tables]
         self._reload = loader.sources.reload = scope.state()
+        self._other_members = with_other_members(loader, scope.tables)
         self._lost = {spec.name for spec in self._specs if is_lost(spec, self._ledger)}
 
     def run(self) -> RunResult:
@@ -113,11 +129,14 @@ class _Reload:
         return step_or_refuse(self._loader, spec, "reloaded")
 
     def _skip_again(self, spec: TableSpec) -> None:
-        """What a table skipped or undid comes to it anew when its sources are reloaded, and is still not wanted."""
+        """Skip what the table skipped or undid, which comes anew with its reloaded sources, unless it has changed."""
         settled = self._ledger.history(spec.name).settled
-        unwanted = {load.delivery for load in settled if load.outcome in ("skipped", "undone") and load.upstream}
+        passed_over = (load for load in settled if load.outcome in ("skipped", "undone") and load.upstream)
+        unwanted = {load.delivery: load for load in passed_over}
         for delivery in self._loader.sources.pending(spec) if unwanted else ():
-            if delivery.name in unwanted and not delivery.corrects and (delivery.date or delivery.one_load):
+            load = unwanted.get(delivery.name)
+            is_that_one = load and not delivery.corrects and (delivery.date or delivery.one_load)
+            if load and is_that_one and has_same_files(self._ledger, load, delivery):
                 self._loader.pass_over(spec, delivery, "skipped")
 
     def _require_done(self) -> None:
@@ -139,7 +158,7 @@ class _Reload:
                 raise Refused(f"{spec.name} is lost, and has no delivery that late to rebuild it. Leave out --from.")
             migrate_relatives(txn, spec)
             reconnect_children(txn, migrate(txn, spec))
-        txn.finish(replayed(txn, spec))
+        txn.finish(replayed(txn, spec, spec.name in self._other_members))
 
     def _noted(self, result: TableResult) -> TableResult:
         if not (result.loads and (note := self._shortfall(self._loader.catalog.table(result.table)))):

@@ -73,15 +73,18 @@ class ReloadScope:
         holds = map(self._loader.ledger.hold, reach(children, self._catalog.sources))
         return self.replays(table) and any(hold and hold.guard == SPELLING for hold in holds)
 
-    def _require_enough(self, assessment: Assessment) -> None:
-        """Refuses a reload that would leave rows which mean something else under today's seeds."""
+    def mends(self, assessment: Assessment) -> bool:
+        """Whether the reload leaves no row in the table that means something else under today's seeds."""
         spec, history = assessment.spec, self._loader.ledger.history(assessment.spec.name)
         again = {load.id for load in self.loads(spec)}
-        whole = not writer_for(spec).keeps_history or (
-            self.replays(spec.name) and {x.id for x in history.standing} <= again
+        whole = self.replays(spec.name) and {load.id for load in history.standing} <= again
+        return assessment.fix != "rebuild" and (
+            assessment.fix != "full reload" or whole or not writer_for(spec).keeps_history
         )
-        if assessment.fix == "rebuild" or (assessment.fix == "full reload" and not whole):
-            rebuild = command("rebuild", spec.name)
+
+    def _require_enough(self, assessment: Assessment) -> None:
+        if not self.mends(assessment):
+            rebuild = command("rebuild", assessment.spec.name)
             raise Refused(
                 f"{assessment.why_held()} This reload cannot mend that: use `{rebuild}`. Nothing was changed."
             )

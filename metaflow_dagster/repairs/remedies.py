@@ -1,7 +1,7 @@
 """Chooses the command that brings a table in line with its seeds, given what input can still be had."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from metaflow_dagster.errors import command
@@ -21,23 +21,50 @@ class Remedy:
     cost: str = ""  # what it cannot bring back, as a sentence with a leading space
 
 
-def remedy_for(loader: Loader, assessment: Assessment) -> Remedy:
-    """Names a reload or a rebuild that will not be refused for lack of input, and keeps history wherever it can."""
+def remedy_for(loader: Loader, assessment: Assessment, waiting: Sequence[str] = ()) -> Remedy:
+    """Name a reload or a rebuild that will not be refused, and that keeps history wherever it can.
+
+    If another table's breaking change would stop it, that table's remedy comes first. `waiting` are the tables whose
+    own remedies were put off for this one.
+    """
     name = assessment.spec.name
-    if assessment.fix != "rebuild":
-        scope = ReloadScope(loader, [name], None)
-        lost = [*scope.lost(), *_unreadable(loader, scope)]
-        if not lost and (assessment.fix == "reload" or scope.replays(name)):
-            return Remedy(command("reload", name))
-        if assessment.fix == "reload":
-            since = _first_time_after(loader, name, max(load.at for _, load, _ in lost))
-            text = since.isoformat().removesuffix("T00:00:00")
-            cost = f" Not all can be loaded again ({describe_loss(lost)}), so what came before {text} stays as it is."
-            return Remedy(command("reload", name, "--from", text), cost)
-    if lost := lost_input(loader, rebuild_scope(loader, [name])):
+    remedy, in_the_way = _reload(loader, assessment) or _rebuild(loader, [name])
+    if first := next((table for table in in_the_way if table not in (name, *waiting)), None):
+        remedy = remedy_for(loader, assess(loader.definitions, first), [*waiting, name])
+        return replace(remedy, cost=f" {first} has to be mended first.{remedy.cost}")
+    return _rebuild(loader, [*waiting, name])[0] if in_the_way else remedy
+
+
+def _reload(loader: Loader, assessment: Assessment) -> tuple[Remedy, list[str]] | None:
+    """Give the reload that mends the table, if there is one, and the tables that would stop it."""
+    name, scope = assessment.spec.name, ReloadScope(loader, [assessment.spec.name], None)
+    if assessment.fix == "rebuild":
+        return None
+    remedy = Remedy(command("reload", name))
+    if lost := [*scope.lost(), *_unreadable(loader, scope)]:
+        since = _first_time_after(loader, name, max(load.at for _, load, _ in lost))
+        text = since.isoformat().removesuffix("T00:00:00")
+        cost = f" Not all can be loaded again ({describe_loss(lost)}), so what came before {text} stays as it is."
+        remedy, scope = Remedy(command("reload", name, "--from", text), cost), ReloadScope(loader, [name], since)
+    if assessment.fix == "full reload" and (lost or not scope.replays(name)):
+        return None
+    unmended = [table for table in scope.tables if not scope.mends(assess(loader.definitions, table))]
+    return remedy, [*_broken_upstream(loader, scope.tables), *unmended]
+
+
+def _rebuild(loader: Loader, tables: Sequence[str]) -> tuple[Remedy, list[str]]:
+    """Give the rebuild of these tables, and the tables that would stop it."""
+    scope, remedy = rebuild_scope(loader, tables), Remedy(command("rebuild", *tables))
+    if lost := lost_input(loader, scope):
         cost = f" A rebuild would lose history: {describe_loss(lost)}. To keep it, change the seeds back."
-        return Remedy(command("rebuild", name, "--lose-history"), cost)
-    return Remedy(command("rebuild", name))
+        remedy = Remedy(command("rebuild", *tables, "--lose-history"), cost)
+    return remedy, _broken_upstream(loader, scope)
+
+
+def _broken_upstream(loader: Loader, tables: Sequence[str]) -> list[str]:
+    """List the other tables that these need, and that a breaking change holds."""
+    needed = dict.fromkeys(name for table in tables for name in loader.lineage.needs(table) if name not in tables)
+    return [name for name in needed if assess(loader.definitions, name).breaking]
 
 
 def _unreadable(loader: Loader, scope: ReloadScope) -> Iterator[tuple[str, Load, str]]:

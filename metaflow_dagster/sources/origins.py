@@ -37,6 +37,12 @@ def origin_files(ledger: Ledger, load: Load) -> Files:
     return _files(origins(ledger, load))
 
 
+def has_same_files(ledger: Ledger, load: Load, delivery: Delivery) -> bool:
+    """Whether a delivery from other tables has the files that the load had, by content. True if it had none."""
+    had = sorted(origin_files(ledger, load).values())
+    return not had or had == sorted(_files(_behind(ledger, delivery.upstream)).values())
+
+
 class EarlierWay:
     """What a table took by another way than today's source: straight from the files, or from other staging."""
 

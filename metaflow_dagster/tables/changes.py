@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, Literal
 
 from metaflow_dagster.errors import Held, command
@@ -427,10 +428,21 @@ def assess(definitions: Definitions, table: str) -> Assessment:
     for alike in history.by_definition(spec.load in ("replace", "consolidate")):
         then = definitions.stored(table, alike[0])
         changes = compare(then, today, spec, cyclic) if then and then.settings != today.settings else []
+        changes += _looked_up_too_early(definitions, spec, alike[0])
         if found := _left_in_rows(changes, alike):
             outdated, count = outdated + found, count + sum(load.outcome == "loaded" for load in alike)
     current = history.records[-1].definition == today.settings and not unapplied
     return Assessment(spec, unapplied, list(dict.fromkeys(outdated)), count, not current)
+
+
+def _looked_up_too_early(definitions: Definitions, spec: TableSpec, load: Load) -> Iterator[Change]:
+    """Find the parents that have had other members since this load, which rejected the missing ones or made them -1."""
+    for column in (column for column in spec.references if column.on_missing in ("unknown", "reject")):
+        later = takewhile(
+            lambda record: record.id > load.id, reversed(definitions.history(column.references or "").records)
+        )
+        if column.references != spec.name and any(record.other_members for record in later):
+            yield _as(FROM_NOW_ON, f"'{column.name}' was looked up when {column.references} had other members")
 
 
 def _left_in_rows(changes: list[Change], loads: list[Load]) -> list[Change]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.merge.change_set import as_new, opened
-from metaflow_dagster.merge.fields import BEGINNING, KEY, UNKNOWN_KEY, VALID_FROM
+from metaflow_dagster.merge.fields import BEGINNING, IS_INFERRED, KEY, UNKNOWN_KEY, VALID_FROM
 from metaflow_dagster.merge.row_hash import row_hashes
 from metaflow_dagster.merge.spec import Stamp
 from metaflow_dagster.merge.versions import instant
@@ -39,6 +39,7 @@ class Members:
         self._held = KEY if table.has_surrogate else self.key[0]
         self._dtype = pl.Int64() if table.has_surrogate else table.merge_spec.dtypes[self._held]
         self._known = table.stored.empty(self.key).with_columns(pl.lit(None, self._dtype).alias(DURABLE_KEY))
+        self._found_inferred = self._known.select(self.key)
         self._has_unknown = False
         self._reserved: pl.DataFrame | None = None
         self.forget_versions()
@@ -79,6 +80,16 @@ class Members:
             return self.find(keys)
         return durable_keys
 
+    def resolve_delivered(self, parts: pl.DataFrame, unknown: bool) -> pl.Series:
+        """Do as `resolve`, but take an inferred member as not there."""
+        durable_keys = self.resolve(parts)
+        inferred = durable_keys.is_in(self._look_up(self._found_inferred).implode())
+        durable_keys = durable_keys.scatter(inferred.arg_true(), None)
+        if unknown and durable_keys.has_nulls():
+            self.add_unknown()
+            return durable_keys.fill_null(UNKNOWN_KEY)
+        return durable_keys
+
     def find(self, keys: pl.DataFrame) -> pl.Series:
         """Gives the durable key of each business key, or NULL."""
         durable_keys = self._look_up(keys)
@@ -95,7 +106,9 @@ class Members:
 
     def _learn(self, keys: pl.DataFrame) -> bool:
         versioned = self.table.has_surrogate and self.table.layout.versioned
-        rows = self.table.fetch(keys, dict.fromkeys([self._held, *self.key, *([VALID_FROM] if versioned else [])]))
+        fields = dict.fromkeys([self._held, *self.key, IS_INFERRED, *([VALID_FROM] if versioned else [])])
+        rows = self.table.fetch(keys, fields)
+        self._found_inferred = pl.concat([self._found_inferred, rows.filter(IS_INFERRED).select(self.key)])
         rows = rows.with_columns(pl.col(self._held).cast(self._dtype).alias(DURABLE_KEY))
         if versioned:
             rows = self._learn_versions(rows.select(pl.col(KEY).cast(pl.Int64), *self.key, VALID_FROM))

@@ -1,0 +1,54 @@
+"""Does what `mfd status` advises, through the Python API."""
+
+import shlex
+from datetime import datetime
+
+_MOST_REMEDIES = 12
+
+
+def follow_remedies(home, before_each=lambda trouble: None):
+    """Run the first command that `status` names, until it names none. Returns the commands."""
+    tried, commands = [], []
+    while True:
+        tables = home.status().tables
+        switched_off = any(table.state == "inactive" for table in tables)  # others may wait for it for good
+        first = next(filter(_is_troubled, tables), None)
+        if first is None or (first.pending_until and switched_off):
+            waiting = [table.reason for table in tables if table.state == "waiting"]
+            assert switched_off or not waiting, f"no remedy is named: {waiting}"
+            return commands
+        tried.append(f"{first.table} is {first.state}: {first.reason} -> {first.remedy}")
+        commands.append(first.remedy)
+        assert len(tried) <= _MOST_REMEDIES and tried.count(tried[-1]) < 4, f"the remedies lead nowhere: {tried[-2:]}"
+        before_each(first)
+        _obey(home, first)
+
+
+def run(home, select=()):
+    """Run, and expect no table to fail. One may be held."""
+    result = home.run(select)
+    failures = [table.failure for table in result.tables if table.failure]
+    assert not failures, failures[0]
+    return result
+
+
+def _is_troubled(table):
+    """A table that has never had a delivery, or has had all undone, is stale, and no command could help it."""
+    unfed = table.state == "stale" and not (table.last_delivery or table.pending)
+    return not unfed and table.state not in ("loaded", "empty", "inactive", "waiting")
+
+
+def _obey(home, trouble):
+    match shlex.split(trouble.remedy):
+        case ["mfd", "run", *select]:
+            run(home, select)
+        case ["mfd", "reload", *select, "--from", since]:
+            home.reload(select, datetime.fromisoformat(since))
+        case ["mfd", "reload", *select]:
+            home.reload(select)
+        case ["mfd", "rebuild", *select, "--lose-history"]:
+            home.rebuild(select, lose_history=True)
+        case ["mfd", "rebuild", *select]:
+            home.rebuild(select)
+        case _:
+            raise AssertionError(f"`{trouble.remedy}` is no remedy for an edit: {trouble.reason}")
