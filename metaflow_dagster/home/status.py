@@ -1,5 +1,6 @@
 """What is loaded, pending, held or stale, why, and the command that fixes it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -12,6 +13,7 @@ from metaflow_dagster.loading.holds import gone_reason, is_stale
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.repairs.reload_scope import ReloadScope
 from metaflow_dagster.repairs.remedies import remedy_for
 from metaflow_dagster.sources.base import Delivery
 from metaflow_dagster.sources.misfits import misfits
@@ -84,9 +86,16 @@ class _Diagnosis:
 
     def _way_out(self, hold: HoldRecord) -> str:
         """`run` is for after the file or the metadata has been mended."""
-        if late := next((d for d in self.pending if d.name == hold.delivery and d.outdated and d.obstacle), None):
-            return f"{self._command('reload')} --from {late.date:%Y-%m-%d}"
+        if late := next((d for d in self.pending if d.name == hold.delivery and d.late), None):
+            reloaded = ReloadScope(self.loader, [self.spec.name], None).tables
+            return self._remedy_of_broken(reloaded) or f"{self._command('reload')} --from {late.date:%Y-%m-%d}"
         return self._command("accept" if hold.guard else "run")
+
+    def _remedy_of_broken(self, tables: Sequence[str]) -> str | None:
+        """Give the remedy for a breaking change in these tables or in one that they need, which must come first."""
+        needed = (name for table in tables for name in (*self.loader.lineage.needs(table), table))
+        broken = (each for name in needed if (each := assess(self.loader.definitions, name)).breaking)
+        return next((remedy_for(self.loader, each).command for each in broken), None)
 
     def _waiting(self) -> TableStatus | None:
         blocker, catalog = self.loader.holds.blocker(self.spec), self.loader.catalog
@@ -152,4 +161,5 @@ class _Diagnosis:
         reason += f" {first} has to move on first."
         if unfed := [name for name in catalog.sources(first) if not ledger.history(name).last]:
             reason += f" It needs a first delivery for {', '.join(unfed)}."
-        return replace(self.status, state="pending", reason=reason, remedy="mfd run", pending_until=first)
+        remedy = self._remedy_of_broken([first]) or "mfd run"
+        return replace(self.status, state="pending", reason=reason, remedy=remedy, pending_until=first)

@@ -75,7 +75,8 @@ class History:
         Loads before the last reload go by its definition: it went back as far as it was asked to, or could.
         """
         loads = sorted(self.newest_by_scope(), key=lambda load: load.id) if newest_only else self.standing
-        reload = next((load for load in reversed(self.records) if load.again), None)
+        ends = (load for load in reversed(self.records) if load.outcome == "altered" or not load.definition)
+        reload = next((load for load in ends if load.again), None)  # format 1 had no record of a reload's end
         earlier = [load for load in loads if reload and load.id < reload.id]
         groups = [[reload, *earlier]] if reload and earlier else []
         later = groupby(loads[len(earlier) :], key=lambda load: (load.definition, load.layout, load.mapping))

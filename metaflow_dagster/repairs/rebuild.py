@@ -9,6 +9,7 @@ import polars as pl
 from metaflow_dagster.errors import Refused, command
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.ledger.blobs import Blobs
+from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.batches import run_batches
 from metaflow_dagster.loading.load import writer_for
@@ -22,6 +23,7 @@ from metaflow_dagster.sources.base import Rebuild, ReloadState
 from metaflow_dagster.sources.origins import origin_files
 from metaflow_dagster.tables.changes import assess
 from metaflow_dagster.tables.children import reconnect_children
+from metaflow_dagster.tables.definition import Definitions
 from metaflow_dagster.tables.field_table import FieldTable
 from metaflow_dagster.tables.keys import keys_for_rebuild
 from metaflow_dagster.tables.layout import FILE, StoredLayout
@@ -152,7 +154,10 @@ class _Rebuild:
         columns = {roles.get(field, field): column for field, column in fields}
         names, types = {f: c.name for f, c in columns.items()}, {f: c.type for f, c in columns.items() if c.type}
         stored = FieldTable(warehouse, spec.name, names, types) if columns else None
-        return keys_for_rebuild(stored, Blobs(warehouse, spec.name, 0), old.layout, new.layout)
+        # The new table inherits neither its versions nor the order of its key from the old one.
+        anew = Definitions(self._loader.catalog, lambda _: History()).of(spec.name).layout
+        layout = replace(new.layout, key=anew.key or new.layout.key, audit=anew.audit)
+        return keys_for_rebuild(stored, Blobs(warehouse, spec.name, 0), old.layout, layout)
 
     def _clear(self, spec: TableSpec, keys: pl.DataFrame | None) -> None:
         """Drops the table, and sets its loads aside. Its erasures, its skips and its key counter stay."""
@@ -182,5 +187,17 @@ class _Rebuild:
         txn = self._loader.transaction_for(spec)
         if not spec.target and (txn.catalog.children(spec.name) or self._ledger.history(spec.name).layout):
             migrate_relatives(txn, spec)
-            reconnect_children(txn, migrate(txn, spec))
+            table = migrate(txn, spec)
+            for child in filter(self._can_follow, txn.catalog.children(spec.name)):
+                migrate(txn, txn.catalog.table(child))
+            reconnect_children(txn, table)
         txn.finish(replayed(txn, spec, spec.name in self._other_members))
+
+    def _can_follow(self, child: str) -> bool:
+        """Whether a child that is not rebuilt has new seeds to take, and nothing stands in the way of that."""
+        definitions, spec = self._loader.definitions, self._loader.catalog.table(child)
+        if child in self._tables or not spec.active or self._ledger.warehouse.describe(child) is None:
+            return False
+        assessments = [assess(definitions, name) for name in reach([child], self._loader.catalog.parents)]
+        in_the_way = any(each.breaking or definitions.former_name(each.spec.name) for each in assessments)
+        return assessments[0].needs_migration and not in_the_way

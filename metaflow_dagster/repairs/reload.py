@@ -158,7 +158,8 @@ class _Reload:
                 raise Refused(f"{spec.name} is lost, and has no delivery that late to rebuild it. Leave out --from.")
             migrate_relatives(txn, spec)
             reconnect_children(txn, migrate(txn, spec))
-        txn.finish(replayed(txn, spec, spec.name in self._other_members))
+        record = replayed(txn, spec, spec.name in self._other_members)
+        txn.finish(record and replace(record, again=not self._scope.is_for_late_files))
 
     def _noted(self, result: TableResult) -> TableResult:
         if not (result.loads and (note := self._shortfall(self._loader.catalog.table(result.table)))):

@@ -35,6 +35,11 @@ class ReloadScope:
     def replays(self, table: str) -> bool:
         return self._source(table).replays
 
+    @cached_property
+    def is_for_late_files(self) -> bool:
+        """Whether it starts at a late file. Then earlier loads that need a reload go on needing one."""
+        return any(delivery.date == self._since for each in self._late.values() for delivery in each)
+
     def is_staging(self, spec: TableSpec) -> bool:
         """Whether the table's earlier content is wanted again."""
         dependents = self._loader.lineage.dependents(spec.name)

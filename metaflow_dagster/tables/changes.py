@@ -13,7 +13,7 @@ from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
 from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.tables.definition import Definitions, Json, TableDefinition
-from metaflow_dagster.tables.layout import FILE
+from metaflow_dagster.tables.layout import FILE, StoredLayout
 
 Kind = Literal["cosmetic", "migrated", "from now on", "breaking"]
 # What brings the stored rows in line. A `reload` may leave out old deliveries with --from, and a `full reload` not.
@@ -76,7 +76,7 @@ def compare(old: TableDefinition, new: TableDefinition, spec: TableSpec, cyclic:
         return [*changes, _as(OTHER_MEMBERS, "was loaded under another mapping")]
     if old.settings != new.settings:
         assert new.settings
-        changes += _table_changes(old.settings, new.settings, spec)
+        changes += _table_changes(old.settings, new.settings, spec, old.layout)
         changes += _source_changes(old.settings, new.settings, spec)
         changes += _reading_changes(old.settings["reading"], new.settings["reading"], new)
         changes += _column_changes(old, new, spec)
@@ -157,7 +157,13 @@ def _shown(value: Any) -> str:
     return f"'{text[:_SHOWN_CHARACTERS]}{'...' * (len(text) > _SHOWN_CHARACTERS)}'"
 
 
-def _table_changes(before: Json, after: Json, spec: TableSpec) -> Iterator[Change]:
+def _may_have_respelt(settings: Json, layout: StoredLayout) -> bool:
+    """Whether a column has an inferred type that does not give back its text, as a decimal makes `5` into `5.00`."""
+    inferred = (kind for field, kind in layout.types.items() if "type" not in settings["columns"].get(field, {}))
+    return any(kind.startswith(("decimal", "double", "timestamp")) for kind in inferred)
+
+
+def _table_changes(before: Json, after: Json, spec: TableSpec, layout: StoredLayout) -> Iterator[Change]:
     old, new = before["table"], after["table"]
     for name in _edits(old, new):
         text = _edit_text(name, old, new)
@@ -167,11 +173,10 @@ def _table_changes(before: Json, after: Json, spec: TableSpec) -> Iterator[Chang
             yield _as(BREAKING if spec.load == "append" else MIGRATED, text)
         elif name == "on_drift":
             yield _as(FROM_NOW_ON if new.get(name) == "add" else COSMETIC, text)
-        elif name == "keeps_text" and new.get(name):
-            inferred = spec.rules or spec.on_drift == "add" or not spec.columns
-            yield _as(
-                FROM_NOW_ON if inferred else COSMETIC, "now keeps values as written, for the tables that it feeds"
-            )
+        elif name == "keeps_text":
+            gained = set(new.get(name, ())) - set(old.get(name, ()))
+            text = "now keeps values as written, for the tables that it feeds"
+            yield from [_as(FROM_NOW_ON, text)] if gained and _may_have_respelt(before, layout) else ()
         else:
             yield from _edit(TableSpec, name, old, new)
     if before["target"] and after["target"]:
@@ -274,8 +279,6 @@ def _column_changes(old: TableDefinition, new: TableDefinition, spec: TableSpec)
     for field in (field for field in before if field not in after):
         text = f"no longer maps '{before[field]['name']}', which stays in the table"
         yield _as(MIGRATED_BUT_VALUES if taken_by_a_rule else MIGRATED, text)
-    if [field for field in before if field in after] != [field for field in after if field in before]:
-        yield _as(COSMETIC, "its columns are in another order")
     yield from _rule_changes(old, new)
 
 
@@ -318,7 +321,8 @@ def _edited_column(field: str, old: Json, new: Json, was: TableDefinition, now: 
             rekeyed = was.layout.business_key_references != now.layout.business_key_references and "parts" in new
             yield from () if rekeyed else _retyped(was.layout.types.get(field), new.get(name), text, in_key)
         elif name == "scd":
-            yield _as(MIGRATED_BUT_VALUES if new.get(name) == 2 else FROM_NOW_ON, text)
+            if old.get(name) != 2:  # giving up history is found with the layout
+                yield _as(MIGRATED_BUT_VALUES if new.get(name) == 2 else FROM_NOW_ON, text)
         elif name == "key":
             yield _as(FROM_NOW_ON, text)
         elif name == "references" or (name == "source" and "parts" in old and "parts" in new):

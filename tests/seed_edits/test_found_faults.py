@@ -100,3 +100,23 @@ def test_a_reload_brings_an_undone_staged_file_that_has_been_corrected(home):
     home.held("in/2026-03-01.csv", "code,town A,Rye")
     follow_remedies(home)
     assert home.rows("code, town") == [("A", "Rye")]
+
+
+def test_staging_that_waits_for_a_broken_table_names_its_remedy(home):
+    star(home, staging="replace")
+    home.load("in/2026-03-01.csv", "code,town 1,Ayr")
+    star(home, staging="replace", columns=dimension(town={"type": "varchar(3)"}))
+    home.deliver("in/2026-03-02.csv", "code,town 1,Ely")
+    home.deliver("in/2026-03-03.csv", "code,town 1,Rye")
+    home.run()
+    assert home.status().tables[0].remedy == "mfd rebuild dw.part"
+
+
+def test_working_in_a_late_file_does_not_hide_an_edit_from_the_earlier_loads(home):
+    star(home, staging="replace")
+    home.deliver("in/2026-03-01.csv", "code,town A,Ayr")
+    home.load("in/2026-03-03.csv", "code,town B,Ely")
+    star(home, staging="replace", columns=dimension(town={"expression": "upper(town)"}))
+    home.held("in/2026-03-02.csv", "code,town C,Rye")
+    assert follow_remedies(home) == ["mfd reload stg.part --from 2026-03-02", "mfd reload dw.part"]
+    assert home.rows("town") == [("AYR",), ("ELY",), ("RYE",)]
