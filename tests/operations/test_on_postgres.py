@@ -148,3 +148,18 @@ def test_a_late_or_corrected_snapshot_leaves_the_unknown_member_alone(home, seco
     home.load("in/2026-03-02.csv", "code,town,boss A,Ayr,")
     home.load(f"in/{second}.csv", "code,town,boss A,Ely,")
     assert home.rows("sk, _is_deleted, _valid_to", where="code is null") == [(-1, False, None)]
+
+
+def test_a_rebuild_keeps_who_may_see_what(home):
+    home.one_table(dimension(town={"scd": "2"}))
+    home.load("in/1.csv", "code,town A,Ayr B,Ely")
+    home.execute("""alter default privileges grant select on tables to public;
+        alter table dw.part enable row level security; alter view dw.part_current set (security_invoker = true);
+        create policy "Ayr's" on dw.part for select using (town like 'A%'); grant usage on schema dw to pg_monitor;
+        grant select on dw.part to pg_monitor; grant select (code) on dw.part_current to pg_monitor""")
+    home.rebuild("dw.part")
+    home.execute("""set role pg_monitor; create temp table seen as select code from dw.part_current;
+        reset role; create table public.seen as table pg_temp.seen""")
+    assert home.rows("code", "public.seen") == [("A",)]
+    for role, table in [("public", "dw.part"), ("pg_monitor", "dw.part_current")]:
+        assert not home.query(f"select has_table_privilege('{role}', '{table}', 'select')").item()

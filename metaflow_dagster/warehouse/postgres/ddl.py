@@ -11,6 +11,7 @@ from metaflow_dagster.warehouse import schema_changes as changes
 from metaflow_dagster.warehouse.names import split
 from metaflow_dagster.warehouse.obstacles import not_a_table, not_a_view
 from metaflow_dagster.warehouse.postgres import keys, views
+from metaflow_dagster.warehouse.postgres.access import Access, access_to
 from metaflow_dagster.warehouse.postgres.catalog import Catalog
 from metaflow_dagster.warehouse.postgres.driver import driver, quoted, run, savepoint
 from metaflow_dagster.warehouse.postgres.indexes import Indexes
@@ -39,6 +40,8 @@ _ColumnChange = changes.AddColumn | changes.WidenColumn | changes.RenameColumn |
 class SchemaEditor:
     def __init__(self, session: Session, catalog: Catalog, indexes: Indexes) -> None:
         self._session, self._catalog, self._indexes = session, catalog, indexes
+        self._dropped: dict[str, Access] = {}  # in this transaction, by name: a rebuild creates them again
+        session.after_transaction.append(lambda _: self._dropped.clear())
 
     def apply(self, change: changes.SchemaChange) -> None:
         match change:
@@ -55,9 +58,10 @@ class SchemaEditor:
                     raise not_a_view(view, table)
                 name = self._catalog.find_view(view) or (self.schema(split(view)[0]), split(view)[1])
                 views.create_view(self._session, quoted(*name), self._existing(table), flags)
+                self._restore_access(quoted(*name))
             case changes.DropView(view):
                 if found := self._catalog.find_view(view):
-                    run(self._session, f"DROP VIEW {quoted(*found)}")
+                    self._drop("VIEW", quoted(*found))
             case changes.SetPrimaryKey():
                 keys.set_primary_key(self._session, self._existing(change.table), change)
             case changes.CreateIndex(table, columns):
@@ -100,15 +104,28 @@ class SchemaEditor:
         table = quoted(self.schema(schema), name)
         if self.create(f"TABLE {table} ({columns}){room}"):
             keys.identify_by_whole_rows(self._session, table)
+            self._restore_access(table)
         elif not (found := self._catalog.find(change.table)):
             raise not_a_table(change.table)
         elif [column.name for column in found.columns] != list(change.columns):
             raise Unavailable(f"The warehouse has something else named {change.table}. Rename one of the two.")
 
+    def _drop(self, kind: str, relation: str) -> None:
+        self._dropped[self._name(relation)] = access_to(self._session, relation)
+        run(self._session, f"DROP {kind} {relation}")
+
+    def _restore_access(self, relation: str) -> None:
+        if self._dropped and (access := self._dropped.pop(self._name(relation), None)):
+            access.restore(self._session)
+
+    def _name(self, relation: str) -> str:
+        """Gives `schema.name` for a quoted name."""
+        return str(run(self._session, _NAME, [relation])[0][0])
+
     def _drop_table(self, table: str) -> None:
         for view in views.our_views(self._session, table):
-            run(self._session, f"DROP VIEW {view}")
-        run(self._session, f"DROP TABLE {table}")
+            self._drop("VIEW", view)
+        self._drop("TABLE", table)
         self._indexes.discard(table)
         self._catalog.forget()
 
@@ -116,15 +133,14 @@ class SchemaEditor:
         table = self._existing(change.table)
         self._indexes.settle(table)
         for view in views.our_views(self._session, table):
-            [(name,)] = run(self._session, _NAME, [view])
-            self._rename(view, change.view_name(name))
+            self._rename(view, change.view_name(self._name(view)))
         self._rename(table, change.new_name)
         self._catalog.forget()
 
     def _rename(self, relation: str, new_name: str) -> None:
         """Renames a table or view. One that changes schema travels under a name that is free in both schemas."""
         schema, name = self.schema(split(new_name)[0]), split(new_name)[1]
-        old_schema, old_name = split(run(self._session, _NAME, [relation])[0][0])
+        old_schema, old_name = split(self._name(relation))
         if schema != old_schema:
             for index, own_name in run(self._session, _INDEXES_WITH_NAMESAKES, [relation, schema]):
                 run(self._session, f"ALTER INDEX {index} RENAME TO {quoted(own_name)}")
