@@ -24,7 +24,7 @@ from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.repairs.erase import clear_hold, erase_in
-from metaflow_dagster.tables.erasures import Member
+from metaflow_dagster.tables.erasures import Member, erasures_in_force
 from metaflow_dagster.tables.journal import journal_name
 from metaflow_dagster.tables.migration import migrate, migrate_relatives
 from metaflow_dagster.tables.sensitivity import sensitivity
@@ -41,7 +41,7 @@ def erase(loader: Loader, spec: TableSpec, typed: Sequence[str]) -> Erased:
     reached = dict.fromkeys([*reach([spec.name], catalog.sources), *eraser.reached])
     files = [place for name in reached for place in eraser.files(catalog.table(name))]
     notes = tuple(dict.fromkeys(eraser.notes))
-    return Erased(spec.name, tuple(columns), eraser.rows, tuple(dict.fromkeys(files)), notes)
+    return Erased(spec.name, tuple(columns), eraser.rows, tuple(dict.fromkeys(files)), notes, eraser.is_complete)
 
 
 def _purge(loader: Loader, tables: list[str]) -> None:
@@ -63,6 +63,7 @@ class _Eraser:
         self.rows: dict[str, int] = {}
         self.notes: list[str] = []
         self.reached: list[str] = []  # the tables that had the values, blanked or not
+        self.is_complete = True
 
     def neighbours(self, table: str) -> list[str]:
         return [*self._catalog.sources(table), *self._marks.takers(table), *self._marks.readers(table)]
@@ -200,7 +201,7 @@ class _Eraser:
                 if blank := self._but_keys(spec, fields, found.fields):
                     self._erase(spec, Erasure(found.fields, found.members, blank, spellings, []))
             else:
-                self._note_copies(spec, source, fields)
+                self._note_copies(spec, source, fields, erasure)
 
     def _came_from(self, spec: TableSpec, source: TableSpec, fields: Collection[str]) -> bool:
         """Whether the member was followed from this table up to that source, and the fields are blank already."""
@@ -224,15 +225,27 @@ class _Eraser:
                     return identity.converted(self._txn(spec), columns, carriers)
         return None
 
-    def _note_copies(self, spec: TableSpec, source: TableSpec, fields: Sequence[str]) -> None:
-        names = ", ".join(f"'{field[1:]}'" for field in fields)
-        self.notes.append(
-            f"{spec.name} makes {names} from {source.name}, but has no column with the member's key, so it may still "
-            f"hold the values. Run `{command('rebuild', spec.name)}`, and then erase again."
-        )
-        self.reached += reach([spec.name], self._catalog.dependents)
-        self.rows |= {} if spec.target else {spec.name: self.rows.get(spec.name, 0)}  # so that its files are purged
-        clear_hold(self._ledger, spec.name)
+    def _note_copies(self, spec: TableSpec, source: TableSpec, fields: Sequence[str], erasure: Erasure) -> None:
+        """Names the tables that have the values but not the key. Only building them again takes the values out."""
+        erasures = erasures_in_force(self._ledger.history(source.name), {}, {})
+        blank_since = min(load.id for load, earlier in erasures if _covers(earlier, erasure))
+        copies = [self._catalog.table(name) for name in reach([spec.name], self._marks.takers)]
+        copies = [each for each in copies if self._made_from(each, self._inputs(each, self._fields(each)))]
+        self.rows |= {each.name: self.rows.get(each.name, 0) for each in copies if not each.target}  # to be purged
+        self.reached += [each.name for each in copies]
+        for each in copies:
+            clear_hold(self._ledger, each.name)
+        if stale := [each.name for each in copies if self._built_at(each) < blank_since]:
+            self.is_complete = False
+            self.notes.append(
+                f"{spec.name} makes {', '.join(repr(field[1:]) for field in fields)} from {source.name}, but has no "
+                f"column with the member's key. So it may still hold the values: run `{command('rebuild', *stale)}`, "
+                "and erase again."
+            )
+
+    def _built_at(self, spec: TableSpec) -> int:
+        history = self._ledger.history(spec.name)
+        return history.rebuilt_at or history.records[0].id
 
     # Lineage
 
@@ -264,7 +277,9 @@ class _Eraser:
 
 
 def _covers(earlier: Erasure, later: Erasure) -> bool:
-    same_members = list(earlier.key) == list(later.key) and set(later.members) <= set(earlier.members)
+    same_members = list(earlier.key) == list(later.key) and set(map(tuple, later.members)) <= set(
+        map(tuple, earlier.members)
+    )
     return same_members and set(later.blank) <= set(earlier.blank)
 
 

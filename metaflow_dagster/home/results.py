@@ -62,6 +62,7 @@ class Erased:
     rows: Mapping[str, int]  # how many were blanked, by table
     files: tuple[str, ...]  # source files and file targets that are still to be purged
     notes: tuple[str, ...] = ()
+    ok: bool = True  # False if a table still has the values, until the command in the notes is run
 
 
 @dataclass(frozen=True)

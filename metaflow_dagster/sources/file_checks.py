@@ -24,18 +24,25 @@ _CAST = re.compile(r"cast\s*\(|::", re.IGNORECASE)
 _GROUPED = r"[0-9]\.[0-9]{3}\b"
 
 
-def check_headers(spec: TableSpec, reading: FileReading, history: History) -> None:
+def check_headers(spec: TableSpec, reading: FileReading, history: History, sensitive: bool) -> None:
     """Holds a file whose first record would be taken for its header, and add columns named after its values.
 
-    Where the seeds name the columns, the missing names hold such a file anyway.
+    Where the seeds name the columns, the missing names hold such a file anyway. But that message and the drift show the
+    record, so a file that may be `sensitive` is checked here all the same.
     """
-    if spec.columns and not spec.rules and spec.on_drift != "add":
+    is_named = bool(spec.columns) and not spec.rules and spec.on_drift != "add"
+    if is_named and not sensitive:
         return
     heads = [(place, head, head.rows[head.header]) for place, head in reading.heads() if head.header is not None]
     earlier = next((load.schema for load in reversed(history.standing) if load.schema), ())
     known = {bare(name) for name, _, origin in earlier if origin == "data"} - {"", *numbered(len(earlier))}
+    wanted = {bare(s.value) for c in spec.columns for each in c.source for s in each if s.kind == "name"}
     for place, head, header in heads:
         names = set(map(bare, header)) - {""}
+        if is_named and (names & wanted or not (known or wanted)):
+            continue
+        if is_named and names and not known:
+            raise _no_header(spec, place, "has none of the names that columns.csv maps")
         if known and names and not names & known:
             raise _no_header(spec, place, "has none of the names that the files before it had")
         if 2 * len(names & known) <= len(names) and looks_like_data(header, head.body):

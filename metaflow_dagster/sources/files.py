@@ -95,7 +95,7 @@ class FileSource(Source):
         )
         lifted = {HEADER, SPELLING} if opened.txn.reloading else opened.accepted
         if HEADER not in lifted:
-            check_headers(spec, reading, self.history)
+            check_headers(spec, reading, self.history, self._may_be_sensitive())
 
         def finish(error: type[BaseException] | None, *_: object) -> None:
             if SPELLING not in lifted and error in (None, Held):  # respelt keys may be what tripped another guard

@@ -162,8 +162,20 @@ def test_an_erasure_outlasts_a_renaming_and_a_parent_that_gains_a_surrogate_key(
 def test_the_remedy_for_a_table_without_the_members_key_works(home):
     layers(home, MARKS["by name"], "select mail from dw.part")
     home.load("in/1.csv", FILE)
-    assert any("`mfd rebuild mart.part`" in note for note in home.erase("dw.part", "A").notes)
+    for _ in range(2):
+        report = home.erase("dw.part", "A")
+        assert not report.ok and any("`mfd rebuild mart.part`" in note for note in report.notes)
     assert "mart.part" in traces(home)
     home.rebuild("mart.part")
-    home.erase("dw.part", "A")
+    assert home.erase("dw.part", "A").ok
     assert traces(home) == set()
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_the_first_row_of_a_file_without_its_header_is_not_shown(home, first):
+    home.one_table(dimension(email=HIDDEN))
+    if not first:
+        home.load("in/1.csv", "code,email A,a")
+    assert "may have no header" in home.held("in/2.csv", "B,secret C,c")
+    assert "secret" not in str([home.plan(), home.status()]) and traces(home) == set()
+    home.load("in/2.csv", "code,email B,b C,c")

@@ -128,8 +128,9 @@ def drop(call: Invocation, table: str) -> None:
 def erase(call: Invocation, table: str, key: Sequence[str]) -> None:
     """Blank one member's sensitive columns for good.
 
-    It reaches every version, upstream warehouse tables, quarantine, journal and undo data, and the values stay blank
-    on later loads. It lists the files that are still to be purged. This cannot be undone.
+    It reaches every version, derived columns, the tables upstream and downstream, quarantine, journal and undo data,
+    and the values stay blank on later loads. It lists the files that are still to be purged, and exits 1 if the
+    warehouse still has the values. This cannot be undone.
 
     \b
     Examples:
