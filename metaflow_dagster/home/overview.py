@@ -43,7 +43,7 @@ def ledger_mark(settings: Settings) -> object:
     if file := settings.warehouse.partition("duckdb:///")[2]:
         return [_signature(Path(file)), _signature(Path(f"{file}.wal"))]
     with warehouse_or_stand_in(settings, None, create=False) as warehouse:
-        if not stored.exists(warehouse):
+        if warehouse.describe(stored.LOADS) is None:
             return None
         holds = warehouse.count(stored.HOLDS), warehouse.maximum(stored.HOLDS, "tried_at")
         return warehouse.count(stored.LOADS), warehouse.maximum(stored.LOADS, "revision"), holds
