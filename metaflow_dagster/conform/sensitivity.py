@@ -12,10 +12,11 @@ Names are compared as `source` finds them, without case, spaces and punctuation.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from typing import TypeVar
 
 from metaflow_dagster.conform.likeness import bare
@@ -25,9 +26,8 @@ from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.lineage import source_result
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.origins import ANY, Origin, Result, whole_table
-from metaflow_dagster.metadata.placeholders import fill_known
 from metaflow_dagster.metadata.relatives import reach
-from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, Selector, TableSpec
+from metaflow_dagster.metadata.specs import ColumnSpec, Selector
 
 T = TypeVar("T")
 
@@ -50,15 +50,29 @@ class Sensitivity:
         self._declared, self._used = cache(self._declared_columns), cache(self._used_inputs)
         self._spellings = cache(lambda table: {_key(name): name for name in self._seen(table) or ()})
         self._marked, self._wanted = cache(self._marked_selectors), cache(self._marked_origins)
-        self.readers, self.takers, self.source_of = cache(self._readers), cache(self._takers), cache(self._source_of)
+        self.source_of = cache(self._source_of)
+
+    def takers(self, table: str) -> list[str]:
+        """Lists the table's dependents, and the tables whose dataset is its target."""
+        return [*self._catalog.dependents(table), *self._catalog.shared_data.readers_of_target(table)]
+
+    def related(self, table: str) -> list[str]:
+        """Lists the tables with which this one may share values, through any number of others."""
+        catalog, shared = self._catalog, self._catalog.shared_data
+        steps = (catalog.sources, self.takers, shared.readers_of_source, shared.writers_of_source)
+        return reach([table], lambda name: chain.from_iterable(step(name) for step in steps))
 
     def may_reach(self, table: str) -> bool:
-        """A quick first test: False if there is no mark anywhere, as in most homes."""
-        catalog = self._catalog
-        if catalog.has_sensitive_columns:
-            return True
-        related = reach([table], lambda name: [*catalog.sources(name), *self.takers(name), *self.readers(name)])
-        return any(column.sensitive for name in related for column in self._dropped(name))
+        """A quick first test: whether any related table, or a parent of one, has a mark."""
+        specs = list(map(self._catalog.table, self.related(table)))
+        keys = (
+            part
+            for spec in specs
+            for parent in self._catalog.parents(spec.name)
+            for part in self._catalog.key_parts(parent)
+        )
+        own = (column for spec in specs for column in (*spec.columns, *spec.rules, *self._dropped(spec.name)))
+        return any(column.sensitive for column in chain(own, keys))
 
     def of_column(self, table: str, name: str) -> bool:
         """Whether a column of the table is sensitive."""
@@ -71,7 +85,7 @@ class Sensitivity:
 
     def of_source_column(self, table: str, name: str) -> bool:
         """Whether a column of the table's source is sensitive, even if the table does not load it."""
-        if any(self._feeds_mark(reader, name) for reader in self.readers(table)):
+        if any(self._feeds_mark(reader, name) for reader in self._catalog.shared_data.readers_of_source(table)):
             return True
         return self._once("source", table, name, lambda: any(map(self._of_origin, self.source_of(table).origins(name))))
 
@@ -212,26 +226,9 @@ class Sensitivity:
 
     def _source_of(self, table: str) -> Result:
         """What the columns of the table's source are made from."""
-        spec = self._catalog.table(table)
-        if spec.dataset and spec.dataset.holds_files:
-            writers = (other for other in self._catalog.tables.values() if _writes_source(other, spec))
-            return next((whole_table(writer.name) for writer in writers), Result())
-        return source_result(spec, self._catalog.settings)
-
-    def _readers(self, table: str) -> list[str]:
-        """The table, and the others that read the same files, database table or query."""
-        spec = self._catalog.table(table)
-        if spec.dataset is None:
-            return [table]
-        own = _address(spec.dataset, spec.parameters)
-        others = self._catalog.tables.values()
-        return [other.name for other in others if other.dataset and _address(other.dataset, other.parameters) == own]
-
-    def _takers(self, table: str) -> list[str]:
-        """The table's dependents, and the tables whose dataset is its target."""
-        spec = self._catalog.table(table)
-        others = self._catalog.tables.values() if spec.target else ()
-        return [*self._catalog.dependents(table), *(other.name for other in others if _writes_source(spec, other))]
+        if writers := self._catalog.shared_data.writers_of_source(table):
+            return whole_table(writers[0])
+        return source_result(self._catalog.table(table), self._catalog.settings)
 
     def _once(self, question: str, table: str, name: str, answer: Callable[[], bool]) -> bool:
         """Tables may feed each other in a circle through files. A question that comes round again adds nothing."""
@@ -275,13 +272,3 @@ def _matches(selector: Selector, name: str) -> bool:
 
 def _key(name: str) -> str:
     return bare(name) or name
-
-
-def _writes_source(writer: TableSpec, reader: TableSpec) -> bool:
-    if not (writer.target and reader.dataset):
-        return False
-    return _address(writer.target, writer.target_parameters) == _address(reader.dataset, reader.parameters)
-
-
-def _address(dataset: DatasetSpec, parameters: Mapping[str, str]) -> tuple[str, str]:
-    return dataset.connection.url, fill_known(dataset.path, parameters)

@@ -33,7 +33,7 @@ from metaflow_dagster.tables.transaction import LoadTransaction
 
 def erase(loader: Loader, spec: TableSpec, typed: Sequence[str]) -> Erased:
     catalog, eraser = loader.catalog, _Eraser(loader)
-    with loader.locked(related := reach([spec.name], eraser.neighbours)):
+    with loader.locked(related := sensitivity(catalog, loader.ledger).related(spec.name)):
         with loader.ledger.transaction():
             loader.rename_tables(related)
             columns = eraser.start(spec, typed)
@@ -64,9 +64,6 @@ class _Eraser:
         self.notes: list[str] = []
         self.reached: list[str] = []  # the tables that had the values, blanked or not
         self.is_complete = True
-
-    def neighbours(self, table: str) -> list[str]:
-        return [*self._catalog.sources(table), *self._marks.takers(table), *self._marks.readers(table)]
 
     def start(self, spec: TableSpec, typed: Sequence[str]) -> list[str]:
         """Erases the member everywhere, and gives the columns that were blanked in its own table."""
@@ -161,11 +158,11 @@ class _Eraser:
             blank = [f for f in self._fields(source) if any(o.column in (ANY, f[1:]) for o in origins)]
             copies = (sorted(self._fields_of(result.equals(name), source, mention)) for name in trail.names)
             self._follow_up(source, trail, [found[0] for found in copies if found], blank, erasure.spellings)
-        for name in self._marks.readers(spec.name):
-            if name not in self.reached:
-                other = self._catalog.table(name)
+        for other in map(self._catalog.table, self._catalog.shared_data.readers_of_source(spec.name)):
+            if other.name not in self.reached:
                 copies = (self._copies(other, each) for each in trail.names)
-                key_fields = [found[0] for found in copies if found]
+                has_other_rows = spec.where not in (None, other.where)  # in which this key may be someone else's
+                key_fields = [] if has_other_rows else [found[0] for found in copies if found]
                 self._follow_up(other, trail, key_fields, self._made_from(other, inputs), erasure.spellings)
 
     def _follow_up(
@@ -180,7 +177,7 @@ class _Eraser:
             erasure = Erasure(key, members, blank, list(dict.fromkeys([*spellings, *members])), [])
             self._erase_with_sources(spec, erasure, [] if referring else members)
         else:
-            self.notes.append(f"The member could not be followed into {spec.name} by its columns' names. Check there.")
+            self.notes.append(f"The member could not be followed into {spec.name}. Check there.")
             self.reached.append(spec.name)
             clear_hold(self._ledger, spec.name)
 

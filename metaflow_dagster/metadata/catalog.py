@@ -13,6 +13,7 @@ from metaflow_dagster.metadata.references import key_parts
 from metaflow_dagster.metadata.seeds import Seeds, fingerprint
 from metaflow_dagster.metadata.selection import selected
 from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.metadata.shared_data import SharedData
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
 from metaflow_dagster.metadata.table_hints import table_hint
 from metaflow_dagster.metadata.wildcards import FoundTable
@@ -78,8 +79,8 @@ class Catalog:
         return selected(selector, self.tables, self._graph)
 
     @cached_property
-    def has_sensitive_columns(self) -> bool:
-        return any(column.sensitive for table in self.tables.values() for column in (*table.columns, *table.rules))
+    def shared_data(self) -> SharedData:
+        return SharedData(self.tables.values())
 
     @cached_property
     def _by_lower_name(self) -> dict[str, TableSpec]:

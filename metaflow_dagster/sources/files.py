@@ -16,7 +16,6 @@ from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.path_patterns import PathPattern
-from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery, ReloadState, Source
 from metaflow_dagster.sources.connections import refuse_case_collisions
@@ -25,6 +24,7 @@ from metaflow_dagster.sources.origins import follow_moved_files, take_over_from_
 from metaflow_dagster.sources.repeats import without_repeats
 from metaflow_dagster.sources.staging import hold_late
 from metaflow_dagster.sources.targets import target_of, with_original_text
+from metaflow_dagster.tables.sensitivity import sensitivity
 
 
 @dataclass(frozen=True)
@@ -90,12 +90,13 @@ class FileSource(Source):
         spec, files = self.spec, opened.delivery.files
         assert spec.dataset
         store = self.connections.store(spec.dataset)
+        sensitive = sensitivity(self.catalog, self.ledger).may_reach(spec.name)
         reading = opened.resources.enter_context(
-            read_files(store, files, spec.dataset, _names_expected(spec), self._may_be_sensitive())
+            read_files(store, files, spec.dataset, _names_expected(spec), sensitive)
         )
         lifted = {HEADER, SPELLING} if opened.txn.reloading else opened.accepted
         if HEADER not in lifted:
-            check_headers(spec, reading, self.history, self._may_be_sensitive())
+            check_headers(spec, reading, self.history, sensitive)
 
         def finish(error: type[BaseException] | None, *_: object) -> None:
             if SPELLING not in lifted and error in (None, Held):  # respelt keys may be what tripped another guard
@@ -107,12 +108,6 @@ class FileSource(Source):
         opened.resources.push(finish)
         target = target_of(self.catalog, spec.dataset.connection, files[0].path) if files else None
         return with_original_text(reading, target, files) if target else reading
-
-    def _may_be_sensitive(self) -> bool:
-        """Whether a column is marked in this table, or in one that it feeds or refers to."""
-        related = reach([self.spec.name], lambda name: [*self.catalog.dependents(name), *self.catalog.parents(name)])
-        specs = map(self.catalog.table, related)
-        return any(column.sensitive for spec in specs for column in (*spec.columns, *spec.rules))
 
     def new_rows(self, opened: OpenDelivery, reading: Reading) -> Reading:
         return without_repeats(self.spec, opened, reading, self.history) if self.spec.load == "append" else reading

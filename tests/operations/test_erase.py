@@ -273,3 +273,14 @@ def test_erase_from_downstream_goes_up_through_a_query(any_home):
     )
     assert any_home.erase("mart.part", "A").rows == {"mart.part": 1, "dw.part": 2, "stg.part": 1, "mart.copy": 1}
     assert traces(any_home) == set()
+
+
+def test_erase_leaves_the_same_key_in_other_rows_of_the_same_files(home):
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": DATED}],
+        tables=[{"table": f"dw.{kind}", "source": "feed", "where": f"kind = '{kind}'"} for kind in ("buyer", "seller")],
+        columns=dimension("dw.*", email=EMAIL),
+    )
+    day(home, 1, "buyer,7,secret seller,7,kept", "kind,code,email")
+    assert "could not be followed into dw.seller" in home.erase("dw.buyer", "7").notes[0]
+    assert (home.rows("email", "dw.seller"), traces(home)) == ([("kept",)], set())
