@@ -110,23 +110,27 @@ def test_erase_follows_the_key_upstream_however_it_is_spelt(home, key, spelt, ty
     assert home.rows("mail") == [(None,), (None,)]
 
 
-def test_erase_reaches_the_quarantine_and_holds_of_unmarked_source_tables(any_home):
-    any_home.seeds(
-        datasets=[{"dataset": "feed", "path": DATED}],
-        tables=[
-            {"table": "stg.part", "source": "feed", "load": "append", "max_rejects": "1"},
-            {"table": "dw.part", "source": "stg.part"},
-        ],
-        columns=dimension("stg.part", pay={"type": "int"})[1:] + dimension(pay={"type": "int", "sensitive": "true"}),
-    )
+def test_erase_reaches_the_quarantine_and_holds_from_before_the_mark(any_home):
+    def seeds(**mark):
+        any_home.seeds(
+            datasets=[{"dataset": "feed", "path": DATED}],
+            tables=[
+                {"table": "stg.part", "source": "feed", "load": "append", "max_rejects": "1"},
+                {"table": "dw.part", "source": "stg.part"},
+            ],
+            columns=dimension("stg.part", pay={"type": "int"})[1:] + dimension(pay={"type": "int", **mark}),
+        )
+
+    seeds()
     day(any_home, 1, "Å,secret1 Å,5", "code,pay")
     assert "secret2" in any_home.held("in/2026-03-02.csv", "code,pay Å,secret2 B,bad")
+    seeds(sensitive="true")
     assert any_home.erase("dw.part", "Å").rows == {"dw.part": 1, "stg.part": 1}
     assert traces(any_home) == set()
     assert "secret2" not in any_home.held()
     assert any_home.accept("stg.part").ok
     assert traces(any_home) == set()
-    assert "bad" in str(any_home.rejects())
+    assert "bad" in str(any_home.rows("raw", "_mfd.rejects"))
 
 
 def test_a_source_tables_own_key_is_left_alone(home):
