@@ -33,7 +33,6 @@ class FileWrite:
         self.opened.check()
         table, count = self.intake.table, self.intake.spool.rows
         if self.writer.keeps_history and not count and not self._own_files:
-            table.rows = table.history.rows or 0
             return Written(Tally())
         path = self._path(run_parameters)
         self._refuse_overwriting(path)

@@ -82,6 +82,8 @@ class LoadTransaction:
         table.created = not planner.exists
         if planner.exists:
             table.rows = self.warehouse.count(spec.name) if history.rows is None else history.rows
+        elif spec.target:
+            table.rows = history.rows or 0
         if spec.name in self.keeping_keys and spec.load == "merge" and table.has_surrogate:
             spare = self._spare_keys.get(spec.name)
             table.keys.offer(table.keys.unused() if spare is None else spare)
