@@ -68,6 +68,7 @@ def load_job(catalog: Catalog, executor: dg.ExecutorDefinition, names: Names) ->
         name=names.job("load"),
         description=LOAD_DESCRIPTION,
         executor_def=executor,
+        run_tags={names.job_tag: "load"},
         config=dg.ConfigMapping(lambda given: {"ops": {start.name: {"config": given}}}, LOAD_CONFIG),
     )
     def job() -> None:

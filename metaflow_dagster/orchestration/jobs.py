@@ -73,6 +73,7 @@ def _job(
         name=names.job(name),
         description=description,
         executor_def=dg.in_process_executor,
+        run_tags={names.job_tag: name},
         config=dg.ConfigMapping(lambda given: {"ops": {op.name: {"config": given}}}, dict(config)),
     )
     def job() -> None:

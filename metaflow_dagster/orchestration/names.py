@@ -37,6 +37,11 @@ class Names:
         """The name of a resource, op or sensor, kept apart from those of the project around it."""
         return f"mfd_{self.job(name)}"
 
+    @property
+    def job_tag(self) -> str:
+        """Its value names the command that a run of one of the home's jobs carries out. The UI hides such a tag."""
+        return f".dagster/{self.own('job')}"
+
     def key(self, *path: str) -> dg.AssetKey:
         return dg.AssetKey([self.prefix, *path] if self.prefix else path)
 

@@ -134,7 +134,7 @@ def joined(first: RunResult, second: RunResult) -> RunResult:
 def _summary(catalog: Catalog, table: TableResult) -> str:
     counts = [labelled(catalog.table(table.table), load.counts) for load in table.loads]
     totals = {label: sum(each[label] for each in counts) for label in counts[0]}
-    return f"{table.table}: {', '.join(f'{count:,} {label}' for label, count in totals.items() if count) or 'no rows'}"
+    return f"{table.table}: {', '.join(f'{label} {count:,}' for label, count in totals.items() if count) or 'no rows'}"
 
 
 def _problem(table: TableResult, names: Names) -> str:

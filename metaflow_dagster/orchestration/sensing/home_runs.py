@@ -65,18 +65,17 @@ class HomeRuns:
         runs = []
         for record in self.instance.get_run_records(which, ascending=True):
             run, started = record.dagster_run, record.create_timestamp.astimezone(UTC).replace(tzinfo=None)
-            is_repair = run.job_name in map(self.names.job, ("accept", "skip", "undo", "reload"))
-            if tables := self._tables(run, is_repair):
-                runs.append(HomeRun(run, tables, started, not is_repair, reads_databases(run, self.names)))
+            job = run.tags.get(self.names.job_tag)
+            if job != "harvest" and (tables := self._selected(run.run_config) if job else self._with_steps(run)):
+                runs.append(HomeRun(run, tables, started, job in ("load", None), reads_databases(run, self.names)))
         return runs
 
-    def _tables(self, run: dg.DagsterRun, is_repair: bool) -> list[str]:
-        if not (is_repair or run.job_name == self.names.job("load")):
-            steps = set(run.step_keys_to_execute or ())
-            return [name for name in self.catalog.tables if {self.names.step(name), self.names.op(name)} & steps]
-        config: Mapping[str, Any] = run.run_config
-        if not set(config) <= {"select", "params", "table", "from"}:
-            return []  # a job of another code location that has the same name
+    def _with_steps(self, run: dg.DagsterRun) -> list[str]:
+        """The tables that a run materializes, or has a `merge_op` for."""
+        steps = set(run.step_keys_to_execute or ())
+        return [name for name in self.catalog.tables if {self.names.step(name), self.names.op(name)} & steps]
+
+    def _selected(self, config: Mapping[str, Any]) -> list[str]:
         select = [config["table"]] if "table" in config else config.get("select") or []
         try:
             return [table.name for table in self.catalog.select([self.names.selector(str(each)) for each in select])]

@@ -201,12 +201,13 @@ class _Tick:
 
     def _was_missed(self, table: str, failed: HomeRun, crashed: bool) -> bool:
         """Whether a failed run left work that the ledger does not show as pending."""
+        is_database = scheduling.reads_database(self.catalog.tables[table])
         if not (state := self._states.get(table)):
-            return True
+            return failed.reads_databases or not is_database
         if state.status.state in ("held", "waiting"):
             return crashed
-        is_read = failed.reads_databases and scheduling.reads_database(self.catalog.tables[table])
-        return is_read and not state.was_loaded_since(failed.started) and not self._is_blocked(table)
+        is_unread = is_database and failed.reads_databases and not state.was_loaded_since(failed.started)
+        return is_unread and not self._is_blocked(table)
 
     def _is_blocked(self, table: str) -> bool:
         upstream = scheduling.tables_in_step(self.catalog, [table])
