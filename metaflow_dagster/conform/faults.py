@@ -37,7 +37,7 @@ class Faults:
     def unfit(self, chunk: pl.DataFrame, feed: Feed, unfit: pl.DataFrame) -> pl.DataFrame:
         label = feed.column if feed.position is None else self.labels[feed.position]
         subject = f"'{feed.column}'" + ("" if label.casefold() == feed.column.casefold() else f" (from '{label}')")
-        value = _shown(pl.col(TEXT_FIELD), self.masks(feed))
+        value = shown_value(pl.col(TEXT_FIELD), self.masks(feed))
         reason = pl.concat_str(pl.lit(f"{subject} is "), value, pl.lit(", "), WHY)
         return _frame(unfit.with_columns(chunk[RECORD].gather(unfit[ROW])), feed.column, reason)
 
@@ -48,7 +48,7 @@ class Faults:
     def failed(self, chunk: pl.DataFrame, formula: Formula, rows: pl.Series, column: str | None) -> pl.DataFrame:
         pieces = [pl.lit(f"{formula.title[0].upper()}{formula.title[1:]} fails")]
         for count, at in enumerate(formula.positions):
-            value = _shown(as_text(pl.col(source_field(at)), chunk[source_field(at)].dtype), at in self.sensitive)
+            value = shown_value(as_text(pl.col(source_field(at)), chunk[source_field(at)].dtype), at in self.sensitive)
             pieces += [pl.lit(f" {'and' if count else 'where'} '{self.labels[at]}' is "), value]
         return _frame(chunk[rows], column, pl.concat_str(*pieces, pl.lit(_FORMULA_REMEDY)))
 
@@ -76,7 +76,8 @@ def _frame(rows: pl.DataFrame, column: str | None, reason: pl.Expr) -> pl.DataFr
     return rows.with_columns(pl.lit(column, pl.String).alias(COLUMN), reason.alias(REASON))[[RECORD, COLUMN, REASON]]
 
 
-def _shown(text: pl.Expr, masked: bool) -> pl.Expr:
+def shown_value(text: pl.Expr, masked: bool) -> pl.Expr:
+    """Puts a value in quotes for a message, cut short and without control characters."""
     if masked:
         return pl.lit(f"'{MASK}'")
     printable = text.str.head(_LONGEST_SHOWN).str.replace_all(r"\p{Cc}", "\ufffd")

@@ -15,6 +15,7 @@ from metaflow_dagster.conform.feeds import BoundColumn
 from metaflow_dagster.conform.inference import sound_chunks
 from metaflow_dagster.conform.likeness import bare
 from metaflow_dagster.conform.rows import Conformed, Conformer
+from metaflow_dagster.conform.rules import ColumnRules
 from metaflow_dagster.conform.sources import Sources, listed
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.names import PROBLEM, RECORD, UNPARSED, source_field, value_field
@@ -77,6 +78,10 @@ class Mapping:
 
     def conform(self, chunk: pl.DataFrame) -> Conformed:
         return self._conformer.conform(chunk)
+
+    def rules(self, table: TableSpec) -> ColumnRules:
+        """Binds the columns' quality rules. Raises Held."""
+        return ColumnRules(table, self._bound, self._conformer.faults)
 
     def raw(self, chunk: pl.DataFrame) -> pl.DataFrame:
         """RECORD, and RAW: each record as a JSON object of texts by source name. Nothing is masked."""

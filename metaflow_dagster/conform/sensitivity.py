@@ -87,7 +87,7 @@ class Sensitivity:
         """Whether a column of the table's source is sensitive, even if the table does not load it."""
         if any(self._feeds_mark(reader, name) for reader in self._catalog.shared_data.readers_of_source(table)):
             return True
-        return self._once("source", table, name, lambda: any(map(self._of_origin, self.source_of(table).origins(name))))
+        return self._once("source", table, name, lambda: any(map(self.of_origin, self.source_of(table).origins(name))))
 
     def applied(self, table: str, columns: Iterable[ColumnSpec]) -> list[ColumnSpec]:
         """The table's columns, with `sensitive` set on each that is."""
@@ -110,7 +110,8 @@ class Sensitivity:
 
     # Downstream
 
-    def _of_origin(self, origin: Origin) -> bool:
+    def of_origin(self, origin: Origin) -> bool:
+        """Whether a column that a query reads is sensitive."""
         if (table := table_of(self._catalog, origin)) is None:
             return False
         if origin.column != ANY:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from metaflow_dagster.home.results import Dropped, Erased, Reject, Settled, Status
     from metaflow_dagster.ledger.records import NotedSchema
     from metaflow_dagster.loading.loader import Loader
-    from metaflow_dagster.loading.results import OnProgress, RunResult
+    from metaflow_dagster.loading.results import Checked, OnProgress, RunResult
     from metaflow_dagster.metadata.specs import TableSpec
 
 Params = Mapping[str, str]
@@ -173,6 +173,16 @@ class Home:
         with self._existing() as loader:
             names = _selected(loader.catalog, select) if select else loader.catalog.tables
             return Status(tuple(table_status(loader, loader.catalog.table(name)) for name in names))
+
+    def check(self, select: Select = (), record: bool = False) -> Checked:
+        """Runs checks.csv on what is stored. A failure is in the result, and raises nothing.
+
+        It changes nothing, unless it is to `record` the results in the ledger, for `status` and Dagster to show.
+        """
+        from metaflow_dagster.home.checking import check
+
+        with self._existing() as loader:
+            return check(loader, loader.catalog.select(_listed(select)), record)
 
     def rejects(self, table: str | None = None, limit: int = 100) -> tuple[Reject, ...]:
         from metaflow_dagster.home.rejects import rejects

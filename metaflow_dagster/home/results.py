@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from metaflow_dagster.ledger.records import Counts, Hold
+from metaflow_dagster.loading.results import CheckResult
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class TableStatus:
     pending_until: str | None = None  # the table that has to move on before what is pending can load
     waits_for: str | None = None  # the held or failed table that stops this one
     misfits: tuple[str, ...] = ()  # files that seem meant for it, but whose names do not fit its path
+    checks: tuple[CheckResult, ...] = ()  # as each last ran in a load
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from metaflow_dagster.errors import Held, StillChanging, Unavailable, command
 from metaflow_dagster.home.rejects import quarantining
 from metaflow_dagster.home.results import TableStatus
 from metaflow_dagster.ledger.records import HoldRecord
+from metaflow_dagster.loading.checks import last_results
 from metaflow_dagster.loading.holds import gone_reason, is_stale
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.metadata.relatives import reach
@@ -47,6 +48,8 @@ def _as_last_loaded(loader: Loader, spec: TableSpec) -> TableStatus:
     quarantined = sum(load.counts.rejected for load in quarantining(loader.ledger, spec))
     shown = hold.shown() if hold and not hold.failed else None
     status = TableStatus(spec.name, "empty", rows=history.rows, quarantined=quarantined, hold=shown)
+    checks = last_results(loader.ledger, spec.name, loader.catalog.checks(spec.name), held=False)
+    status = replace(status, checks=tuple(checks))
     if not (last := history.last):
         return status
     return replace(

@@ -91,6 +91,10 @@ class Load:
     mapping: str = ""  # format 1's fingerprint of the seeds; since then, only in the first record with a `definition`
     accepted: Sequence[str] = ()
     drift: Texts = ()
+    checks: Texts = ()  # name, severity, outcome and summary of each
+    line_end: bool | None = None  # whether its text files all ended with one
+    cut_file: str | None = None  # one that did not, although the delivery before did; staging passes it on
+    rows_in_footer: int | None = None  # how many of the records that `skip_footer` dropped read as good rows
 
     # Stored only when they differ from those of the record before
     schema: Texts | None = None  # name and type of each source column
@@ -143,6 +147,7 @@ class HoldRecord:
     behind: Sequence[str] = ()  # files that were held until an earlier delivery was
     schema: Texts | None = None
     drift: Texts = ()
+    checks: Texts = ()
 
     def shown(self) -> Hold:
         return Hold(self.table, self.delivery, self.reason, self.since, self.guard, drift_of(self.drift))

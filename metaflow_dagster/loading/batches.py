@@ -99,6 +99,7 @@ class _Parallel:
         last_user: dict[str, str] = {}
         for name in tables:
             before = {*lineage.needs(name), *catalog.earlier_stages(name), *map(last_user.get, lineage.locks(name))}
+            before.update(catalog.checked_against(name))
             order.add(name, *(other for other in before if other in chosen))
             last_user.update(dict.fromkeys(lineage.locks(name), name))
         order.prepare()

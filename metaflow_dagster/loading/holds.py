@@ -27,7 +27,7 @@ class Holds:
         files = _signatures(delivery) or hold.files
         behind = sorted({*hold.files, *hold.behind} - set(files))
         hold = replace(hold, guard=error.guard, accepted=sorted(accepted), files=files, behind=behind)
-        self._record(replace(hold, schema=seen.schema, drift=seen.drift) if seen else hold, error)
+        self._record(replace(hold, schema=seen.schema, drift=seen.drift, checks=seen.checks) if seen else hold, error)
 
     def fail(self, spec: TableSpec, error: MetaflowError) -> None:
         self._record(replace(self._following(spec, spec.name, str(error)), failed=True), error)

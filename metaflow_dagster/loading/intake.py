@@ -8,6 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from metaflow_dagster.conform.mapping import Mapping
+from metaflow_dagster.conform.rules import Breach, ColumnRules
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.frames.names import CHANGED_AT, RECORD, value_field
@@ -94,6 +95,7 @@ class Intake:
     spool: Spool
     progress: Callable[[int], None]
     write_before_validation: bool  # whether rows may be written before the whole delivery has been checked
+    once_read: Callable[[], None] = lambda: None  # may hold the delivery, once all of it has been read
     read: int = 0  # records that passed `where`
     given: int = 0  # rows that `early` gave, less any that it took back
     taken_back: bool = False
@@ -103,6 +105,10 @@ class Intake:
     @cached_property
     def absent(self) -> frozenset[str]:
         return frozenset(map(value_field, self.mapping.absent)) - set(self.table.layout.key)
+
+    @cached_property
+    def _rules(self) -> ColumnRules:
+        return self.mapping.rules(self.table.spec)
 
     def take(self, keep: Callable[[Iterator[pl.DataFrame]], Iterable[pl.DataFrame]] = iter) -> None:
         """Spools the whole delivery. `keep` sees every good row, and gives back those to spool."""
@@ -149,16 +155,27 @@ class Intake:
         self.bad.check(self.read)
         self._reject(self.references.resolve_self_references(self.kept))
         self.bad.check(self.read)
+        self.once_read()
         self.references.guard(self.reading.place)
 
     def _conformed(self, chunk: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         conformed = self.mapping.conform(chunk)
         rows, rejected = self.references.look_up(conformed.rows)
+        for breach in self._rules.breaches(conformed.rows):
+            rejected.append(self._breaking(breach, rows, chunk))
+            rows = rows.join(rejected[-1], on=RECORD, how="anti", maintain_order="left")
         bad = self.references.look_up_key(conformed.bad)
         if rejected := [part for part in rejected if part.height]:
             bad = pl.concat([self._as_bad(part) for part in [bad, *rejected] if part.height], how="diagonal_relaxed")
         wider = dict(self.table.merge_spec.dtypes.items() - rows.schema.items())
         return self.erasures.blank(rows.cast(wider) if wider else rows, chunk), bad  # type: ignore[arg-type]
+
+    def _breaking(self, breach: Breach, rows: pl.DataFrame, chunk: pl.DataFrame) -> pl.DataFrame:
+        """Picks the rows that break a rule, but for those of members whose values in its columns are erased."""
+        rows = rows.join(breach.rows, on=RECORD, maintain_order="left")
+        fields = set(map(value_field, breach.columns)) - set(self.table.layout.key)
+        left = self.erasures.blank(rows.with_columns(pl.lit(True).alias(field) for field in fields), chunk)
+        return rows.filter(*(left[field].is_not_null() for field in fields)) if fields else rows
 
     def _as_bad(self, rows: pl.DataFrame) -> pl.DataFrame:
         key = [field for field in self._key_fields if field in rows.columns]

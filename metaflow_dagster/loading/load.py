@@ -11,11 +11,13 @@ from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.ledger.records import Counts, Load, drift_of, drift_texts, schema_of, schema_texts
+from metaflow_dagster.loading.checks import TableChecks, as_recorded
 from metaflow_dagster.loading.file_writer import FileWrite
+from metaflow_dagster.loading.guards import DamageGuards
 from metaflow_dagster.loading.intake import BadRows, Intake
 from metaflow_dagster.loading.merge_writer import MergeWriter
 from metaflow_dagster.loading.references import References
-from metaflow_dagster.loading.results import LoadResult
+from metaflow_dagster.loading.results import CheckResult, LoadResult
 from metaflow_dagster.loading.row_writer import AppendWriter, ConsolidateWriter, ReplaceWriter, RowWriter
 from metaflow_dagster.loading.writer import Writer, Written
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
@@ -72,6 +74,7 @@ class DeliveryLoad:
     sources: Sources
     progress: Callable[[int], None]
     write_before_validation: bool
+    is_last: bool  # of the table's pending deliveries
     record: Load = field(init=False)
 
     def __post_init__(self) -> None:
@@ -89,12 +92,16 @@ class DeliveryLoad:
             reading = source.open(opened)
             self._note_schema(reading)
             intake = self._intake(opened, source.new_rows(opened, reading))
+            guards = DamageGuards(opened, reading, intake)
+            intake.once_read = guards.once_read
             written = self._write(opened, intake)
+            guards.once_written(written)
             self._quarantine(intake)
+        checks = self._check(reading.place)
         self._record(opened.delivery, intake, written)
         record, tally, seconds = self.record, written.tally, time.perf_counter() - started
         report = (drift_of(record.drift), tuple(self.txn.ddl), tuple(tally.notes), tuple(tally.examples))
-        return LoadResult(record.id, record.table, record.delivery, record.at, record.counts, *report, seconds)
+        return LoadResult(record.id, record.table, record.delivery, record.at, record.counts, *report, seconds, checks)
 
     def _note_schema(self, reading: Reading) -> None:
         """Records the source's columns, and how they differ from the last delivery's."""
@@ -133,6 +140,15 @@ class DeliveryLoad:
             return self._writer.write(opened, intake)
         assert isinstance(self._writer, RowWriter)
         return FileWrite(self._writer, opened, intake, self.sources.targets).run(self.sources.connections.parameters)
+
+    def _check(self, place: str) -> tuple[CheckResult, ...]:
+        """Runs checks.csv on the table as this load would leave it."""
+        checks = TableChecks(self.spec, self.sources, [name for name, *_ in self.record.schema or ()])
+        results, hold = checks.of_load(place, self.accepted, self.is_last)
+        self.record.checks = as_recorded(results)
+        if hold:
+            raise hold
+        return tuple(results)
 
     def _quarantine(self, intake: Intake) -> None:
         sensitive = intake.mapping.sensitive_sources

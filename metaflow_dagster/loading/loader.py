@@ -176,13 +176,13 @@ class Loader:
         """Loads the deliveries that are due, and tells how many are left, not counting one that is held."""
         due, first = Staging(self.sources, self.lineage).due(spec, pending)
         for done, delivery in enumerate(due, 1):
-            if not self._attempt(spec, delivery, loads):
+            if not self._attempt(spec, delivery, loads, is_last=done == len(pending)):
                 return TableResult(spec.name, pending=len(pending) - done)
         (self.holds.queue if len(due) < len(pending) else self.holds.release)(spec)
         left = len(pending) - len(due)
         return TableResult(spec.name, pending=left, pending_until=first if left else None)
 
-    def _attempt(self, spec: TableSpec, delivery: Delivery, loads: list[LoadResult]) -> bool:
+    def _attempt(self, spec: TableSpec, delivery: Delivery, loads: list[LoadResult], is_last: bool) -> bool:
         accepted = self.holds.lifted(
             spec, delivery, self.options.accepting == spec.name, bool(self.sources.reload.tables)
         )
@@ -192,7 +192,7 @@ class Loader:
         if delivery.outdated and not delivery.obstacle and not keeps_each_date(spec):
             self.pass_over(spec, delivery, "outdated")
             return True
-        if not (result := self._load_or_hold(spec, delivery, accepted)):
+        if not (result := self._load_or_hold(spec, delivery, accepted, is_last)):
             return False
         loads.append(result)
         if self.sources.reload.loads:
@@ -201,7 +201,9 @@ class Loader:
         self._publish([spec.name])
         return True
 
-    def _load_or_hold(self, spec: TableSpec, delivery: Delivery, accepted: set[str]) -> LoadResult | None:
+    def _load_or_hold(
+        self, spec: TableSpec, delivery: Delivery, accepted: set[str], is_last: bool
+    ) -> LoadResult | None:
         def progress(rows: int) -> None:
             self.progress(Progress("working", spec.name, delivery.name, rows))
 
@@ -212,7 +214,9 @@ class Loader:
         try:
             with self.ledger.transaction():
                 txn = self.transaction_for(spec)
-                loading = DeliveryLoad(txn, masked, delivery, accepted, self.sources, progress, write_before_validation)
+                loading = DeliveryLoad(
+                    txn, masked, delivery, accepted, self.sources, progress, write_before_validation, is_last
+                )
                 result = loading.run()
                 self.holds.end(spec, delivery)
         except Held as error:

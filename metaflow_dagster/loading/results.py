@@ -10,6 +10,35 @@ from metaflow_dagster.ledger.records import Counts, Hold
 from metaflow_dagster.tables.changes import Change
 from metaflow_dagster.tables.writing import Example
 
+# `accepted`: it failed, and `accept` let the load through. `error`: its query gave no answer.
+CheckOutcome = Literal["passed", "failed", "accepted", "error", "not run"]
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """What one check of checks.csv found."""
+
+    table: str
+    check: str
+    severity: Literal["hold", "warn"]
+    outcome: CheckOutcome
+    summary: str = ""  # unless it passed
+    examples: tuple[str, ...] = ()  # the first rows that it returned, or the two values that differ
+
+    @property
+    def ok(self) -> bool:
+        """False if it would stop a load."""
+        return self.severity == "warn" or self.outcome not in ("failed", "error")
+
+
+@dataclass(frozen=True)
+class Checked:
+    results: tuple[CheckResult, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(result.ok for result in self.results)
+
 
 @dataclass(frozen=True)
 class LoadResult:
@@ -23,6 +52,7 @@ class LoadResult:
     notes: tuple[str, ...] = ()
     examples: tuple[Example, ...] = ()
     seconds: float = 0
+    checks: tuple[CheckResult, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from types import MappingProxyType
 
 from metaflow_dagster.errors import UsageError
 from metaflow_dagster.metadata.assembly import assemble
-from metaflow_dagster.metadata.graph import Graph
+from metaflow_dagster.metadata.check_rows import CheckSpec, checks_by_table
+from metaflow_dagster.metadata.graph import Graph, with_checks
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.references import key_parts
 from metaflow_dagster.metadata.seeds import Seeds, fingerprint
@@ -28,6 +29,7 @@ class Catalog:
     tables: Mapping[str, TableSpec]
     fingerprint: str  # changes with the seeds, and with what their wildcards found
     _graph: Graph = field(repr=False)
+    _checks: Mapping[str, tuple[CheckSpec, ...]] = field(repr=False)
 
     def table(self, name: str) -> TableSpec:
         if name.casefold() not in self._by_lower_name:
@@ -64,6 +66,14 @@ class Catalog:
         peers = (other for other in self.tables.values() if other.project == table.project)
         return tuple(other.name for other in peers if other.stage is not None and other.stage < table.stage)
 
+    def checks(self, name: str) -> tuple[CheckSpec, ...]:
+        """Its rows of checks.csv."""
+        return self._checks.get(self.table(name).name, ())
+
+    def checked_against(self, name: str) -> tuple[str, ...]:
+        """The other tables that its checks read, where they can load first. It does not wait for one that is held."""
+        return self._graph.checked_against.get(self.table(name).name, ())
+
     def key_parts(self, name: str) -> tuple[ColumnSpec, ...]:
         """The business key, with each reference in it replaced by its parent's parts."""
         return key_parts(self.table(name), self._by_lower_name)
@@ -91,8 +101,12 @@ def build_catalog(seeds: Seeds, found: Mapping[str, Sequence[FoundTable]] = Mapp
     """`found` maps the name of a wildcard to what its dataset holds."""
     problems = Problems()
     tables, graph = assemble(seeds.settings, seeds.tables, seeds.columns, found, problems)
+    checks = checks_by_table(seeds.checks, tables, seeds.wildcards, seeds.settings, problems)
     problems.raise_any()
+    reads = {name: tuple(dict.fromkeys(other for c in own for other in c.reads)) for name, own in checks.items()}
+    graph = with_checks(graph, tables, reads, problems)
+    tables = {name: tables[name] for name in graph.order}
     keys = [
         (name, [column.name for column in table.business_key], *table.case_collisions) for name, table in tables.items()
     ]
-    return Catalog(seeds.settings, seeds.datasets, tables, fingerprint([seeds.fingerprint, keys]), graph)
+    return Catalog(seeds.settings, seeds.datasets, tables, fingerprint([seeds.fingerprint, keys]), graph, checks)

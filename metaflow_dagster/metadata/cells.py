@@ -64,6 +64,20 @@ def limit(text: str) -> Limit:
         raise ValueError(f"'{text}' is neither a count nor a percentage. Write it like 10 or 5%.") from None
 
 
+def tolerance(text: str) -> Limit:
+    if text.endswith("%"):
+        return limit(text)
+    if re.fullmatch(rf"{_NUMBER}(?:[eE]-?[0-9]{{1,2}})?", text):  # a spreadsheet saves 0.000001 as 1E-06
+        return Limit(_decimal(text))
+    raise ValueError(f"'{text}' is neither a number nor a percentage. Write it like 0.01 or 2%.")
+
+
+def check_name(text: str) -> str:
+    if "|" in text or not text.isprintable():
+        raise ValueError(f"{text!r} has a '|' or a line break. Give the check a plain name, such as one_email.")
+    return text
+
+
 def duration(text: str) -> timedelta:
     span = re.fullmatch(rf"({_NUMBER})\s*([smhdw])", text.casefold())
     if not span or _decimal(span[1]) > 10**8:

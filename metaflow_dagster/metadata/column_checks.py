@@ -35,6 +35,8 @@ def _own_faults(column: ColumnSpec) -> Iterator[str]:
         yield f"'{column.name}' has both a source and an expression. Keep one."
     if column.key and column.scd != 1:
         yield f"'{column.name}' is a key, which never changes, so scd={column.scd} means nothing. Empty the cell."
+    if column.required and column.optional:
+        yield f"'{column.name}' is both required and optional, but a delivery without it would give NULL. Keep one."
     if not column.references:
         yield from _plain_faults(column)
 
@@ -54,12 +56,14 @@ def _plain_faults(column: ColumnSpec) -> Iterator[str]:
 def _surrogate_faults(column: ColumnSpec) -> Iterator[str]:
     if column.type and column.type.kind not in ("int", "bigint"):
         yield f"the surrogate key '{column.name}' is a counter and cannot be {column.type}. Use int or bigint."
-    for name in _used(column, "source", "expression", "references", "optional", "sensitive"):
+    for name in _used(
+        column, "source", "expression", "references", "optional", "sensitive", "required", "allowed", "check"
+    ):
         yield f"the surrogate key '{column.name}' is generated, so '{name}' means nothing. Empty the cell."
 
 
 def _rule_faults(rule: ColumnSpec) -> Iterator[str]:
-    for name in _used(rule, "key", "expression", "references", "on_missing", "as_of", "renamed_from"):
+    for name in _used(rule, "key", "expression", "references", "on_missing", "as_of", "renamed_from", "check"):
         yield f"a * row stands for many columns and cannot have '{name}'. Give that column a row of its own."
     if len(rule.source) > 1 or any(selector.kind != "pattern" for part in rule.source for selector in part):
         yield "the source of a * row is a /regex/. Put it between slashes, or empty the cell to take every column."

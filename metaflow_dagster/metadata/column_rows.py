@@ -84,6 +84,7 @@ class ColumnRows:
             "type": partial(_filled, self._type, parameters),
             "source": partial(parse_source, parameters=parameters),
             "expression": lambda text: sql.expression(fill_sql(text, parameters)),
+            "check": lambda text: sql.expression(fill_sql(text, parameters)),
             "description": partial(fill_known, parameters=parameters),
         }
 

@@ -36,7 +36,7 @@ def with_own_query(table: TableSpec, home: Path, problems: Problems) -> TableSpe
     dataset = table.dataset
     if dataset is None or dataset.query is None or not has_placeholders(dataset.path) or table.name.endswith(".*"):
         return table
-    query = _query(home, fill_known(dataset.path, table.parameters), table.place, problems)
+    query = read_query(home, fill_known(dataset.path, table.parameters), table.place, problems)
     return replace(table, dataset=replace(dataset, query=query))
 
 
@@ -48,18 +48,18 @@ def is_known(dataset: DatasetSpec) -> bool:
 def _dataset(row: Row, connections: dict[str, ConnectionSpec], home: Path, problems: Problems) -> DatasetSpec:
     values = row.values(problems)
     values.pop("dataset", None)
-    values["connection"] = _connection(row, connections, problems)
+    values["connection"] = named_connection(row, connections, problems)
     dataset = DatasetSpec(row.cells["dataset"], extras=row.extras, place=row.place, **values)
     if is_known(dataset):
         for fault in _file_faults(dataset) if dataset.holds_files else _database_faults(dataset, row):
             problems.add(row.place, fault)
     if not dataset.holds_files and dataset.path.lower().endswith(".sql"):
         per_table = has_placeholders(dataset.path)
-        return replace(dataset, query="" if per_table else _query(home, dataset.path, row.place, problems))
+        return replace(dataset, query="" if per_table else read_query(home, dataset.path, row.place, problems))
     return dataset
 
 
-def _connection(row: Row, connections: dict[str, ConnectionSpec], problems: Problems) -> ConnectionSpec:
+def named_connection(row: Row, connections: dict[str, ConnectionSpec], problems: Problems) -> ConnectionSpec:
     name = row.cells.get("connection", "home")
     if name.casefold() not in connections:
         nearest = suggestion(name, (connection.name for connection in connections.values()))
@@ -108,7 +108,8 @@ def _database_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:
         yield f"path: '{dataset.path}' is a glob, and a database needs schema.table. Did you mean '{nearest}'?"
 
 
-def _query(home: Path, path: str, place: str, problems: Problems) -> str:
+def read_query(home: Path, path: str, place: str, problems: Problems) -> str:
+    """Gives the text of a `.sql` file that the seed row at `place` names."""
     try:
         query = b"".join(as_utf8([(home / path.replace("\\", "/")).read_bytes()])).decode()
     except (OSError, ValueError, Undecodable):

@@ -3,7 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
@@ -21,6 +21,7 @@ class Graph:
     parents: Edges
     children: Edges
     upstream: Edges
+    checked_against: Edges = field(default_factory=dict)
 
 
 def build_graph(tables: Mapping[str, TableSpec], sources: Edges, problems: Problems) -> Graph:
@@ -33,6 +34,21 @@ def build_graph(tables: Mapping[str, TableSpec], sources: Edges, problems: Probl
     order = _order(tables, upstream, problems)
     final = {name: tuple(upstream[name]) for name in order}
     return Graph(order, sources, _reverse(sources, order), parents, _reverse(parents, order), final)
+
+
+def with_checks(graph: Graph, tables: Mapping[str, TableSpec], reads: Edges, problems: Problems) -> Graph:
+    """Has each table load after those that its checks read, unless they need it first. `tables` are in load order."""
+    if not (pairs := [(name, other) for name, others in reads.items() for other in others if other != name]):
+        return graph
+    needs, stages = {name: list(graph.upstream[name]) for name in tables}, _stage_needs(tables)
+    first: dict[str, tuple[str, ...]] = {}
+    for name, other in pairs:
+        needs[name].append(other)
+        if _cycle(stages | {each: needs[each] + stages.get(each, []) for each in tables}):
+            needs[name].pop()
+        else:
+            first[name] = (*first.get(name, ()), other)
+    return replace(graph, order=_order(tables, needs, problems), checked_against=first)
 
 
 def _parents(table: TableSpec) -> tuple[str, ...]:

@@ -34,10 +34,10 @@ def source_result(table: TableSpec, settings: Settings) -> Result:
         return whole_table(*names_read(dataset, table.parameters, settings))
     from metaflow_dagster.metadata.query_lineage import query_result  # sqlglot is slow to import
 
-    return query_result(_filled(dataset.query, table.parameters), *_dialect(settings))
+    return query_result(_filled(dataset.query, table.parameters), *warehouse_dialect(settings))
 
 
-def _dialect(settings: Settings) -> tuple[str, str]:
+def warehouse_dialect(settings: Settings) -> tuple[str, str]:
     """The warehouse's SQL dialect, and its default schema."""
     return ("postgres", "public") if settings.on_postgresql else ("duckdb", "main")
 
@@ -48,7 +48,7 @@ def _filled(query: str, parameters: Mapping[str, str]) -> str:
 
 
 def names_read(dataset: DatasetSpec, parameters: Mapping[str, str], settings: Settings) -> list[str]:
-    dialect, default_schema = _dialect(settings)
+    dialect, default_schema = warehouse_dialect(settings)
     if dataset.query is None:
         name = fill_known(dataset.path.replace('"', ""), parameters)
         return [name if "." in name else f"{default_schema}.{name}"]

@@ -170,6 +170,15 @@ COLUMNS = Layout(
         Field("expression", "A SQL expression on source columns, instead of `source`.", sql=True),
         Field("format", "strftime layouts of a date or time, tried in order. Default: ISO 8601.", cells.layouts),
         Field("optional", "`true` lets a delivery lack the column. Stored values then stay.", cells.boolean),
+        Field("required", "`true` makes a row bad if the value is NULL.", cells.boolean),
+        Field(
+            "allowed", "The permitted values, such as `gold|iron`. Any other but NULL makes a row bad.", cells.several
+        ),
+        Field(
+            "check",
+            "A SQL condition on the converted row, such as `qty > 0`. False makes a row bad, and NULL does not.",
+            sql=True,
+        ),
         Field("sensitive", "`true` masks the values wherever they are shown; `erase` blanks them.", cells.boolean),
         Field("references", "The parent table, whose key this column holds."),
         Field(
@@ -194,4 +203,31 @@ DATA_TYPES = Layout(
     ),
 )
 
-LAYOUTS = {layout.file: layout for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES)}
+CHECKS = Layout(
+    "checks.csv",
+    "Queries that must find nothing wrong with a table before its load commits.",
+    (
+        Field("table", "A table, or a glob such as `dw.Dim*`. A table's own row beats the glob's.", required=True),
+        Field("check", "The check's name.", cells.check_name, required=True),
+        Field(
+            "sql",
+            "A query on the warehouse, or a `.sql` file in the home. Any row that it returns is a failure. "
+            "`{this}` is the table.",
+            required=True,
+            sql=True,
+        ),
+        Field(
+            "equals", "Another query, or a `.sql` file. Then each gives one value, and the two must agree.", sql=True
+        ),
+        Field("connection", "Where `equals` runs. Default: the table's source database, or else `warehouse`."),
+        Field("tolerance", "How far two numbers may differ: `0.01`, or `2%` of that of `equals`.", cells.tolerance),
+        Field(
+            "severity",
+            "`hold` (default) rolls the load back. `warn` lets it commit, and records the failure.",
+            one_of("hold", "warn"),
+        ),
+        Field("description", "Shown in Dagster."),
+    ),
+)
+
+LAYOUTS = {layout.file: layout for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES, CHECKS)}

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from metaflow_dagster.errors import MetadataError, Problem
 from metaflow_dagster.metadata.assembly import assemble
+from metaflow_dagster.metadata.check_rows import CheckSpec, check_specs, checks_by_table
 from metaflow_dagster.metadata.column_rows import ColumnRows, house_types
 from metaflow_dagster.metadata.dataset_rows import dataset_specs, with_own_query
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.secrets import public_options, safe_url
-from metaflow_dagster.metadata.seed_layouts import COLUMNS, DATA_TYPES, DATASETS, FOLDER, TABLES
+from metaflow_dagster.metadata.seed_layouts import CHECKS, COLUMNS, DATA_TYPES, DATASETS, FOLDER, TABLES
 from metaflow_dagster.metadata.seed_rows import Row, read_rows
 from metaflow_dagster.metadata.settings import Settings, settings_from
 from metaflow_dagster.metadata.settings_file import SettingsFile
@@ -28,6 +29,7 @@ class Seeds:
     tables: tuple[TableSpec, ...]  # the rows of tables.csv, as yet without columns
     columns: ColumnRows = field(repr=False, compare=False)
     fingerprint: str  # changes with what the seeds say; no secret goes into it
+    checks: tuple[CheckSpec, ...] = ()  # the rows of checks.csv
 
     @property
     def wildcards(self) -> tuple[TableSpec, ...]:
@@ -43,14 +45,15 @@ def read_seeds(home: Path, variables: Variables | None = None) -> Seeds:
     problems = Problems()
     file = SettingsFile(home, problems, variables)
     settings = settings_from(file, home)
-    files = [read_rows(home, layout, problems) for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES)]
+    files = [read_rows(home, layout, problems) for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES, CHECKS)]
     if not file.readable or None in files:  # what refers to an unreadable file would all seem wrong
         for row in (row for rows in files if rows for row in rows if row.layout is not COLUMNS):
             row.values(problems)
         problems.raise_any()
     seeds = _seeds(settings, [rows or [] for rows in files], problems)
     if problems:
-        assemble(settings, seeds.tables, seeds.columns, {}, problems)
+        tables, _ = assemble(settings, seeds.tables, seeds.columns, {}, problems)
+        checks_by_table(seeds.checks, tables, seeds.wildcards, settings, problems)
     problems.raise_any()
     return seeds
 
@@ -60,13 +63,16 @@ def fingerprint(values: Iterable[object]) -> str:
 
 
 def _seeds(settings: Settings, files: Sequence[Sequence[Row]], problems: Problems) -> Seeds:
-    dataset_rows, table_rows, column_rows, type_rows = files
+    dataset_rows, table_rows, column_rows, type_rows, check_rows = files
     datasets = dataset_specs(dataset_rows, settings, problems)
     tables = tuple(with_own_query(t, settings.home, problems) for t in table_specs(table_rows, datasets, problems))
     columns = ColumnRows(column_rows, house_types(type_rows, problems), problems)
+    checks = check_specs(check_rows, settings, problems)
     cells = [[sorted({**row.cells, **row.extras}.items()) for row in rows] for rows in files]
-    queries = [table.dataset.query for table in tables if table.dataset]
-    return Seeds(settings, datasets, tables, columns, fingerprint([cells, queries, _public(settings)]))
+    queries = [table.dataset.query for table in tables if table.dataset] + [
+        q for c in checks for q in (c.sql, c.equals)
+    ]
+    return Seeds(settings, datasets, tables, columns, fingerprint([cells, queries, _public(settings)]), checks)
 
 
 def _public(settings: Settings) -> list[object]:

@@ -87,6 +87,9 @@ class ColumnSpec:
     expression: str | None = None
     formats: tuple[str, ...] = ()
     optional: bool = False
+    required: bool = False
+    allowed: tuple[str, ...] = ()
+    check: str | None = None  # a SQL condition on the table's own columns
     sensitive: bool = False
     references: str | None = None  # the parent's name, spelt as in the catalog
     on_missing: OnMissing | None = None

@@ -18,7 +18,14 @@ from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.merge.fields import KEY
 from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.repairs.reload import all_or_nothing, keep_holds, replayed, step_or_refuse, with_other_members
+from metaflow_dagster.repairs.reload import (
+    all_or_nothing,
+    checked,
+    keep_holds,
+    replayed,
+    step_or_refuse,
+    with_other_members,
+)
 from metaflow_dagster.sources.base import Rebuild, ReloadState
 from metaflow_dagster.sources.origins import origin_files
 from metaflow_dagster.tables.changes import assess
@@ -104,7 +111,7 @@ def rebuild(loader: Loader, selected: Sequence[str], lose_history: bool) -> RunR
                 f"A rebuild would lose what cannot be loaded again: {describe_loss(lost)}. Put back what is gone, or "
                 f"run `{command('rebuild', *selected, '--lose-history')}` to do without it. Nothing was changed."
             )
-        return _Rebuild(loader.limited_to(scope), scope).run()
+        return checked(loader, _Rebuild(loader.limited_to(scope), scope).run())
 
 
 class _Rebuild:

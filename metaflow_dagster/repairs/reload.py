@@ -9,6 +9,7 @@ from metaflow_dagster.errors import Refused
 from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.ledger.records import HoldRecord, Load
 from metaflow_dagster.loading.batches import run_batches
+from metaflow_dagster.loading.checks import TableChecks, as_recorded
 from metaflow_dagster.loading.load import writer_for
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.results import RunResult, TableResult
@@ -31,7 +32,7 @@ def reload(loader: Loader, selected: Sequence[str], since: datetime | None) -> R
     """Reloads the tables. `loader` makes all its loads in one transaction, so if one fails, nothing changes."""
     scope = ReloadScope(loader, selected, since)
     with all_or_nothing(loader, scope.tables):
-        return _Reload(loader, scope).run()
+        return checked(loader, _Reload(loader, scope).run())
 
 
 @contextmanager
@@ -53,8 +54,24 @@ def step_or_refuse(loader: Loader, spec: TableSpec, done: str) -> TableResult:
     result = loader.step(spec)
     if not result.ok:
         reason = result.hold.reason if result.hold else result.failure or f"It waits for {result.waits_for}."
+        if result.hold and result.hold.guard:
+            reason += "\nNo delivery is held now, so `mfd accept` does not apply. Loosen the rule or raise the limit."
         raise Refused(f"{spec.name} cannot be {done}, and nothing was changed.\n{reason}")
     return result
+
+
+def checked(loader: Loader, result: RunResult) -> RunResult:
+    """Runs checks.csv once all the loads have been made, and adds what it finds to each table's last."""
+    ledger, tables = loader.ledger, []
+    for table in result.tables:
+        if table.loads and loader.catalog.checks(table.table):
+            results = TableChecks(loader.catalog.table(table.table), loader.sources).of_reload()
+            record = ledger.history(table.table).records[-1]
+            record.checks = as_recorded(results)
+            ledger.amend(table.table, [record])
+            table = replace(table, loads=(*table.loads[:-1], replace(table.loads[-1], checks=tuple(results))))
+        tables.append(table)
+    return replace(result, tables=tuple(tables))
 
 
 def replayed(txn: LoadTransaction, spec: TableSpec, other_members: bool) -> Load | None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import fields
 
 from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.check_rows import CheckSpec
 from metaflow_dagster.metadata.secrets import public_options, safe_url
 from metaflow_dagster.metadata.seeds import Seeds
 from metaflow_dagster.metadata.specs import ColumnSpec, ConnectionSpec, DatasetSpec, TableSpec
@@ -13,6 +14,7 @@ from metaflow_dagster.repository.snapshot import Snapshot
 _STORED_APART = frozenset({"name", "description", "extras", "place"})
 _DATASET_APART = _STORED_APART | {"connection", "query"}
 _TABLE_APART = _STORED_APART | {"dataset", "source_table", "target", "columns", "rules", "project", "stage", "active"}
+_CHECK_APART = _STORED_APART | {"table", "sql", "severity", "connection", "reads"}
 _COLUMN_APART = _STORED_APART | {"type", "key", "source"}
 
 
@@ -27,6 +29,8 @@ def snapshot_of_seeds(seeds: Seeds, catalog: Catalog) -> Snapshot:
         _add_table(snapshot, "wildcard", wildcard)
     for table in catalog.tables.values():
         key = _add_table(snapshot, "table", table)
+        for check in catalog.checks(table.name):
+            _add_check(snapshot, key, check)
         for kind, names in (("source", catalog.sources(table.name)), ("reference", catalog.parents(table.name))):
             for name in names:
                 _add_dependency(snapshot, key, kind, snapshot.identify(vault.HUB_DATASET, role="table", name=name))
@@ -79,12 +83,22 @@ def _add_column(snapshot: Snapshot, key: str, position: int, column: ColumnSpec)
     snapshot.describe(vault.SAT_COLUMNS, key, item, name=column.name, position=position, **typed, **values)
 
 
+def _add_check(snapshot: Snapshot, key: str, check: CheckSpec) -> None:
+    connection = {"connection": check.connection.name} if check.connection else {}
+    values = _described(check, _CHECK_APART, **connection)
+    snapshot.describe(
+        vault.SAT_CHECKS, key, check.name, name=check.name, query=check.sql, severity=check.severity, **values
+    )
+
+
 def _add_dependency(snapshot: Snapshot, key: str, kind: str, upstream_key: str) -> None:
     link = snapshot.identify(vault.LINK_DEPENDENCY, dataset_key=key, upstream_key=upstream_key, kind=kind)
     snapshot.describe(vault.SAT_DEPENDENCY, link)
 
 
-def _described(spec: DatasetSpec | TableSpec | ColumnSpec, apart: Collection[str], **more: str) -> dict[str, object]:
+def _described(
+    spec: DatasetSpec | TableSpec | ColumnSpec | CheckSpec, apart: Collection[str], **more: str
+) -> dict[str, object]:
     """Options at their default are left out, so a new option in a later release changes no stored row."""
     values = ((field, getattr(spec, field.name)) for field in fields(spec) if field.name not in apart)
     options = {field.name: _plain(value) for field, value in values if value != field.default}

@@ -78,6 +78,9 @@ SAT_COLUMNS = _satellite(
 SAT_SCHEMA = _satellite(
     "dataset_schema", HUB_DATASET, "delivery", seen_at=DateTime, held=Boolean, source_columns=JSON, drift=JSON
 )
+SAT_CHECKS = _satellite(
+    "dataset_checks", HUB_DATASET, "name", "query", "severity", "description", options=JSON, extras=JSON
+)
 SAT_FOUND = _satellite("dataset_found", HUB_DATASET, "name", found=JSON)
 SAT_TABLE = _satellite("dataset_table", HUB_DATASET, "load_kind", "project", stage=BigInteger, active=Boolean)
 

@@ -49,6 +49,13 @@ def _columns() -> Select[Any]:
     return select(*names, *shown).join_from(hub, column, column.c.dataset_key == hub.c.dataset_key)
 
 
+def _checks() -> Select[Any]:
+    hub, check = HUB_DATASET, current(vault.SAT_CHECKS)
+    names = (hub.c.name.label("table_name"), check.c.name.label("check_name"))
+    shown = check.c["query", "severity", "description", "options", "extras"]
+    return select(*names, *shown).join_from(hub, check, check.c.dataset_key == hub.c.dataset_key)
+
+
 def _dependencies() -> Select[Any]:
     hub, upstream, link, holds = HUB_DATASET, HUB_DATASET.alias(), vault.LINK_DEPENDENCY, current(vault.SAT_DEPENDENCY)
     names = (upstream.c.role.label("upstream_role"), upstream.c.name.label("upstream_name"))
@@ -70,6 +77,7 @@ VIEWS = {
     "current_tables": _tables,
     "current_datasets": _datasets,
     "current_columns": _columns,
+    "current_checks": _checks,
     "current_dependencies": _dependencies,
     "schema_history": schema_history,
 }

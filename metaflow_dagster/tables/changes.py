@@ -59,6 +59,7 @@ CLASSES: Mapping[type, Mapping[str, Change | None]] = {
     ColumnSpec: {
         **dict.fromkeys(["description", "extras", "sensitive", "optional"], COSMETIC),
         **dict.fromkeys(["source", "expression", "formats", "on_missing"], FROM_NOW_ON),
+        **dict.fromkeys(["required", "allowed", "check"], FROM_NOW_ON),
         "as_of": MIGRATED,
         **dict.fromkeys(["name", "type", "key", "scd"], None),
     },
@@ -323,6 +324,8 @@ def _edited_column(field: str, old: Json, new: Json, was: TableDefinition, now: 
         elif name == "scd":
             if old.get(name) != 2:  # giving up history is found with the layout
                 yield _as(MIGRATED_BUT_VALUES if new.get(name) == 2 else FROM_NOW_ON, text)
+        elif _is_loosened(name, old.get(name), new.get(name)):
+            yield _as(MIGRATED, f"lets more rows through: {text}")
         elif name == "key":
             yield _as(FROM_NOW_ON, text)
         elif name == "references" or (name == "source" and "parts" in old and "parts" in new):
@@ -333,6 +336,13 @@ def _edited_column(field: str, old: Json, new: Json, was: TableDefinition, now: 
             yield _as(KEY_READ_DIFFERENTLY, f"{text}, so its key may be read differently")
         else:
             yield from _edit(ColumnSpec, name, old, new, of)
+
+
+def _is_loosened(name: str, old: Any, new: Any) -> bool:
+    """Whether a quality rule has gone, or allows all that it did. The stored rows then keep to it as they are."""
+    if name == "allowed" and old and new:
+        return set(old) <= set(new)
+    return name in ("required", "allowed", "check") and not new
 
 
 def _only_gains_alternatives(old: Any, new: Any, name: str) -> bool:
@@ -453,6 +463,8 @@ def _left_in_rows(changes: list[Change], loads: list[Load]) -> list[Change]:
     """Picks the changes that these loads' rows have missed. Bad rows may fit once a column is wider or gone."""
     found = [change for change in changes if change.fix != "none"]
     if not found and any(load.counts.rejected for load in loads):
-        may_fit = (change for change in changes if change.text.startswith(("type of", "no longer maps")))
+        may_fit = (
+            change for change in changes if change.text.startswith(("type of", "no longer maps", "lets more rows"))
+        )
         return [_as(MIGRATED_BUT_VALUES, f"{change.text}, so rows in quarantine may fit now") for change in may_fit]
     return found

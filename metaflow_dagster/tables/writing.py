@@ -8,6 +8,7 @@ import polars as pl
 from metaflow_dagster.merge.change_set import CHANGED, ChangeSet
 from metaflow_dagster.merge.fields import IS_DELETED, KEY, VALID_FROM, VALID_TO
 from metaflow_dagster.metadata.secrets import MASK
+from metaflow_dagster.tables.blanking import Blanking
 from metaflow_dagster.tables.children import correct_references
 from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
@@ -34,6 +35,7 @@ class Tally:
     changed: bool = False
     notes: list[str] = field(default_factory=list)
     examples: list[Example] = field(default_factory=list)
+    blanking: Blanking = field(default_factory=Blanking)
 
     def show(self, table: Table, before: pl.DataFrame | None, after: pl.DataFrame | None) -> None:
         """Keeps the first few of these inserted, updated or removed rows."""
@@ -58,6 +60,7 @@ def _shown(table: Table, rows: pl.DataFrame) -> list[Mapping[str, object]]:
 
 def apply(changes: ChangeSet, table: Table, txn: LoadTransaction, tally: Tally) -> None:
     """Removes, updates and inserts the rows of a change set."""
+    tally.blanking.note(changes, table)
     if not changes.removed.is_empty():
         table.remove(changes.removed)
         table.keep_for_undo(changes.removed)

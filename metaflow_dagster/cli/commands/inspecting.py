@@ -7,7 +7,7 @@ import click
 from metaflow_dagster.cli import progress, terminal
 from metaflow_dagster.cli.arguments import any_select, any_table, one_table
 from metaflow_dagster.cli.invocation import Invocation
-from metaflow_dagster.cli.reports import repairs, schemas, statuses
+from metaflow_dagster.cli.reports import checks, repairs, schemas, statuses
 from metaflow_dagster.errors import UsageError
 
 commands = click.Group()
@@ -28,6 +28,25 @@ def status(call: Invocation, select: Sequence[str], everything: bool) -> None:
       mfd status 'dw.*' --json
     """
     call.report(call.home.status(select), lambda result: statuses.show_status(result, everything))
+
+
+@commands.command()
+@any_select
+@click.option("--record", is_flag=True, help="Keep the results in the ledger, for `mfd status` and Dagster to show.")
+@click.pass_obj
+def check(call: Invocation, select: Sequence[str], record: bool) -> None:
+    """Run the checks of checks.csv on what is stored.
+
+    It changes no row. Exits 1 if a check whose severity is `hold` fails or cannot be run. Sensitive values are masked.
+
+    \b
+    Examples:
+      mfd check
+      mfd check 'dw.*' --json
+    """
+    with progress.shown("Checking"):
+        checked = call.home.check(select, record)
+    call.report(checked, checks.show_checks)
 
 
 @commands.command()

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from metaflow_dagster.cli.reports import runs
+from metaflow_dagster.cli.reports.checks import check_remarks
 from metaflow_dagster.cli.reports.wording import cell, changes, counted, first_few
 from metaflow_dagster.cli.terminal import one_line, say
 
@@ -40,6 +41,8 @@ def _show_table(result: "TableResult") -> None:
         _show_load(load)
     if rest := len(result.loads) - len(shown):
         say(f"and {counted(rest, 'more delivery', 'more deliveries')}", indent=2)
+    for remark in check_remarks([check for load in result.loads for check in load.checks]):
+        say(remark, indent=2)
     say()
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
+from metaflow_dagster.cli.reports.checks import check_remarks
 from metaflow_dagster.cli.reports.wording import counted, first_few, number, ways_out
 from metaflow_dagster.cli.terminal import say, table
 from metaflow_dagster.errors import command
@@ -51,6 +52,7 @@ def _show_remarks(loaded: Sequence["TableResult"]) -> None:
         drift = [f"drift in {load.delivery}: {change}" for load in result.loads for change in load.drift]
         notes = list(dict.fromkeys(note for load in result.loads for note in load.notes))
         remarks = first_few(drift) + first_few(notes)
+        remarks += check_remarks([check for load in result.loads for check in load.checks])
         if rejected := _total([result], "rejected"):
             remarks.append(f"{counted(rejected, 'row')} went to quarantine: `{command('rejects', result.table)}`")
         if remarks:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from metaflow_dagster.cli.reports.checks import check_remarks
 from metaflow_dagster.cli.reports.runs import show_hold
 from metaflow_dagster.cli.reports.wording import counted, first_few, moment, number
 from metaflow_dagster.cli.terminal import say, table, width
@@ -27,6 +28,9 @@ def show_status(status: "Status", everything: bool) -> None:
         say(f"and {hidden:,} more: `mfd status --all`")
     say()
     _show_reasons(by_urgency, everything)
+    remarks = [f"{entry.table}: {remark}" for entry in by_urgency for remark in check_remarks(entry.checks)]
+    for line in remarks if everything else first_few(remarks):
+        say(line, "yellow")
     _show_misfits([entry for entry in status.tables if entry.misfits], everything)
     states = ", ".join(f"{count:,} {state}" for state, count in Counter(entry.state for entry in by_urgency).items())
     due = any(entry.state == "pending" and not entry.pending_until for entry in status.tables)

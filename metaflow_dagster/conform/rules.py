@@ -1,0 +1,159 @@
+"""The `required`, `allowed` and `check` cells of columns.csv, applied to whole chunks of converted rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from metaflow_dagster.conform.conversion import Conversion
+from metaflow_dagster.conform.converter import ROW, WHY, convert
+from metaflow_dagster.conform.faults import COLUMN, KEYED, REASON, Faults, shown_value
+from metaflow_dagster.conform.feeds import BoundColumn, Feed
+from metaflow_dagster.conform.formulas import Formula, bind_formula, names_in
+from metaflow_dagster.conform.sources import Sources, listed
+from metaflow_dagster.errors import Held, suggestion
+from metaflow_dagster.frames.names import DELETE, RECORD, source_field
+from metaflow_dagster.frames.reading import SourceColumn, SpooledReading
+from metaflow_dagster.frames.spool import Spool
+from metaflow_dagster.frames.text import as_text
+from metaflow_dagster.metadata.column_types import BOOLEAN, TEXT
+from metaflow_dagster.metadata.specs import TableSpec
+
+
+@dataclass(frozen=True)
+class Breach:
+    """The rows of a chunk that break one rule."""
+
+    columns: tuple[str, ...]  # those that the rule reads
+    rows: pl.DataFrame  # RECORD, COLUMN, REASON and KEYED
+
+
+@dataclass(frozen=True)
+class _Check:
+    column: BoundColumn
+    inputs: tuple[BoundColumn, ...]
+    formula: Formula
+
+
+class ColumnRules:
+    """A table's rules, bound to one delivery. Making them raises `Held` if one cannot be applied.
+
+    A rule on a reference sees the parent's business key as the row gives it. The delete rows of a change feed need
+    only their key, and break no rule.
+    """
+
+    def __init__(self, table: TableSpec, columns: Sequence[BoundColumn], faults: Faults) -> None:
+        self._table, self._columns, self._faults = table, columns, faults
+        self._required = [column for column in columns if column.spec.required]
+        self._allowed = [(column, self._allowed_values(column)) for column in columns if column.spec.allowed]
+        self._checks = [self._check(column) for column in columns if column.spec.check and self._is_given(column)]
+        self._all_checks = self._combined() if len(self._checks) > 1 else None
+
+    def breaches(self, rows: pl.DataFrame) -> list[Breach]:
+        """Finds the rows that break each rule. A chunk that breaks none costs one pass in Polars and one in SQL."""
+        if not (self._required or self._allowed or self._checks):
+            return []
+        rows = rows.filter(~pl.col(DELETE)) if DELETE in rows.columns else rows
+        found = (*self._missing(rows), *self._not_allowed(rows), *self._failing_checks(rows))
+        return [breach for breach in found if breach.rows.height]
+
+    def _is_given(self, column: BoundColumn) -> bool:
+        """False where a merge keeps the stored values, because the delivery lacks the column."""
+        return self._table.load != "merge" or not all(feed.absent for feed in column.feeds)
+
+    def _missing(self, rows: pl.DataFrame) -> Iterator[Breach]:
+        for column in self._required:
+            fields, name = [feed.field for feed in column.feeds], column.spec.name
+            if all(rows[field].has_nulls() for field in fields):
+                empty = rows.filter(pl.col(field).is_null() for field in fields)
+                reason = f"'{name}' is empty, and it is required. Give it a value, or change `required` in columns.csv."
+                yield _breach(empty, column, [column], pl.lit(reason), keyed=not column.spec.key)
+
+    def _not_allowed(self, rows: pl.DataFrame) -> Iterator[Breach]:
+        tests = (~pl.col(column.feeds[0].field).is_in(values.implode()) for column, values in self._allowed)
+        for (column, _), others in zip(self._allowed, rows.select(tests), strict=True):
+            if others.any():
+                remedy = f"Correct the value, or add it to `allowed` in columns.csv: {listed(column.spec.allowed)}."
+                reason = pl.concat_str(self._described(column, rows), pl.lit(f", which is not allowed. {remedy}"))
+                yield _breach(rows.filter(others), column, [column], reason)
+
+    def _failing_checks(self, rows: pl.DataFrame) -> Iterator[Breach]:
+        if self._all_checks:
+            passed = self._all_checks.evaluate(self._as_chunk(rows, self._all_checks)).values
+            rows = rows.filter(~passed.fill_null(False))
+        for check in self._checks if rows.height else ():
+            evaluated = check.formula.evaluate(self._as_chunk(rows, check.formula))
+            if (failing := rows.filter(~evaluated.values)).height:
+                yield self._check_breach(check, failing, "is false")
+            if evaluated.failed is not None:
+                yield self._check_breach(check, rows[evaluated.failed], "cannot be computed")
+
+    def _check_breach(self, check: _Check, rows: pl.DataFrame, verdict: str) -> Breach:
+        pieces = [pl.lit(f"The check `{check.column.spec.check}` {verdict}")]
+        for count, column in enumerate(check.inputs):
+            pieces += [pl.lit(" and " if count else " where "), self._described(column, rows)]
+        reason = pl.concat_str(*pieces, pl.lit(". Correct the row, or the check in columns.csv."))
+        return _breach(rows, check.column, check.inputs, reason)
+
+    def _described(self, column: BoundColumn, rows: pl.DataFrame) -> pl.Expr:
+        feed = column.feeds[0]
+        value = shown_value(as_text(pl.col(feed.field), rows.schema[feed.field]), self._faults.masks(feed))
+        return pl.concat_str(pl.lit(f"'{column.spec.name}' is "), value)
+
+    def _as_chunk(self, rows: pl.DataFrame, formula: Formula) -> pl.DataFrame:
+        """Gives the converted columns the fields under which a formula expects its source columns."""
+        fields = (rows[self._columns[at].feeds[0].field].alias(source_field(at)) for at in formula.positions)
+        return pl.DataFrame([rows[RECORD], *fields])
+
+    def _allowed_values(self, column: BoundColumn) -> pl.Series:
+        """Converts the list to the column's type. If the delivery chose that type, values that do not fit drop out."""
+        spec, feed = column.spec, _only_feed(column, column.spec.place, "`allowed`")
+        converted = convert(pl.Series(spec.allowed), replace(feed.conversion, decimal=None, canonical=True))
+        declared = any(each.name == spec.name and each.type for each in self._table.columns)
+        if declared and converted.unfit is not None:
+            row, why = converted.unfit.select(ROW, WHY).row(0)
+            raise Held(f"{spec.place}: `allowed` of '{spec.name}' has '{spec.allowed[row]}', {why}")
+        return converted.values.drop_nulls()
+
+    def _check(self, column: BoundColumn) -> _Check:
+        spec = column.spec
+        formula = self._formula(spec.check or "", f"the check of '{spec.name}'", spec.place)
+        if formula.type != BOOLEAN:
+            raise Held(
+                f"{spec.place}: the check of '{spec.name}', `{spec.check}`, gives {formula.type}, not true or false. "
+                "Make it a comparison."
+            )
+        return _Check(column, tuple(self._columns[at] for at in formula.positions), formula)
+
+    def _combined(self) -> Formula:
+        sql = " AND ".join(f"coalesce({check.column.spec.check}\n, true)" for check in self._checks)
+        return self._formula(sql, "one of the checks", self._checks[0].column.spec.place)
+
+    def _formula(self, sql: str, title: str, place: str) -> Formula:
+        """Binds SQL to the table's converted columns, in the way that an expression is bound to a source's."""
+        positions = {column.spec.name.casefold(): at for at, column in enumerate(self._columns)}
+        found = {}
+        for name in names_in(sql, title, place):
+            if name.casefold() not in positions:
+                hint = suggestion(name, (c.spec.name for c in self._columns)) or " Use the table's own column names."
+                raise Held(f"{place}: {title} names '{name}', which {self._table.name} does not load.{hint}")
+            found[name] = positions[name.casefold()]
+            _only_feed(self._columns[found[name]], place, title)
+        typed = tuple(SourceColumn(column.spec.name, column.feeds[0].conversion.type) for column in self._columns)
+        return bind_formula(sql, title, Sources(SpooledReading(place, typed, Spool())), found, Conversion(TEXT))
+
+
+def _only_feed(column: BoundColumn, place: str, rule: str) -> Feed:
+    if len(column.feeds) > 1:
+        raise Held(
+            f"{place}: {rule} needs one value of '{column.spec.name}', and the key of {column.spec.references} has "
+            f"{len(column.feeds)} parts. Put the rule on that table's columns, or in checks.csv."
+        )
+    return column.feeds[0]
+
+
+def _breach(
+    rows: pl.DataFrame, column: BoundColumn, inputs: Sequence[BoundColumn], reason: pl.Expr, keyed: bool = True
+) -> Breach:
+    told = rows.with_columns(pl.lit(column.spec.name).alias(COLUMN), reason.alias(REASON), pl.lit(keyed).alias(KEYED))
+    return Breach(tuple(each.spec.name for each in inputs), told[[RECORD, COLUMN, REASON, KEYED]])
