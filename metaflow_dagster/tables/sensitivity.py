@@ -36,11 +36,14 @@ def _dropped_columns(definitions: Definitions, table: str) -> list[ColumnSpec]:
         return any(rule.brings(field[1:]) for rule in spec.rules)
 
     found: dict[str, ColumnSpec] = {}
-    for load, following in zip(history.records, [*history.records[1:], None], strict=True):
-        if not (load.definition and load.layout) or (following and following.definition == load.definition):
+    last_of_each = {id(load.definition): load for load in history.records}  # records inherit the very same definition
+    for load in last_of_each.values():
+        if not (load.definition and load.layout):
             continue
         rename, columns = history.renamer(load.id, {}), load.definition["columns"]
         rules = [stored_column("*", rule) for rule in load.definition["rules"]]
+        if not (undeclared.intersection(map(rename, columns)) or any(rule.sensitive for rule in rules)):
+            continue
         names = {value_field(name): name for name, *_ in load.schema or ()}
         for field in (field for field in load.layout["types"] if rename(field) in undeclared):
             name = names.get(field, field[1:])

@@ -1,19 +1,19 @@
 """Reads a column back from a definition that the ledger stores."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from typing import Any
 
 from metaflow_dagster.metadata.specs import Alternatives, ColumnSpec, Selector
 from metaflow_dagster.tables.definition import Json
 
-_OF_ITS_VALUE = {field.name for field in fields(ColumnSpec)} - {
-    *("name", "type", "source", "key", "references", "on_missing", "as_of", "extras")
-}
+_OF_ITS_VALUE = ("expression", "formats", "normalize", "optional", "sensitive")
 
 
 def stored_column(name: str, settings: Json) -> ColumnSpec:
     """Gives a plain, untyped column that makes its value from the source as the stored one did."""
-    kept = {key: tuple(v) if isinstance(v, list) else v for key, v in settings.items() if key in _OF_ITS_VALUE}
+    kept: dict[str, Any] = {
+        key: tuple(v) if isinstance(v, list) else v for key, v in settings.items() if key in _OF_ITS_VALUE
+    }
     return ColumnSpec(name, source=tuple(map(stored_alternatives, settings.get("source") or ())), **kept)
 
 
