@@ -10,7 +10,6 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from metaflow_dagster.home.settling import settling
 from metaflow_dagster.metadata.catalog import Catalog, build_catalog
 from metaflow_dagster.metadata.seeds import read_seeds
 from metaflow_dagster.metadata.settings import read_settings
@@ -85,7 +84,8 @@ class Home:
             catalog.settings,
             tables,
             lambda: runs.with_failures(
-                runs.run(catalog, tables, params, progress or self._progress), _concerning(failures, tables, select)
+                runs.run(catalog, tables, params, progress or self._progress),
+                runs.concerning(failures, tables, _listed(select)),
             ),
         )
 
@@ -96,22 +96,22 @@ class Home:
         catalog, failures = self._expanded(fresh=True)
         tables = _selected(catalog, select)
         return runs.with_failures(
-            runs.plan(catalog, tables, params, progress or self._progress), _concerning(failures, tables, select)
+            runs.plan(catalog, tables, params, progress or self._progress),
+            runs.concerning(failures, tables, _listed(select)),
         )
 
     def accept(self, table: str, progress: OnProgress | None = None, params: Params = _NONE) -> RunResult:
         """Loads the table's held delivery past the guard that held it."""
         from metaflow_dagster.home import runs
 
-        with settling(self.path):
-            return runs.accept(self.catalog(), table, params, progress or self._progress)
+        return runs.accept(self.catalog(), table, params, progress or self._progress)
 
     def skip(self, table: str) -> Settled:
         """Passes over the table's held delivery until it changes."""
         from metaflow_dagster.home.results import Settled
         from metaflow_dagster.repairs.skip import skip
 
-        with settling(self.path), self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
+        with self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
             return Settled(name, skip(loader, loader.catalog.table(name)))
 
     def undo(self, table: str) -> Settled:
@@ -132,10 +132,7 @@ class Home:
         from metaflow_dagster.repairs.reload import reload
 
         catalog = self.catalog()
-        with (
-            settling(self.path),
-            open_loader(catalog, options(params, progress or self._progress, one_transaction=True)) as loader,
-        ):
+        with open_loader(catalog, options(params, progress or self._progress, one_transaction=True)) as loader:
             return reload(loader, _selected(catalog, select), since)
 
     def rebuild(
@@ -148,7 +145,7 @@ class Home:
 
         catalog = self.catalog()
         how = options(params, progress or self._progress, read_databases_after=now(), one_transaction=True)
-        with settling(self.path), open_loader(catalog, how) as loader:
+        with open_loader(catalog, how) as loader:
             return rebuild(loader, _selected(catalog, select), lose_history)
 
     def drop(self, table: str) -> Dropped:
@@ -290,9 +287,3 @@ def _listed(select: Select) -> Sequence[str]:
 
 def _selected(catalog: Catalog, select: Select) -> list[str]:
     return [table.name for table in catalog.select(_listed(select))]
-
-
-def _concerning(failures: Mapping[str, str], tables: Sequence[str], select: Select) -> dict[str, str]:
-    """The wildcards that could not be searched, and whose tables this run was asked for."""
-    schemas = {f"{name.partition('.')[0]}.*".casefold() for name in tables}
-    return {name: reason for name, reason in failures.items() if not select or name.casefold() in schemas}
