@@ -88,7 +88,30 @@ class EarlierWay:
         alike = [(load, theirs) for load, theirs in self._loads if load.date == delivery.date and theirs]
         if not delivery.date:
             return [(load, theirs) for load, theirs in alike if (files.keys() & theirs.keys()) - self._overwritten]
-        return [pair for pair in alike if files.keys() & pair[1].keys() or {*files.values()} == {*pair[1].values()}]
+        return [
+            (load, theirs)
+            for load, theirs in alike
+            if files.keys() & theirs.keys()
+            or {*files.values()} == {*theirs.values()}
+            or self._had_them_elsewhere(load, delivery)
+        ]
+
+    def _had_them_elsewhere(self, load: Load, delivery: Delivery) -> bool:
+        """Whether the load had files of the same names and parameters, from where the seeds pointed at that time."""
+        return any(
+            _place(old) != _place(new) and old.parameters == new.parameters and _names(old) & _names(new)
+            for old in origins(self._ledger, load)
+            for new in _behind(self._ledger, delivery.upstream)
+            if old.definition and new.definition
+        )
+
+
+def _place(load: Load) -> list[object]:
+    return [(load.definition or {})["source"].get(name) for name in ("connection", "path", "parameters")]
+
+
+def _names(load: Load) -> set[str]:
+    return {PurePosixPath(path).name for path in load.files}
 
 
 def take_over_from_staging(ledger: Ledger, history: History) -> None:

@@ -120,3 +120,20 @@ def test_working_in_a_late_file_does_not_hide_an_edit_from_the_earlier_loads(hom
     home.held("in/2026-03-02.csv", "code,town C,Rye")
     assert follow_remedies(home) == ["mfd reload stg.part --from 2026-03-02", "mfd reload dw.part"]
     assert home.rows("town") == [("AYR",), ("ELY",), ("RYE",)]
+
+
+def test_a_file_that_is_moved_staged_and_corrected_at_once_is_loaded_once(home):
+    columns = [{"table": "dw.part", "column": "id", "type": "int"}]
+    home.one_table(columns, DATED, load="append")
+    home.load("in/2026-03-01.csv", "id 1")
+    (home.path / "in").rename(home.path / "feed")
+    home.deliver("feed/2026-03-01.csv", "id 2")
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": "feed/{date}.csv"}],
+        tables=[
+            {"table": "stg.part", "source": "feed", "load": "append"},
+            {"table": "dw.part", "source": "stg.part", "load": "append"},
+        ],
+    )
+    follow_remedies(home)
+    assert home.rows("id") == [(2,)]
