@@ -97,8 +97,9 @@ class Bringer:
             if rule.type or source.type or self._writes_text():
                 types[at] = rule.type or widen(stored, source.type or TEXT)
             else:
+                conversion = conversion_for(self.table, TEXT, rule.formats, source)
                 untyped[at] = Evidence(
-                    conversion_for(self.table, TEXT, rule.formats, source),
+                    replace(conversion, keeps_digits=stored is None or self.table.keeps_text),
                     stored,
                     self._keeps_text(names[at]) and not rule.formats,
                 )

@@ -18,6 +18,7 @@ class Conversion:
     decimal: str | None = None
     timezone: str = "UTC"
     canonical: bool = False  # a decimal point and ISO 8601 come before `decimal` and `formats`
+    keeps_digits: bool = False  # a time with digits past the microsecond does not fit; otherwise they are cut
 
 
 class Unfit(Exception):

@@ -8,7 +8,7 @@ from metaflow_dagster.conform.formulas import Formula, bind_formula, names_in
 from metaflow_dagster.conform.sources import Sources
 from metaflow_dagster.conform.widening import widen
 from metaflow_dagster.errors import Held
-from metaflow_dagster.frames.names import CHANGED_AT, part_field, value_field
+from metaflow_dagster.frames.names import CHANGED_AT, SEQUENCE, part_field, value_field
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, TEXT, TIMESTAMP, ColumnType
 from metaflow_dagster.metadata.specs import Alternatives, ColumnSpec, Selector, TableSpec
@@ -38,6 +38,7 @@ class Binder:
         conversion = conversion_for(
             self.table, target, spec.formats, source or self._staged(formula.positions if formula else ())
         )
+        conversion, formula = replace(conversion, keeps_digits=bool(spec.key)), formula and formula.giving(target)
         feed = Feed(value_field(spec.name), spec.name, conversion, position, formula, bool(spec.key), spec.sensitive)
         return BoundColumn(spec if spec.type else replace(spec, type=target), (feed,))
 
@@ -64,14 +65,33 @@ class Binder:
         return formula
 
     def changed_at(self, columns: Sequence[BoundColumn]) -> Feed | None:
-        """It is read with the formats of a column that has the same source."""
+        """A source column is read with the formats of a column that it feeds."""
         if self.table.changed_at is None:
             return None
+        if own := self._mapped(self.table.changed_at, columns, ("timestamp",)):
+            conversion, formula = replace(own.conversion, type=TIMESTAMP), own.formula and own.formula.giving(TIMESTAMP)
+            return replace(own, field=CHANGED_AT, conversion=conversion, formula=formula, key=False)
         position = self.setting(self.table.changed_at, "`changed_at`")
         feeds = (feed for column in columns for feed in column.feeds if feed.position == position)
         formats = next((feed.conversion.formats for feed in feeds if feed.conversion.formats), ())
         source = None if position is None else self.sources.columns[position]
         return Feed(CHANGED_AT, self.table.changed_at, conversion_for(self.table, TIMESTAMP, formats, source), position)
+
+    def sequence(self, columns: Sequence[BoundColumn]) -> Feed | None:
+        if self.table.sequence is None:
+            return None
+        if own := self._mapped(self.table.sequence, columns, ("int", "bigint", "decimal", "timestamp", "binary")):
+            return replace(own, field=SEQUENCE, key=False)
+        position = self.setting(self.table.sequence, "`sequence`")
+        source = None if position is None else self.sources.columns[position]
+        conversion = conversion_for(self.table, (source and source.type) or TEXT, (), source)
+        return Feed(SEQUENCE, self.table.sequence, conversion, position)
+
+    def _mapped(self, name: str, columns: Sequence[BoundColumn], kinds: Sequence[str]) -> Feed | None:
+        """Finds the mapped column of this name. Unless it is of one of these kinds, a source column comes first."""
+        feed = next((column.feeds[0] for column in columns if column.feeds[0].field == value_field(name)), None)
+        fits = feed and (feed.conversion.type.kind in kinds or not self.sources.matches(Selector("name", name)))
+        return feed if fits else None
 
     def setting(self, name: str, title: str) -> int | None:
         return self._find((Selector("name", name),), title, None, "Correct the source or tables.csv.")
@@ -89,6 +109,7 @@ class Binder:
             spec.formats or part.formats,
             source or self._staged(formula.positions if formula else ()),
         )
+        conversion, formula = replace(conversion, keeps_digits=True), formula and formula.giving(conversion.type)
         sensitive = spec.sensitive or part.sensitive
         return Feed(part_field(spec.name, number), spec.name, conversion, position, formula, bool(spec.key), sensitive)
 

@@ -68,6 +68,15 @@ def without_time(rows: pl.DataFrame, feed: Feed) -> pl.DataFrame:
     return _frame(rows.filter(pl.col(feed.field).is_null()), feed.column, pl.lit(reason))
 
 
+def without_order(rows: pl.DataFrame, feed: Feed, masked: bool) -> pl.DataFrame:
+    value = shown_value(as_text(pl.col(feed.field), rows[feed.field].dtype), masked)
+    why = (
+        ", but as `sequence` it must be a whole number from 0 up, hexadecimal digits, or a timestamp. "
+        "Correct it, or name a column that makes one with its type or expression."
+    )
+    return _frame(rows, feed.column, pl.concat_str(pl.lit(f"'{feed.column}' is "), value, pl.lit(why)))
+
+
 def without_values(rows: pl.DataFrame) -> pl.DataFrame:
     return _frame(rows, None, pl.lit("The record has no fields. Remove it from the source."))
 

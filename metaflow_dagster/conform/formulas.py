@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import duckdb
@@ -11,6 +11,7 @@ import polars as pl
 
 from metaflow_dagster.conform.conversion import Conversion
 from metaflow_dagster.conform.converter import ROW, convert
+from metaflow_dagster.conform.epochs import with_epochs_zoned
 from metaflow_dagster.conform.quick_numbers import from_accounts, with_point
 from metaflow_dagster.conform.sources import Sources
 from metaflow_dagster.conform.sql_coercions import refuse_lossy_coercions
@@ -19,7 +20,7 @@ from metaflow_dagster.conform.sql_rewrite import NOT_A_NUMBER, Input, column_nam
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.dtypes import dtype_of, type_of
 from metaflow_dagster.frames.names import RECORD, source_field
-from metaflow_dagster.metadata.column_types import TEXT, UUID, ColumnType
+from metaflow_dagster.metadata.column_types import TEXT, TIMESTAMP, UUID, ColumnType
 
 _FAULTS = (duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError, pl.exceptions.ComputeError)
 _CAST_HINT = " Text files give text, so cast."
@@ -52,6 +53,11 @@ class Formula:
     @property
     def positions(self) -> tuple[int, ...]:
         return tuple(self.types)
+
+    def giving(self, target: ColumnType) -> "Formula":
+        """The formula as it feeds a column of this type. A time that is counted from 1970 is no local time."""
+        shifts = self.timezone != "UTC" and self.type == target == TIMESTAMP
+        return replace(self, sql=with_epochs_zoned(self.sql)) if shifts else self
 
     def evaluate(self, chunk: pl.DataFrame) -> Evaluated:
         chunk, unfit = self._as_declared(chunk)

@@ -3,7 +3,7 @@
 import re
 from collections import abc
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import polars as pl
@@ -83,6 +83,20 @@ class Mapping:
         """Binds the columns' quality rules. Raises Held."""
         return ColumnRules(table, self._bound, self._conformer.faults)
 
+    def masks(self, field: str) -> bool:
+        """Whether a message must hide this field's values."""
+        return any(self._conformer.faults.masks(feed) for feed in self._conformer.feeds if feed.field == field)
+
+    def of_key(self) -> "Mapping":
+        """The same mapping, for the business key alone."""
+        feeds = tuple(feed for feed in self._conformer.feeds if feed.key)
+        return replace(self, _conformer=replace(self._conformer, feeds=feeds))
+
+    @property
+    def positions(self) -> list[int]:
+        """The source columns that its values are made from."""
+        return sorted({at for feed in self._conformer.feeds for at in feed.positions})
+
     def raw(self, chunk: pl.DataFrame) -> pl.DataFrame:
         """RECORD, and RAW: each record as a JSON object of texts by source name. Nothing is masked."""
         used = {at for feed in self._conformer.feeds for at in feed.positions}
@@ -116,12 +130,12 @@ def bind(
     mapped = set(binder.used)
     where = None if _source_filters(table) else binder.condition(table.where, "the `where` condition")
     deletes = binder.condition(table.deletes_where, "the `deletes` condition")
-    changed_at = binder.changed_at(declared)
+    ordering = binder.changed_at(declared), binder.sequence(declared)
     consulted = _consulted(binder)
     binder.check()
     spare = _with_name_or_values(reading, [at for at in range(len(sources.columns)) if at not in mapped])
     columns = (*declared, *Bringer(table, reading, sources, stored, audit).bring(spare, consulted))
-    feeds = (*(feed for column in columns for feed in column.feeds), *filter(None, [changed_at]))
+    feeds = (*(feed for column in columns for feed in column.feeds), *filter(None, ordering))
     unused = set(spare) - consulted - {feed.position for feed in feeds}
     faults = Faults(sources.labels, {*sensitive, *(at for feed in feeds if feed.sensitive for at in feed.positions)})
     conformer = Conformer(

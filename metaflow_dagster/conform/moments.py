@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, time
 from zoneinfo import ZoneInfo
 
 from metaflow_dagster.conform.conversion import Conversion, Unfit
+from metaflow_dagster.conform.epochs import MICROSECONDS, read_epoch
 from metaflow_dagster.conform.layouts import layout_of
 from metaflow_dagster.conform.spellings import read_moment, read_time, too_fine
 
@@ -39,14 +40,20 @@ def to_date(text: str, conversion: Conversion) -> date:
 
 def to_time(text: str, conversion: Conversion) -> time:
     bare = _SPREADSHEET_DAY_ZERO.sub("", text)
-    clock = _by_format(text, conversion).timetz() if _has_format(bare, conversion) else read_time(bare)
+    clock = (
+        _by_format(text, conversion).timetz() if _has_format(bare, conversion) else read_time(_cut(bare, conversion))
+    )
     if clock.utcoffset():
         raise Unfit("has an offset that a time column would lose", "Make the column text.")
     return clock.replace(tzinfo=None)
 
 
 def _read(text: str, conversion: Conversion) -> datetime:
-    return _by_format(text, conversion) if _has_format(text, conversion) else read_moment(text)
+    return _by_format(text, conversion) if _has_format(text, conversion) else read_moment(_cut(text, conversion))
+
+
+def _cut(text: str, conversion: Conversion) -> str:
+    return text if conversion.keeps_digits else _PAST_MICROSECONDS.sub("", text)
 
 
 def _has_format(text: str, conversion: Conversion) -> bool:
@@ -55,10 +62,15 @@ def _has_format(text: str, conversion: Conversion) -> bool:
 
 def _by_format(text: str, conversion: Conversion) -> datetime:
     finer = _PAST_MICROSECONDS.search(text)
-    for layout in map(layout_of, conversion.formats):
+    for name in conversion.formats:
+        if name in MICROSECONDS:
+            if moment := read_epoch(text, name, conversion.keeps_digits):
+                return moment
+            continue
+        layout = layout_of(name)
         cut = finer if "%f" in layout.tokens else None
         if moment := layout.read(text[: cut.start()] + text[cut.end() :] if cut else text):
-            if cut and cut[0].strip("0"):
+            if cut and cut[0].strip("0") and conversion.keeps_digits:
                 raise too_fine()
             return moment
     formats = "|".join(conversion.formats)

@@ -45,7 +45,7 @@ def _from_typed(values: pl.Expr, dtype: pl.DataType, conversion: Conversion) -> 
     if isinstance(dtype, pl.Date | pl.Datetime) and target.kind in ("date", "timestamp"):
         return _from_moments(pl.when(in_calendar(values, dtype)).then(values), dtype, conversion)
     if dtype == pl.Time and target.kind == "time":
-        return pl.when(values.to_physical() % 1000 == 0).then(values)
+        return _in_microseconds(values, dtype, conversion)
     if dtype == pl.Binary and target.kind == "binary":
         return values if target.length is None else pl.when(values.bin.size() <= target.length).then(values)
     if dtype == pl.Boolean and dtype_of(target).is_numeric():
@@ -68,13 +68,19 @@ def _from_moments(values: pl.Expr, dtype: pl.Date | pl.Datetime, conversion: Con
         dated = conversion.type.kind == "date"
         return values if dated else quick_moments.from_local(values.cast(pl.Datetime("us")), conversion)
     if dtype.time_unit == "ns":
-        values = pl.when(values.to_physical() % 1000 == 0).then(values)
+        values = _in_microseconds(values, dtype, conversion)
     values = values.dt.cast_time_unit("us")
     if dtype.time_zone is None:
         return quick_moments.from_local(values, conversion)
     if conversion.type.kind == "date":
         return quick_moments.from_local(values.dt.replace_time_zone(None), conversion)
     return values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+
+
+def _in_microseconds(values: pl.Expr, dtype: pl.DataType, conversion: Conversion) -> pl.Expr:
+    """Cuts the nanoseconds, or gives NULL where there are some and they must be kept."""
+    ticks = values.to_physical()
+    return pl.when(ticks % 1000 == 0).then(values) if conversion.keeps_digits else (ticks - ticks % 1000).cast(dtype)
 
 
 def _from_text(text: pl.Expr, conversion: Conversion) -> Iterator[pl.Expr]:

@@ -6,11 +6,13 @@ from datetime import date, datetime, time
 import polars as pl
 
 from metaflow_dagster.conform.conversion import Conversion
+from metaflow_dagster.conform.epochs import MICROSECONDS, epoch_attempts
 from metaflow_dagster.conform.layouts import Layout, layout_of
 
 _DAY = "[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}"
 _MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
-_CLOCK = _MINUTE + r":[0-5][0-9](?:\.[0-9]{1,6}0{0,3})?"
+_EXACT_FRACTION, _ANY_FRACTION = r"\.[0-9]{1,6}0{0,3}", r"\.[0-9]{1,9}"
+_CLOCK = f"{_MINUTE}:[0-5][0-9](?:{_EXACT_FRACTION})?"
 _OFFSET = "(?:Z|[+-](?:[01][0-9]|2[0-3])(?::?[0-5][0-9])?)"
 _ISO = (  # shape and layout, the likeliest first
     (f"{_DAY} {_CLOCK}", "%Y-%m-%d %H:%M:%S%.f"),
@@ -44,24 +46,35 @@ def from_local(moments: pl.Expr, conversion: Conversion) -> pl.Expr:
 
 def _iso(text: pl.Expr, conversion: Conversion) -> Iterator[pl.Expr]:
     if conversion.type.kind == "time":
-        yield _shaped(text, _CLOCK).str.to_time("%H:%M:%S%.f", strict=False, cache=False)
+        yield _shaped(_cut(text, conversion), _CLOCK).str.to_time("%H:%M:%S%.f", strict=False, cache=False)
         return
     if conversion.type.kind == "date" and not conversion.formats:
         day = text.str.to_date("%Y-%m-%d", strict=False, cache=False)
         yield pl.when((text.str.len_bytes() == 10) & day.is_between(date(1000, 1, 1), date.max)).then(day)
     for shape, layout in _ISO:
-        yield from _parse(_shaped(text, shape), layout, conversion)
+        taken = shape if conversion.keeps_digits else shape.replace(_EXACT_FRACTION, _ANY_FRACTION)
+        yield from _parse(_shaped(text, taken), layout, conversion)
+
+
+def _cut(text: pl.Expr, conversion: Conversion) -> pl.Expr:
+    return text if conversion.keeps_digits else text.str.replace("([.,][0-9]{6})[0-9]+", "${1}")
 
 
 def _by_formats(text: pl.Expr, conversion: Conversion) -> Iterator[pl.Expr]:
     """A value is only ever read by the first format whose shape it has."""
     if conversion.canonical and conversion.formats:
         text = pl.when(~text.str.contains("^[0-9]{4}-[0-9]{2}-[0-9]{2}|^[0-9]{2}:")).then(text)
-    for layout in map(layout_of, conversion.formats):
+    for name in conversion.formats:
+        if name in MICROSECONDS:
+            yield from epoch_attempts(text, name) if conversion.type.kind == "timestamp" else ()
+            text = pl.when(~text.str.contains("^[-+.0-9eE]+$")).then(text)
+            continue
+        layout = layout_of(name)
         if layout.for_polars is None:
             return
-        yield from (_in_sure_years(value, layout) for value in _read(text, layout, conversion))
-        text = pl.when(~text.str.contains(f"^{layout.shape}$")).then(text)
+        given = _cut(text, conversion) if "%f" in layout.tokens else text
+        yield from (_in_sure_years(value, layout) for value in _read(given, layout, conversion))
+        text = pl.when(~given.str.contains(f"^{layout.shape}$")).then(text)
 
 
 def _read(text: pl.Expr, layout: Layout, conversion: Conversion) -> Iterator[pl.Expr]:

@@ -12,8 +12,9 @@ from metaflow_dagster.conform.faults import COLUMN, KEYED, REASON, Faults
 from metaflow_dagster.conform.feeds import Feed
 from metaflow_dagster.conform.formulas import Formula
 from metaflow_dagster.conform.quick import first_attempt
+from metaflow_dagster.conform.sequences import sortable
 from metaflow_dagster.frames.dtypes import dtype_of
-from metaflow_dagster.frames.names import CHANGED_AT, DELETE, PROBLEM, RECORD, source_field
+from metaflow_dagster.frames.names import CHANGED_AT, DELETE, PROBLEM, RECORD, SEQUENCE, source_field
 from metaflow_dagster.metadata.column_types import TEXT
 
 Found = list[tuple[Feed | None, pl.DataFrame]]  # faults, the gravest first, each with the feed that it concerns
@@ -21,7 +22,7 @@ Found = list[tuple[Feed | None, pl.DataFrame]]  # faults, the gravest first, eac
 
 @dataclass(frozen=True)
 class Conformed:
-    rows: pl.DataFrame  # RECORD, a field per column or part of a reference, and DELETE and CHANGED_AT if declared
+    rows: pl.DataFrame  # RECORD, a field per column or part of a reference, and any of DELETE, CHANGED_AT and SEQUENCE
     bad: pl.DataFrame  # RECORD, `column`, `reason`, the business key's fields, and `keyed`: the key could be read
 
 
@@ -44,6 +45,7 @@ class Conformer:
         rows = pl.DataFrame([chunk[RECORD], *self._values(chunk, found), *deleted])
         rows = rows if self.stores_nul else self._without_nul(chunk, rows, found)
         found += self._unplaced(rows)
+        rows = self._in_sequence(rows, found)
         found = [(feed, each) for feed, faults in found if (each := self._counted(feed, faults, rows)).height]
         if not found:
             return Conformed(rows, self._no_bad_rows)
@@ -115,9 +117,16 @@ class Conformer:
         timed = (feed for feed in self.feeds if feed.field == CHANGED_AT and rows[CHANGED_AT].has_nulls())
         return [*found, *((feed, reasons.without_time(rows, feed)) for feed in timed)]
 
+    def _in_sequence(self, rows: pl.DataFrame, found: Found) -> pl.DataFrame:
+        for feed in (feed for feed in self.feeds if feed.field == SEQUENCE):
+            order = sortable(rows[SEQUENCE])
+            found.append((feed, reasons.without_order(rows.filter(order.is_null()), feed, self.faults.masks(feed))))
+            rows = rows.with_columns(order.alias(SEQUENCE))
+        return rows
+
     def _counted(self, feed: Feed | None, faults: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
         """A delete needs only its key and its time."""
-        if self.deletes is None or feed is None or feed.key or feed.field == CHANGED_AT:
+        if self.deletes is None or feed is None or feed.key or feed.field in (CHANGED_AT, SEQUENCE):
             return faults
         return faults.filter(~pl.col(RECORD).is_in(rows[RECORD].filter(rows[DELETE]).implode()))
 

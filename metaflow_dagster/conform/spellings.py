@@ -61,7 +61,8 @@ def read_time(text: str) -> time:
 
 
 def too_fine() -> Unfit:
-    return Unfit("has digits past the microsecond", "Make the column text, or cut the digits in an expression.")
+    remedy = "A key is never cut: make the column text, or cut the digits in an expression."
+    return Unfit("has digits past the microsecond", remedy)
 
 
 def _parts(spellings: tuple[re.Pattern[str], ...], text: str) -> Parts | None:

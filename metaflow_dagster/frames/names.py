@@ -14,6 +14,7 @@ UNPARSED = "_unparsed"  # String: such a record as it was written
 # In conformed rows
 DELETE = "_delete"  # Boolean: the row is a change feed's delete
 CHANGED_AT = "_changed_at"  # Datetime: the row's own effective time
+SEQUENCE = "_sequence"  # String: orders the rows of one member and time; the journal keeps it too
 
 
 def source_field(position: int) -> str:

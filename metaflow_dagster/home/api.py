@@ -114,14 +114,16 @@ class Home:
         with self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
             return Settled(name, skip(loader, loader.catalog.table(name)))
 
-    def undo(self, table: str) -> Settled:
-        """Takes back the table's last load, and skips its delivery."""
+    def undo(self, table: str, delivery: str | None = None) -> Settled:
+        """Takes back the table's last load, or else the dated delivery that is named, and skips it."""
         from metaflow_dagster.home.results import Settled
         from metaflow_dagster.repairs.undo import undo
+        from metaflow_dagster.repairs.undo_delivery import undo_delivery
 
         with self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
             loader.rename_tables([name])
-            load = undo(loader.catalog, loader.ledger, loader.catalog.table(name))
+            place = loader.catalog, loader.ledger, loader.catalog.table(name)
+            load = undo(*place) if delivery is None else undo_delivery(*place, delivery)
         return Settled(name, load.delivery, load.counts, read_again=not (load.files or load.upstream))
 
     def reload(

@@ -13,7 +13,8 @@ from metaflow_dagster.warehouse.base import Condition, Warehouse, Where
 
 # `rows` and `entries`: the table's rows and journal entries as they were before a load. `keys`: every key that was
 # given. `retired`: keys of versions that vanished. `window`: hashes of the rows that a watermark will read again.
-BlobKind = Literal["rows", "entries", "keys", "retired", "window"]
+# `left_out`: hashes of the keys that a source with a watermark has, and whose rows were bad.
+BlobKind = Literal["rows", "entries", "keys", "retired", "window", "left_out"]
 
 _PART_BYTES = 32 * 2**20
 # DuckDB reads 2,048 values at once, so a larger part is stored in pieces, numbered on from its own number times _SPLIT.
@@ -65,7 +66,7 @@ class Blobs:
     def forget_undo(self, load_id: int) -> None:
         """Of this load and earlier ones. Its window stays, since undoing the next load goes back to it."""
         self.flush()
-        for kinds, last in ((("rows", "entries"), load_id), (("window",), load_id - 1)):
+        for kinds, last in ((("rows", "entries"), load_id), (("window", "left_out"), load_id - 1)):
             self._delete(Condition("kind", "in", kinds), Condition("load_id", "<=", last))
 
     def discard(self, kind: BlobKind) -> None:
@@ -78,7 +79,8 @@ class Blobs:
         self._delete(Condition("kind", "in", kinds))
 
     def forget_undone(self, load_id: int) -> None:
-        self._delete(Condition("kind", "in", ("rows", "entries", "window")), Condition("load_id", "=", load_id))
+        kinds = ("rows", "entries", "window", "left_out")
+        self._delete(Condition("kind", "in", kinds), Condition("load_id", "=", load_id))
 
     def _delete(self, *where: Condition) -> None:
         self._warehouse.delete(BLOBS, [of_table(self._table), *where])

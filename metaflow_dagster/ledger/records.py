@@ -107,6 +107,7 @@ class Load:
     renamed: Mapping[str, str] = field(default_factory=dict)  # old field: new field
     changed: bool = False
     other_members: bool = False  # it ends a reload or a rebuild under seeds that give other members
+    rows_digest: str = ""  # for `replace` from a source that is read even when it has not changed
     referrers: Sequence[str] | None = None  # the children whose references followed it, if any had to
     rows: int | None = None
     last_key: int = 0

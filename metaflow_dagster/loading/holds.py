@@ -137,10 +137,12 @@ def _signatures(delivery: Delivery) -> dict[str, str]:
 def is_stale(spec: TableSpec, ledger: Ledger) -> bool:
     """Whether the table is past its `max_age`.
 
-    A load that was skipped or undone is no delivery. Nor is a reload or a rebuild, unless it first filled the table.
+    A load that was skipped or undone is no delivery. Nor is a reload or a rebuild, unless it first filled the table,
+    nor a read of a database that changed nothing.
     """
     if spec.max_age is None:
         return False
     loads = [load for load in ledger.history(spec.name).records if load.outcome == "loaded"]
-    last = next((load for load in reversed(loads) if not load.again), None) or next(iter(loads), None)
+    deliveries = (load for load in reversed(loads) if not load.again and (load.changed or load.files or load.upstream))
+    last = next(deliveries, None) or next(iter(loads), None)
     return last is None or now() - last.loaded_at > spec.max_age

@@ -11,7 +11,7 @@ from metaflow_dagster.conform.mapping import Mapping
 from metaflow_dagster.conform.rules import Breach, ColumnRules
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.ahead import ahead
-from metaflow_dagster.frames.names import CHANGED_AT, RECORD, value_field
+from metaflow_dagster.frames.names import CHANGED_AT, RECORD, SEQUENCE, value_field
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.ledger.format import COLUMNS, REJECTS
@@ -188,7 +188,8 @@ class Intake:
 
     @property
     def _identity(self) -> list[str]:
-        return [*self._key_fields, *([CHANGED_AT] if self.table.merge_spec.has_changed_at else [])]
+        spec = self.table.spec
+        return [*self._key_fields, *[CHANGED_AT] * bool(spec.changed_at), *[SEQUENCE] * bool(spec.sequence)]
 
     def _key_hash(self, rows: pl.DataFrame) -> pl.Series:
         return rows.select(self._identity).hash_rows()
@@ -220,9 +221,10 @@ class Intake:
         key = [self.table.columns[field] for field in self.table.layout.key]
         others = conflicts[OTHER].unique().sort()
         place = pl.col(OTHER).replace_strict(others, self.reading.locate(others.to_list()))
-        remedy = (
-            "at the same changed_at time" if self.table.merge_spec.has_changed_at else "and no changed_at to order them"
-        )
+        remedy = "and no changed_at to order them"
+        if self.table.spec.changed_at:
+            order = "and sequence" if self.table.spec.sequence else "and no `sequence` to order them"
+            remedy = f"at the same changed_at time {order}"
         reason = pl.concat_str(
             pl.lit("the key "),
             shown(conflicts, self.table.layout.key, any(column.sensitive for column in key)),

@@ -22,6 +22,7 @@ from metaflow_dagster.loading.row_writer import AppendWriter, ConsolidateWriter,
 from metaflow_dagster.loading.writer import Writer, Written
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
+from metaflow_dagster.sources.future import guard_date
 from metaflow_dagster.sources.registry import Sources
 from metaflow_dagster.tables.erased_keys import former_keys
 from metaflow_dagster.tables.erasures import Erasures, erasures_in_force
@@ -89,6 +90,7 @@ class DeliveryLoad:
         with ExitStack() as resources:
             source = self.sources.of(self.spec)
             opened = OpenDelivery(self.delivery, self.record, self.txn, self.accepted, resources)
+            guard_date(self.spec, opened)
             reading = source.open(opened)
             self._note_schema(reading)
             intake = self._intake(opened, source.new_rows(opened, reading))

@@ -191,6 +191,9 @@ class Loader:
         self.progress(Progress("working", spec.name, delivery.name))
         if delivery.outdated and not delivery.obstacle and not keeps_each_date(spec):
             self.pass_over(spec, delivery, "outdated")
+            if delivery.note:
+                last = self.ledger.history(spec.name).records[-1]
+                loads.append(LoadResult(last.id, spec.name, last.delivery, last.at, Counts(), notes=(delivery.note,)))
             return True
         if not (result := self._load_or_hold(spec, delivery, accepted, is_last)):
             return False

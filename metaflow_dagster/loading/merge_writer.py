@@ -1,6 +1,6 @@
 """The writer for `merge`."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
@@ -9,26 +9,38 @@ import polars as pl
 
 from metaflow_dagster.conform.mapping import bind
 from metaflow_dagster.errors import Held, command
-from metaflow_dagster.frames.names import CHANGED_AT, DELETE, value_field
+from metaflow_dagster.frames.names import CHANGED_AT, DELETE, RECORD, value_field
 from metaflow_dagster.frames.reading import OneRow
-from metaflow_dagster.frames.spool import Spool, regrouped
+from metaflow_dagster.frames.spool import regrouped
 from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.intake import Intake
 from metaflow_dagster.loading.references import Reference
+from metaflow_dagster.loading.source_keys import SourceKeys, note_left_out
 from metaflow_dagster.loading.unchanged_rows import UnchangedRows
 from metaflow_dagster.loading.writer import Writer, Written, guard_deletes
-from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, LOAD_ID, UNKNOWN_KEY, VALID_FROM, VALID_TO, Kind
+from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, LOAD_ID, Kind
 from metaflow_dagster.merge.row_hash import row_hashes
 from metaflow_dagster.merge.spec import DeliveryInfo, Timeline, in_scope
+from metaflow_dagster.merge.states import sequence_of
 from metaflow_dagster.merge.stored_events import kind
 from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 from metaflow_dagster.sources.files import scoping_columns
+from metaflow_dagster.sources.future import hold_unless_accepted, latest_allowed
 from metaflow_dagster.tables.children import unknown_field
 from metaflow_dagster.tables.erasures import key_texts
-from metaflow_dagster.tables.merging import BucketMerger, bucket_rows, timeline_of, without_values
+from metaflow_dagster.tables.merging import (
+    BucketMerger,
+    bucket_rows,
+    members_changed_by,
+    members_where,
+    remove_delivery,
+    timeline_of,
+    without_values,
+)
 from metaflow_dagster.tables.table import Table, live_rows
 from metaflow_dagster.tables.transaction import LoadTransaction
 from metaflow_dagster.tables.undo import restore_members
@@ -42,26 +54,23 @@ class MergeWriter(Writer):
     """Keeps one row, or one history, for each member."""
 
     def write(self, opened: OpenDelivery, intake: Intake) -> Written:
-        merge = _DeliveryMerge(opened.txn, intake, opened.delivery, opened.accepted, opened.spool)
+        merge = _DeliveryMerge(opened, intake)
         scope = merge.run()
         return Written(merge.tally, scope)
 
     def undo(self, txn: LoadTransaction, table: Table, load: Load) -> None:
         restore_members(txn, table, load)
 
+    def take_out(self, txn: LoadTransaction, table: Table, load: Load) -> Tally | None:
+        return remove_delivery(txn, table, load)
+
 
 class _DeliveryMerge:
     """Turns one delivery into events, which `BucketMerger` merges: its rows, and the members that it lacks."""
 
-    def __init__(
-        self,
-        txn: LoadTransaction,
-        intake: Intake,
-        delivery: Delivery,
-        accepted: Collection[str],
-        spool: Callable[[], Spool],
-    ) -> None:
-        self._txn, self._intake, self._delivery, self._accepted = txn, intake, delivery, accepted
+    def __init__(self, opened: OpenDelivery, intake: Intake) -> None:
+        txn, delivery, self._opened = opened.txn, opened.delivery, opened
+        self._txn, self._intake, self._delivery, self._accepted = txn, intake, delivery, opened.accepted
         self._table = table = intake.table
         self._key, self._is_snapshot = table.layout.key, table.spec.deletes_missing or delivery.complete
         self._journal = txn.journal(table.name)
@@ -69,6 +78,7 @@ class _DeliveryMerge:
             self._journal.exists
             or delivery.corrects
             or delivery.date
+            or delivery.input_date
             or delivery.one_load
             or table.merge_spec.has_changed_at
         )
@@ -80,36 +90,23 @@ class _DeliveryMerge:
         )
         self._changed_later = self._keys_with_later_changes()
         parts = intake.references.parts(table.columns)
-        self._live = UnchangedRows(
-            table, self._changed_later, parts, unknown_field(txn, table), spool, self._journalled, self._is_snapshot
-        )
+        unknown, remainder = unknown_field(txn, table), opened.remainder if table.spec.deletes_missing else None
+        self._source_keys = SourceKeys(txn, intake, remainder) if remainder else None
+        has_all = self._is_snapshot and not remainder
+        self._live = UnchangedRows(table, self._changed_later, parts, unknown, opened.spool, self._journalled, has_all)
         self.tally = Tally()
 
     def _keys_with_later_changes(self) -> pl.DataFrame:
         later, table = self._timeline.later, self._table
         if table.created or not (later or (table.merge_spec.has_changed_at and self._is_snapshot)):
             return table.stored.empty(self._key)
-        unjournalled = self._members_where(Condition(LOAD_ID, "in", later))
+        unjournalled = members_where(self._txn, table, Condition(LOAD_ID, "in", later))
         journalled = self._journal.members([Condition(AT, ">=", self._timeline.current.at)])
         return pl.concat([unjournalled.select(self._key), journalled, self._of_corrected]).unique()
 
-    def _members_where(self, condition: Condition) -> pl.DataFrame:
-        """Reads the keys of the stored rows that meet the condition. The row -1 is no member, and never missing."""
-        table, unknown = self._table, unknown_field(self._txn, self._table)
-        where = [condition, Condition(unknown, "!=", UNKNOWN_KEY)] if unknown else [condition]
-        return table.to_durable_keys(table.stored.read(self._key, where))
-
     @cached_property
     def _of_corrected(self) -> pl.DataFrame:
-        """The members of which the corrected deliveries said more than "the same"."""
-        corrected, table = list(self._timeline.corrected), self._table
-        if not corrected:
-            return table.stored.empty(self._key)
-        times = [load.at for load in self._delivery.corrects]
-        marks = [(LOAD_ID, corrected), *((VALID_FROM, times), (VALID_TO, times)) * table.layout.versioned]
-        rows = [self._members_where(Condition(field, "in", values)) for field, values in marks]
-        entries = self._journal.members([Condition(DELIVERY, "in", corrected)])
-        return pl.concat([*(part.select(self._key) for part in rows), entries]).unique()
+        return members_changed_by(self._txn, self._table, self._delivery.corrects)
 
     def run(self) -> dict[str, str] | None:
         """Gives the delivery's scope, if it is complete."""
@@ -127,7 +124,11 @@ class _DeliveryMerge:
             intake.take()
         else:
             intake.take(self._live.drop_unchanged)
+        self._guard_future()
         bad, readable = intake.bad_keys()
+        if table.spec.watermark and table.spec.deletes_missing:
+            note_left_out(table, pl.concat([bad, self._source_keys.left_out]) if self._source_keys else bad)
+        readable &= not self._source_keys or self._source_keys.readable
         current = replace(self._timeline.current, scope=self._scope(readable))
         if current.scope is not None:
             self._timeline = self._timeline.with_current(current)
@@ -141,7 +142,7 @@ class _DeliveryMerge:
         if self._timeline.later or table.merge_spec.has_changed_at:
             self._txn.members(table.name).infer_unused_reservations()
         live = max(live, buckets.live + sum(same.height for same in intake.kept(self._live.same)))
-        self._guard(self.tally.deleted, live)
+        self._guard(self.tally.deleted, self._source_keys.live if self._source_keys else live)
         self._note_unchanged()
         return None if current.scope is None else dict(current.scope)
 
@@ -149,6 +150,20 @@ class _DeliveryMerge:
         spec, place = self._table.spec, self._intake.reading.place
         unusual = spec.deletes_missing and (deleted >= live or deleted > max(_USUAL_DELETES, _USUAL_SHARE * live))
         guard_deletes(spec, place, deleted, live, self._accepted, by_default=unusual, verb="delete")
+
+    def _guard_future(self) -> None:
+        """Holds a `changed_at` past `max_ahead`, unless the table already has that change."""
+        spec, limit = self._table.spec, latest_allowed(self._table.spec)
+        for rows in self._intake.kept() if spec.changed_at else ():
+            ahead = rows.filter(pl.col(CHANGED_AT) > limit).rename({CHANGED_AT: AT})
+            if ahead.height and self._journal.exists:
+                had = self._journal.stored.read([*self._key, AT], [Condition(AT, ">", limit)])
+                ahead = ahead.join(had, [*self._key, AT], "anti", nulls_equal=True, maintain_order="left")
+            if ahead.height:
+                (place,) = self._intake.reading.locate([ahead[RECORD][0]])
+                time = MASK if self._intake.mapping.masks(CHANGED_AT) else ahead[AT][0]
+                fault = f"{place}: '{spec.changed_at}' is {time}"
+                return hold_unless_accepted(spec, self._opened, fault, "Correct the row, or leave it out with `where`")
 
     def _write_early(self) -> None:
         """In a new table each row starts a member, whatever the rest of the delivery holds, unless its key repeats."""
@@ -176,9 +191,7 @@ class _DeliveryMerge:
         """Events for members that may have no row here: bad, missing, or just to be replayed."""
         scope, told = self._timeline.current.scope, []
         if scope is not None:
-            missing = (
-                self._changed_later if self._table.created else pl.concat([self._live.unmatched(), self._changed_later])
-            )
+            missing = self._missing()
             for same in self._intake.kept(self._live.same) if bad.height else ():
                 bad = bad.join(same, on=self._key, how="anti", nulls_equal=True)
             told += [(bad, Kind.BAD), (missing.filter(in_scope(scope, self._table.merge_spec)), Kind.DELETE)]
@@ -188,6 +201,12 @@ class _DeliveryMerge:
             return pl.DataFrame()
         events = pl.concat(members.with_columns(kind(event)) for members, event in told)
         return events.unique(self._key, keep="first", maintain_order=True) if events.height else events
+
+    def _missing(self) -> pl.DataFrame:
+        """Lists the members that a complete delivery deletes, unless it has a row for them."""
+        if keys := self._source_keys:
+            return pl.concat([keys.missing, keys.lacking(self._changed_later)])
+        return self._changed_later if self._table.created else pl.concat([self._live.unmatched(), self._changed_later])
 
     def _hashed(self, buckets: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """An empty table takes nearly every row as it is, so one bucket is hashed while the last is written."""
@@ -226,7 +245,7 @@ class _DeliveryMerge:
         merge_spec, current = self._table.merge_spec, self._timeline.current
         event = pl.when(DELETE).then(kind(Kind.DELETE)).otherwise(kind(Kind.ROW)) if DELETE in rows else kind(Kind.ROW)
         time = pl.col(CHANGED_AT) if merge_spec.has_changed_at else pl.lit(current.at)
-        events = rows.select(*merge_spec.dtypes, event, time.alias(AT))
+        events = rows.select(*merge_spec.dtypes, event, time.alias(AT), *sequence_of(rows))
         if merge_spec.has_changed_at and current.scope is not None:
             present = rows.select(self._key).unique().with_columns(kind(Kind.PRESENT), pl.lit(current.at).alias(AT))
             return pl.concat([events, present], how="diagonal")

@@ -1,14 +1,15 @@
 """The writers for `append`, `replace` and `consolidate`."""
 
+import zlib
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import chain, islice
 
 import polars as pl
 
-from metaflow_dagster.errors import Held, Unavailable, command
+from metaflow_dagster.errors import Held, Refused, Unavailable, command
 from metaflow_dagster.frames.spool import Spool, regrouped
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.ledger import Ledger
@@ -39,6 +40,9 @@ class RowWriter(Writer):
         """Holds a delivery that gives too few rows for the `replaced` ones."""
 
     def write(self, opened: OpenDelivery, intake: Intake) -> Written:
+        return self._write(opened, intake, lambda rows: None)
+
+    def _write(self, opened: OpenDelivery, intake: Intake, see: Callable[[pl.DataFrame], None]) -> Written:
         """A small delivery is checked before anything is written, and a large one while it is."""
         table, txn, tally = intake.table, opened.txn, Tally()
         where = None if table.created else self._replaced_rows(table.history, opened.delivery)
@@ -61,6 +65,7 @@ class RowWriter(Writer):
             for rows in chain(first, buckets):
                 apply(ChangeSet(table.name, rows), table, txn, tally)
                 tally.inserted += rows.height
+                see(rows)
         return Written(tally)
 
     def _replaced_rows(self, history: History, delivery: Delivery) -> Where | None:
@@ -76,6 +81,11 @@ class AppendWriter(RowWriter):
 
     def replaced_loads(self, history: History, delivery: Delivery) -> list[Load]:
         return list(delivery.corrects)
+
+    def take_out(self, txn: LoadTransaction, table: Table, load: Load) -> Tally | None:
+        deleted = table.stored.delete([Condition(LOAD_ID, "=", load.id)])
+        table.rows -= deleted
+        return Tally(deleted=deleted, changed=deleted > 0)
 
     def guard(self, opened: OpenDelivery, intake: Intake, replaced: int) -> None:
         if self.spec.watermark and (purged := replaced - (intake.read - opened.delivery.newer)) > 0:
@@ -107,6 +117,26 @@ class ReplaceWriter(RowWriter):
     def loads_in_effect(self, history: History) -> list[Load]:
         return history.newest_by_scope()
 
+    def take_out(self, txn: LoadTransaction, table: Table, load: Load) -> Tally | None:
+        if any(load.id == shown.id for shown in self.loads_in_effect(table.history)):
+            raise Refused(
+                f"{table.name} holds the rows of {load.delivery}, and no longer has those that they replaced. "
+                "Correct the file, or deliver a later one."
+            )
+        return None
+
+    def write(self, opened: OpenDelivery, intake: Intake) -> Written:
+        """A database is read whether or not it has changed. The same rows again are no news to other tables."""
+        delivery, table, hashes = opened.delivery, intake.table, []
+        if delivery.files or delivery.date or table.has_surrogate:
+            return super().write(opened, intake)
+        fields = sorted(table.merge_spec.dtypes)
+        written = self._write(opened, intake, lambda rows: hashes.append(_hash_sum(rows, fields)))
+        opened.record.rows_digest = f"{sum(hashes):x}.{zlib.crc32(repr(table.merge_spec.dtypes).encode()):x}"
+        last = table.history.last
+        written.tally.changed &= not (last and last.rows_digest == opened.record.rows_digest)
+        return written
+
 
 class ConsolidateWriter(ReplaceWriter):
     """Keeps all the files now present, which are one delivery."""
@@ -136,6 +166,11 @@ def _read_to_the_end(buckets: Frames) -> Iterator[Frames]:
             with suppress(Unavailable):
                 deque(buckets, maxlen=0)
             raise
+
+
+def _hash_sum(rows: pl.DataFrame, fields: list[str]) -> int:
+    """Sums the rows' hashes. Another release of Polars may give another sum, which costs one needless delivery."""
+    return int(rows.select(fields).hash_rows().cast(pl.Int128).sum())
 
 
 def _remove(table: Table, where: Where, old: Spool, tally: Tally) -> None:

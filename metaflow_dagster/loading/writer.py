@@ -46,6 +46,10 @@ class Writer(ABC):
     def undo(self, txn: LoadTransaction, table: Table, load: Load) -> None:
         """Takes back what the table's last load wrote."""
 
+    @abstractmethod
+    def take_out(self, txn: LoadTransaction, table: Table, load: Load) -> Tally | None:
+        """Leaves the rows as if one dated load had never come. None if they owe it nothing."""
+
     def loads_in_effect(self, history: History) -> list[Load]:
         """Lists the loads that the table's present rows depend on."""
         return history.standing

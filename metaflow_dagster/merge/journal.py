@@ -8,10 +8,10 @@ import polars as pl
 
 from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, KIND, MEMBER, NO_DELIVERY, Kind
 from metaflow_dagster.merge.spec import DeliveryInfo, MergeSpec, Timeline, in_scope
-from metaflow_dagster.merge.states import ALIVE, BORN, LAST, WAS_ALIVE, is_kind, play, state
+from metaflow_dagster.merge.states import ALIVE, BORN, LAST, WAS_ALIVE, is_kind, play, sequence_of, state
 from metaflow_dagster.merge.stored_events import kind
 
-ENTRY = (AT, DELIVERY, KIND)  # with the member, these identify a journal entry
+ENTRY = (AT, DELIVERY, KIND)  # with the member and any SEQUENCE, these identify a journal entry
 
 
 def expand_implied_events(
@@ -30,6 +30,7 @@ def expand_implied_events(
         MEMBER,
         AT,
         DELIVERY,
+        *sequence_of(played),
         pl.when(is_kind(Kind.SAME))
         .then(kind(Kind.ROW))
         .when(is_kind(Kind.IMPLIED))
@@ -48,7 +49,8 @@ def entries(played: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> pl.Dat
     )
     marked = played.with_columns(pl.when(same).then(kind(Kind.SAME)).otherwise(KIND), _implied=implied)
     kept = marked.filter(~pl.col("_implied"), ~is_kind(Kind.NOTHING, Kind.PIN))
-    return kept.select(MEMBER, *ENTRY, *(pl.when(is_kind(Kind.ROW)).then(field) for field in spec.event_values))
+    values = (pl.when(is_kind(Kind.ROW)).then(field) for field in spec.event_values)
+    return kept.select(MEMBER, *ENTRY, *sequence_of(kept), *values)
 
 
 def tombstones(played: pl.DataFrame, had_rows: pl.Series) -> pl.DataFrame:

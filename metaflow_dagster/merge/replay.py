@@ -21,7 +21,7 @@ from metaflow_dagster.merge.fields import (
 from metaflow_dagster.merge.journal import ENTRY, entries, expand_implied_events, tombstones
 from metaflow_dagster.merge.row_hash import row_hashes
 from metaflow_dagster.merge.spec import MergeSpec, Stamp, Timeline
-from metaflow_dagster.merge.states import WAS_ALIVE, is_kind, play
+from metaflow_dagster.merge.states import WAS_ALIVE, is_kind, play, sequence_of
 from metaflow_dagster.merge.stored_events import pins, stored_events
 from metaflow_dagster.merge.versions import OLD, wanted_rows
 
@@ -145,7 +145,10 @@ class Merge:
         past = expand_implied_events(self._past(stored, journal), incoming, spec, timeline, self.since)
         corrected = pl.col(DELIVERY).is_in(list(timeline.corrected))
         current = pl.lit(timeline.current.id, pl.Int64).alias(DELIVERY)
-        events = [past.filter(~corrected), incoming.select(MEMBER, AT, KIND, *spec.values, current)]
+        events = [
+            past.filter(~corrected),
+            incoming.select(MEMBER, AT, KIND, *sequence_of(incoming), *spec.values, current),
+        ]
         played = play(
             pl.concat(events + ([pins(stored, spec)] if spec.versioned else []), how="diagonal"),
             *self._spec_and_timeline,
@@ -157,8 +160,9 @@ class Merge:
             return merged
         added = pl.concat([entries(played, spec, timeline), tombstones(played, real)], how="diagonal")
         if journal is not None:
-            merged = replace(merged, entries_removed=journal.join(added, on=[MEMBER, *ENTRY], how="anti"))
-            added = added.join(journal, on=[MEMBER, *ENTRY], how="anti")
+            identity = [MEMBER, *ENTRY, *sequence_of(journal)]
+            merged = replace(merged, entries_removed=journal.join(added, identity, "anti", nulls_equal=True))
+            added = added.join(journal, identity, "anti", nulls_equal=True)
         written_by = pl.lit(self.stamp.load_id, pl.Int64).alias(LOAD_ID)
         return replace(merged, entries_added=self._keyed(added, members).with_columns(written_by))
 
@@ -174,7 +178,8 @@ class Merge:
         unjournalled = stored_events(
             stored.filter(~pl.col(MEMBER).is_in(journalled.implode())), *self._spec_and_timeline
         )
-        return pl.concat([journal.select(MEMBER, *ENTRY, *self.spec.event_values), *unjournalled], how="diagonal")
+        journalled_events = journal.select(MEMBER, *ENTRY, *sequence_of(journal), *self.spec.event_values)
+        return pl.concat([journalled_events, *unjournalled], how="diagonal")
 
     def _keyed(self, rows: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
         return rows.hstack(members.select(self.spec.key)[rows[MEMBER]])

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from metaflow_dagster.frames.names import SEQUENCE
 from metaflow_dagster.merge.fields import AT, DELIVERY, KIND, MEMBER, RANK, Kind
 from metaflow_dagster.merge.spec import MergeSpec, Timeline
 
@@ -20,13 +21,18 @@ def state(field: str) -> str:
     return f"={field}"
 
 
+def sequence_of(events: pl.DataFrame) -> list[str]:
+    """Gives the field that orders the events of one time, if they have it."""
+    return [SEQUENCE] if SEQUENCE in events.columns else []
+
+
 def is_kind(*kinds: Kind) -> pl.Expr:
     return pl.col(KIND) == int(kinds[0]) if len(kinds) == 1 else pl.col(KIND).is_in([int(kind) for kind in kinds])
 
 
 def play(events: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> pl.DataFrame:
     """Sorts the events by member and time, and adds the member's state after each: ALIVE, BORN and every value."""
-    ordered = events.with_columns(timeline.rank()).sort(MEMBER, AT, RANK, KIND)
+    ordered = events.with_columns(timeline.rank()).sort(MEMBER, AT, *sequence_of(events), RANK, KIND)
     ordered = ordered.with_columns(pl.when(FIRST).then(_ROW_NUMBER).forward_fill().alias(_START))
     lacking = {field: timeline.lacking(field) for field in spec.event_values}
     givers = {ids: f"_giver{number}" for number, ids in enumerate({(), *lacking.values()})}

@@ -15,6 +15,7 @@ _FALSE = {"false", "no", "n", "0", "0.0", "falsch", "faux", "falso", "onwaar", "
 _NUMBER = r"[0-9]{1,30}(?:[.,][0-9]{1,30})?"
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _CHARACTERS = {"tab": "\t", "\\t": "\t", "space": " ", "none": "", "comma": ",", "semicolon": ";", "pipe": "|"}
+_EPOCHS = ("epoch_s", "epoch_ms", "epoch_us")
 _DIRECTIVE = re.compile(r"%[-.:]?[369]?.?")
 _KNOWN_DIRECTIVE = re.compile(r"%(?:[YybBhaAwuUWGVDFPpRTXxcZz%]|-?[mdejHkIlMS]|\.?[369]?f|:z)")
 
@@ -161,9 +162,11 @@ def layouts(text: str) -> tuple[str, ...]:
 
 
 def _layout(text: str) -> str:
+    if text.casefold() in _EPOCHS:
+        return text.casefold()
     directives = [directive for directive in _DIRECTIVE.findall(text) if directive != "%%"]
     if not directives:
-        raise ValueError(f"'{text}' is not a strftime layout. Write it like %d/%m/%Y %H:%M.")
+        raise ValueError(f"'{text}' is not a strftime layout. Write it like %d/%m/%Y %H:%M.{suggestion(text, _EPOCHS)}")
     for directive in directives:
         if not _KNOWN_DIRECTIVE.fullmatch(directive):
             raise ValueError(f"'{directive}' in '{text}' cannot be read. Write it like %d/%m/%Y %H:%M.")

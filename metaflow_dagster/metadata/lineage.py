@@ -47,6 +47,13 @@ def _filled(query: str, parameters: Mapping[str, str]) -> str:
     return fill_sql(query, {**left_to_the_run, **parameters})
 
 
+def words_of(dataset: DatasetSpec, parameters: Mapping[str, str], settings: Settings) -> set[str]:
+    """Gives the names of the columns that a query spells out, in lower case."""
+    if not (dataset.query or "").strip():
+        return set()
+    return sql.column_names(_filled(dataset.query or "", parameters), warehouse_dialect(settings)[0])
+
+
 def names_read(dataset: DatasetSpec, parameters: Mapping[str, str], settings: Settings) -> list[str]:
     dialect, default_schema = warehouse_dialect(settings)
     if dataset.query is None:

@@ -138,7 +138,13 @@ TABLES = Layout(
             one_of("hold", "replace", "add"),
         ),
         Field("max_age", "The table is stale after this long without a delivery, such as `26h`.", cells.duration),
-        Field("changed_at", "For `merge`, the source column that says when each row took effect."),
+        Field(
+            "max_ahead",
+            "A delivery is held if its date, a `changed_at` or a watermark is further in the future. Default: `2d`.",
+            cells.duration,
+        ),
+        Field("changed_at", "For `merge`, the column, mapped or in the source, that says when each row took effect."),
+        Field("sequence", "The column, mapped or in the source, that orders rows with the same `changed_at`."),
         Field("watermark", "For a database source, a rising column. Only rows from the stored mark on are read."),
         Field("renamed_from", "The table's former name. It is renamed with its history and keys.", cells.table_name),
         Field("lookback", "How far before the mark to start: a number, or a time such as `10m`.", cells.lookback),
@@ -168,7 +174,12 @@ COLUMNS = Layout(
             "The source column: a name, `#3`, `/regex/` or, in fixed width, `@1-5`. Default: the column's own name.",
         ),
         Field("expression", "A SQL expression on source columns, instead of `source`.", sql=True),
-        Field("format", "strftime layouts of a date or time, tried in order. Default: ISO 8601.", cells.layouts),
+        Field(
+            "format",
+            "strftime layouts of a date or time, tried in order; or `epoch_s`, `epoch_ms` or `epoch_us`. "
+            "Default: ISO 8601.",
+            cells.layouts,
+        ),
         Field("optional", "`true` lets a delivery lack the column. Stored values then stay.", cells.boolean),
         Field("required", "`true` makes a row bad if the value is NULL.", cells.boolean),
         Field(

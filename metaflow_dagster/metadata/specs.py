@@ -141,7 +141,9 @@ class TableSpec:
     on_drift: Literal["report", "add", "fail", "ignore"] = "report"
     on_rewrite: Literal["hold", "replace", "add"] = "hold"
     max_age: timedelta | None = None
+    max_ahead: timedelta = timedelta(days=2)
     changed_at: str | None = None
+    sequence: str | None = None
     watermark: str | None = None
     lookback: timedelta | Decimal | None = None
     renamed_from: str | None = None

@@ -50,6 +50,12 @@ def tables_read(query: str, dialect: str) -> tuple[tuple[str, str], ...]:
     return tuple(dict.fromkeys((schema, name) for schema, name in names if (schema, name.casefold()) not in own))
 
 
+def column_names(query: str, dialect: str) -> set[str]:
+    from sqlglot import exp
+
+    return {node.name.casefold() for node in parse(query, dialect).find_all(exp.Identifier)}
+
+
 def may_read(query: str, dialect: str, column: str) -> bool:
     """Whether a query names the column, or reads columns without naming them, as `*` does."""
     from sqlglot import exp

@@ -31,9 +31,10 @@ def _load_faults(table: TableSpec) -> Iterator[str]:
         yield "'max_deletes' limits nothing, since this table never deletes. Set 'deletes', or empty the cell."
     if table.lookback is not None and not table.watermark:
         yield "'lookback' counts back from a watermark. Set 'watermark', or empty the cell."
-    if table.watermark and table.needs_complete_deliveries:
-        needs = "deletes=missing" if table.deletes_missing else f"load={table.load}"
-        yield f"{needs} needs complete deliveries, and a watermark reads only new rows. Drop one of the two."
+    if table.sequence and not table.changed_at:
+        yield "'sequence' orders the rows that have the same changed_at. Set 'changed_at', or empty the cell."
+    if table.watermark and table.load in ("replace", "consolidate"):
+        yield f"load={table.load} needs complete deliveries, and a watermark reads only new rows. Drop one of the two."
 
 
 def _source_faults(table: TableSpec) -> Iterator[str]:

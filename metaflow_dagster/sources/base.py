@@ -1,7 +1,7 @@
 """What every kind of source has in common: the deliveries that it gives, and the `Source` protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -43,7 +43,9 @@ class Delivery:
     late: bool = False  # for `replace`: the tables that it feeds have had a newer one
     complete: bool = False  # a snapshot, although the table deletes nothing otherwise
     rebuilds: tuple[Load, ...] = ()  # in a rebuild: the loads that it stands for
-    first_loaded: datetime | None = None  # in a rebuild: when an undated delivery took effect
+    first_loaded: datetime | None = None  # when an undated delivery takes effect, if not now: in a rebuild, as before
+    input_date: datetime | None = None  # for a join that takes the time of its load: the latest date of its inputs
+    note: str = ""  # for the run's report, if it is passed over
     obstacle: Held | None = None  # why it must be held without being read
 
     @property
@@ -83,6 +85,16 @@ class ReloadState:
         return [load for load in history.standing if load.id not in self.loads] if self.loads else history.standing
 
 
+class Remainder(Protocol):
+    """The rest of a source, of which a watermark has given only the new rows."""
+
+    def chunks(self, positions: Sequence[int] | None = None, only_new: bool = False) -> Iterator[pl.DataFrame]:
+        """Reads the source again, as the delivery's reading has it, with at least the columns at these positions."""
+
+    def add(self, chunk: pl.DataFrame) -> None:
+        """Adds some of those rows to the delivery."""
+
+
 @dataclass
 class OpenDelivery:
     """A delivery while it is open for reading. Its source fills this in, and the load's `record` with it."""
@@ -93,6 +105,7 @@ class OpenDelivery:
     accepted: Collection[str]  # the guards that an operator has lifted
     resources: ExitStack  # closed before the load commits
     primary_key: tuple[str, ...] = ()  # a database table's own
+    remainder: Remainder | None = None  # set if a watermark has left rows out
     check: Callable[[], None] = lambda: None  # may hold the delivery, once all of it has been read
 
     def spool(self) -> Spool:

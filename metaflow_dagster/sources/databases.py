@@ -1,24 +1,42 @@
 """Sources that must be read to learn whether they have changed: a database's tables and queries."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
-from metaflow_dagster.errors import Refused
+import polars as pl
+
+from metaflow_dagster.errors import Refused, StillChanging
+from metaflow_dagster.frames.names import RECORD, source_field
 from metaflow_dagster.frames.reading import Reading
+from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.placeholders import placeholder_names
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery, Source
 from metaflow_dagster.sources.connections import refuse_case_collisions
+from metaflow_dagster.sources.future import hold_unless_accepted
 from metaflow_dagster.tables.changes import is_same_source
 from metaflow_dagster.tables.definition import Definitions, Json
 
 if TYPE_CHECKING:
+    from metaflow_dagster.datasets.databases import DatabaseReading
     from metaflow_dagster.sources.watermark import Watermark
 
 
 _CHOOSE_ROWS = [("source", name) for name in ("connection", "path", "query", "parameters")] + [("table", "where")]
+
+
+@dataclass
+class _Remainder:
+    chunks: Callable[..., Iterator[pl.DataFrame]]
+    delivered: Spool
+
+    def add(self, chunk: pl.DataFrame) -> None:
+        if chunk.height:
+            last = max((rows[RECORD][-1] for rows in self.delivered if rows.height), default=-1)
+            self.delivered.append(chunk.with_columns(pl.col(RECORD) + last + 1))
 
 
 class PolledSource(Source):
@@ -51,10 +69,20 @@ class PolledSource(Source):
     def new_rows(self, opened: OpenDelivery, reading: Reading) -> Reading:
         if not self.spec.watermark:
             return reading
-        watermark = self._watermark(opened.delivery)
-        reading, opened.record.mark = watermark.new_rows(reading, opened.spool(), opened.txn.blobs(self.spec.name))
-        opened.delivery = replace(opened.delivery, newer=watermark.newer(reading))
-        return reading
+        watermark, spool, blobs = self._watermark(opened.delivery), opened.spool(), opened.txn.blobs(self.spec.name)
+        new, opened.record.mark = watermark.new_rows(reading, spool, blobs)
+        if fault := watermark.too_far_ahead(new, opened.record.mark["form"]):
+            hold_unless_accepted(self.spec, opened, fault, "Correct the row, or leave it out with `where`")
+        opened.delivery = replace(opened.delivery, newer=watermark.newer(new, blobs))
+        if not watermark.is_first_read:
+            opened.remainder = _Remainder(partial(self._chunks_again, reading, watermark), spool)
+        return new
+
+    def _chunks_again(
+        self, first: Reading, watermark: "Watermark", positions: Sequence[int] | None = None, only_new: bool = False
+    ) -> Iterator[pl.DataFrame]:
+        """See `Remainder.chunks`. A source that cannot filter gave all its rows the first time, and none is newer."""
+        return iter(()) if only_new else first.chunks()
 
     def _watermark(self, delivery: Delivery) -> "Watermark":
         from metaflow_dagster.sources.watermark import Watermark
@@ -84,14 +112,27 @@ class DatabaseSource(PolledSource):
     """A table or a query of another database."""
 
     def open(self, opened: OpenDelivery) -> Reading:
-        spec = self.spec
-        assert spec.dataset
-        since = self._watermark(opened.delivery).since if spec.watermark else None
-        parameters = {**self.connections.parameters, **spec.parameters}
-        read = self.connections.databases.read(spec.dataset, parameters, spec.where, since)
-        reading = opened.resources.enter_context(read)
+        since = self._watermark(opened.delivery).since if self.spec.watermark else None
+        reading = opened.resources.enter_context(self._read(since))
         opened.primary_key = reading.primary_key
         return reading
+
+    def _read(self, since: tuple[str, object] | None, columns: Sequence[str] | None = None) -> "DatabaseReading":
+        spec = self.spec
+        assert spec.dataset
+        parameters = {**self.connections.parameters, **spec.parameters}
+        return self.connections.databases.read(spec.dataset, parameters, spec.where, since, columns)
+
+    def _chunks_again(
+        self, first: Reading, watermark: "Watermark", positions: Sequence[int] | None = None, only_new: bool = False
+    ) -> Iterator[pl.DataFrame]:
+        names = [column.name for column in first.columns]
+        wanted = [names[at] for at in positions] if positions else None
+        fields = {source_field(read): source_field(at) for read, at in enumerate(positions or ())}
+        with self._read(watermark.since if only_new else None, wanted) as reading:
+            if [column.name for column in reading.columns] != (wanted or names):
+                raise StillChanging(f"The columns of {first.place} changed while it was read. Run again.")
+            yield from (chunk.rename(fields) for chunk in reading.chunks())
 
 
 def used_parameters(spec: TableSpec, run: Mapping[str, str]) -> dict[str, str]:

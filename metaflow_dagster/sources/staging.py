@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import cache
+from itertools import chain
 
 from metaflow_dagster.errors import Held, MetaflowError, command
 from metaflow_dagster.ledger.ledger import Ledger
@@ -15,7 +16,7 @@ from metaflow_dagster.sources.base import Context, Delivery, Source
 from metaflow_dagster.sources.targets import keeps_each_date
 from metaflow_dagster.sources.upstream import latest_date
 
-_UNDATED = datetime.min  # as a step: undated files go first
+_UNDATED = datetime.min  # as a step: undated files go first, until they have been joined to dated ones
 
 Due = tuple[list[Delivery], str | None]  # the deliveries to take now, and the table that the others wait for
 
@@ -50,10 +51,11 @@ class Staging:
         """A source that is about to have more of the same date. Taking only half of it would make false members."""
         feeding = reach([spec.name], self._lineage.sources)[1:]
         roots = [name for name in feeding if not self._catalog.sources(name)]
-        if len(roots) < 2 or not delivery.date or self._sources.reload.tables:
+        date = delivery.date or delivery.input_date
+        if len(roots) < 2 or not date or self._sources.reload.tables:
             return None
-        in_hand = delivery.date == self._last_date(self._lineage.roots(spec.name))
-        coming = (root for root in roots if in_hand and self._next_step(root) == delivery.date)
+        in_hand = date == self._last_date(self._lineage.roots(spec.name))
+        coming = (root for root in roots if in_hand and self._next_step(root) == date)
         return next(coming, None) or next((name for name in self._behind(feeding) if name in feeding), None)
 
     def _in_step(self, spec: TableSpec, deliveries: list[Delivery]) -> Due:
@@ -72,11 +74,34 @@ class Staging:
         sources = [name for name in self._lineage.family(spec.name) if name not in roots or self._has_files(name)]
         if behind := next(self._behind(sources), None):
             return None if date == self._last_date(roots) else behind
-        return next((root for root in roots if (self._next_step(root) or date) < date), None)
+        earlier = (root for root in roots if (self._next_step(root) or date) < date)
+        return next((root for root in earlier if not self._follows_dates(root)), None)
+
+    def _follows_dates(self, root: str) -> bool:
+        """Whether what it has pending is a change to an undated input, which lets dated deliveries go first."""
+        loads = self._loads_so_far(root)
+        return bool(loads) and not loads[-1].dated and bool(self._dated_partners(root))
+
+    def _dated_partners(self, root: str) -> list[str]:
+        """Lists the dated roots to which a table has already joined this one. A replay has no changes, only firsts."""
+        if self._sources.reload.keeping_keys:
+            return []
+        started = [name for name in reach([root], self._lineage.dependents)[1:] if self._loads_so_far(name)]
+        others = (name for name in reach(started, self._lineage.sources) if not self._catalog.sources(name))
+        return [name for name in others if name != root and any(load.dated for load in self._loads_so_far(name)[-1:])]
+
+    def _dates_to_come(self, root: str) -> str | None:
+        """Finds a table that has a dated delivery to take before this root changes. A held one is not waited for."""
+        for partner in self._dated_partners(root) if self._loads_so_far(root) else ():
+            waiting = [partner] if self._next_step(partner) not in (None, _UNDATED) else []
+            for name in chain(waiting, self._behind(reach([partner], self._lineage.dependents))):
+                if not ((hold := self._sources.ledger.hold(name)) and not hold.queued):
+                    return name
+        return None
 
     def _before_undated(self, spec: TableSpec, delivery: Delivery) -> str | None:
         behind = next(self._behind(self._fed(spec)), None) if self._loads_so_far(spec.name) else None
-        return behind or self._loaded_earlier(spec, delivery)
+        return behind or self._dates_to_come(spec.name) or self._loaded_earlier(spec, delivery)
 
     def _may_mend(self, spec: TableSpec, delivery: Delivery) -> bool:
         """Whether all that the table waits for is held, and the delivery takes the place of what was held there."""
@@ -155,6 +180,8 @@ def hold_late(spec: TableSpec, deliveries: list[Delivery], context: Context) -> 
         return deliveries
     catalog, ledger = context.catalog, context.ledger
     fed = reach([spec.name], Lineage(catalog).dependents)[1:]
+    joins = [name for name in fed if _cannot_go_back(catalog.table(name), context)]
+    fed = [name for name in fed if name not in joins]
     had = {name: date for name in fed if (date := latest_date(_staged_loads(name, context)))}
     lasting = [name for name in fed if _keeps_history(catalog.table(name), context)]
     until = max((had.get(name) or _passed_by(name, catalog, ledger) for name in lasting), default=datetime.min)
@@ -162,7 +189,22 @@ def hold_late(spec: TableSpec, deliveries: list[Delivery], context: Context) -> 
     def is_late(delivery: Delivery) -> bool:
         return bool(had or lasting) if delivery.outdated else (delivery.date or until) < until
 
-    return [_held(spec, delivery, (lasting or fed)[0]) if is_late(delivery) else delivery for delivery in deliveries]
+    return [_held(spec, each, (lasting or fed)[0]) if is_late(each) else _noted(each, joins) for each in deliveries]
+
+
+def _cannot_go_back(spec: TableSpec, context: Context) -> bool:
+    """Whether the table joins dated input to undated input, whose past no reload could show again."""
+    upstream = (context.ledger.history(name).last for name in reach([spec.name], context.catalog.sources)[1:])
+    undated = any(last and not last.dated for last in upstream)
+    return undated and spec.load != "append" and not context.of(spec).replays
+
+
+def _noted(delivery: Delivery, joins: list[str]) -> Delivery:
+    note = (
+        f"A later date is already staged, so the history of {', '.join(joins)} stays as it is: "
+        "its undated input cannot be read as it was then."
+    )
+    return replace(delivery, note=note) if joins and delivery.outdated else delivery
 
 
 def _staged_loads(table: str, context: Context) -> list[Load]:

@@ -19,6 +19,7 @@ from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Context, Delivery, OpenDelivery, ReloadState, Source
+from metaflow_dagster.sources.joins import Join
 from metaflow_dagster.sources.origins import EarlierWay, origin_files
 from metaflow_dagster.sources.targets import FileTargets, with_original_text
 from metaflow_dagster.tables.children import unknown_field
@@ -33,6 +34,10 @@ class UpstreamSource(Source):
     def _earlier_way(self) -> EarlierWay:
         return EarlierWay(self.ledger, self.spec.name, self.catalog.sources(self.spec.name))
 
+    @property
+    def _join(self) -> Join:
+        return Join(self.history, {name: self.ledger.history(name) for name in self.catalog.sources(self.spec.name)})
+
     def _less_what_came_another_way(self, deliveries: list[Delivery]) -> list[Delivery]:
         new = (delivery for delivery in deliveries if not self._earlier_way.took(delivery, self.reload))
         return [self._earlier_way.correcting(delivery, self.reload, self.spec.load == "append") for delivery in new]
@@ -40,7 +45,8 @@ class UpstreamSource(Source):
     def lost(self, loads: Sequence[Load]) -> list[tuple[Load, str]]:
         """What came by today's way is for the tables upstream to answer for."""
         if not self.replays:
-            return super().lost(loads if self.spec.load == "append" else loads[:-1])
+            last_too = self.spec.load == "append" or self._join.has_news()
+            return super().lost(loads if last_too else loads[:-1])
         other = {load.id for load in self._earlier_way.standing}
         files = [(load, origin_files(self.ledger, load)) for load in loads if load.id in other]
         return super().lost([load for load, had in files if not (had and self.can_give(had, load.date))])
@@ -54,12 +60,14 @@ class ContentSource(UpstreamSource):
     """Takes the whole content of some of the seeds' tables, each time that one of them has changed."""
 
     def pending(self) -> list[Delivery]:
-        upstream = {name: self.ledger.history(name) for name in self.catalog.sources(self.spec.name)}
-        if not (delivery := content(upstream, self.history, self.reload)):
+        if not (delivery := content(self._join.sources, self.history, self.reload)):
             return []
-        delivery = replace(delivery, upstream={**delivery.upstream, **self._moved_references()})
-        if has_had(self.history, delivery.upstream, self.reload) and not self._has_other_changes():
+        delivery = replace(delivery, upstream={**delivery.upstream, **self._moved_references(), **self._removals()})
+        had = has_had(self.history, delivery.upstream, self.reload)
+        if had and not self._has_other_changes():
             return []
+        if self.spec.load != "append" and not (self.reload.keeping_keys and self.replays):
+            delivery = self._join.timed(delivery, changed_elsewhere=had)
         new = self._less_what_came_another_way([delivery])
         return [self._as_due(each) for each in new if not self.reload.tables or self._is_reloaded(each)]
 
@@ -69,7 +77,23 @@ class ContentSource(UpstreamSource):
     def _as_due(self, delivery: Delivery) -> Delivery:
         undated_again = self.spec.name in self.reload.last_only and not delivery.date
         delivery = replace(delivery, complete=not self.replays and self.spec.name in self.reload.rekeyed)
-        return replace(delivery, corrects=self.reload.left(self.history)) if undated_again else delivery
+        if not undated_again:
+            return delivery
+        left = self.reload.left(self.history)
+        if self.spec.load == "append":
+            return replace(delivery, corrects=left)
+        return self._join.again(delivery, left, reproducible=not self._reads_more)
+
+    @property
+    def _reads_more(self) -> bool:
+        """Whether it also depends on something of which the ledger knows nothing."""
+        return False
+
+    def _removals(self) -> dict[str, int]:
+        """Finds the last time that `undo --delivery` changed each source. To `append`, that is no new rows."""
+        sources = {} if self.spec.load == "append" else self._join.sources
+        last = {f"{name} -> undo": last_removal(history) for name, history in sources.items()}
+        return {name: number for name, number in last.items() if number}
 
     def _loads_so_far(self, table: str) -> list[Load]:
         return self.reload.so_far(self.ledger.history(table))
@@ -111,7 +135,7 @@ class ContentSource(UpstreamSource):
     def replays(self) -> bool:
         upstream = map(self.catalog.table, self.catalog.sources(self.spec.name))
         staged = all(each.load == "replace" and each.active and self.context.of(each).replays for each in upstream)
-        return staged and not self.spec.watermark
+        return staged and not self.spec.watermark and (self.spec.load == "append" or not self._join.is_mixed())
 
     @property
     def replayed_with(self) -> Sequence[str]:
@@ -231,6 +255,11 @@ def last_catch_up(history: History) -> int:
     return next(
         (load.id for load in reversed(history.records) if load.outcome == "altered" and load.counts.corrected), 0
     )
+
+
+def last_removal(history: History) -> int:
+    """The last record of a delivery being taken out of the table's rows; 0 if there is none."""
+    return next((load.id for load in reversed(history.records) if load.outcome == "altered" and load.changed), 0)
 
 
 def latest_date(loads: Sequence[Load]) -> datetime | None:

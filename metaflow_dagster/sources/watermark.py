@@ -18,11 +18,13 @@ from metaflow_dagster.frames.names import RECORD, source_field
 from metaflow_dagster.frames.reading import Reading, SourceColumn, SpooledReading
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.ledger.blobs import Blobs
-from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.ledger.records import Load, now
 from metaflow_dagster.merge.row_hash import stable_hashes
 from metaflow_dagster.metadata.column_types import DATE, TIMESTAMP
+from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery
+from metaflow_dagster.sources.future import latest_allowed
 from metaflow_dagster.sources.repeats import encoded
 
 _PARSERS: dict[str, Callable[[str], object]] = {
@@ -70,6 +72,33 @@ class Watermark:
             return "with " + (" ".join(f"--param {name}={value}" for name, value in used.items()) or "no --param")
         return None
 
+    @property
+    def is_first_read(self) -> bool:
+        return self._last is None
+
+    def _clock(self, form: str | None) -> datetime:
+        """The time now, as the watermark's column would have it."""
+        assert self.spec.dataset
+        zone = UTC if form == "zoned" else ZoneInfo(self.spec.dataset.timezone)
+        return now().replace(tzinfo=UTC).astimezone(zone).replace(tzinfo=None)
+
+    def _ahead(self, marks: pl.Series, form: str | None) -> pl.Series:
+        """Finds the times that lie past `max_ahead`. Text counts as a time if it is written like one, year first."""
+        limit = latest_allowed(self.spec, self._clock(form))
+        if marks.dtype == pl.String:
+            later = marks.str.contains(r"^\d{4}-\d\d-\d\d(?:$|[ T])") & (marks.str.replace("T", " ") > str(limit))
+            return later.fill_null(False)
+        return (marks > limit).fill_null(False) if marks.dtype == pl.Datetime else marks.is_null() & False
+
+    def too_far_ahead(self, reading: Reading, form: str | None) -> str | None:
+        """Describes the first row whose watermark lies past `max_ahead`."""
+        for chunk, marks in _marked(reading, source_position(reading, self._column)):
+            if (ahead := self._ahead(marks, form)).any():
+                (place,) = reading.locate(chunk[RECORD].filter(ahead).head(1).to_list())
+                hidden = any(column.sensitive for column in (*self.spec.columns, *self.spec.rules))
+                return f"{place}: the watermark '{self._column}' is {MASK if hidden else marks.filter(ahead)[0]}"
+        return None
+
     def _held(self, fault: str) -> Held:
         name = self.spec.name
         return Held(f"{self.spec.place}: {name} {fault}, or read all again with `{command('reload', name)}`.")
@@ -93,7 +122,7 @@ class Watermark:
         """The reading without the rows that were loaded before, and the mark to store."""
         position = source_position(reading, self._column)
         form = _form(reading, position) or self._stored("form")
-        mark = self._highest([each.max() for _, each in _marked(reading, position)])
+        mark = self._highest([each.filter(~self._ahead(each, form)).max() for _, each in _marked(reading, position)])
         start = self._next_start(mark, reading, form)
         blobs.put("window", _value_hashes(_from(start, reading, position), reading.columns))
         repeats = self._repeats(reading, position, blobs).implode()
@@ -107,13 +136,19 @@ class Watermark:
             "form": form,
         }
 
-    def newer(self, reading: Reading) -> int:
-        """In a reload: how many of the rows lie past the mark that the loads which it makes again had reached."""
+    def newer(self, reading: Reading, blobs: Blobs) -> int:
+        """In a reload: how many of the rows lie past the mark that the loads which it makes again had reached.
+
+        Rows from the future that those loads took lie past it as well, and do not count.
+        """
         mark = next((_part(load, "mark") for load in self.delivery.rereads[-1:] if not self._misfit(load)), None)
         if mark is None:
             return 0
-        read = (each.drop_nulls() for _, each in _marked(reading, source_position(reading, self._column)))
-        return sum(int((each > mark).sum()) for each in read if each.len())
+        position = source_position(reading, self._column)
+        past = [chunk.filter(each > mark) for chunk, each in _marked(reading, position) if each.count()]
+        window = list(blobs.get("window", self.delivery.rereads[-1].id))
+        had = _read_before(past, reading.columns, position, pl.concat(window)).len() if past and window else 0
+        return sum(rows.height for rows in past) - had
 
     def _highest(self, highest: list[Any]) -> Any:
         """The new mark, which never goes back."""
@@ -129,7 +164,8 @@ class Watermark:
         """Where the next read starts, which is never before this one did."""
         if mark is None:
             return None
-        start, last = self._looked_back(mark), self._stored("since")
+        reached = min(mark, self._clock(form)) if isinstance(mark, datetime) else mark
+        start, last = self._looked_back(reached), self._stored("since")
         if isinstance(reading, DatabaseReading):
             start = min(start, self._lowest_uncommitted(mark, reading, form))
         return start if last is None else max(start, last)

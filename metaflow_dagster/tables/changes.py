@@ -47,7 +47,8 @@ CLASSES: Mapping[type, Mapping[str, Change | None]] = {
         **dict.fromkeys(["description", "extras", "project", "stage", "active", "max_age"], COSMETIC),
         **dict.fromkeys(["max_deletes", "max_rejects", "on_rewrite", "lookback"], COSMETIC),
         **dict.fromkeys(["where", "deletes_missing", "deletes_where"], OTHER_MEMBERS),
-        "changed_at": FROM_NOW_ON,
+        **dict.fromkeys(["changed_at", "sequence"], FROM_NOW_ON),
+        "max_ahead": COSMETIC,
         **dict.fromkeys(["load", "watermark", "on_drift", "keeps_text"], None),
     },
     DatasetSpec: {

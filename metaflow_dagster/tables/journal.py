@@ -6,9 +6,10 @@ from datetime import datetime
 
 import polars as pl
 
+from metaflow_dagster.frames.names import SEQUENCE
 from metaflow_dagster.merge.fields import AT, DELIVERY, KIND, LOAD_ID, Kind
 from metaflow_dagster.merge.journal import ENTRY
-from metaflow_dagster.metadata.column_types import BIGINT, INT, TIMESTAMP
+from metaflow_dagster.metadata.column_types import BIGINT, INT, TEXT, TIMESTAMP
 from metaflow_dagster.tables.field_table import FieldTable
 from metaflow_dagster.tables.table import Table
 from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Condition, Where
@@ -41,10 +42,14 @@ class Journal:
     def __init__(self, table: Table) -> None:
         self._table, self._warehouse = table, table.stored.warehouse
         types = {field: kind for field, kind in table.schema.types.items() if field.startswith(".")} | _OWN_TYPES
+        columns = self._warehouse.describe(journal_name(table.name))
+        has_sequence = any(column.name == SEQUENCE for column in columns or ())
+        self._sequence = [SEQUENCE] if has_sequence or table.spec.sequence else []
+        types |= dict.fromkeys(self._sequence, TEXT)
         self.stored = FieldTable(
             self._warehouse, journal_name(table.name), {f: journal_column(f) for f in types}, types
         )
-        self.exists = self._warehouse.describe(self.stored.name) is not None
+        self.exists = columns is not None
 
     def and_table(self) -> list[FieldTable]:
         """Lists the places that hold the table's values: the table, and the journal if there is one."""
@@ -91,12 +96,13 @@ class Journal:
     def remove(self, entries: pl.DataFrame) -> None:
         if not entries.is_empty():
             self._table.blobs.put("entries", entries.select(self.stored.types.keys()))
-            self.stored.delete(keys=entries.select(*self._table.layout.key, *ENTRY))
+            self.stored.delete(keys=entries.select(*self._table.layout.key, *ENTRY, *self._sequence))
 
     def remove_markers(self, deliveries: list[int]) -> None:
         if self.exists and deliveries:
             where = [Condition(DELIVERY, "in", deliveries)]
-            self._table.blobs.put("entries", self.stored.read([*self._table.layout.key, *_OWN_TYPES], where))
+            fields = [*self._table.layout.key, *_OWN_TYPES, *self._sequence]
+            self._table.blobs.put("entries", self.stored.read(fields, where))
             self.stored.delete(where)
 
     def drop(self) -> None:

@@ -11,10 +11,21 @@ import polars as pl
 from metaflow_dagster.datasets.stores.listing import natural_key
 from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.ledger.records import Load
-from metaflow_dagster.merge.fields import AT, IS_CURRENT, Kind
+from metaflow_dagster.merge.fields import (
+    AT,
+    BEGINNING,
+    DELIVERY,
+    IS_CURRENT,
+    LOAD_ID,
+    UNKNOWN_KEY,
+    VALID_FROM,
+    VALID_TO,
+    Kind,
+)
 from metaflow_dagster.merge.replay import Merge, Merged
 from metaflow_dagster.merge.spec import DeliveryInfo, MergeSpec, Timeline
 from metaflow_dagster.merge.stored_events import kind
+from metaflow_dagster.tables.children import unknown_field
 from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
 from metaflow_dagster.tables.writing import Tally, apply
@@ -133,6 +144,35 @@ def rebuild_history(txn: LoadTransaction, table: Table) -> None:
     buckets = BucketMerger(txn, table, timeline_of(table, now), journalled=True)
     for members in txn.journal(table.name).members().iter_slices(bucket_rows(table.merge_spec)):
         buckets.merge(without_values(members.with_columns(kind(Kind.NOTHING)), table.merge_spec, now.at), now.at)
+
+
+def members_where(txn: LoadTransaction, table: Table, *where: Condition) -> pl.DataFrame:
+    """Reads the keys of the stored rows that meet the conditions. The row -1 is no member, and never missing."""
+    real = [Condition(unknown, "!=", UNKNOWN_KEY)] if (unknown := unknown_field(txn, table)) else []
+    return table.to_durable_keys(table.stored.read(table.layout.key, [*where, *real])).select(table.layout.key)
+
+
+def members_changed_by(txn: LoadTransaction, table: Table, loads: Sequence[Load]) -> pl.DataFrame:
+    """Finds the members of which these deliveries said more than "the same"."""
+    key, ids, times = table.layout.key, [load.id for load in loads], [load.at for load in loads]
+    if not loads:
+        return table.stored.empty(key)
+    marks = [(LOAD_ID, ids), *((VALID_FROM, times), (VALID_TO, times)) * table.layout.versioned]
+    rows = [members_where(txn, table, Condition(field, "in", values)) for field, values in marks]
+    entries = txn.journal(table.name).members([Condition(DELIVERY, "in", ids)])
+    return pl.concat([*rows, entries]).unique()
+
+
+def remove_delivery(txn: LoadTransaction, table: Table, load: Load) -> Tally:
+    """Plays history again without one delivery, by correcting it with another that says nothing."""
+    nothing = DeliveryInfo(txn.stamp.load_id, load.at)
+    buckets = BucketMerger(txn, table, timeline_of(table, nothing, load.delivery, load.date, [load]), journalled=True)
+    since = BEGINNING if table.merge_spec.has_changed_at else load.at
+    for members in members_changed_by(txn, table, [load]).iter_slices(bucket_rows(table.merge_spec)):
+        buckets.merge(without_values(members.with_columns(kind(Kind.NOTHING)), table.merge_spec, load.at), since)
+    txn.members(table.name).infer_unused_reservations()
+    txn.journal(table.name).remove_markers([load.id])
+    return buckets.tally
 
 
 _natural = cache(natural_key)

@@ -119,7 +119,7 @@ def _constrain(txn: LoadTransaction, table: Table, old: StoredLayout | None) -> 
 
 
 def _migrate_rows(txn: LoadTransaction, table: Table, old: StoredLayout) -> None:
-    if table.schema.changes and txn.journal(table.name).exists:
+    if (table.schema.changes or table.spec.sequence) and txn.journal(table.name).exists:
         txn.journal(table.name).follow_table()
     for field, kind in table.layout.types.items():
         if old.types.get(field) == str(DOUBLE) and kind == str(TEXT):

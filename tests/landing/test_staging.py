@@ -156,7 +156,7 @@ def test_undated_files_wait_while_the_other_source_is_held(home):
     assert home.rows("sk, kind") == [(1, "nut"), (2, "bolt")]
 
 
-def test_a_database_beside_dated_files_goes_with_the_next_date(home):
+def test_a_database_that_was_just_read_holds_up_no_date_and_is_not_backdated(home):
     with scratch_database("sqlite", home.path) as erp:
         erp.run("create table kind (id integer, name text); insert into kind values (1, 'nut')")
         home.settings(f'[connections.erp]\nurl = "{erp.url}"')
@@ -167,7 +167,7 @@ def test_a_database_beside_dated_files_goes_with_the_next_date(home):
         home.run("stg.kind")
         assert by_table(home.run("stg.part"))["stg.part"].loads
         home.load()
-    assert home.versions("kind") == [("bolt", 2, None), ("nut", 1, 2)]
+    assert home.rows("kind, _valid_from = _inserted") == [("bolt", True), ("nut", False)]
 
 
 def test_a_folder_that_cannot_be_listed_fails_only_its_own_table(home):

@@ -48,8 +48,9 @@ def skip(call: Invocation, table: str) -> None:
 
 @commands.command()
 @one_table
+@click.option("--delivery", metavar="NAME", help="Take out this dated delivery or file, however old it is.")
 @click.pass_obj
-def undo(call: Invocation, table: str) -> None:
+def undo(call: Invocation, table: str, delivery: str | None) -> None:
     """Take back a table's last load, and skip its delivery.
 
     It goes ten loads deep for merge and append, one for other tables, and never for files. Inferred parents, schema
@@ -58,9 +59,10 @@ def undo(call: Invocation, table: str) -> None:
     \b
     Examples:
       mfd undo dw.sale
+      mfd undo dw.customer --delivery in/2026-03-02.csv
     """
     with progress.shown("Undoing"):
-        undone = call.home.undo(table)
+        undone = call.home.undo(table, delivery)
     call.report(undone, repairs.show_undone)
 
 

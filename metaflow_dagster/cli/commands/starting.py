@@ -74,8 +74,11 @@ def validate(call: Invocation, against: Path | None) -> None:
     """
     if against:
         return call.report(call.home.compare(against), seeds.show_comparison)
+    from metaflow_dagster.home.query_warnings import query_warnings
+
     catalog = call.home.validate()
-    call.report({"ok": True, "tables": list(catalog.tables), "datasets": list(catalog.datasets)}, seeds.show_valid)
+    summary = {"ok": True, "tables": list(catalog.tables), "datasets": list(catalog.datasets)}
+    call.report(summary | {"warnings": query_warnings(catalog)}, seeds.show_valid)
 
 
 @commands.command()

@@ -25,6 +25,8 @@ def show_new_home(path: Path) -> None:
 
 def show_valid(summary: Mapping[str, Any]) -> None:
     tables, datasets = counted(len(summary["tables"]), "table"), counted(len(summary["datasets"]), "dataset")
+    for warning in summary["warnings"]:
+        say(warning, "yellow")
     say(f"The metadata is valid: {tables}, {datasets}.", "green")
 
 

@@ -1,0 +1,37 @@
+"""Finds the warehouse queries that would take a table's deleted rows and old versions for current ones."""
+
+from collections.abc import Iterator
+
+from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.lineage import names_read, words_of
+from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
+from metaflow_dagster.metadata.specs import TableSpec
+
+_VERSION_ROLES = ("is_current", "valid_from", "valid_to")
+
+
+def query_warnings(catalog: Catalog) -> list[str]:
+    return list(dict.fromkeys(text for spec in catalog.tables.values() for text in _of_table(catalog, spec)))
+
+
+def _of_table(catalog: Catalog, spec: TableSpec) -> Iterator[str]:
+    dataset, settings = spec.dataset, catalog.settings
+    if not (dataset and dataset.connection.kind == "warehouse"):
+        return
+    read = {name.casefold() for name in names_read(dataset, spec.parameters, settings)}
+    words = words_of(dataset, spec.parameters, settings)
+    for source in map(catalog.table, catalog.sources(spec.name)):
+        roles = (*(_VERSION_ROLES if source.versioned else ()), *(["is_deleted"] if source.has_deletes else ()))
+        flags = {settings.audit_columns[role].casefold() for role in roles}
+        if flags and source.name.casefold() in read and not words & flags and not _is_looked_up(source, words):
+            rows = " and ".join(["old versions"] * source.versioned + ["deleted rows"] * source.has_deletes)
+            yield (
+                f"{dataset.place}: {dataset.path} reads {source.name} with its {rows}, and never looks at "
+                f"{' or '.join(sorted(flags))}. To leave them out, read {source.name}{VIEW_SUFFIX}."
+            )
+
+
+def _is_looked_up(source: TableSpec, words: set[str]) -> bool:
+    """Whether the query names the surrogate key and no business key, as when facts fetch the row that they hold."""
+    by_business_key = any(column.name.casefold() in words for column in source.business_key)
+    return source.surrogate_key is not None and source.surrogate_key.name.casefold() in words and not by_business_key
