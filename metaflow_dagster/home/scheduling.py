@@ -54,7 +54,7 @@ def groups(catalog: Catalog) -> dict[Group, list[Group]]:
     tables, lineage = [table.name for table in catalog.select(())], Lineage(catalog)
     before: dict[str, list[str]] = defaultdict(list)
     for name in tables:
-        before[name] += [*catalog.upstream(name), *catalog.earlier_stages(name)]
+        before[name] += [*catalog.upstream(name), *catalog.earlier_stages(name), *catalog.checked_against(name)]
         for follower in followers(catalog, name):
             before[follower].append(name)
     group_of = {name: tuple(sorted(lineage.family(name))) for name in tables}

@@ -11,7 +11,8 @@ from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.orchestration.asset_specs import table_spec
 from metaflow_dagster.orchestration.names import Names
-from metaflow_dagster.orchestration.reporting.checks import check_specs
+from metaflow_dagster.orchestration.reporting import seed_checks
+from metaflow_dagster.orchestration.reporting.checks import NAME, check_specs
 from metaflow_dagster.orchestration.reporting.materializations import Metadata
 from metaflow_dagster.orchestration.runs import Run, joined, running
 
@@ -20,7 +21,8 @@ def table_asset(table: TableSpec, catalog: Catalog, names: Names) -> dg.AssetsDe
     """The op is wired by hand, since `@asset` would name its inputs after keys that may hold any character."""
     spec = table_spec(table, catalog, names)
     inputs = {f"after_{number}": dep.asset_key for number, dep in enumerate(spec.deps)}
-    checks = {f"check_{number}": check for number, check in enumerate(check_specs(table, names))}
+    specs = (*check_specs(table, names), *seed_checks.check_specs(table.name, catalog, names))
+    checks = {f"check_{number}": check for number, check in enumerate(specs)}
 
     @dg.op(
         name=names.step(table.name),
@@ -34,6 +36,8 @@ def table_asset(table: TableSpec, catalog: Catalog, names: Names) -> dg.AssetsDe
             if context.selected_asset_keys:
                 yield from _materialize(run, dg.AssetExecutionContext(context), table.name)
             else:  # only its checks were asked for
+                if any(key.name != NAME for key in context.selected_asset_check_keys):
+                    run.home.check(table.name, record=True)
                 run.report(run.home.catalog(), [table.name])
 
     return dg.AssetsDefinition(

@@ -17,7 +17,7 @@ from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.orchestration import undocumented
 from metaflow_dagster.orchestration.asset_specs import source_keys, upstream_keys
 from metaflow_dagster.orchestration.names import Names
-from metaflow_dagster.orchestration.reporting import checks, materializations
+from metaflow_dagster.orchestration.reporting import checks, materializations, seed_checks
 from metaflow_dagster.orchestration.reporting.materializations import Metadata
 from metaflow_dagster.orchestration.slow_sources import Unanswered, has_files
 
@@ -152,7 +152,7 @@ class Reporter:
 
     def _report_checks(self, table: Overview, materialized: bool) -> None:
         """The UI takes a result that is older than the latest materialization for outdated."""
-        for evaluation in checks.evaluations(table, self._names):
+        for evaluation in (*checks.evaluations(table, self._names), *seed_checks.evaluations(table, self._names)):
             if materialized or not checks.is_shown(evaluation, self._instance):
                 self._emit(evaluation)
 
