@@ -111,10 +111,11 @@ class TableChecks:
         return self.context.catalog.checks(self.spec.name)
 
     def _more_is_coming(self) -> bool:
-        """Whether a table upstream has a delivery pending, so that this one is still behind the source."""
+        """Whether a table upstream has a delivery pending. A database that could be read again does not count."""
         catalog = self.context.catalog
         upstream = map(catalog.table, reach([self.spec.name], catalog.sources)[1:])
-        return any(table.active and self.context.pending(table) for table in upstream)
+        pending = (delivery for table in upstream if table.active for delivery in self.context.pending(table))
+        return any(delivery.files or delivery.upstream for delivery in pending)
 
     def _holding(self, results: Sequence[CheckResult]) -> list[CheckResult]:
         """Picks the failures that stop a load. A source that cannot be asked fails the table, which is tried again."""

@@ -55,7 +55,10 @@ def step_or_refuse(loader: Loader, spec: TableSpec, done: str) -> TableResult:
     if not result.ok:
         reason = result.hold.reason if result.hold else result.failure or f"It waits for {result.waits_for}."
         if result.hold and result.hold.guard:
-            reason += "\nNo delivery is held now, so `mfd accept` does not apply. Loosen the rule or raise the limit."
+            reason += (
+                "\n`mfd accept` works only on what `mfd run` has held. For a delivery that was loaded before, "
+                "raise the limit or loosen the rule."
+            )
         raise Refused(f"{spec.name} cannot be {done}, and nothing was changed.\n{reason}")
     return result
 

@@ -176,6 +176,19 @@ def test_a_database_table_reconciles_with_its_own_source(any_home):
     assert home.accept("dw.part").ok
 
 
+def test_running_a_table_without_its_staging_does_not_get_past_a_reconciliation(home):
+    erp(home, "create table part (code text); insert into part values ('A'), ('B')")
+    home.one_table(dimension(), "main.part", {"connection": "erp"})
+    staging = {"table": "staging.part", "source": "feed", "load": "replace"}
+    home.seeds(
+        tables=[staging, {"table": "dw.part", "source": "staging.part", "where": "code <> 'B'"}],
+        checks=[SAME_COUNT | {"equals": "select count(*) from part"}],
+    )
+    assert "differs from erp by 1" in home.held()
+    assert not home.run("dw.part").ok
+    assert outcomes(home.accept("dw.part").tables[0].loads[0].checks) == {"count": "accepted"}
+
+
 @pytest.mark.parametrize("severity, loads", [("hold", 0), ("warn", 1)])
 def test_a_source_that_cannot_be_asked_fails_the_table_unless_the_check_only_warns(home, severity, loads):
     erp(home, "create table other (code)")
