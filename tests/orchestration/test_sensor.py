@@ -1,6 +1,8 @@
 """The sensor tick by tick, on a clock of the test's own. Its requests run for real."""
 
+import re
 import socket
+import threading
 import time
 from types import SimpleNamespace
 
@@ -9,6 +11,7 @@ import duckdb
 import pytest
 
 from metaflow_dagster import Home, build_definitions
+from metaflow_dagster.datasets.stores.folder import FolderStore
 from metaflow_dagster.orchestration.build import code_location
 from metaflow_dagster.orchestration.sensing import sensor as sensor_module
 from metaflow_dagster.orchestration.undocumented import last_evaluation
@@ -190,6 +193,33 @@ def test_a_store_that_hangs_stops_only_its_own_tables(scratch, daemon, monkeypat
         scratch.put("in/1.csv", "n\n1")
         assert daemon.settle() == [["s.near"]]
         assert daemon.skipped == "The connection 'lake' has not answered yet, so s.far must wait."
+
+
+@pytest.mark.parametrize("slow", ["files", "digest"])
+def test_a_slow_listing_or_a_large_file_is_taken_up_once_it_answers(parts, daemon, monkeypatch, slow):
+    answer, quick = threading.Event(), getattr(FolderStore, slow)
+    monkeypatch.setattr(sensor_module, "PATIENCE", 0.5)
+    monkeypatch.setattr(FolderStore, slow, lambda *arguments: answer.wait() and quick(*arguments))
+    parts.put("in/part/1.csv", "code,weight\nA,2")
+    try:
+        assert daemon.settle(2) == []
+        assert re.search("has not answered yet|Still looking at", daemon.skipped)
+    finally:
+        answer.set()
+    assert eventually(lambda: daemon.settle(1), "the run") == [["dw.part"]]
+
+
+def test_a_cancelled_run_is_not_started_again_until_something_changes(parts, instance, daemon):
+    parts.put("in/part/2.csv", "code,weight\nB,2")
+    daemon.tick()
+    request = daemon.tick()
+    job = daemon.definitions.resolve_job_def("load")
+    tags = {**job.run_tags, **request.tags}
+    instance.report_run_canceled(instance.create_run_for_job(job, run_config=request.run_config, tags=tags))
+    assert daemon.settle(2) == []
+    assert "after a cancelled run: dw.part." in daemon.skipped
+    parts.put("in/part/3.csv", "code,weight\nC,3")
+    assert daemon.settle() == [["dw.part"]]
 
 
 def test_a_failure_is_tried_again_a_few_times_and_then_left(parts, daemon):

@@ -1,5 +1,6 @@
 """Each table's `deliveries` check: all that needs a person's attention, and what they can do about it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from metaflow_dagster.home.overview import Overview
 from metaflow_dagster.home.results import TableStatus
 from metaflow_dagster.ledger.records import Hold, drift_of
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.orchestration import undocumented
+from metaflow_dagster.orchestration import markdown, undocumented
 from metaflow_dagster.orchestration.names import Names
 from metaflow_dagster.sources import misfits
 
@@ -89,7 +90,9 @@ def ways_out(hold: Hold) -> tuple[str, ...]:
 
 
 def _summary(findings: list[Finding]) -> str:
-    return ". ".join(dict.fromkeys(finding.headline.partition(": ")[0] for finding in findings)) or "All is well"
+    """The UI reads it as Markdown, and it may name a table that a source has named."""
+    summary = ". ".join(dict.fromkeys(finding.headline.partition(": ")[0] for finding in findings)) or "All is well"
+    return summary if re.fullmatch(r"[\w .]+", summary) else markdown.code(summary)
 
 
 def _of_status(table: Overview) -> Iterator[Finding]:
