@@ -41,7 +41,7 @@ class _Broken(Held):
 
     def __init__(self, check: CheckSpec, fault: str) -> None:
         super().__init__(f"{check.place}: the check '{check.name}' of {check.table} {fault}")
-        self.result = _result(check, "error", "its query needs mending.", [str(self)])
+        self.result = _result(check, "error", "its query needs mending.", str(self).splitlines())
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,10 @@ class TableChecks:
 
     def _holding(self, results: Sequence[CheckResult]) -> list[CheckResult]:
         """Picks the failures that stop a load. A source that cannot be asked fails the table, which is tried again."""
-        if unanswered := [result for result in results if result.outcome == "error" and result.severity == "hold"]:
-            raise Unavailable(self._listed(unanswered))
-        return [result for result in results if not result.ok]
+        failed = [result for result in results if not result.ok]
+        if unanswered := [result for result in failed if result.outcome == "unanswered"]:
+            raise Unavailable(f"{self.spec.name} cannot be loaded without {self._listed(unanswered)}")
+        return failed
 
     def _listed(self, results: Sequence[CheckResult]) -> str:
         places = {check.name: check.place for check in self._checks}
@@ -160,7 +161,7 @@ class TableChecks:
             except _Broken:
                 raise
             except MetaflowError as error:
-                return _result(check, "error", f"{check.connection.name} gave no answer.", [str(error)])
+                return _result(check, "unanswered", f"{check.connection.name} gave no answer.", [str(error)])
         if _agree(ours, theirs, check.tolerance):
             return _result(check, "passed")
         masked = self._is_sensitive(check.sql, ours.name) or (

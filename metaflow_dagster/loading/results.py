@@ -10,8 +10,9 @@ from metaflow_dagster.ledger.records import Counts, Hold
 from metaflow_dagster.tables.changes import Change
 from metaflow_dagster.tables.writing import Example
 
-# `accepted`: it failed, and `accept` let the load through. `error`: its query gave no answer.
-CheckOutcome = Literal["passed", "failed", "accepted", "error", "not run"]
+# `accepted`: it failed, and `accept` let the load through. `error`: its query needs mending.
+# `unanswered`: the database of `equals` could not be asked.
+CheckOutcome = Literal["passed", "failed", "accepted", "error", "unanswered", "not run"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class CheckResult:
     @property
     def ok(self) -> bool:
         """False if it would stop a load."""
-        return self.severity == "warn" or self.outcome not in ("failed", "error")
+        return self.outcome != "error" and (self.severity == "warn" or self.outcome not in ("failed", "unanswered"))
 
 
 @dataclass(frozen=True)

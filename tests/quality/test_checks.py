@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from metaflow_dagster.cli.app import invoke
 from metaflow_dagster.errors import MetadataError, Refused
 from tests.homes import DATED, dimension
 
@@ -127,7 +128,10 @@ def test_results_on_stored_rows_are_kept_only_if_asked(any_home):
 def test_a_broken_check_holds_the_load_and_does_not_stop_the_others(any_home):
     home = any_home
     emails(home, ONE_EMAIL)
-    home.seeds(checks=[ONE_EMAIL | {"check": "typo", "sql": "select emial from dw.part"}, ONE_EMAIL])
+    home.seeds(
+        checks=[ONE_EMAIL | {"check": "typo", "sql": "select emial from dw.part", "severity": "warn"}, ONE_EMAIL]
+    )
+    assert not home.check().ok
     assert outcomes(home.check().results) == {"typo": "error", "one_email": "passed"}
     reason = home.held("in/2.csv", "code,email B,b")
     assert reason.startswith("metadata_seeds/checks.csv:2: the check 'typo'") and "emial" in reason
@@ -268,3 +272,11 @@ def test_the_repository_records_the_checks(home):
         now = repository.execute("select table_name, check_name, severity, options from current_checks").fetchall()
         assert now == [("dw.part", "count", "hold", '{"equals": "select 2", "connection": "erp"}')]
         assert repository.execute("select count(*) from sat_dataset_checks").fetchall() == [(4,)]
+
+
+@pytest.mark.parametrize("severity, word, code", [("hold", "failed", 1), ("warn", "warned", 0)])
+def test_the_commands_exit_code_follows_the_severity(home, capsys, severity, word, code):
+    emails(home, ONE_EMAIL)
+    home.seeds(checks=[ONE_EMAIL | {"sql": "select code from dw.part", "severity": severity}])
+    assert invoke(["check", "dw.*", "--home", str(home.path)]) == code
+    assert f"  code='A'\n\n1 check: 1 {word}." in capsys.readouterr().out

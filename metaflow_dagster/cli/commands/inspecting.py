@@ -37,7 +37,7 @@ def status(call: Invocation, select: Sequence[str], everything: bool) -> None:
 def check(call: Invocation, select: Sequence[str], record: bool) -> None:
     """Run the checks of checks.csv on what is stored.
 
-    It changes no row. Exits 1 if a check whose severity is `hold` fails or cannot be run. Sensitive values are masked.
+    It changes no row. Exits 1 if a check would stop a load. Sensitive values are masked.
 
     \b
     Examples:
