@@ -29,7 +29,7 @@ def test_each_check_shows_its_last_result(scratch, instance, launch):
     launch()
     assert verdicts(scratch, instance) == ["ERROR: Failed", "WARN: Failed"]
     assert launch("accept", table="dw.part").success
-    assert verdicts(scratch, instance) == ["WARN: Failed, and was accepted", "WARN: Failed"]
+    assert verdicts(scratch, instance) == ["WARN: Failed but accepted", "WARN: Failed"]
 
 
 def test_executing_a_check_runs_it_on_what_is_stored(scratch, instance, launch, materialize):

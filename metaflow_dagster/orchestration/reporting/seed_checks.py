@@ -42,6 +42,6 @@ def _findings(result: CheckResult | None) -> list[Finding]:
         return [Finding("Not run yet", "It runs with the table's next load. To run it now, execute the check.")]
     if result.outcome == "passed":
         return []
-    headline = {"failed": "Failed", "accepted": "Failed, and was accepted"}.get(result.outcome, "Cannot be run")
+    headline = {"failed": "Failed", "accepted": "Failed but accepted"}.get(result.outcome, "Cannot be run")
     details = f"If it holds a delivery, the check `{NAME}` has the details. If not, `mfd check` shows them."
     return [Finding(headline, f"The check's last result: {result.summary} {details}", is_error=not result.ok)]
