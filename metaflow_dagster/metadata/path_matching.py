@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import takewhile
 
 from metaflow_dagster.metadata.path_dates import directive_regex, read_date
-from metaflow_dagster.metadata.path_tokens import ANY_DEPTH, Part, Token, fixed_name, from_hive
+from metaflow_dagster.metadata.path_tokens import ANY_DEPTH, Part, Token, fixed_name, from_hive, says_utc
 
 _EXTENSION = re.compile(r"\.[A-Za-z0-9]+(?:\.gz)?$", re.IGNORECASE)
 _IGNORED_FILE = r"(?!~\$|[^/]*\.(?i:tmp|part)$)"
@@ -22,6 +22,7 @@ class PathMatcher:
         self._parameters: dict[str, str] = {}  # name -> group
         self._hive = {token.text for part in parts for token in part if token.hive}
         self._dates: dict[str, str] = {}  # group -> directive
+        self._is_utc = any(map(says_utc, parts))
         self._regex = "".join(self._part_regex(index, capture=True) for index in range(len(parts)))
 
     @property
@@ -46,7 +47,8 @@ class PathMatcher:
         """Raises ValueError if the path's date is impossible."""
         if not self._dates:
             return None
-        return read_date(tuple(self._dates.values()), tuple(map(match.group, self._dates)), timezone)
+        texts = tuple(map(match.group, self._dates))
+        return read_date(tuple(self._dates.values()), texts, "UTC" if self._is_utc else timezone)
 
     def _part_regex(self, index: int, capture: bool) -> str:
         part, is_file = self.parts[index], index == len(self.parts) - 1

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from metaflow_dagster.errors import Held
 from metaflow_dagster.metadata.path_dates import has_clock, write_directive
 from metaflow_dagster.metadata.path_matching import PathMatcher
-from metaflow_dagster.metadata.path_tokens import ANY_DEPTH, Part, Token, fill, split_parts, tokenize
+from metaflow_dagster.metadata.path_tokens import ANY_DEPTH, Part, Token, fill, says_utc, split_parts, tokenize
 
 _NEVER_IN_A_NAME = re.compile(r'[\\\x00-\x1f<>:"|?*]' if os.name == "nt" else r"[\\\x00-\x1f]")
 _STEERS = re.compile(r"\.|[A-Za-z]:|\s*$")  # a name that is hidden, a parent folder, a drive, or nothing
@@ -42,7 +42,8 @@ class PathPattern:
         """The path of the file to write. `date` is in UTC; a time of day is written in `timezone`."""
         tokens = fill(self._tokens, parameters, writing=True)
         if date is not None:
-            local = date.replace(tzinfo=UTC).astimezone(ZoneInfo(timezone) if has_clock(self._directives) else UTC)
+            is_local = has_clock(self._directives) and not says_utc(self._tokens)
+            local = date.replace(tzinfo=UTC).astimezone(ZoneInfo(timezone) if is_local else UTC)
             tokens = [Token("text", write_directive(t.text, local)) if t.kind == "date" else t for t in tokens]
         for token in tokens:
             self._check_settled(token)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
@@ -9,6 +10,7 @@ from metaflow_dagster.metadata.path_dates import PLAIN, split_layout
 
 _TOKEN = re.compile(r"(?P<glob>\*+|\?|\[!?\]?[^\]/]*\])|\{(?P<braces>[^{}]*)\}|(?P<text>[^*?\[{}]+|\[)|(?P<stray>.)")
 _RESERVED = ("schema", "table", "date")
+_UTC = re.compile(r"(?: ?Z|[ _-]?(?:UTC|GMT))(?![A-Za-z0-9+]|-[0-9]{1,2}\b)")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _HIVE_ESCAPED = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")
 
@@ -46,6 +48,14 @@ def _braces(content: str, hive: bool) -> Iterator[Token]:
         yield Token("parameter", name.lower() if name.lower() in _RESERVED else name, hive)
     else:
         raise ValueError(f"'{{{content}}}' is not a parameter. Write a name, such as {{division}}, or {{date:%Y%m%d}}.")
+
+
+def says_utc(tokens: Sequence[Token]) -> bool:
+    """Whether the path's time of day is followed by Z, UTC or GMT, which overrules the dataset's zone."""
+    return any(
+        time.kind == "date" and time.text[-1] in "HIMSfp" and after.kind == "text" and _UTC.match(after.text)
+        for time, after in pairwise(tokens)
+    )
 
 
 def fill(tokens: Sequence[Token], parameters: Mapping[str, str], writing: bool) -> list[Token]:

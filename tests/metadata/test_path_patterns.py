@@ -129,3 +129,20 @@ def test_a_hive_folder_is_read_found_and_written_as_hive_escapes_it(folder, valu
 
 def test_a_hive_value_may_be_written_without_its_escapes():
     assert PathPattern("at={at}/a.csv").matcher({"at": "10:30"}).whole().fullmatch("at=10:30/a.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "path"),
+    [
+        ("{date:%Y%m%dT%H%M%SZ}.csv", "20260301T230000Z.csv"),
+        ("{date:%Y%m%d-%H}Z/a.csv", "20260301-23Z/a.csv"),
+        ("{date:%Y%m%d_%H%M_UTC}.csv", "20260301_2300_UTC.csv"),
+        ("{date:%Y%m%d_%H%M}Zurich.csv", "20260302_0000Zurich.csv"),
+        ("{date:%Y%m%d_%H%M}GMT+1.csv", "20260302_0000GMT+1.csv"),
+    ],
+)
+def test_a_time_that_says_it_is_utc_is_not_in_the_datasets_zone(text, path):
+    pattern, time = PathPattern(text), datetime(2026, 3, 1, 23)
+    matcher = pattern.matcher({})
+    assert matcher.date(matcher.whole().fullmatch(path), "Europe/Zurich") == time
+    assert pattern.render({}, time, "Europe/Zurich") == path
