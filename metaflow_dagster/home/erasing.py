@@ -10,9 +10,11 @@ from dataclasses import replace
 
 from metaflow_dagster.conform.likeness import bare
 from metaflow_dagster.conform.sensitivity import table_of
+from metaflow_dagster.conform.sql_engine import SqlFault
+from metaflow_dagster.conform.sql_rewrite import column_names
 from metaflow_dagster.errors import MetaflowError, Unavailable, UsageError, command
 from metaflow_dagster.frames.names import value_field
-from metaflow_dagster.home.member_keys import Identity, Trail, identities, typed_member
+from metaflow_dagster.home.member_keys import Identity, Trail, has_member, identities, typed_member
 from metaflow_dagster.home.results import Erased
 from metaflow_dagster.ledger.format import BLOBS, HOLDS, REJECTS
 from metaflow_dagster.ledger.ledger import noted_schemas
@@ -120,10 +122,18 @@ class _Eraser:
         fields = (field for field in self._fields(spec) if wanted.intersection(map(bare, self._inputs(spec, [field]))))
         return [field for field in fields if self._marks.of_column(spec.name, field[1:])]
 
-    def _but_keys(self, spec: TableSpec, fields: Iterable[str], key: Collection[str]) -> list[str]:
+    def _but_keys(self, spec: TableSpec, fields: Iterable[str], key: list[str], members: Sequence[Member]) -> list[str]:
+        """Leaves out the fields that cannot be blanked: the member's `key`, and the table's own business key."""
         layout = self._ledger.history(spec.name).layout
         fields, keys = list(dict.fromkeys(fields)), {*key, *(layout["key"] if layout else ())}
-        self.notes += [f"'{name[1:]}' identifies rows in {spec.name}, so it stays." for name in fields if name in keys]
+        self.notes += [f"'{name[1:]}' identifies rows in {spec.name}, so it stays." for name in fields if name in key]
+        stuck = [repr(field[1:]) for field in fields if field in keys and field not in key]
+        if stuck and has_member(self._txn(spec), spec, key, members):
+            self._leave(
+                spec,
+                f"{spec.name} still holds {', '.join(stuck)}, as its business key. Key it by another column, run "
+                f"`{command('rebuild', spec.name)}`, and erase again.",
+            )
         return [field for field in fields if field not in keys]
 
     def _erase(self, spec: TableSpec, erasure: Erasure) -> Erasure | None:
@@ -152,18 +162,31 @@ class _Eraser:
             return
         key = [self._marks.column(spec.name, field[1:]) for field in erasure.key]
         trail = Trail([self._typed(spec, c) for c in key], erasure.members, values, self._inputs(spec, erasure.key))
-        inputs = [name for name in erasure.sources if self._marks.of_source_column(spec.name, name)]
+        self._follow_sources(spec, trail, trail.names, erasure.sources, erasure.spellings)
+
+    def _follow_sources(
+        self, spec: TableSpec, trail: Trail, key: Sequence[str], sources: Iterable[str], spellings: Sequence[Member]
+    ) -> None:
+        """Erases in the tables that feed this one or read its dataset. `key` and `sources` are its source's columns."""
+        inputs = [name for name in sources if self._marks.of_source_column(spec.name, name)]
         result = self._marks.source_of(spec.name)
         for (source, mention), origins in self._by_mention(o for name in inputs for o in result.origins(name)):
+            others = [self._catalog.table(name) for name in self._catalog.dependents(source.name)]
+            others = [other for other in others if spec.source_table and other.source_table]
+            if [other for other in others if self._may_be_someone_else(spec, other, trail, key)]:  # each is named
+                self._leave(source, f"{source.name} feeds both, so it keeps the values until then.")
+                continue
             blank = [f for f in self._fields(source) if any(o.column in (ANY, f[1:]) for o in origins)]
-            copies = (sorted(self._fields_of(result.equals(name), source, mention)) for name in trail.names)
-            self._follow_up(source, trail, [found[0] for found in copies if found], blank, erasure.spellings)
+            copies = (sorted(self._fields_of(result.equals(name), source, mention)) for name in key)
+            self._follow_up(source, trail, [found[0] for found in copies if found], blank, spellings)
         for other in map(self._catalog.table, self._catalog.shared_data.readers_of_source(spec.name)):
-            if other.name not in self.reached:
-                copies = (self._copies(other, each) for each in trail.names)
-                has_other_rows = spec.where not in (None, other.where)  # in which this key may be someone else's
-                key_fields = [] if has_other_rows else [found[0] for found in copies if found]
-                self._follow_up(other, trail, key_fields, self._made_from(other, inputs), erasure.spellings)
+            if other.name in self.reached or not (fields := self._made_from(other, inputs)):
+                continue
+            copies_of_key = self._copies_of(other, key)
+            if _split_rows(spec, other) and trail.members_in(self._txn(other), other, copies_of_key) is not None:
+                self._may_be_someone_else(spec, other, trail, key)
+            else:
+                self._follow_up(other, trail, copies_of_key, fields, spellings)
 
     def _follow_up(
         self, spec: TableSpec, trail: Trail, key: list[str], fields: list[str], spellings: Sequence[Member]
@@ -171,15 +194,56 @@ class _Eraser:
         """Erases in a table whose `key` fields hold the source columns of the member's key."""
         if not fields:
             return
-        blank = self._but_keys(spec, [*fields, *self._made_from(spec, self._inputs(spec, fields))], key)
-        if blank and (members := trail.members_in(self._txn(spec), spec, key)):
+        fields = list(dict.fromkeys([*fields, *self._made_from(spec, self._inputs(spec, fields))]))
+        members = trail.members_in(self._txn(spec), spec, key)
+        if members is None:
+            self._leave(
+                spec,
+                f"{spec.name} may still hold the values, but the member's key cannot be followed into it. Give it a "
+                f"plain copy of {', '.join(map(repr, trail.names))} that reaches the erased table unchanged, run "
+                f"`{command('rebuild', spec.name)}`, and erase again.",
+            )
+        elif members and (blank := self._but_keys(spec, fields, key, members)):
             referring = any(value_field(column.name) in key for column in spec.references)
             erasure = Erasure(key, members, blank, list(dict.fromkeys([*spellings, *members])), [])
             self._erase_with_sources(spec, erasure, [] if referring else members)
-        else:
-            self.notes.append(f"The member could not be followed into {spec.name}. Check there.")
+        elif spec.name not in self.reached:  # nothing to blank here, but its own sources may have more rows
             self.reached.append(spec.name)
             clear_hold(self._ledger, spec.name)
+            names = self._inputs(spec, key)
+            is_plain = self._copies_of(spec, names) == key
+            self._follow_sources(spec, trail, names if is_plain else [], self._inputs(spec, fields), spellings)
+
+    def _may_be_someone_else(self, spec: TableSpec, other: TableSpec, trail: Trail, names: Sequence[str]) -> bool:
+        """Whether a table that takes other rows of the same source has this key, and has not had it erased.
+
+        Buyer 7 need not be seller 7, and an erasure cannot be undone. So the operator is asked to decide.
+        """
+        if not (_split_rows(spec, other) and self._made_from(other, self._inputs(other, self._fields(other)))):
+            return False
+        key = self._copies_of(other, names)
+        if not (members := trail.members_in(self._txn(other), other, key)):
+            return False
+        erasures = erasures_in_force(self._ledger.history(other.name), {}, {})
+        erased = {tuple(member) for _, erasure in erasures for member in erasure.members}
+        if erased.intersection(map(tuple, members)) or not has_member(self._txn(other), other, key, members):
+            return False
+        parts = [part or "" for part in members[0]]
+        first = "" if other.business_key else "give it a business key and "
+        self._leave(
+            other,
+            f"{other.name} has this key too, in rows that its `where` picks, and they are not blanked. If they are the "
+            f"same person's, {first}run `{command('erase', other.name, *parts)}`. If not, make the columns that "
+            "`where` reads part of both tables' business keys, rebuild them, and erase again.",
+        )
+        return True
+
+    def _leave(self, spec: TableSpec, why: str) -> None:
+        """Takes note of a table that may still hold the values, which makes the erasure fail."""
+        self.is_complete = False
+        self.notes.append(why)
+        self.reached.append(spec.name)
+        clear_hold(self._ledger, spec.name)
 
     # Downstream
 
@@ -195,7 +259,7 @@ class _Eraser:
             copied = {name: self._fields_of(result.equals(name), source, mention) for name in inputs}
             if found := self._member_downstream(spec, identities(self._txn(source), source, erasure), copied):
                 spellings = list(dict.fromkeys([*erasure.spellings, *found.members]))
-                if blank := self._but_keys(spec, fields, found.fields):
+                if blank := self._but_keys(spec, fields, list(found.fields), found.members):
                     self._erase(spec, Erasure(found.fields, found.members, blank, spellings, []))
             else:
                 self._note_copies(spec, source, fields, erasure)
@@ -266,11 +330,27 @@ class _Eraser:
         plain = (field for field, column in columns if not (column.expression or column.references))
         return [field for field in plain if list(map(bare, self._inputs(spec, [field]))) == [bare(name)]]
 
+    def _copies_of(self, spec: TableSpec, names: Sequence[str]) -> list[str]:
+        """One field for each of these source columns that the table holds as it is."""
+        return [field for name in names for field in self._copies(spec, name)[:1]]
+
     def _typed(self, spec: TableSpec, column: ColumnSpec) -> ColumnSpec:
         """The column with its stored type, and with its source columns by name."""
         layout, field = self._ledger.history(spec.name).layout or {}, value_field(column.name)
         sources = tuple((Selector("name", name),) for name in self._inputs(spec, [field]))
         return replace(column, type=parse_type(layout["types"][field]), source=() if column.expression else sources)
+
+
+def _split_rows(one: TableSpec, other: TableSpec) -> bool:
+    """Whether two tables pick different rows by the same column, as `kind = 'buyer'` and `kind = 'seller'` do."""
+    if not (one.where and other.where) or one.where == other.where:
+        return False
+    try:
+        shared = set(map(bare, column_names(one.where))) & set(map(bare, column_names(other.where)))
+    except SqlFault:  # it is written in a source database's SQL
+        return True
+    keys = [{bare(column.name) for column in table.business_key} for table in (one, other)]
+    return bool(shared - (keys[0] & keys[1]))
 
 
 def _covers(earlier: Erasure, later: Erasure) -> bool:

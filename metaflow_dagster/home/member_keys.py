@@ -1,7 +1,6 @@
 """Finds a member's key: from what an operator typed, and as the tables upstream and downstream spell it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -45,13 +44,14 @@ class Trail:
     values: Sequence[Member]  # as a source would give them
     names: Sequence[str]  # of the source columns that feed the key
 
-    def members_in(self, txn: LoadTransaction, spec: TableSpec, fields: list[str]) -> list[Member]:
-        """Finds the member in a table whose `fields` hold the columns in `names`."""
+    def members_in(self, txn: LoadTransaction, spec: TableSpec, fields: list[str]) -> list[Member] | None:
+        """Finds the member in a table whose `fields` hold the columns in `names`. None if it cannot be told."""
         types = (txn.ledger.history(spec.name).layout or {}).get("types", {})
         if not fields or len(fields) != len(self.names):
-            return []
+            return None
         parts = [ColumnSpec(name, parse_type(types[field])) for name, field in zip(self.names, fields, strict=True)]
-        return sorted({*self._as_given(parts), *self._as_stored(txn, spec, fields, parts)}, key=str)
+        given, stored = set(self._as_given(parts)), self._as_stored(txn, spec, fields, parts)
+        return None if stored is None and not given else sorted(given.union(stored or ()), key=str)
 
     def _as_given(self, parts: Sequence[ColumnSpec]) -> Iterator[Member]:
         for values in () if any(column.expression for column in self.key) else self.values:
@@ -60,16 +60,28 @@ class Trail:
 
     def _as_stored(
         self, txn: LoadTransaction, spec: TableSpec, fields: list[str], parts: Sequence[ColumnSpec]
-    ) -> Iterator[Member]:
-        """The source's values that the mapping turns into the member, such as '0081' for 81."""
+    ) -> list[Member] | None:
+        """The source's values that the mapping turns into the member, such as '0081' for 81. None if it cannot."""
         if spec.target or any(column.references for column in self.key):
-            return
+            return None
         specs, columns = [replace(c, key=None) for c in self.key], [SourceColumn(p.name, p.type) for p in parts]
-        for values in _stored_values(txn, spec, fields):
-            with suppress(Held):  # the key is found by position, or needs more than these columns
+        found = []
+        for values in list(_stored_values(txn, spec, fields)):
+            try:
                 rows = _conformed(specs, columns, values).rows
-                matches = is_member(rows, [value_field(column.name) for column in self.key], self.members)
-                yield from _texts(values[rows.filter(matches)[RECORD]])
+            except Held:  # the key is found by position, or needs more than these columns
+                return None
+            matches = is_member(rows, [value_field(column.name) for column in self.key], self.members)
+            found += _texts(values[rows.filter(matches)[RECORD]])
+        return found
+
+
+def has_member(txn: LoadTransaction, spec: TableSpec, fields: list[str], members: Sequence[Member]) -> bool:
+    """Whether the table or its undo data has a row of the member. A file target may always have one."""
+    if spec.target:
+        return True
+    stored = list(_stored_values(txn, spec, fields))
+    return any(is_member(values, fields, members).any() for values in stored)
 
 
 @dataclass(frozen=True)

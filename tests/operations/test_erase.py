@@ -140,7 +140,8 @@ def test_a_source_tables_own_key_is_left_alone(home):
         columns=dimension("stg.part", key="email", code={}) + dimension(email=EMAIL),
     )
     day(home, 1, "A,secret", "code,email")
-    assert "'email' identifies rows in stg.part, so it stays." in home.erase("dw.part", "A").notes
+    erased = home.erase("dw.part", "A")
+    assert not erased.ok and "stg.part still holds 'email', as its business key" in erased.notes[0]
     assert home.rows("email", "stg.part") == [("secret",)]
 
 
@@ -279,12 +280,83 @@ def test_erase_from_downstream_goes_up_through_a_query(any_home):
     assert traces(any_home) == set()
 
 
-def test_erase_leaves_the_same_key_in_other_rows_of_the_same_files(home):
+def buyers_and_sellers(home, source, key="code"):
+    tables = [{"table": f"dw.{kind}", "source": source, "where": f"kind = '{kind}'"} for kind in ("buyer", "seller")]
+    staging = [{"table": source, "source": "feed", "load": "replace"}] * (source != "feed")
     home.seeds(
         datasets=[{"dataset": "feed", "path": DATED}],
-        tables=[{"table": f"dw.{kind}", "source": "feed", "where": f"kind = '{kind}'"} for kind in ("buyer", "seller")],
-        columns=dimension("dw.*", email=EMAIL),
+        tables=staging + tables,
+        columns=dimension("dw.buyer", key, email=EMAIL) + dimension("dw.seller", key, email=EMAIL),
     )
+
+
+@pytest.mark.parametrize("source", ["feed", "stg.party"])
+def test_the_same_key_in_other_rows_is_erased_once_the_operator_says_so(home, source):
+    buyers_and_sellers(home, source)
+    day(home, 1, "buyer,7,secret1 seller,7,secret2 buyer,8,gone", "kind,code,email")
+    assert home.erase("dw.buyer", "8").ok
+    erased = home.erase("dw.buyer", "7")
+    assert not erased.ok and "`mfd erase dw.seller 7`" in erased.notes[0]
+    assert home.rows("email", "dw.seller") == [("secret2",)]
+    assert home.erase("dw.seller", "7").ok and home.erase("dw.buyer", "7").ok
+    assert traces(home) == set()
+
+
+@pytest.mark.parametrize("source", ["feed", "stg.party"])
+def test_someone_else_with_the_same_key_keeps_their_values(home, source):
+    buyers_and_sellers(home, source)
     day(home, 1, "buyer,7,secret seller,7,kept", "kind,code,email")
-    assert "could not be followed into dw.seller" in home.erase("dw.buyer", "7").notes[0]
+    assert not home.erase("dw.buyer", "7").ok
+    buyers_and_sellers(home, source, "kind code")
+    home.rebuild(["dw.buyer", "dw.seller"])
+    assert home.erase("dw.buyer", ["buyer", "7"]).ok
+    day(home, 2, "buyer,7,secret seller,7,kept", "kind,code,email")
     assert (home.rows("email", "dw.seller"), traces(home)) == ([("kept",)], set())
+
+
+def with_sibling(home, columns, load="append", **part):
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": DATED}],
+        tables=[{"table": "dw.part", "source": "feed", **part}, {"table": "dw.list", "source": "feed", "load": load}],
+        columns=dimension(email=EMAIL) + [{"table": "dw.list", "type": "text", **column} for column in columns],
+    )
+
+
+@pytest.mark.parametrize(
+    ("columns", "load"),
+    [([{"column": "email"}], "append"), ([{"column": "email", "key": "business"}, {"column": "code"}], "merge")],
+    ids=["without the key", "keyed by the value"],
+)
+def test_a_sibling_that_keeps_the_values_fails_the_erasure_until_it_has_the_key(home, columns, load):
+    with_sibling(home, columns, load)
+    day(home, 1, "A,secret,1 B,kept,1")
+    erased = home.erase("dw.part", "A")
+    assert not erased.ok and "`mfd rebuild dw.list`" in erased.notes[0]
+    with_sibling(home, [{"column": "email"}, {"column": "code", "key": "business"}], "merge")
+    home.rebuild("dw.list")
+    assert home.erase("dw.part", "A").ok
+    assert traces(home) == set()
+
+
+def test_an_archive_of_all_rows_is_erased_with_a_table_of_some(home):
+    with_sibling(home, [{"column": "email"}, {"column": "code"}], where="qty = '1'")
+    day(home, 1, "A,secret,1 B,kept,1")
+    assert home.erase("dw.part", "A").ok
+    assert traces(home) == set()
+
+
+def test_the_member_is_followed_past_a_table_that_no_longer_has_it(home):
+    columns = dimension(email=EMAIL)
+    columns[1]["expression"] = "upper(code)"
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": DATED}],
+        tables=[
+            {"table": "raw.part", "source": "feed", "load": "append"},
+            {"table": "stg.part", "source": "raw.part", "load": "replace", "where": "qty = 1"},
+            {"table": "dw.part", "source": "stg.part"},
+        ],
+        columns=columns,
+    )
+    day(home, 1, "a,secret,2 b,kept,1")
+    assert home.erase("dw.part", "A").ok
+    assert traces(home) == set()
