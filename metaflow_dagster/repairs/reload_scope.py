@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 
+import polars as pl
+
 from metaflow_dagster.errors import Refused, command
+from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.load import writer_for
 from metaflow_dagster.loading.loader import Loader
@@ -14,6 +17,7 @@ from metaflow_dagster.sources.base import Delivery, ReloadState, Source
 from metaflow_dagster.sources.file_checks import SPELLING
 from metaflow_dagster.sources.targets import keeps_each_date
 from metaflow_dagster.tables.changes import Assessment, assess
+from metaflow_dagster.tables.field_table import FieldTable
 
 Scope = tuple[tuple[str, str], ...]
 Arrival = tuple[datetime, Scope]
@@ -76,7 +80,20 @@ class ReloadScope:
         """Whether it, its staging or a child waits for this reload, since a key is no longer read as in format 1."""
         children = [table, *self._catalog.children(table)]
         holds = map(self._loader.ledger.hold, reach(children, self._catalog.sources))
-        return self.replays(table) and any(hold and hold.guard == SPELLING for hold in holds)
+        is_held = any(hold and hold.guard == SPELLING for hold in holds)
+        return is_held and (self.replays(table) or self._has_padded_keys(table))
+
+    def _has_padded_keys(self, table: str) -> bool:
+        """Whether a stored business key has the spaces with which a database's driver filled a CHAR."""
+        if not (layout := self._loader.definitions.stored_layout(table)):
+            return False
+        warehouse, padded = self._loader.ledger.warehouse, pl.col(pl.String).str.contains(" $|  ")
+        stored = {value_field(column.name): column for column in warehouse.describe(table) or ()}
+        texts = {f: c.type for f, c in stored.items() if f in layout.key and c.type and c.type.kind == "text"}
+        keys = FieldTable(warehouse, table, {f: stored[f].name for f in texts}, texts)
+        return (
+            bool(texts) and sum(rows.filter(pl.any_horizontal(padded)).height for rows in keys.stream(list(texts))) > 0
+        )
 
     def mends(self, assessment: Assessment) -> bool:
         """Whether the reload leaves no row in the table that means something else under today's seeds."""

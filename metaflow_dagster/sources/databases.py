@@ -16,6 +16,7 @@ from metaflow_dagster.metadata.placeholders import placeholder_names
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery, Source
 from metaflow_dagster.sources.connections import refuse_case_collisions
+from metaflow_dagster.sources.file_checks import SPELLING, check_key_spellings
 from metaflow_dagster.sources.future import hold_unless_accepted
 from metaflow_dagster.tables.changes import is_same_source
 from metaflow_dagster.tables.definition import Definitions, Json
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from metaflow_dagster.sources.watermark import Watermark
 
 
+_OLD_MARK = "old_watermark"  # a guard
 _CHOOSE_ROWS = [("source", name) for name in ("connection", "path", "query", "parameters")] + [("table", "where")]
 
 
@@ -70,6 +72,8 @@ class PolledSource(Source):
         if not self.spec.watermark:
             return reading
         watermark, spool, blobs = self._watermark(opened.delivery), opened.spool(), opened.txn.blobs(self.spec.name)
+        if _OLD_MARK not in opened.accepted:
+            watermark.check_format_1_mark(reading, partial(self._chunks_again, reading, watermark), _OLD_MARK)
         new, opened.record.mark = watermark.new_rows(reading, spool, blobs)
         if fault := watermark.too_far_ahead(new, opened.record.mark["form"]):
             hold_unless_accepted(self.spec, opened, fault, "Correct the row, or leave it out with `where`")
@@ -115,6 +119,8 @@ class DatabaseSource(PolledSource):
         since = self._watermark(opened.delivery).since if self.spec.watermark else None
         reading = opened.resources.enter_context(self._read(since))
         opened.primary_key = reading.primary_key
+        if reading.respelt() and not (opened.txn.reloading or SPELLING in opened.accepted):
+            check_key_spellings(self.spec, reading, self.catalog, self.ledger, reading.primary_key)
         return reading
 
     def _read(self, since: tuple[str, object] | None, columns: Sequence[str] | None = None) -> "DatabaseReading":

@@ -1,7 +1,8 @@
-"""Checks on a delivery of files that need to know what its table holds already."""
+"""Checks on a delivery, mostly of files, that need to know what its table holds already."""
 
 import re
 from collections.abc import Collection, Iterator
+from typing import Protocol
 
 import polars as pl
 
@@ -13,6 +14,7 @@ from metaflow_dagster.delimited.headers import looks_like_data
 from metaflow_dagster.delimited.layout import numbered
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.names import source_field
+from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.metadata.catalog import Catalog
@@ -58,7 +60,14 @@ def _no_header(spec: TableSpec, place: str, why: str) -> Held:
     )
 
 
-def check_key_spellings(spec: TableSpec, reading: FileReading, catalog: Catalog, ledger: Ledger) -> None:
+class Respelling(Reading, Protocol):
+    def respelt(self) -> set[int]:
+        """The positions of the columns that release 0.1.0 read differently."""
+
+
+def check_key_spellings(
+    spec: TableSpec, reading: Respelling, catalog: Catalog, ledger: Ledger, primary_key: Collection[str] = ()
+) -> None:
     """Holds a delivery with a key that release 0.1.0 read differently, if rows that it loaded may have that key.
 
     It read `="0012"` as it is written, for one, and the member would now be added again as `0012`. Call this once the
@@ -66,18 +75,20 @@ def check_key_spellings(spec: TableSpec, reading: FileReading, catalog: Catalog,
     """
     if any(SPELLING in load.accepted for load in ledger.history(spec.name).records):
         return
-    for table, positions in _key_sources(spec, reading, catalog, ledger):
+    for table, positions in _key_sources(spec, reading, catalog, ledger, primary_key):
         if names := [reading.columns[at].name for at in sorted(positions)]:
+            # A reload takes in the staging of files by itself, but not that of a database.
+            reloaded = [table] if isinstance(reading, FileReading) else dict.fromkeys([spec.name, table])
             raise Held(
                 f"{reading.place}: values of {listed(names)} are now read differently than when release 0.1.0 loaded "
-                f"{table}, so its rows could double. Run `{command('reload', table)}`. If it has no such values yet, "
-                f"`{command('accept', spec.name)}` will do.",
+                f"{table}, so its rows could double. Run `{command('reload', *reloaded)}`. If it has no such values "
+                f"yet, `{command('accept', spec.name)}` will do.",
                 guard=SPELLING,
             )
 
 
 def _key_sources(
-    spec: TableSpec, reading: FileReading, catalog: Catalog, ledger: Ledger
+    spec: TableSpec, reading: Respelling, catalog: Catalog, ledger: Ledger, primary_key: Collection[str]
 ) -> Iterator[tuple[str, Collection[int]]]:
     """Gives each table with rows of format 1, and the respelt source columns by which this delivery finds them.
 
@@ -88,6 +99,8 @@ def _key_sources(
         return any(alike[0].definition is None for alike in ledger.history(table).by_definition(newest_only=False))
 
     respelt, sources = reading.respelt(), Sources(reading)
+    if respelt and spec.load == "merge" and not spec.business_key and is_old(spec.name):
+        yield spec.name, {at for at in respelt if reading.columns[at].name in primary_key}
     for column in (*spec.business_key, *spec.references):
         tables = [spec.name] * bool(column.key) + [column.references] * bool(column.references)
         for table in filter(is_old, filter(None, tables)):
@@ -99,7 +112,7 @@ def _key_sources(
 
 
 def _respelt_inputs(
-    column: ColumnSpec, spec: TableSpec, reading: FileReading, sources: Sources, respelt: set[int]
+    column: ColumnSpec, spec: TableSpec, reading: Respelling, sources: Sources, respelt: set[int]
 ) -> set[int]:
     """Finds those of a column's inputs that are now read differently, by the reader or by a cast."""
     names = names_in(column.expression, column.name, reading.place) if column.expression else ()

@@ -12,6 +12,7 @@ import polars as pl
 
 from metaflow_dagster.conform.mapping import source_position
 from metaflow_dagster.datasets.databases import DatabaseReading
+from metaflow_dagster.datasets.databases.base import longer_than
 from metaflow_dagster.datasets.databases.fitting import as_text, comparable
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.names import RECORD, source_field
@@ -98,6 +99,31 @@ class Watermark:
                 hidden = any(column.sensitive for column in (*self.spec.columns, *self.spec.rules))
                 return f"{place}: the watermark '{self._column}' is {MASK if hidden else marks.filter(ahead)[0]}"
         return None
+
+    def check_format_1_mark(
+        self, reading: Reading, all_rows: Callable[[Sequence[int]], Iterator[pl.DataFrame]], guard: str
+    ) -> None:
+        """Holds a table whose mark release 0.1.0 left, if going on from it could lose or repeat rows.
+
+        `all_rows` reads some columns of the whole source. The next load leaves a mark of its own, so this happens once.
+        """
+        if self._last is None or self._last.definition is not None:
+            return
+        mark, position = self._stored("mark"), source_position(reading, self._column)
+        is_padded = isinstance(reading, DatabaseReading) and reading.respelt()
+        texts = (chunk[source_field(position)].cast(pl.String) for chunk in all_rows([position]))
+        if is_padded and self.spec.load == "append":
+            fault = "with trailing spaces in CHAR columns, so the rows at the mark would be added again"
+        elif longer_than(mark) and any((each.str.len_chars() != len(mark)).any() for each in texts):
+            fault = f"as if the text 10 came before 9 in '{self._column}', so rows may be missing or be added again"
+        else:
+            return
+        name = self.spec.name
+        raise Held(
+            f"{reading.place}: release 0.1.0 loaded {name} {fault}. Run `{command('reload', name)}`. To go on from "
+            f"the mark all the same, run `{command('accept', name)}`.",
+            guard,
+        )
 
     def _held(self, fault: str) -> Held:
         name = self.spec.name

@@ -28,6 +28,7 @@ class DatabaseReading:
         self.primary_key = tuple(name.strip() for name in primary_key)
         self.read_at = datetime.now(UTC)
         self.uncommitted_from, self.open_writes = rows.uncommitted_from, rows.open_writes
+        self._padded = {position for position, field in enumerate(rows.fields) if field.padded}
         self._spool = Spool()
         settlers = [Settler(field, null_values) for field in rows.fields]
         try:
@@ -55,6 +56,10 @@ class DatabaseReading:
         if frame.dtypes == list(self._schema.values()):
             return frame
         return pl.DataFrame([as_settled(values, self._schema[values.name]) for values in frame])
+
+    def respelt(self) -> set[int]:
+        """The positions of the columns that release 0.1.0 read differently: with the driver's trailing spaces."""
+        return self._padded
 
     def locate(self, records: Sequence[int]) -> list[str]:
         return [f"{self.place}, row {record + 1}" for record in records]
