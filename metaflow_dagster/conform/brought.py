@@ -99,7 +99,7 @@ class Bringer:
             else:
                 conversion = conversion_for(self.table, TEXT, rule.formats, source)
                 untyped[at] = Evidence(
-                    replace(conversion, keeps_digits=stored is None or self.table.keeps_text),
+                    replace(conversion, keeps_digits=stored is None or self._keeps_text(names[at])),
                     stored,
                     self._keeps_text(names[at]) and not rule.formats,
                 )

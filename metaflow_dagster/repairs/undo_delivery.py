@@ -21,10 +21,10 @@ def undo_delivery(catalog: Catalog, ledger: Ledger, spec: TableSpec, name: str) 
     load = _find(ledger, spec, name)
     loads = _with_corrected(history, load)
     takers = _takers(catalog, ledger, spec, load)
-    for table, taken in takers:
-        if taken.date == load.date and _keeps(catalog.table(table), ledger, taken):
-            remedy = command("undo", table, "--delivery", taken.delivery)
-            raise Refused(f"{table} has taken that delivery of {spec.name}. Undo it there first: `{remedy}`.")
+    for dependent, taken in takers:
+        if taken.date == load.date and not catalog.table(dependent).target:
+            remedy = command("undo", dependent, "--delivery", taken.delivery)
+            raise Refused(f"{dependent} has taken that delivery of {spec.name}. Undo it there first: `{remedy}`.")
     if load is history.last and load.id > history.undo_floor and len(loads) == 1 and not takers:
         return undo(catalog, ledger, spec)
     with ledger.transaction():
@@ -77,9 +77,3 @@ def _with_corrected(history: History, load: Load) -> list[Load]:
 def _takers(catalog: Catalog, ledger: Ledger, spec: TableSpec, load: Load) -> list[tuple[str, Load]]:
     later = ((name, each) for name in catalog.dependents(spec.name) for each in ledger.history(name).standing)
     return [(name, each) for name, each in later if each.upstream.get(spec.name) == load.id]
-
-
-def _keeps(spec: TableSpec, ledger: Ledger, load: Load) -> bool:
-    """Whether a table goes on showing a load. One that is replaced follows its source at the next run."""
-    writer = writer_for(spec)
-    return not spec.target and (writer.keeps_history or bool(ledger.history(spec.name).last is not load))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from metaflow_dagster.errors import Refused, StillChanging
+from metaflow_dagster.errors import Held, Refused, StillChanging
 from metaflow_dagster.frames.names import RECORD, source_field
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.frames.spool import Spool
@@ -85,8 +85,11 @@ class PolledSource(Source):
     def _chunks_again(
         self, first: Reading, watermark: "Watermark", positions: Sequence[int] | None = None, only_new: bool = False
     ) -> Iterator[pl.DataFrame]:
-        """See `Remainder.chunks`. A source that cannot filter gave all its rows the first time, and none is newer."""
-        return iter(()) if only_new else first.chunks()
+        """See `Remainder.chunks`. `first` is what `open` gave."""
+        raise Held(
+            f"{self.spec.place}: {first.place} cannot give its keys alone, as deletes=missing needs with a watermark. "
+            "Drop one of the two."
+        )
 
     def _watermark(self, delivery: Delivery) -> "Watermark":
         from metaflow_dagster.sources.watermark import Watermark

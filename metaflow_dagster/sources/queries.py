@@ -1,6 +1,6 @@
 """Queries on the `warehouse` connection as sources."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -31,6 +31,12 @@ class QuerySource(PolledSource):
         columns = tuple(SourceColumn(name, type_of(dtype)) for name, dtype in schema.items())
         return SpooledReading(query_place(self.spec, self.connections.parameters), columns, spool)
 
+    def _chunks_again(
+        self, first: Reading, watermark: object, positions: Sequence[int] | None = None, only_new: bool = False
+    ) -> Iterator[pl.DataFrame]:
+        """The query gave all its rows the first time, so none has been written since."""
+        return iter(()) if only_new else first.chunks()
+
     def _result(self) -> Iterator[pl.DataFrame]:
         """Run the query, and turn the dataset's `null_values` into NULL."""
         assert self.spec.dataset
@@ -53,6 +59,10 @@ class TableQuerySource(ContentSource, QuerySource):
     @property
     def _reads_more(self) -> bool:
         return changes_unseen(self.spec, self.catalog, self.connections.parameters)
+
+    @property
+    def _reads_outside_tables(self) -> bool:
+        return changes_unseen(self.spec, self.catalog, {})
 
     def _has_other_changes(self) -> bool:
         """Runs the query, as often as a database would be read, to see whether it now gives other rows."""

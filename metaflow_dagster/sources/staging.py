@@ -13,6 +13,7 @@ from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.relatives import Lineage, reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Context, Delivery, Source
+from metaflow_dagster.sources.queries import changes_unseen
 from metaflow_dagster.sources.targets import keeps_each_date
 from metaflow_dagster.sources.upstream import latest_date
 
@@ -194,8 +195,9 @@ def hold_late(spec: TableSpec, deliveries: list[Delivery], context: Context) -> 
 
 def _cannot_go_back(spec: TableSpec, context: Context) -> bool:
     """Whether the table joins dated input to undated input, whose past no reload could show again."""
-    upstream = (context.ledger.history(name).last for name in reach([spec.name], context.catalog.sources)[1:])
-    undated = any(last and not last.dated for last in upstream)
+    catalog, names = context.catalog, reach([spec.name], context.catalog.sources)
+    undated = any(last and not last.dated for last in (context.ledger.history(name).last for name in names[1:]))
+    undated = undated or any(changes_unseen(catalog.table(name), catalog, {}) for name in names)
     return undated and spec.load != "append" and not context.of(spec).replays
 
 

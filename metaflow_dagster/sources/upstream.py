@@ -67,7 +67,8 @@ class ContentSource(UpstreamSource):
         if had and not self._has_other_changes():
             return []
         if self.spec.load != "append" and not (self.reload.keeping_keys and self.replays):
-            delivery = self._join.timed(delivery, changed_elsewhere=had)
+            unknown = bool(self.reload.tables) and self._reads_outside_tables
+            delivery = self._join.timed(delivery, changed_elsewhere=had or unknown)
         new = self._less_what_came_another_way([delivery])
         return [self._as_due(each) for each in new if not self.reload.tables or self._is_reloaded(each)]
 
@@ -82,11 +83,11 @@ class ContentSource(UpstreamSource):
         left = self.reload.left(self.history)
         if self.spec.load == "append":
             return replace(delivery, corrects=left)
-        return self._join.again(delivery, left, reproducible=not self._reads_more)
+        return self._join.again(delivery, left, reproducible=not self._reads_outside_tables)
 
     @property
-    def _reads_more(self) -> bool:
-        """Whether it also depends on something of which the ledger knows nothing."""
+    def _reads_outside_tables(self) -> bool:
+        """Whether it also reads tables outside the seeds, which cannot be read as they were at an earlier load."""
         return False
 
     def _removals(self) -> dict[str, int]:
@@ -135,7 +136,11 @@ class ContentSource(UpstreamSource):
     def replays(self) -> bool:
         upstream = map(self.catalog.table, self.catalog.sources(self.spec.name))
         staged = all(each.load == "replace" and each.active and self.context.of(each).replays for each in upstream)
-        return staged and not self.spec.watermark and (self.spec.load == "append" or not self._join.is_mixed())
+        return staged and not self.spec.watermark and (self.spec.load == "append" or not self._has_lost_its_past)
+
+    @property
+    def _has_lost_its_past(self) -> bool:
+        return self._reads_outside_tables or self._join.is_mixed()
 
     @property
     def replayed_with(self) -> Sequence[str]:

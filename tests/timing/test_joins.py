@@ -113,6 +113,17 @@ def test_a_change_in_a_table_outside_the_seeds_has_no_date_either(home):
     assert history(home) == ["Ayr tin 1", "Ely tin load"]
 
 
+def test_a_reload_does_not_give_old_dates_what_a_table_outside_the_seeds_holds_now(home):
+    home.execute("create table main.towns as select 'A' as code, 'Ayr' as town")
+    seeds(home, {"path": "erp.csv"}, JOIN.replace("stage.erp", "main.towns"))
+    for day, town in ((1, "Ely"), (2, "Rye")):
+        export(home, day, "tin")
+        home.load()
+        home.execute(f"update main.towns set town = '{town}'")
+    home.reload("dw.part")
+    assert history(home) == ["Ayr tin 1", "Ely tin 2", "Rye tin load"]
+
+
 @pytest.mark.parametrize(
     ("query", "warns"),
     [

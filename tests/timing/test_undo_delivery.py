@@ -62,7 +62,7 @@ def test_a_correction_goes_with_what_it_corrected_and_references_and_dependents_
     assert home.rows("town", "dw.sale join dw.part on sk = part") == [("Rye",)]
 
 
-def test_behind_staging_a_delivery_goes_by_its_file_and_stays_out_after_a_reload(home):
+def test_behind_staging_a_delivery_goes_by_its_file_and_stays_out(home):
     tables = [
         {"table": "stage.part", "source": "feed", "load": "replace"},
         {"table": "dw.part", "source": "stage.part"},
@@ -72,8 +72,9 @@ def test_behind_staging_a_delivery_goes_by_its_file_and_stays_out_after_a_reload
     with pytest.raises(Refused, match=r"mfd undo dw\.part --delivery"):
         home.undo("stage.part", "in/2026-03-02.csv")
     home.undo("dw.part", "in/2026-03-02.csv")
-    home.reload("dw.part")
-    assert home.rows("town", where="code = 'A'") == [("Ayr",)]
+    for again in (home.reload, home.rebuild):
+        again("dw.part")
+        assert home.rows("town", where="code = 'A'") == [("Ayr",)]
     home.undo("stage.part", "in/2026-03-02.csv")
     assert home.load() == []
 
