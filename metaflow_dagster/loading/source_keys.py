@@ -29,19 +29,30 @@ class SourceKeys:
         self._intake, self._remainder, self._table = intake, remainder, intake.table
         self._mapping, self._key = intake.mapping.of_key(), list(intake.table.layout.key)
         self.readable = True  # whether every row's key could be read
-        self._present = self._keys(remainder.chunks(self._mapping.positions))
+        present = self._keys(remainder.chunks(self._mapping.positions))
         live = members_where(txn, self._table, *live_rows(self._table.layout.versioned))
         self.live = live.height
         delivered = self._keys(intake.reading.chunks())
-        self.missing = self._without(self.lacking(live), delivered)
-        unseen = self._without(self._present, live)
+        self._present, stored = self._sorted_hashes(present), self._sorted_hashes(live)
+        self.missing = self._without(self._having(live, _only_in(stored, self._present)), delivered)
+        unseen = self._having(present, _only_in(self._present, stored))
         known_as_bad = _hashes(unseen).is_in(_left_out(self._table).implode())
         self.left_out = unseen.filter(known_as_bad)
         self._fetch(self._without(unseen.filter(~known_as_bad), delivered))
 
     def lacking(self, members: pl.DataFrame) -> pl.DataFrame:
         """Gives those of these members that the source no longer has."""
-        return self._without(members, self._present)
+        return self._having(members, _only_in(self._sorted_hashes(members), self._present))
+
+    def _key_hashes(self, members: pl.DataFrame) -> pl.Series:
+        """Keys whose 64-bit hashes differ are different. A deleted key hides behind one of a million once in 10^13."""
+        return widened(members, self._table.merge_spec.dtypes).hash_rows()
+
+    def _sorted_hashes(self, members: pl.DataFrame) -> pl.Series:
+        return self._key_hashes(members).sort()
+
+    def _having(self, members: pl.DataFrame, hashes: pl.Series) -> pl.DataFrame:
+        return members.filter(self._key_hashes(members).is_in(hashes.implode()))
 
     def _fetch(self, members: pl.DataFrame) -> None:
         """Rows that were written between the two reads are past the watermark, and come with the next delivery."""
@@ -64,6 +75,13 @@ class SourceKeys:
 
     def _without(self, members: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
         return members.join(others, self._key, "anti", nulls_equal=True)
+
+
+def _only_in(ones: pl.Series, others: pl.Series) -> pl.Series:
+    """Subtracts one sorted series from another, several times faster than a join."""
+    if others.is_empty():
+        return ones
+    return ones.filter(others.gather(others.search_sorted(ones).clip(upper_bound=others.len() - 1)) != ones)
 
 
 def note_left_out(table: Table, members: pl.DataFrame) -> None:

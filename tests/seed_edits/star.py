@@ -44,7 +44,7 @@ CHOICES = {
     "part_load": ["merge", "append"],
     "part_where": ["", "code <> '1'", "town <> 'Rye'"],
     "deletes": ["missing", "", "op = 'D'"],
-    "changed_at": ["", "ts"],
+    "changed_at": [("", ""), ("ts", ""), ("ts", "batch")],  # and the sequence
     "part_key": ["site code", "code site", "code"],
     "part_surrogate": ["bigint", "int", None],
     "part_surrogate_name": [("sk", ""), ("part_key", "sk")],
@@ -206,7 +206,9 @@ class Star(SimpleNamespace):
             max_rejects=self.limit,
             deletes=deletes,
             max_deletes=self.limit * bool(deletes),
-            changed_at=self.changed_at * self.part_merges,
+            changed_at=self.changed_at[0] * self.part_merges,
+            sequence=self.changed_at[1] * self.part_merges,
+            max_ahead="1w" * self.labels,
         )
 
     def _part_columns(self):
