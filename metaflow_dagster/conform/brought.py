@@ -122,7 +122,8 @@ class Bringer:
         selectors = ((Selector("name", source.name if source else name),),)
         spec = replace(rule, name=name, type=target, source=selectors, optional=True, renamed_from=None)
         conversion = conversion_for(self.table, target, rule.formats, source)
-        return BoundColumn(spec, (Feed(value_field(name), name, conversion, at, None, bool(rule.key), rule.sensitive),))
+        feed = Feed(value_field(name), name, conversion, at, None, bool(rule.key), rule.sensitive, rule.normalize)
+        return BoundColumn(spec, (feed,))
 
     def _absent(self, name: str) -> BoundColumn:
         rule = next((rule for rule in self._rules if rule.brings(name)), _PLAIN)

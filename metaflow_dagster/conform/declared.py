@@ -40,6 +40,7 @@ class Binder:
         )
         conversion, formula = replace(conversion, keeps_digits=bool(spec.key)), formula and formula.giving(target)
         feed = Feed(value_field(spec.name), spec.name, conversion, position, formula, bool(spec.key), spec.sensitive)
+        feed = replace(feed, normalize=spec.normalize)
         return BoundColumn(spec if spec.type else replace(spec, type=target), (feed,))
 
     def reference(self, spec: ColumnSpec, parts: Sequence[ColumnSpec]) -> BoundColumn:
@@ -111,7 +112,9 @@ class Binder:
         )
         conversion, formula = replace(conversion, keeps_digits=True), formula and formula.giving(conversion.type)
         sensitive = spec.sensitive or part.sensitive
-        return Feed(part_field(spec.name, number), spec.name, conversion, position, formula, bool(spec.key), sensitive)
+        feed = Feed(part_field(spec.name, number), spec.name, conversion, position, formula, bool(spec.key), sensitive)
+        own = set(spec.normalize) - ({"upper", "lower"} if {"upper", "lower"} & set(part.normalize) else set())
+        return replace(feed, normalize=(*own, *part.normalize))
 
     def _source(self, spec: ColumnSpec, part: int) -> int | None:
         alternatives = spec.source[part] if spec.source else (Selector("name", spec.name),)

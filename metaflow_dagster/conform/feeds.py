@@ -20,6 +20,7 @@ class Feed:
     formula: Formula | None = None
     key: bool = False
     sensitive: bool = False
+    normalize: tuple[str, ...] = ()
 
     @property
     def positions(self) -> tuple[int, ...]:

@@ -18,7 +18,7 @@ from metaflow_dagster.conform.rows import Conformed, Conformer
 from metaflow_dagster.conform.rules import ColumnRules
 from metaflow_dagster.conform.sources import Sources, listed
 from metaflow_dagster.errors import Held, command
-from metaflow_dagster.frames.names import PROBLEM, RECORD, UNPARSED, source_field, value_field
+from metaflow_dagster.frames.names import CHANGED_AT, PROBLEM, RECORD, SEQUENCE, UNPARSED, source_field, value_field
 from metaflow_dagster.frames.reading import Notation, Reading
 from metaflow_dagster.frames.text import as_text
 from metaflow_dagster.metadata.column_types import TEXT, ColumnType
@@ -48,6 +48,11 @@ class Mapping:
     def absent(self) -> frozenset[str]:
         """The columns that this delivery lacks."""
         return frozenset(column.spec.name for column in self._bound if all(feed.absent for feed in column.feeds))
+
+    @property
+    def ordering(self) -> list[str]:
+        """The fields that order one member's rows: CHANGED_AT and SEQUENCE, as far as the rows have them."""
+        return [feed.field for feed in self._conformer.feeds if feed.field in (CHANGED_AT, SEQUENCE)]
 
     def as_written(self, table: TableSpec) -> dict[str, Notation]:
         """Lists the fields that hold their source's text, or a value that gives it back, with how it is written."""

@@ -11,6 +11,7 @@ from metaflow_dagster.conform.converter import finish
 from metaflow_dagster.conform.faults import COLUMN, KEYED, REASON, Faults
 from metaflow_dagster.conform.feeds import Feed
 from metaflow_dagster.conform.formulas import Formula
+from metaflow_dagster.conform.normalizing import normalize
 from metaflow_dagster.conform.quick import first_attempt
 from metaflow_dagster.conform.sequences import sortable
 from metaflow_dagster.frames.dtypes import dtype_of
@@ -82,7 +83,7 @@ class Conformer:
         return evaluated.values
 
     def _values(self, chunk: pl.DataFrame, found: Found) -> Iterator[pl.Series]:
-        given = {feed: self._given(feed, chunk, found) for feed in self.feeds}
+        given = {feed: _normalized(feed, self._given(feed, chunk, found)) for feed in self.feeds}
         changing = {feed: values for feed, values in given.items() if _needs_converting(feed, values)}
         attempts = (first_attempt(f.field, values.dtype, f.conversion).alias(f.field) for f, values in changing.items())
         tried = pl.DataFrame(list(changing.values())).select(attempts)
@@ -90,7 +91,7 @@ class Conformer:
             if feed in changing:
                 converted = finish(values, tried[feed.field], feed.conversion, self.faults.masks(feed))
                 found += [] if converted.unfit is None else [(feed, self.faults.unfit(chunk, feed, converted.unfit))]
-                values = converted.values
+                values = converted.values if values.dtype == pl.String else _normalized(feed, converted.values)
             yield values
 
     def _given(self, feed: Feed, chunk: pl.DataFrame, found: Found) -> pl.Series:
@@ -141,6 +142,11 @@ class Conformer:
             for feed, part in zip(self._key, key, strict=True):
                 keyed &= sound | part.is_not_null() | feed.absent
         return pl.DataFrame([bad[RECORD], bad[COLUMN], bad[REASON], *key, keyed.alias(KEYED)])
+
+
+def _normalized(feed: Feed, values: pl.Series) -> pl.Series:
+    """Text is normalized before its length is checked, and any other value once it has become text."""
+    return normalize(values, feed.normalize) if feed.normalize and feed.conversion.type.kind == "text" else values
 
 
 def _needs_converting(feed: Feed, values: pl.Series) -> bool:

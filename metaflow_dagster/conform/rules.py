@@ -123,7 +123,13 @@ class ColumnRules:
                 f"{spec.place}: the check of '{spec.name}', `{spec.check}`, gives {formula.type}, not true or false. "
                 "Make it a comparison."
             )
-        return _Check(column, tuple(self._columns[at] for at in formula.positions), formula)
+        inputs = tuple(self._columns[at] for at in formula.positions)
+        for other in (each.spec for each in inputs if not each.spec.key and each.spec.from_source != spec.from_source):
+            raise Held(
+                f"{spec.place}: the check of '{spec.name}' names '{other.name}', which another source delivers. "
+                "Compare two sources in checks.csv."
+            )
+        return _Check(column, inputs, formula)
 
     def _combined(self) -> Formula:
         sql = " AND ".join(f"coalesce({check.column.spec.check}\n, true)" for check in self._checks)

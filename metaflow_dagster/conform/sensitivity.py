@@ -37,6 +37,8 @@ class Sensitivity:
 
     `seen` gives the names of the columns that its source last had, or None before its first load. `dropped` gives its
     stored columns that were marked when they left the seeds.
+
+    Whatever is asked about a source takes its `source_label`, in which a table's name alone stands for its first.
     """
 
     def __init__(
@@ -54,13 +56,24 @@ class Sensitivity:
 
     def takers(self, table: str) -> list[str]:
         """Lists the table's dependents, and the tables whose dataset is its target."""
-        return [*self._catalog.dependents(table), *self._catalog.shared_data.readers_of_target(table)]
+        return [*self._catalog.dependents(table), *map(self._table, self._catalog.shared_data.readers_of_target(table))]
+
+    def _table(self, label: str) -> str:
+        return self._catalog.source(label).name
+
+    def _labels(self, table: str) -> list[str]:
+        return [own.source_label for own in self._catalog.table(table).by_source]
 
     def related(self, table: str) -> list[str]:
         """Lists the tables with which this one may share values, through any number of others."""
         catalog, shared = self._catalog, self._catalog.shared_data
-        steps = (catalog.sources, self.takers, shared.readers_of_source, shared.writers_of_source)
-        return reach([table], lambda name: chain.from_iterable(step(name) for step in steps))
+
+        def neighbours(name: str) -> list[str]:
+            steps = (shared.readers_of_source, shared.writers_of_source)
+            sharing = (other for label in self._labels(name) for step in steps for other in step(label))
+            return [*catalog.sources(name), *self.takers(name), *map(self._table, sharing)]
+
+        return reach([table], neighbours)
 
     def may_reach(self, table: str) -> bool:
         """A quick first test: whether any related table, or a parent of one, has a mark."""
@@ -79,9 +92,11 @@ class Sensitivity:
         column = self._declared(table).get(_key(name))
         if self._is_marked(table, name):
             return True
+        if column and column.hashed:  # a guess at the business key could be checked against it
+            return any(self.of_column(table, part.name) for part in self._catalog.table(table).business_key)
         if column and column.references and self._hides_parents_key(column):
             return False
-        return any(self.of_source_column(table, each) for each in self.inputs(table, name))
+        return any(self.of_source_column(own, each) for own in self._labels(table) for each in self.inputs(own, name))
 
     def of_source_column(self, table: str, name: str) -> bool:
         """Whether a column of the table's source is sensitive, even if the table does not load it."""
@@ -101,6 +116,8 @@ class Sensitivity:
     def inputs(self, table: str, name: str) -> list[str]:
         """The source columns that a column is made from: of several alternatives, those that the source has."""
         column, spellings = self._declared(table).get(_key(name)), self._spellings(table)
+        if column is None and self._catalog.source(table).source_name:  # only the first source brings columns
+            return []
         groups = [[Selector("name", name)]] if column is None else _groups(column)
         inputs = []
         for group in groups:
@@ -123,7 +140,8 @@ class Sensitivity:
     def _hides_parents_key(self, reference: ColumnSpec) -> bool:
         """A surrogate key stands in for a sensitive business key, and gives nothing away."""
         parent = self._catalog.table(reference.references or "")
-        return bool(parent.surrogate_key) and any(part.sensitive for part in self._catalog.key_parts(parent.name))
+        counted = parent.surrogate_key and not parent.has_hash_key
+        return bool(counted) and any(part.sensitive for part in self._catalog.key_parts(parent.name))
 
     # Upstream
 
@@ -131,7 +149,8 @@ class Sensitivity:
         """Whether the seeds mark the column, or it feeds one that they mark in a table downstream."""
         if self.column(table, name).sensitive:
             return True
-        takers = self.takers(table)
+        table = self._table(table)
+        takers = [label for taker in self.takers(table) for label in self._labels(taker)]
         return self._once("mark", table, name, lambda: any(self._takes_marked(t, table, name) for t in takers))
 
     def _takes_marked(self, dependent: str, table: str, name: str) -> bool:
@@ -150,7 +169,7 @@ class Sensitivity:
         def behind(names: Iterable[str]) -> set[tuple[str | None, str]]:
             return {(table_of(self._catalog, o), _key(o.column)) for name in names for o in result.origins(name)}
 
-        sources = map(self._catalog.table, self._catalog.sources(table))
+        sources = map(self._catalog.table, self._catalog.sources(self._table(table)))
         keys = behind(self._key_inputs(table)) | {(s.name, _key(k.name)) for s in sources for k in s.business_key}
         marked = (behind([name]) for name in names.values() if self._feeds_mark(table, name))
         return {origin for origins in marked for origin in _but_keys(origins, keys)}
@@ -188,7 +207,13 @@ class Sensitivity:
     # What feeds what
 
     def _declared_columns(self, table: str) -> dict[str, ColumnSpec]:
-        columns = [*self._dropped(table), *self._catalog.table(table).columns]
+        """Gives all the table's columns, of which those that another source feeds are made from nothing."""
+        own = self._catalog.source(table)
+        key = {column.name: column for column in own.business_key}
+        columns = [
+            key.get(c.name, c) if c.key or c.from_source == own.source_name else replace(c, source=(), expression=None)
+            for c in (*self._dropped(own.name), *self._catalog.table(own.name).columns)
+        ]
         former = {_key(column.renamed_from): column for column in columns if column.renamed_from}
         return former | {_key(column.name): column for column in columns}
 
@@ -203,16 +228,16 @@ class Sensitivity:
                 yield from (name for name in seen if _matches(selector, name))
 
     def _key_inputs(self, table: str) -> list[str]:
-        key = self._catalog.table(table).business_key
+        key = self._catalog.source(table).business_key
         return [name for column in key for name in self._inputs(table, _selectors(column))]
 
     def _used_inputs(self, table: str) -> set[str]:
-        columns = self._catalog.table(table).columns
+        columns = self._catalog.source(table).columns
         return {_key(name) for column in columns for name in self._inputs(table, _selectors(column))}
 
     def _rules_for(self, table: str, name: str) -> list[ColumnSpec]:
         """The `*` row that brings a column of this name, if any does."""
-        rules = self._catalog.table(table).rules
+        rules = self._catalog.source(table).rules
         return [rule for rule in rules if self._selects(table, rule, name)][:1]
 
     def _selects(self, table: str, rule: ColumnSpec, name: str) -> bool:
@@ -222,14 +247,14 @@ class Sensitivity:
 
     def _is_brought(self, table: str, name: str) -> bool:
         """Whether `*` or on_drift=add makes a column of this column of the source."""
-        adds = self._catalog.table(table).on_drift == "add" or self._rules_for(table, name)
+        adds = self._catalog.source(table).on_drift == "add" or self._rules_for(table, name)
         return bool(adds) and _key(name) not in self._used(table)
 
     def _source_of(self, table: str) -> Result:
         """What the columns of the table's source are made from."""
         if writers := self._catalog.shared_data.writers_of_source(table):
             return whole_table(writers[0])
-        return source_result(self._catalog.table(table), self._catalog.settings)
+        return source_result(self._catalog.source(table), self._catalog.settings)
 
     def _once(self, question: str, table: str, name: str, answer: Callable[[], bool]) -> bool:
         """Tables may feed each other in a circle through files. A question that comes round again adds nothing."""

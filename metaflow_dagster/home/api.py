@@ -247,7 +247,12 @@ class Home:
         from metaflow_dagster.sources.connections import Connections
 
         with Connections(params) as connections:
-            return connections.files(table)
+            return [
+                file
+                for own in table.by_source
+                if own.dataset and own.dataset.holds_files
+                for file in connections.files(own)
+            ]
 
     def loader(
         self, params: Params = _NONE, progress: OnProgress | None = None, read_databases_after: datetime | None = None

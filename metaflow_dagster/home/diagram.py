@@ -17,7 +17,7 @@ def diagram(catalog: Catalog, select: Sequence[str] = ()) -> str:
     neighbours = (name for table in tables for name in (*catalog.sources(table.name), *catalog.parents(table.name)))
     names = dict.fromkeys([*(table.name for table in tables), *neighbours])
     nodes = {name: f"t{n}" for n, name in enumerate(names)}
-    read = dict.fromkeys(table.dataset.name for table in tables if table.dataset)
+    read = dict.fromkeys(dataset.name for table in tables for dataset in table.datasets)
     datasets = {name: f"d{n}" for n, name in enumerate(read)}
     lines = [
         *(f'{node}[/"{_label(name)}"/]' for name, node in datasets.items()),
@@ -41,8 +41,8 @@ def _schemas(catalog: Catalog, nodes: dict[str, str]) -> Iterator[str]:
 
 def _arrows(catalog: Catalog, table: TableSpec, nodes: dict[str, str], datasets: dict[str, str]) -> Iterator[str]:
     node = nodes[table.name]
-    if table.dataset:
-        yield f"{datasets[table.dataset.name]} --> {node}"
+    for dataset in table.datasets:
+        yield f"{datasets[dataset.name]} --> {node}"
     for source in catalog.sources(table.name):
         yield f"{nodes[source]} --> {node}"
     for column in table.references:

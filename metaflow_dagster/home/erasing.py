@@ -82,14 +82,16 @@ class _Eraser:
         self._erase_with_sources(spec, Erasure(key, [member], blank, [tuple(typed)], []), [typed])
         for source, erasure in self._done:  # which grows
             for name in self._marks.takers(source.name):
-                self._follow_down(self._catalog.table(name), source, erasure)
+                for own in self._catalog.table(name).by_source:
+                    self._follow_down(own, source, erasure)
         if not any(self.rows.values()):
             self.notes.append("No stored row has this key. Any that comes later will be blanked.")
         return [names[field] for field in blank]
 
     def files(self, spec: TableSpec) -> Iterator[str]:
         """All that the table's source and target hold now, whether or not they name the member."""
-        for dataset, parameters in ((spec.dataset, spec.parameters), (spec.target, spec.target_parameters)):
+        read = ((dataset, spec.parameters) for dataset in spec.datasets)
+        for dataset, parameters in (*read, (spec.target, spec.target_parameters)):
             if dataset and dataset.connection.kind == "database":
                 self.notes.append(f"The connection '{dataset.connection.name}' may still hold the values.")
             elif dataset and dataset.holds_files:
@@ -102,6 +104,7 @@ class _Eraser:
     # One table
 
     def _txn(self, spec: TableSpec) -> LoadTransaction:
+        spec = self._catalog.table(spec.name)  # with all its sources
         txn = self._loader.transaction_for(spec)
         if not spec.target:
             migrate_relatives(txn, spec)
@@ -114,11 +117,13 @@ class _Eraser:
         return [field for field in layout["types"] if field != layout["surrogate"]] if layout else []
 
     def _inputs(self, spec: TableSpec, fields: Iterable[str]) -> list[str]:
-        return list(dict.fromkeys(name for field in fields for name in self._marks.inputs(spec.name, field[1:])))
+        inputs = (self._marks.inputs(own.source_label, field[1:]) for field in fields for own in spec.by_source)
+        return list(dict.fromkeys(name for names in inputs for name in names))
 
     def _made_from(self, spec: TableSpec, inputs: Iterable[str]) -> list[str]:
         """The table's sensitive fields that are made from the sensitive ones among these columns of its source."""
-        wanted = {bare(name) for name in inputs if self._marks.of_source_column(spec.name, name)}
+        labels = [own.source_label for own in spec.by_source]
+        wanted = {bare(name) for name in inputs if any(self._marks.of_source_column(each, name) for each in labels)}
         fields = (field for field in self._fields(spec) if wanted.intersection(map(bare, self._inputs(spec, [field]))))
         return [field for field in fields if self._marks.of_column(spec.name, field[1:])]
 
@@ -140,10 +145,12 @@ class _Eraser:
         """Blanks the fields, and gives the erasure as it is recorded. None if that was done already."""
         if any(done.name == spec.name and _covers(earlier, erasure) for done, earlier in self._done):
             return None
-        schemas = (schema_texts(noted.columns) for noted in noted_schemas(self._ledger, spec) if not noted.held)
+        spec = self._catalog.table(spec.name)  # with all its sources
         names, suspects = [field[1:] for field in erasure.blank], set(self._inputs(spec, erasure.blank))
-        for schema in schemas:  # the source's columns may have had other names
-            suspects.update(sources_behind(rebind(self._catalog, spec, schema), schema, names))
+        for noted in noted_schemas(self._ledger, spec):  # the source's columns may have had other names
+            if not noted.held:
+                schema, own = schema_texts(noted.columns), spec.for_source(noted.source)
+                suspects.update(sources_behind(rebind(self._catalog, own, schema), schema, names))
         erasure = replace(erasure, sources=sorted(suspects))
         count = erase_in(self._txn(spec), spec, erasure)
         if spec.target:
@@ -158,9 +165,13 @@ class _Eraser:
 
     def _erase_with_sources(self, spec: TableSpec, wanted: Erasure, values: Sequence[Member]) -> None:
         """`values` are the key as a source would give it: with a reference's parts, and not its number."""
-        if not (erasure := self._erase(spec, wanted)):
-            return
-        key = [self._marks.column(spec.name, field[1:]) for field in erasure.key]
+        if erasure := self._erase(spec, wanted):
+            for own in self._catalog.table(spec.name).by_source:
+                self._erase_in_source(own, erasure, values)
+
+    def _erase_in_source(self, spec: TableSpec, erasure: Erasure, values: Sequence[Member]) -> None:
+        """Follows the erasure into one of the table's sources, and into the other tables that read it."""
+        key = [self._marks.column(spec.source_label, field[1:]) for field in erasure.key]
         trail = Trail([self._typed(spec, c) for c in key], erasure.members, values, self._inputs(spec, erasure.key))
         self._follow_sources(spec, trail, trail.names, erasure.sources, erasure.spellings)
 
@@ -168,18 +179,20 @@ class _Eraser:
         self, spec: TableSpec, trail: Trail, key: Sequence[str], sources: Iterable[str], spellings: Sequence[Member]
     ) -> None:
         """Erases in the tables that feed this one or read its dataset. `key` and `sources` are its source's columns."""
-        inputs = [name for name in sources if self._marks.of_source_column(spec.name, name)]
-        result = self._marks.source_of(spec.name)
+        inputs = [name for name in sources if self._marks.of_source_column(spec.source_label, name)]
+        result = self._marks.source_of(spec.source_label)
         for (source, mention), origins in self._by_mention(o for name in inputs for o in result.origins(name)):
-            others = [self._catalog.table(name) for name in self._catalog.dependents(source.name)]
-            others = [other for other in others if spec.source_table and other.source_table]
+            others = [
+                own for name in self._catalog.dependents(source.name) for own in self._catalog.table(name).by_source
+            ]
+            others = [other for other in others if spec.source_table and other.source_table == source.name]
             if [other for other in others if self._may_be_someone_else(spec, other, trail, key)]:  # each is named
                 self._leave(source, f"{source.name} feeds both, so it keeps the values until then.")
                 continue
             blank = [f for f in self._fields(source) if any(o.column in (ANY, f[1:]) for o in origins)]
             copies = (sorted(self._fields_of(result.equals(name), source, mention)) for name in key)
             self._follow_up(source, trail, [found[0] for found in copies if found], blank, spellings)
-        for other in map(self._catalog.table, self._catalog.shared_data.readers_of_source(spec.name)):
+        for other in map(self._catalog.source, self._catalog.shared_data.readers_of_source(spec.source_label)):
             if other.name in self.reached or not (fields := self._made_from(other, inputs)):
                 continue
             copies_of_key = self._copies_of(other, key)
@@ -210,9 +223,10 @@ class _Eraser:
         elif spec.name not in self.reached:  # nothing to blank here, but its own sources may have more rows
             self.reached.append(spec.name)
             clear_hold(self._ledger, spec.name)
-            names = self._inputs(spec, key)
-            is_plain = self._copies_of(spec, names) == key
-            self._follow_sources(spec, trail, names if is_plain else [], self._inputs(spec, fields), spellings)
+            for own in spec.by_source:
+                names = self._inputs(own, key)
+                is_plain = self._copies_of(own, names) == key
+                self._follow_sources(own, trail, names if is_plain else [], self._inputs(own, fields), spellings)
 
     def _may_be_someone_else(self, spec: TableSpec, other: TableSpec, trail: Trail, names: Sequence[str]) -> bool:
         """Whether a table that takes other rows of the same source has this key, and has not had it erased.
@@ -249,7 +263,7 @@ class _Eraser:
 
     def _follow_down(self, spec: TableSpec, source: TableSpec, erasure: Erasure) -> None:
         """Erases what a table has made from the fields that were blanked in one of its sources."""
-        result, inputs = self._marks.source_of(spec.name), self._inputs(spec, self._fields(spec))
+        result, inputs = self._marks.source_of(spec.source_label), self._inputs(spec, self._fields(spec))
         blanked = {ANY, *(field[1:] for field in erasure.blank)}
         erased = (o for name in inputs for o in result.origins(name) if o.column in blanked)
         for (table, mention), origins in self._by_mention(erased):
@@ -279,10 +293,10 @@ class _Eraser:
             carriers = {name: field for name, fields in copied.items() for field in identity.fields if field in fields}
             inputs = {field: self._inputs(spec, [field]) for field in self._fields(spec)}
             parts = {f: {carriers[n] for n in own} for f, own in inputs.items() if own and set(own) <= set(carriers)}
-            plain = [field for field in parts if not self._marks.column(spec.name, field[1:]).expression]
+            plain = [field for field in parts if not self._marks.column(spec.source_label, field[1:]).expression]
             for candidates in (layout["key"] if set(layout["key"]) <= set(parts) else [], plain):
                 if key := _covering(candidates, parts, identity.fields):
-                    columns = [self._typed(spec, self._marks.column(spec.name, field[1:])) for field in key]
+                    columns = [self._typed(spec, self._marks.column(spec.source_label, field[1:])) for field in key]
                     return identity.converted(self._txn(spec), columns, carriers)
         return None
 
@@ -326,7 +340,7 @@ class _Eraser:
 
     def _copies(self, spec: TableSpec, name: str) -> list[str]:
         """The table's fields that hold a column of its source as it is."""
-        columns = ((field, self._marks.column(spec.name, field[1:])) for field in self._fields(spec))
+        columns = ((field, self._marks.column(spec.source_label, field[1:])) for field in self._fields(spec))
         plain = (field for field, column in columns if not (column.expression or column.references))
         return [field for field in plain if list(map(bare, self._inputs(spec, [field]))) == [bare(name)]]
 

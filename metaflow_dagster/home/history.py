@@ -45,7 +45,7 @@ def _names(catalog: Catalog, table: str, remembered: set[str]) -> set[str]:
     if table.casefold() in remembered - {name.casefold() for name in catalog.tables}:
         return {table.casefold()}
     spec = catalog.table(table)
-    return {spec.name.casefold(), *([source_name(spec.dataset, spec.parameters).casefold()] if spec.dataset else [])}
+    return {spec.name.casefold(), *(source_name(dataset, spec.parameters).casefold() for dataset in spec.datasets)}
 
 
 def _events(schemas: Sequence["SeenSchema"]) -> Iterator[SchemaEvent]:

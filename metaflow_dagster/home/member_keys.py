@@ -156,7 +156,8 @@ def _trimmed(typed: Member) -> Member:
 def _converted(parts: Sequence[ColumnSpec], typed: Member) -> Conformed:
     numbered = list(enumerate(parts, 1))
     specs = [
-        ColumnSpec(f"{part.name} {n}", part.type, source=((Selector("position", str(n)),),)) for n, part in numbered
+        ColumnSpec(f"{part.name} {n}", part.type, source=((Selector("position", str(n)),),), normalize=part.normalize)
+        for n, part in numbered
     ]
     row = pl.DataFrame([pl.Series(spec.name, [value], pl.String) for spec, value in zip(specs, typed, strict=True)])
     return _conformed(specs, [SourceColumn(name) for name in row.columns], row)

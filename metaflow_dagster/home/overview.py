@@ -19,7 +19,7 @@ from metaflow_dagster.ledger.records import Load, drift_of
 from metaflow_dagster.loading.loader import Loader, RunOptions
 from metaflow_dagster.loading.rebinding import rebind
 from metaflow_dagster.loading.results import OnProgress
-from metaflow_dagster.merge.fields import UNKNOWN_KEY
+from metaflow_dagster.merge.fields import UNKNOWN_HASH, UNKNOWN_KEY
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.settings import Settings
@@ -106,10 +106,9 @@ class Overview:
         """The columns that the source has gained since its first delivery, and that nothing maps."""
         drift = (change for load in self.history.settled for change in drift_of(load.drift))
         gained = {change.column for change in drift if change.kind in ("added", "renamed")}
-        if not (gained and (last := self.history.last) and last.schema):
-            return []
-        mapping = rebind(self.loader.catalog, self.spec, last.schema)
-        return [column for column in mapping.unmapped if column in gained] if mapping else []
+        lasts = ((own, self.history.of_source(own.source_name).last) for own in self.spec.by_source if gained)
+        mappings = (rebind(self.loader.catalog, own, last.schema) for own, last in lasts if last and last.schema)
+        return [column for mapping in mappings if mapping for column in mapping.unmapped if column in gained]
 
     @cached_property
     def columns(self) -> dict[str, str]:
@@ -124,7 +123,7 @@ class Overview:
         audit = self.loader.catalog.settings.audit_columns
         where = [Condition(audit["is_deleted"], "=", False), Condition(audit["is_current"], "=", True)]
         if key := self.spec.surrogate_key:
-            where.append(Condition(key.name, "!=", UNKNOWN_KEY))
+            where.append(Condition(key.name, "!=", UNKNOWN_HASH if key.hashed else UNKNOWN_KEY))
         where = [condition for condition in where if condition.column in self.columns]
         return self.loader.ledger.warehouse.count(self.spec.name, where) if where else None
 
@@ -150,6 +149,7 @@ class Overview:
     def _folders(self) -> list[str]:
         """Those in which its deliveries came, be it to this table or to one that feeds it."""
         roots = map(self.loader.catalog.table, self.loader.lineage.roots(self.spec.name))
-        paths = ((root.dataset.path, root.parameters) for root in roots if root.dataset and root.dataset.holds_files)
+        single = (root for root in roots if not root.later_sources)  # with several, the folder tells them apart
+        paths = ((root.dataset.path, root.parameters) for root in single if root.dataset and root.dataset.holds_files)
         folders = {PathPattern(path).matcher(parameters).folder for path, parameters in paths}
         return sorted(folders, key=lambda folder: (-len(folder), folder))

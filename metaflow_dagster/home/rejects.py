@@ -32,7 +32,7 @@ def rejects(catalog: Catalog, ledger: Ledger, table: str | None, limit: int) -> 
 def _of_load(catalog: Catalog, ledger: Ledger, spec: TableSpec, load: Load) -> Iterator[Reject]:
     rows = ledger.warehouse.read(REJECTS, COLUMNS[REJECTS], [of_table(spec.name), Condition("load_id", "=", load.id)])
     file, line = rows["place"].str.replace(r"\d+$", ""), rows["place"].str.extract(r"(\d+)$").str.to_integer()
-    hidden = sensitive_sources(catalog, ledger, spec, load.schema or ())
+    hidden = sensitive_sources(catalog, ledger, spec.for_source(load.source), load.schema or ())
     columns = sensitivity(catalog, ledger).applied(spec.name, spec.columns)
     computed = {column.name for column in columns if column.sensitive and column.expression}
     for place, column, reason, text in (

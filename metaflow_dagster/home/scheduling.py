@@ -71,12 +71,12 @@ def groups(catalog: Catalog) -> dict[Group, list[Group]]:
 
 
 def reads_database(table: TableSpec) -> bool:
-    return table.dataset is not None and table.dataset.connection.kind == "database"
+    return any(dataset.connection.kind == "database" for dataset in table.datasets)
 
 
 def is_scheduled(table: TableSpec, catalog: Catalog) -> bool:
     """Whether only a read of its source can tell if it has news."""
-    return reads_database(table) or is_polled(table, catalog)
+    return reads_database(table) or any(is_polled(own, catalog.with_one_source(own)) for own in table.by_source)
 
 
 def _in_load_order(catalog: Catalog, names: Iterable[str]) -> list[str]:

@@ -45,7 +45,7 @@ class Surveyor:
             yield partial(self._database, connection)
             return
         store = cache(partial(open_store, connection))
-        for table in catalog.select(()):
+        for table in (own for spec in catalog.select(()) for own in spec.by_source):
             if table.dataset and table.dataset.connection.name == connection.name:
                 yield partial(_files, store, table.dataset, table, catalog)
 

@@ -14,7 +14,8 @@ from metaflow_dagster.warehouse.base import Condition, Warehouse, Where
 # `rows` and `entries`: the table's rows and journal entries as they were before a load. `keys`: every key that was
 # given. `retired`: keys of versions that vanished. `window`: hashes of the rows that a watermark will read again.
 # `left_out`: hashes of the keys that a source with a watermark has, and whose rows were bad.
-BlobKind = Literal["rows", "entries", "keys", "retired", "window", "left_out"]
+# `hashed`: the business key behind every hash key that was given.
+BlobKind = Literal["rows", "entries", "keys", "retired", "window", "left_out", "hashed"]
 
 _PART_BYTES = 32 * 2**20
 # DuckDB reads 2,048 values at once, so a larger part is stored in pieces, numbered on from its own number times _SPLIT.
@@ -63,10 +64,13 @@ class Blobs:
                 self._add(kind, load_id, part, changed)
         self.flush()
 
-    def forget_undo(self, load_id: int) -> None:
-        """Of this load and earlier ones. Its window stays, since undoing the next load goes back to it."""
+    def forget_undo(self, load_id: int, window_of: int | None = None) -> None:
+        """Of this load and earlier ones. Its window stays, since undoing the next load goes back to it.
+
+        With several sources, that is the window of the first source's last load, `window_of`.
+        """
         self.flush()
-        for kinds, last in ((("rows", "entries"), load_id), (("window", "left_out"), load_id - 1)):
+        for kinds, last in ((("rows", "entries"), load_id), (("window", "left_out"), (window_of or load_id) - 1)):
             self._delete(Condition("kind", "in", kinds), Condition("load_id", "<=", last))
 
     def discard(self, kind: BlobKind) -> None:

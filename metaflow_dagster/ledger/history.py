@@ -5,10 +5,15 @@ from itertools import groupby
 from math import inf
 from typing import Any
 
-from metaflow_dagster.ledger.records import INHERITED, Load
+from metaflow_dagster.ledger.records import INHERITED, Load, Texts
 
 _UNWANTED = ("skipped", "undone")
 _SETTLES = ("loaded", "skipped", "undone", "outdated")
+_READS = ("loaded", "undone", "outdated", "rebuilt")
+
+
+def _concerns(load: Load, source: str) -> bool:
+    return load.source == source or load.outcome not in _SETTLES
 
 
 class History:
@@ -26,6 +31,8 @@ class History:
         self.unsaved: dict[int, Load] = {}  # records that were edited in memory, for `Ledger.amend`
         self._standing: dict[int, Load] = {}
         self._renaming: list[Load] = []
+        self._has_later_sources = False
+        self._of_source: dict[str, History] = {}
         for load in records:
             self.add(load)
 
@@ -34,6 +41,7 @@ class History:
             if self.records and getattr(load, name) is None:
                 setattr(load, name, getattr(self.records[-1], name))
         self.records.append(load)
+        self._has_later_sources |= bool(load.source)
         self.by_id[load.id] = load
         self.last_key, self.undo_floor = max(self.last_key, load.last_key), max(self.undo_floor, load.undo_floor)
         if load.outcome in _SETTLES:
@@ -49,6 +57,23 @@ class History:
             self.erasures.append(load)
         if load.renamed:
             self._renaming.append(load)
+        for source, history in self._of_source.items():
+            if _concerns(load, source):
+                history.add(load)
+
+    def of_source(self, source: str) -> "History":
+        """Gives the history without the deliveries of the table's other sources."""
+        if not (source or self._has_later_sources):
+            return self
+        if source not in self._of_source:
+            self._of_source[source] = History(load for load in self.records if _concerns(load, source))
+        return self._of_source[source]
+
+    def last_schema(self, source: str = "") -> Texts | None:
+        """Gives the columns that a source last had. A record that read none repeats those of the record before."""
+        reads = (load for load in reversed(self.records) if load.outcome in _READS)
+        own = (load for load in reads if load.source == source or load.outcome == "rebuilt")
+        return next((load.schema for load in own), None)
 
     def _set_loads_aside(self, load_id: int) -> None:
         """Makes every delivery pending again, but for those that an operator did not want."""

@@ -229,11 +229,20 @@ class Ledger:
 
 def noted_schemas(ledger: Ledger, spec: TableSpec) -> Iterator[NotedSchema]:
     """Lists each set of columns that the table's source has had."""
-    dataset, before = spec.dataset.name if spec.dataset else None, None
-    for load in ledger.history(spec.name).records:
-        if load.schema and load.schema != before:
+    for own in spec.by_source:
+        yield from _noted_schemas(ledger, own, is_one_of_several=bool(spec.later_sources))
+
+
+def _noted_schemas(ledger: Ledger, spec: TableSpec, is_one_of_several: bool) -> Iterator[NotedSchema]:
+    dataset, before, history = spec.dataset.name if spec.dataset else None, None, ledger.history(spec.name)
+    for load in history.records:
+        is_own = load.source == spec.source_name and load.outcome in ("loaded", "undone")
+        if load.schema and load.schema != before and (is_own or not is_one_of_several):
             columns, before = schema_of(load.schema), load.schema
-            yield NotedSchema(spec.name, dataset, load.delivery, load.loaded_at, columns, drift_of(load.drift), False)
-    if (hold := ledger.hold(spec.name)) and hold.schema and hold.schema != before:
+            drift = drift_of(load.drift)
+            yield NotedSchema(spec.name, dataset, load.delivery, load.loaded_at, columns, drift, False, load.source)
+    if (hold := ledger.hold(spec.name)) and hold.source == spec.source_name and hold.schema and hold.schema != before:
         columns = schema_of(hold.schema)
-        yield NotedSchema(spec.name, dataset, hold.delivery, hold.since, columns, drift_of(hold.drift), True)
+        yield NotedSchema(
+            spec.name, dataset, hold.delivery, hold.since, columns, drift_of(hold.drift), True, hold.source
+        )

@@ -58,6 +58,7 @@ class NotedSchema:
     columns: tuple[SourceColumn, ...]
     drift: tuple[Drift, ...]
     held: bool
+    source: str = ""  # as in `Load`
 
 
 @dataclass(slots=True)
@@ -73,6 +74,7 @@ class Load:
     counts: Counts = field(default_factory=Counts)
 
     # The delivery
+    source: str = ""  # which of several sources it came from, in lower case; empty for the first
     dated: bool = False
     files: dict[str, Sequence[str]] = field(default_factory=dict)  # path: digest, and a signature if it is trusted
     parameters: Mapping[str, str] = field(default_factory=dict)
@@ -143,6 +145,7 @@ class HoldRecord:
     failed: bool = False  # nothing is known to be wrong with the input: something was unavailable
     queued: bool = False  # other tables must catch up before it is tried again, so it stops none of them
     guard: str | None = None
+    source: str = ""  # as in `Load`
     accepted: Sequence[str] = ()  # guards that were lifted for it before another held it
     files: Mapping[str, str] = field(default_factory=dict)  # path: signature
     behind: Sequence[str] = ()  # files that were held until an earlier delivery was

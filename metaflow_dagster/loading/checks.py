@@ -213,7 +213,7 @@ class TableChecks:
 
     @cached_property
     def _sensitivity(self) -> Sensitivity:
-        reading = {} if self.source_columns is None else {self.spec.name: self.source_columns}
+        reading = {} if self.source_columns is None else {self.spec.source_label: self.source_columns}
         return sensitivity(self.context.catalog, self.context.ledger, reading)
 
 

@@ -7,6 +7,7 @@ from metaflow_dagster.conform.sources import listed
 from metaflow_dagster.datasets.files import FileReading
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.reading import Reading
+from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.intake import Intake
 from metaflow_dagster.loading.writer import Written
@@ -29,7 +30,7 @@ class DamageGuards:
 
     def once_read(self) -> None:
         """Notes how the files end, and holds one whose footer is gone."""
-        spec, record = self.intake.table.spec, self.opened.record
+        spec, record = self.intake.table.spec.for_source(self.opened.delivery.source), self.opened.record
         if not (self.opened.delivery.files and isinstance(self.reading, FileReading) and spec.dataset):
             record.cut_file = next(self._cut_in_staging(), None)
             return
@@ -72,6 +73,10 @@ class DamageGuards:
                 "Check the source and the mapping; if that is right",
             )
 
+    @property
+    def _history(self) -> History:
+        return self.intake.table.history.of_source(self.opened.delivery.source)
+
     def _hold(self, guard: str, message: str) -> None:
         opened, name = self.opened, self.intake.table.name
         again = name in opened.txn.reloading or opened.delivery.rebuilds
@@ -81,7 +86,7 @@ class DamageGuards:
     def _previous(self, fact: str) -> int | None:
         """Gives what the last load that could tell has recorded. One with the same path parameters comes first."""
         parameters, fallback = self.opened.record.parameters, None
-        for load in reversed(self.intake.table.history.standing):
+        for load in reversed(self._history.standing):
             value: int | None = getattr(load, fact)
             if value is not None and load.parameters == parameters:
                 return value
@@ -90,7 +95,7 @@ class DamageGuards:
 
     def _cut_in_staging(self) -> Iterator[str]:
         """Staging deletes no member, so it passes its suspicion on to the tables that take its rows."""
-        txn, last = self.opened.txn, self.intake.table.history.last
+        txn, last = self.opened.txn, self._history.last
         for name in txn.catalog.sources(self.intake.table.name):
             load_id = self.opened.delivery.upstream.get(name, 0)
             load: Load | None = txn.ledger.history(name).by_id.get(load_id)

@@ -27,6 +27,7 @@ class Holds:
         files = _signatures(delivery) or hold.files
         behind = sorted({*hold.files, *hold.behind} - set(files))
         hold = replace(hold, guard=error.guard, accepted=sorted(accepted), files=files, behind=behind)
+        hold = replace(hold, source=delivery.source)
         self._record(replace(hold, schema=seen.schema, drift=seen.drift, checks=seen.checks) if seen else hold, error)
 
     def fail(self, spec: TableSpec, error: MetaflowError) -> None:
@@ -46,11 +47,13 @@ class Holds:
         old = self.ledger.hold(spec.name)
         since = old.since if old and old.delivery == delivery else now()
         hold = HoldRecord(spec.name, delivery, reason, since, now())
-        return replace(hold, files=old.files, behind=old.behind) if old else hold
+        return replace(hold, files=old.files, behind=old.behind, source=old.source) if old else hold
 
     def end(self, spec: TableSpec, delivery: Delivery) -> None:
         """Ends the delivery's hold, in its own transaction, so that no crash leaves it both loaded and held."""
         hold = self.ledger.hold(spec.name)
+        if hold and hold.source != delivery.source and hold.delivery != spec.name:
+            return
         if hold and (hold.delivery == delivery.name or set(hold.files) <= set(_signatures(delivery))):
             self.let_go(spec, [*hold.files, *_signatures(delivery)])
 
@@ -68,7 +71,9 @@ class Holds:
 
     def release(self, spec: TableSpec) -> None:
         """Lifts the hold of a table with nothing left to load, unless its source was not read and may not be mended."""
-        hold, connection = self.ledger.hold(spec.name), spec.dataset and spec.dataset.connection
+        hold = self.ledger.hold(spec.name)
+        dataset = spec.for_source(hold.source if hold else "").dataset
+        connection = dataset and dataset.connection
         unread = connection and (connection.kind == "database" or not connection.active)
         switched_off = hold and hold.failed and not hold.files and connection and not connection.active
         if switched_off or not unread:
@@ -89,10 +94,11 @@ class Holds:
 
     def gone(self, spec: TableSpec) -> list[str]:
         """The held files that have disappeared. `consolidate` takes whatever is there, so it misses none."""
-        hold, dataset = self.ledger.hold(spec.name), spec.dataset
-        if not (hold and dataset and dataset.holds_files and dataset.connection.active) or spec.load == "consolidate":
+        hold, datasets = self.ledger.hold(spec.name), [dataset for dataset in spec.datasets if dataset.holds_files]
+        if not (hold and datasets and all(each.connection.active for each in datasets)) or spec.load == "consolidate":
             return []
-        return [path for path in (*hold.files, *hold.behind) if not self.connections.store(dataset).exists(path)]
+        stores = [self.connections.store(dataset) for dataset in datasets]
+        return [path for path in (*hold.files, *hold.behind) if not any(store.exists(path) for store in stores)]
 
     def keep_if_gone(self, spec: TableSpec) -> bool:
         if gone := self.gone(spec):
@@ -103,7 +109,9 @@ class Holds:
 
     def is_out_of_sight(self, spec: TableSpec) -> bool:
         """Whether the run's parameters leave out a held file, which the table's other files must still wait for."""
-        hold, dataset = self.ledger.hold(spec.name), spec.dataset
+        hold = self.ledger.hold(spec.name)
+        spec = spec.for_source(hold.source if hold else "")
+        dataset = spec.dataset
         if not (hold and hold.files and self.connections.parameters and dataset and dataset.holds_files):
             return False
         unseen = set(hold.files) - {file.path for file in self.connections.files(spec)}
@@ -123,7 +131,9 @@ class Holds:
 
 
 def is_as_held(delivery: Delivery, hold: HoldRecord) -> bool:
-    return delivery.name == hold.delivery and (not delivery.files or hold.files == _signatures(delivery))
+    return (delivery.name, delivery.source) == (hold.delivery, hold.source) and (
+        not delivery.files or hold.files == _signatures(delivery)
+    )
 
 
 def gone_reason(spec: TableSpec, gone: list[str]) -> str:

@@ -11,7 +11,7 @@ from metaflow_dagster.conform.mapping import Mapping
 from metaflow_dagster.conform.rules import Breach, ColumnRules
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.ahead import ahead
-from metaflow_dagster.frames.names import CHANGED_AT, RECORD, SEQUENCE, value_field
+from metaflow_dagster.frames.names import RECORD, value_field
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.ledger.format import COLUMNS, REJECTS
@@ -188,8 +188,7 @@ class Intake:
 
     @property
     def _identity(self) -> list[str]:
-        spec = self.table.spec
-        return [*self._key_fields, *[CHANGED_AT] * bool(spec.changed_at), *[SEQUENCE] * bool(spec.sequence)]
+        return [*self._key_fields, *self.mapping.ordering]
 
     def _key_hash(self, rows: pl.DataFrame) -> pl.Series:
         return rows.select(self._identity).hash_rows()
@@ -222,7 +221,7 @@ class Intake:
         others = conflicts[OTHER].unique().sort()
         place = pl.col(OTHER).replace_strict(others, self.reading.locate(others.to_list()))
         remedy = "and no changed_at to order them"
-        if self.table.spec.changed_at:
+        if self.mapping.ordering:
             order = "and sequence" if self.table.spec.sequence else "and no `sequence` to order them"
             remedy = f"at the same changed_at time {order}"
         reason = pl.concat_str(

@@ -16,6 +16,7 @@ from metaflow_dagster.loading.file_writer import FileWrite
 from metaflow_dagster.loading.guards import DamageGuards
 from metaflow_dagster.loading.intake import BadRows, Intake
 from metaflow_dagster.loading.merge_writer import MergeWriter
+from metaflow_dagster.loading.one_source import as_fed_by
 from metaflow_dagster.loading.references import References
 from metaflow_dagster.loading.results import CheckResult, LoadResult
 from metaflow_dagster.loading.row_writer import AppendWriter, ConsolidateWriter, ReplaceWriter, RowWriter
@@ -54,6 +55,7 @@ def new_record(txn: LoadTransaction, spec: TableSpec, delivery: Delivery) -> Loa
         "loaded",
         at=delivery.time or stamp.time,
         loaded_at=stamp.time,
+        source=delivery.source,
         dated=delivery.date is not None,
         parameters=dict(delivery.parameters),
         upstream=dict(delivery.upstream),
@@ -107,8 +109,10 @@ class DeliveryLoad:
 
     def _note_schema(self, reading: Reading) -> None:
         """Records the source's columns, and how they differ from the last delivery's."""
-        before = self._history.records[-1].schema if self._history.records else None
+        before = self._history.last_schema(self.delivery.source)
         self.record.schema = schema_texts(reading.columns) if reading.columns else before
+        if self.record.schema is None and self.spec.later_sources:  # or it would repeat another source's
+            self.record.schema = []
         if before and before != self.record.schema and not (self.txn.reloading and self.delivery.corrects):
             self.record.drift = drift_texts(find_drift(schema_of(before), reading.columns))
 
@@ -118,11 +122,12 @@ class DeliveryLoad:
         parts = {column.name: txn.key_parts(column.references or "") for column in spec.references}
         audit = () if spec.target else txn.catalog.settings.audit_columns.values()
         names = [column.name for column in reading.columns]
-        marks = sensitivity(txn.catalog, txn.ledger, {spec.name: names})
+        fed = as_fed_by(txn, spec, self.delivery.source)
+        marks = sensitivity(txn.catalog, txn.ledger, {fed.source_label: names})
         marked = marks.may_reach(spec.name)
-        sensitive = [at for at, name in enumerate(names) if marked and marks.of_source_column(spec.name, name)]
+        sensitive = [at for at, name in enumerate(names) if marked and marks.of_source_column(fed.source_label, name)]
         stored, stores_nul = txn.planner(spec).stored_types(), bool(spec.target) or txn.warehouse.stores_nul
-        mapping = bind(spec, reading, stored, parts, audit, self.accepted, sensitive, stores_nul)
+        mapping = bind(fed, reading, stored, parts, audit, self.accepted, sensitive, stores_nul)
         table = migrate(txn, spec, marks.applied(spec.name, mapping.columns) if marked else mapping.columns)
         references = References(txn, table, set(map(value_field, mapping.absent)), self.accepted)
         bad = BadRows(spec, reading, mapping, self.accepted, opened.spool())
@@ -135,7 +140,8 @@ class DeliveryLoad:
             return Erasures((), ())
         sensitive = {f: mapping.sources_of(c.name) for f, c in table.columns.items() if c.sensitive and not c.key}
         in_force = erasures_in_force(self._history, table.schema.renamed, sensitive)
-        return Erasures([erasure for _, erasure in in_force], list(former_keys(self.txn, table, reading, in_force)))
+        former = former_keys(self.txn, table, self.delivery.source, reading, in_force)
+        return Erasures([erasure for _, erasure in in_force], list(former))
 
     def _write(self, opened: OpenDelivery, intake: Intake) -> Written:
         if not self.spec.target:
@@ -145,7 +151,8 @@ class DeliveryLoad:
 
     def _check(self, place: str) -> tuple[CheckResult, ...]:
         """Runs checks.csv on the table as this load would leave it."""
-        checks = TableChecks(self.spec, self.sources, [name for name, *_ in self.record.schema or ()])
+        own = self.spec.for_source(self.delivery.source)
+        checks = TableChecks(own, self.sources, [name for name, *_ in self.record.schema or ()])
         results, hold = checks.of_load(place, self.accepted, self.is_last)
         self.record.checks = as_recorded(results)
         if hold:
@@ -168,7 +175,7 @@ class DeliveryLoad:
         record.accepted = tuple(sorted(self.accepted))
         written_as = intake.mapping.as_written(self.spec) if self.spec.keeps_text else {}
         record.as_written = {name: list(notation) for name, notation in written_as.items()}
-        if intake.mapping.unmapped and not self._history.last:
+        if intake.mapping.unmapped and all(load.source != delivery.source for load in self._history.standing):
             tally.notes.append(f"Nothing maps the source's {', '.join(map(repr, intake.mapping.unmapped))}.")
         self._forget_old_undo_data()
         self.txn.finish(record)
@@ -186,11 +193,16 @@ class DeliveryLoad:
         floor = self._history.undo_floor
         if self.txn.reloading:
             self.record.undo_floor = self.record.id
-            return self.txn.blobs(self.spec.name).forget_undo(self.record.id)
+            return self._forget_undo(self.record.id)
         undoable = [load.id for load in self._history.settled if load.id > floor and load.outcome == "loaded"]
         if too_old := undoable[: max(0, len(undoable) + 1 - self._writer.undo_depth)]:
             self.record.undo_floor = too_old[-1]
-            self.txn.blobs(self.spec.name).forget_undo(too_old[-1])
+            self._forget_undo(too_old[-1])
+
+    def _forget_undo(self, floor: int) -> None:
+        loads = [*self._history.standing, self.record] if self.spec.later_sources else []
+        of_the_first = max((load.id for load in loads if not load.source and load.id <= floor), default=None)
+        self.txn.blobs(self.spec.name).forget_undo(floor, of_the_first)
 
 
 def keyed(spec: TableSpec, primary_key: tuple[str, ...], place: str) -> TableSpec:

@@ -234,7 +234,9 @@ class Loader:
         """Records a delivery as dealt with, without loading it."""
         with self.ledger.transaction():
             txn, rows = self.transaction_for(spec), self.ledger.history(spec.name).rows
-            files = {file.path: self.connections.mark(spec, file) for file in delivery.files}
+            files = {
+                file.path: self.connections.mark(spec.for_source(delivery.source), file) for file in delivery.files
+            }
             txn.finish(replace(new_record(txn, spec, delivery), outcome=outcome, rows=rows, files=dict(files)))
             self.holds.end(spec, delivery)
 

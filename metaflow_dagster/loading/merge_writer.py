@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
+from itertools import chain
 
 import polars as pl
 
@@ -15,6 +16,7 @@ from metaflow_dagster.frames.spool import regrouped
 from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.intake import Intake
+from metaflow_dagster.loading.look_alikes import LOOK_ALIKE_GUARD, hold_look_alike_members
 from metaflow_dagster.loading.references import Reference
 from metaflow_dagster.loading.source_keys import SourceKeys, note_left_out
 from metaflow_dagster.loading.unchanged_rows import UnchangedRows
@@ -72,7 +74,10 @@ class _DeliveryMerge:
         txn, delivery, self._opened = opened.txn, opened.delivery, opened
         self._txn, self._intake, self._delivery, self._accepted = txn, intake, delivery, opened.accepted
         self._table = table = intake.table
-        self._key, self._is_snapshot = table.layout.key, table.spec.deletes_missing or delivery.complete
+        self._key, self._is_snapshot = (
+            table.layout.key,
+            (table.spec.deletes_missing or delivery.complete) and not delivery.source,
+        )
         self._journal = txn.journal(table.name)
         self._journalled = bool(
             self._journal.exists
@@ -81,8 +86,12 @@ class _DeliveryMerge:
             or delivery.input_date
             or delivery.one_load
             or table.merge_spec.has_changed_at
+            or table.spec.later_sources
         )
         current = DeliveryInfo(txn.stamp.load_id, delivery.time or txn.stamp.time, intake.absent)
+        if table.spec.later_sources:
+            may_be_preceded = delivery.date or delivery.upstream or intake.mapping.ordering
+            current = replace(current, source=delivery.source, never_preceded=not may_be_preceded)
         self._timeline = (
             timeline_of(table, current, delivery.name, delivery.date, delivery.corrects)
             if self._journalled
@@ -125,8 +134,10 @@ class _DeliveryMerge:
         else:
             intake.take(self._live.drop_unchanged)
         self._guard_future()
+        if table.spec.later_sources and not (table.created or self._delivery.corrects or self._txn.reloading):
+            self._hold_look_alikes()
         bad, readable = intake.bad_keys()
-        if table.spec.watermark and table.spec.deletes_missing:
+        if table.spec.watermark and table.spec.deletes_missing and not self._delivery.source:
             note_left_out(table, pl.concat([bad, self._source_keys.left_out]) if self._source_keys else bad)
         readable &= not self._source_keys or self._source_keys.readable
         current = replace(self._timeline.current, scope=self._scope(readable))
@@ -146,6 +157,11 @@ class _DeliveryMerge:
         self._note_unchanged()
         return None if current.scope is None else dict(current.scope)
 
+    def _hold_look_alikes(self) -> None:
+        if LOOK_ALIKE_GUARD not in self._accepted:
+            named = pl.concat(rows.select(self._key) for rows in chain(self._intake.kept(), self._live.same))
+            hold_look_alike_members(self._txn, self._table, named, self._intake.reading.place)
+
     def _guard(self, deleted: int, live: int) -> None:
         spec, place = self._table.spec, self._intake.reading.place
         unusual = spec.deletes_missing and (deleted >= live or deleted > max(_USUAL_DELETES, _USUAL_SHARE * live))
@@ -154,7 +170,7 @@ class _DeliveryMerge:
     def _guard_future(self) -> None:
         """Holds a `changed_at` past `max_ahead`, unless the table already has that change."""
         spec, limit = self._table.spec, latest_allowed(self._table.spec)
-        for rows in self._intake.kept() if spec.changed_at else ():
+        for rows in self._intake.kept() if self._intake.mapping.ordering else ():
             ahead = rows.filter(pl.col(CHANGED_AT) > limit).rename({CHANGED_AT: AT})
             if ahead.height and self._journal.exists:
                 had = self._journal.stored.read([*self._key, AT], [Condition(AT, ">", limit)])
@@ -244,7 +260,7 @@ class _DeliveryMerge:
     def _events(self, rows: pl.DataFrame) -> pl.DataFrame:
         merge_spec, current = self._table.merge_spec, self._timeline.current
         event = pl.when(DELETE).then(kind(Kind.DELETE)).otherwise(kind(Kind.ROW)) if DELETE in rows else kind(Kind.ROW)
-        time = pl.col(CHANGED_AT) if merge_spec.has_changed_at else pl.lit(current.at)
+        time = pl.col(CHANGED_AT) if CHANGED_AT in rows else pl.lit(current.at)
         events = rows.select(*merge_spec.dtypes, event, time.alias(AT), *sequence_of(rows))
         if merge_spec.has_changed_at and current.scope is not None:
             present = rows.select(self._key).unique().with_columns(kind(Kind.PRESENT), pl.lit(current.at).alias(AT))
@@ -271,7 +287,7 @@ class _DeliveryMerge:
         """Outside a snapshot, the journal must know that an ignored row came: a late change may yet precede it."""
         current = self._timeline.current
         self._journal.remove_markers(list(self._timeline.corrected))
-        if self._journalled and current.scope is None:
+        if self._journalled and current.scope is None and not current.never_preceded:
             ids = (pl.lit(current.id, pl.Int64).alias(field) for field in (DELIVERY, LOAD_ID))
             marker = [pl.lit(current.at).alias(AT), kind(Kind.SAME), *ids]
             for same in regrouped(self._intake.kept(self._live.same), 1_000_000):

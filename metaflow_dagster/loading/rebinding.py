@@ -61,10 +61,12 @@ def sensitive_sources(catalog: Catalog, ledger: Ledger, spec: TableSpec, schema:
     """The source columns of an earlier delivery that are to be masked, named as its quarantined rows name them."""
     names = [name for name, *_ in schema]
     marks, labels = (
-        sensitivity(catalog, ledger, {spec.name: names}),
+        sensitivity(catalog, ledger, {spec.source_label: names}),
         Sources(empty_reading(spec.name, schema_of(schema))).labels,
     )
-    hidden = {label for name, label in zip(names, labels, strict=True) if marks.of_source_column(spec.name, name)}
+    hidden = {
+        label for name, label in zip(names, labels, strict=True) if marks.of_source_column(spec.source_label, name)
+    }
     if columns := [column.name for column in marks.applied(spec.name, spec.columns) if column.sensitive]:
         mapping = rebind(catalog, spec, schema)
         hidden.update(labels if mapping is None else mapping.unmapped if mapping.absent & set(columns) else ())

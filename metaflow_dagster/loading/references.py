@@ -8,6 +8,7 @@ import polars as pl
 
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.names import DELETE, RECORD, part_field
+from metaflow_dagster.loading.look_alikes import LOOK_ALIKE_GUARD, hold_look_alikes
 from metaflow_dagster.metadata.specs import ColumnSpec
 from metaflow_dagster.tables.members import Members, is_named
 from metaflow_dagster.tables.table import Table
@@ -109,7 +110,9 @@ class References:
         if not rows.select(unnamed.any()).item():
             return rows
         reference.members.add_unknown()
-        return rows.with_columns(pl.when(~unnamed).then(reference.field).otherwise(-1))
+        return rows.with_columns(
+            pl.when(~unnamed).then(reference.field).otherwise(pl.lit(reference.members.table.unknown_key))
+        )
 
     def look_up_key(self, bad: pl.DataFrame) -> pl.DataFrame:
         for reference in self.all:
@@ -152,9 +155,14 @@ class References:
         return pl.concat(rejected, how="diagonal") if rejected else pl.DataFrame()
 
     def guard(self, place: str) -> None:
-        """Holds a delivery that misses so many parents that its mapping is likely wrong."""
+        """Holds a delivery that would infer the twin of a parent, or so many that its mapping is likely wrong."""
         upstream = self._txn.catalog.upstream(self._table.name)
         for reference in self.all:
+            if reference.column.on_missing is None and LOOK_ALIKE_GUARD not in self._accepted:
+                missing = pl.concat(self._missing[reference.field]).unique(maintain_order=True)
+                if reference.to_itself:
+                    missing = missing.filter(reference.members.resolve(missing).is_null())
+                hold_look_alikes(self._txn, self._table.name, reference.column, missing, place)
             in_a_cycle = not reference.to_itself and reference.parent not in upstream
             if reference.column.on_missing is None and not in_a_cycle and GUARD not in self._accepted:
                 self._guard(reference, place)

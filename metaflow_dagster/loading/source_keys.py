@@ -90,7 +90,7 @@ def note_left_out(table: Table, members: pl.DataFrame) -> None:
 
 
 def _left_out(table: Table) -> pl.Series:
-    last = table.history.last
+    last = table.history.of_source("").last
     parts = [part[_HASH] for part in table.blobs.get("left_out", last.id)] if last else []
     return pl.concat([pl.Series(dtype=pl.String), *parts])
 

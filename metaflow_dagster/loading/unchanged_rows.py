@@ -9,7 +9,7 @@ import polars as pl
 from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.frames.names import DELETE, RECORD
 from metaflow_dagster.frames.spool import Spool
-from metaflow_dagster.merge.fields import ROW_HASH, UNKNOWN_KEY
+from metaflow_dagster.merge.fields import ROW_HASH
 from metaflow_dagster.merge.row_hash import row_hashes, stable_hashes
 from metaflow_dagster.merge.unchanged import StoredHashes
 from metaflow_dagster.tables.table import Table, live_rows
@@ -49,7 +49,7 @@ class UnchangedRows:
 
     def _read(self) -> Iterator[pl.Series]:
         where = live_rows(self._table.layout.versioned)
-        where += [Condition(self._unknown, "!=", UNKNOWN_KEY)] if self._unknown else []
+        where += [Condition(self._unknown, "!=", self._table.unknown_key)] if self._unknown else []
         for rows in self._table.stored.stream([ROW_HASH, *(self._table.layout.key if self._complete else ())], where):
             short = stable_hashes(rows[ROW_HASH]).alias(ROW_HASH)
             if self._complete:

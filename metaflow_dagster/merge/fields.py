@@ -26,6 +26,7 @@ RANK = "_rank"
 
 BEGINNING = datetime(1900, 1, 1)  # the start of a version whose real start is not known
 UNKNOWN_KEY = -1
+UNKNOWN_HASH = "0" * 32  # in its place, in a table with a hash key
 NO_DELIVERY = 0  # the source of adopted rows
 
 

@@ -8,7 +8,17 @@ import polars as pl
 
 from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, KIND, MEMBER, NO_DELIVERY, Kind
 from metaflow_dagster.merge.spec import DeliveryInfo, MergeSpec, Timeline, in_scope
-from metaflow_dagster.merge.states import ALIVE, BORN, LAST, WAS_ALIVE, is_kind, play, sequence_of, state
+from metaflow_dagster.merge.states import (
+    BORN,
+    LAST,
+    LISTED,
+    MAY_REPEAT,
+    WAS_LISTED,
+    is_kind,
+    play,
+    sequence_of,
+    state,
+)
 from metaflow_dagster.merge.stored_events import kind
 
 ENTRY = (AT, DELIVERY, KIND)  # with the member and any SEQUENCE, these identify a journal entry
@@ -34,7 +44,7 @@ def expand_implied_events(
         pl.when(is_kind(Kind.SAME))
         .then(kind(Kind.ROW))
         .when(is_kind(Kind.IMPLIED))
-        .then(pl.when(ALIVE).then(seen).otherwise(kind(Kind.DELETE)))
+        .then(pl.when(LISTED).then(seen).otherwise(kind(Kind.DELETE)))
         .otherwise(KIND),
         *(pl.when(is_kind(Kind.ROW)).then(field).otherwise(state(field)).alias(field) for field in spec.event_values),
     )
@@ -43,10 +53,12 @@ def expand_implied_events(
 def entries(played: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> pl.DataFrame:
     """Picks the played events that the journal must keep."""
     complete = pl.col(DELIVERY).is_in(timeline.complete)
-    same = is_kind(Kind.ROW) & WAS_ALIVE & ~pl.any_horizontal(False, *_differences(spec, timeline))
+    same = is_kind(Kind.ROW) & pl.col(MAY_REPEAT) & ~pl.any_horizontal(False, *_differences(spec, timeline))
     implied = complete & (
-        (same & (not spec.has_changed_at)) | (is_kind(Kind.DELETE) & ~WAS_ALIVE) | (is_kind(Kind.PRESENT) & WAS_ALIVE)
+        (same & (not spec.has_changed_at)) | (is_kind(Kind.DELETE) & ~WAS_LISTED) | (is_kind(Kind.PRESENT) & WAS_LISTED)
     )
+    if timeline.current.never_preceded:
+        implied |= same & (pl.col(DELIVERY) == timeline.current.id)
     marked = played.with_columns(pl.when(same).then(kind(Kind.SAME)).otherwise(KIND), _implied=implied)
     kept = marked.filter(~pl.col("_implied"), ~is_kind(Kind.NOTHING, Kind.PIN))
     values = (pl.when(is_kind(Kind.ROW)).then(field) for field in spec.event_values)

@@ -21,7 +21,7 @@ from metaflow_dagster.merge.fields import (
 from metaflow_dagster.merge.journal import ENTRY, entries, expand_implied_events, tombstones
 from metaflow_dagster.merge.row_hash import row_hashes
 from metaflow_dagster.merge.spec import MergeSpec, Stamp, Timeline
-from metaflow_dagster.merge.states import WAS_ALIVE, is_kind, play, sequence_of
+from metaflow_dagster.merge.states import ALIVE, WAS_ALIVE, WAS_LISTED, is_kind, play, sequence_of
 from metaflow_dagster.merge.stored_events import pins, stored_events
 from metaflow_dagster.merge.versions import OLD, wanted_rows
 
@@ -193,7 +193,8 @@ def _counted(
     `were_here` are the members that the corrected delivery had, which count as live at its time.
     """
     member = pl.col(MEMBER)
-    journalled = played.select(MEMBER, KIND, DELIVERY, live=WAS_ALIVE | member.is_in(were_here.implode()))
+    was_live = WAS_LISTED | (WAS_ALIVE & ~pl.col(ALIVE))
+    journalled = played.select(MEMBER, KIND, DELIVERY, live=was_live | member.is_in(were_here.implode()))
     live = journalled.filter(pl.col(DELIVERY) == timeline.current.id, "live")
     deleted = live.filter(is_kind(Kind.DELETE))[MEMBER].unique()
     written = (changes.inserted[MEMBER], changes.after.filter(CHANGED)[MEMBER], changes.removed[MEMBER])

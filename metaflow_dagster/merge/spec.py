@@ -1,5 +1,6 @@
 """What the merge needs to know of a table and of the deliveries that it has had."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -50,6 +51,8 @@ class DeliveryInfo:
     at: datetime
     absent: frozenset[str] = frozenset()  # fields of which it says nothing
     scope: Mapping[str, str] | None = None  # if it is complete: for the members whose key has these values
+    source: str = ""  # empty for the table's first source, which alone deletes members and brings them back
+    never_preceded: bool = False  # no late delivery of its source can come, so what it only repeats needs no entry
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,14 @@ class Timeline:
         """The other deliveries that are not older than the one in hand. Empty when it arrives in order."""
         others = (info for info in self.deliveries if info.id != self.current.id)
         return [info.id for info in others if info.at >= self.current.at or info.id in self.corrected]
+
+    @cached_property
+    def of_later_sources(self) -> list[list[int]]:
+        """The deliveries of each source but the first."""
+        ids = defaultdict(list)
+        for info in (info for info in self.deliveries if info.source):
+            ids[info.source].append(info.id)
+        return list(ids.values())
 
     def lacking(self, field: str) -> tuple[int, ...]:
         return tuple(info.id for info in self._partial if field in info.absent)

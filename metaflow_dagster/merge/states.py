@@ -8,10 +8,13 @@ from metaflow_dagster.merge.spec import MergeSpec, Timeline
 
 ALIVE = "_alive"
 BORN = "_born"  # the member has had a row
+LISTED = "_listed"  # the table's first source has it. With one source, that is the same as ALIVE.
+MAY_REPEAT = "_may_repeat"  # a row that changes no value changes nothing: its source had the member just before
 
 FIRST = pl.col(MEMBER).ne_missing(pl.col(MEMBER).shift())
 LAST = pl.col(MEMBER).ne_missing(pl.col(MEMBER).shift(-1))
 WAS_ALIVE = pl.col(ALIVE).shift(fill_value=False) & ~FIRST
+WAS_LISTED = pl.col(LISTED).shift(fill_value=False) & ~FIRST
 
 _ROW_NUMBER = pl.int_range(pl.len(), dtype=pl.UInt32)
 _START = "_start"
@@ -38,15 +41,40 @@ def play(events: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> pl.DataFr
     givers = {ids: f"_giver{number}" for number, ids in enumerate({(), *lacking.values()})}
     ordered = ordered.with_columns(_latest(_gives(ids)).alias(name) for ids, name in givers.items())
     born = pl.col(givers[()]).is_not_null()
-    lives = is_kind(Kind.ROW) | (is_kind(Kind.PRESENT) & born)
-    return ordered.with_columns(
-        born.alias(BORN),
-        lives.gather(_latest(lives | is_kind(Kind.DELETE, Kind.ENDED))).fill_null(False).alias(ALIVE),
-        *(
-            pl.col(field).gather(_first(field, ids) if field in spec.fixed else pl.col(givers[ids])).alias(state(field))
-            for field, ids in lacking.items()
-        ),
-    ).drop(_START, *givers.values())
+    return (
+        _with_lives(ordered.with_columns(born.alias(BORN)), timeline)
+        .with_columns(
+            *(
+                pl.col(field)
+                .gather(_first(field, ids) if field in spec.fixed else pl.col(givers[ids]))
+                .alias(state(field))
+                for field, ids in lacking.items()
+            ),
+        )
+        .drop(_START, *givers.values())
+    )
+
+
+def _with_lives(events: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
+    """Adds ALIVE, LISTED and MAY_REPEAT.
+
+    The first source decides whether a member is alive. Until it has named the member, any other source's row adds it,
+    and a snapshot does not find it missing.
+    """
+    delivery, row, later = pl.col(DELIVERY), is_kind(Kind.ROW), timeline.of_later_sources
+    named, ends = pl.col(BORN), is_kind(Kind.DELETE, Kind.ENDED)
+    if later:
+        row &= ~delivery.is_in([load for ids in later for load in ids])
+        named = _latest(row).is_not_null()
+        ends &= named | ~delivery.is_in(timeline.complete)
+    lives = row | (is_kind(Kind.PRESENT) & named)
+    events = events.with_columns(lives.gather(_latest(lives | ends)).alias(LISTED))
+    events = events.with_columns(pl.col(LISTED).fill_null(pl.col(BORN)).alias(ALIVE), pl.col(LISTED).fill_null(False))
+    may_repeat = WAS_LISTED
+    for ids in later:
+        had_a_row = _latest(is_kind(Kind.ROW) & delivery.is_in(ids)).shift().is_not_null() & ~FIRST
+        may_repeat = pl.when(delivery.is_in(ids)).then(had_a_row).otherwise(may_repeat)
+    return events.with_columns(may_repeat.alias(MAY_REPEAT))
 
 
 def _gives(lacking: tuple[int, ...]) -> pl.Expr:

@@ -52,7 +52,7 @@ def _with_staging_marked(tables: dict[str, TableSpec], settings: Settings) -> di
     """Sets `keeps_text` on the tables that feed others. They are in load order."""
     by_lower_name = {name.casefold(): name for name in tables}
     for table in map(tables.__getitem__, reversed(tables)):
-        for upstream, column in _read_as_text(table, settings):
+        for upstream, column in (pair for own in table.by_source for pair in _read_as_text(own, settings)):
             if name := by_lower_name.get(upstream.casefold().removesuffix(VIEW_SUFFIX)):
                 tables[name] = replace(tables[name], keeps_text=tuple(sorted({*tables[name].keeps_text, column})))
     return tables
@@ -90,6 +90,10 @@ def _with_columns(expansion: Expansion, columns: ColumnRows, problems: Problems)
 
 
 def _with_source(table: TableSpec, expansion: Expansion, problems: Problems) -> TableSpec:
+    if table.later_sources:
+        first, *found = (_with_source(own, expansion, problems).source_table for own in table.by_source)
+        later = (replace(source, source_table=name) for source, name in zip(table.later_sources, found, strict=True))
+        return replace(table, source_table=first, later_sources=tuple(later))
     if not (source := table.source_table):
         return table
     if expansion.promise(source):

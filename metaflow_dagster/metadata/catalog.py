@@ -1,7 +1,7 @@
 """The catalog: every table with its columns, checked, and in the order of loading."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 
@@ -9,6 +9,7 @@ from metaflow_dagster.errors import UsageError
 from metaflow_dagster.metadata.assembly import assemble
 from metaflow_dagster.metadata.check_rows import CheckSpec, checks_by_table
 from metaflow_dagster.metadata.graph import Graph, with_checks
+from metaflow_dagster.metadata.lineage import source_tables
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.references import key_parts
 from metaflow_dagster.metadata.seeds import Seeds, fingerprint
@@ -77,6 +78,28 @@ class Catalog:
     def key_parts(self, name: str) -> tuple[ColumnSpec, ...]:
         """The business key, with each reference in it replaced by its parent's parts."""
         return key_parts(self.table(name), self._by_lower_name)
+
+    def source(self, label: str) -> TableSpec:
+        """Gives a table as one of its sources feeds it, by that spec's `source_label`."""
+        return self._later_sources.get(label) or self.table(label).for_source("")
+
+    @cached_property
+    def _later_sources(self) -> dict[str, TableSpec]:
+        return {own.source_label: own for table in self.tables.values() for own in table.by_source[1:]}
+
+    def with_one_source(self, own: TableSpec) -> "Catalog":
+        """Gives the catalog in which a table reads only the tables of `own`, which is one of its `by_source`."""
+        if not self.table(own.name).later_sources:
+            return self
+        if (key := (own.name, own.source_name)) not in self._with_one_source:
+            sources = source_tables(own, self._by_lower_name, self.settings, Problems())
+            graph = replace(self._graph, sources={**self._graph.sources, own.name: sources})
+            self._with_one_source[key] = replace(self, _graph=graph)
+        return self._with_one_source[key]
+
+    @cached_property
+    def _with_one_source(self) -> dict[tuple[str, str], "Catalog"]:
+        return {}
 
     def select(self, selectors: Sequence[str]) -> tuple[TableSpec, ...]:
         """The active tables that any selector names, in load order; all of them if there is no selector."""

@@ -135,6 +135,15 @@ def several(text: str) -> tuple[str, ...]:
     return tuple(value.strip() for value in text.split("|") if value.strip())
 
 
+def normalizing_steps(text: str) -> tuple[str, ...]:
+    """In the order in which they are applied, so that listing them in another is no edit."""
+    known = ("unicode", "trim", "zeros", "upper", "lower")
+    steps = set(map(one_of(*known), re.findall(r"[^\s|,]+", text)))
+    if {"upper", "lower"} <= steps:
+        raise ValueError(f"'{text}' has both upper and lower. Keep one.")
+    return tuple(step for step in known if step in steps)
+
+
 def encoding(text: str) -> str:
     try:
         "".encode(text)

@@ -14,6 +14,8 @@ def check_columns(table: TableSpec, settings: Settings, problems: Problems) -> N
     for column in table.columns:
         for fault in (*_own_faults(column), *_faults_in_table(column, table), *_name_faults(column, table, audit)):
             problems.add(column.place, fault)
+    for own in table.by_source[1:]:
+        check_columns(own, settings, problems)
     for rule in table.rules:
         for fault in (*_rule_faults(rule), *_faults_in_table(rule, table)):
             problems.add(rule.place, fault)
@@ -25,7 +27,9 @@ def lacks_business_key(table: TableSpec) -> bool:
     """A database table can still give its primary key when it is read."""
     dataset = table.dataset
     needs_one = (dataset.holds_files and is_known(dataset)) or bool(dataset.query) if dataset else table.source_table
-    return bool(needs_one) and table.load == "merge" and not table.target and not table.business_key
+    return (
+        bool(needs_one or table.later_sources) and table.load == "merge" and not table.target and not table.business_key
+    )
 
 
 def _own_faults(column: ColumnSpec) -> Iterator[str]:
@@ -49,15 +53,29 @@ def _plain_faults(column: ColumnSpec) -> Iterator[str]:
             f"' + ' joins the key parts of a reference, and '{column.name}' is none. "
             "Use 'expression' to compute a value, or put a name that has ' + ' in double quotes."
         )
+    if column.normalize and column.type and column.type.kind != "text":
+        yield f"'normalize' is for text, and '{column.name}' is {column.type}. Empty the cell."
     if column.formats and (column.type is None or column.type.kind not in ("date", "time", "timestamp")):
         yield f"'format' reads dates and times. Give '{column.name}' the type date, time or timestamp."
 
 
 def _surrogate_faults(column: ColumnSpec) -> Iterator[str]:
-    if column.type and column.type.kind not in ("int", "bigint"):
+    if column.hashed:
+        if column.type and (column.type.kind != "text" or (column.type.length or 32) < 32):
+            yield f"the hash key '{column.name}' is 32 hex digits and cannot be {column.type}. Empty its type."
+    elif column.type and column.type.kind not in ("int", "bigint"):
         yield f"the surrogate key '{column.name}' is a counter and cannot be {column.type}. Use int or bigint."
     for name in _used(
-        column, "source", "expression", "references", "optional", "sensitive", "required", "allowed", "check"
+        column,
+        "source",
+        "expression",
+        "references",
+        "normalize",
+        "optional",
+        "sensitive",
+        "required",
+        "allowed",
+        "check",
     ):
         yield f"the surrogate key '{column.name}' is generated, so '{name}' means nothing. Empty the cell."
 
@@ -72,6 +90,8 @@ def _rule_faults(rule: ColumnSpec) -> Iterator[str]:
 def _faults_in_table(column: ColumnSpec, table: TableSpec) -> Iterator[str]:
     if column.scd != 1 and table.load != "merge":
         yield f"scd={column.scd} works only with load=merge, and {table.name} is '{table.load}'. Empty the cell."
+    if column.hashed and table.load != "merge":
+        yield f"key=hash works only with load=merge, and {table.name} is '{table.load}'. Use key=surrogate."
     if table.dataset and table.dataset.format == "fixed":
         for selector in (selector for part in column.source for selector in part):
             if selector.value.startswith("@") and not character_range(selector.value):

@@ -14,6 +14,7 @@ from metaflow_dagster.metadata.placeholders import fill, fill_known, fill_sql, h
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.seed_layouts import COLUMNS
 from metaflow_dagster.metadata.seed_rows import Row, unique
+from metaflow_dagster.metadata.several_sources import sort_by_source
 from metaflow_dagster.metadata.source_cells import by_name, parse_source
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 from metaflow_dagster.metadata.type_names import TYPE_NAMES, parse_type
@@ -54,13 +55,14 @@ class ColumnRows:
     def apply(self, table: TableSpec, problems: Problems) -> TableSpec:
         """The table with its columns, in the order of their first rows."""
         own = set(self._numbers.get(table.name.casefold(), ()))
-        rivals: dict[str, list[tuple[bool, ColumnSpec]]] = defaultdict(list)
+        rivals: dict[tuple[str, str], list[tuple[bool, ColumnSpec]]] = defaultdict(list)
         for number in sorted(n for pattern in self.patterns_for(table.name) for n in self._numbers[pattern]):
             column = self._fixed[number] or self._column(self.rows[number], table.parameters, problems)
-            rivals[column.name.casefold()].append((number in own, column))
-        rules = _winners(rivals.pop("*", [])) if rivals else [ColumnSpec("*", place=table.place)]
+            source = column.from_source.casefold() if column.key == "business" else ""
+            rivals[column.name.casefold(), source].append((number in own, column))
+        rules = _winners(rivals.pop(("*", ""), [])) if rivals else [ColumnSpec("*", place=table.place)]
         columns = tuple(_only(_winners(rows), problems) for rows in rivals.values())
-        return replace(table, columns=columns, rules=tuple(rules))
+        return sort_by_source(replace(table, columns=columns, rules=tuple(rules)), problems)
 
     def _read_ahead(self, row: Row, problems: Problems) -> ColumnSpec | None:
         """A row with parameters has only its other cells checked now, since it may serve no table yet."""
@@ -75,7 +77,7 @@ class ColumnRows:
         values.pop("table", None)
         name = values.pop("column", row.cells["column"])
         extras = {key: fill_known(value, parameters) for key, value in row.extras.items()}
-        values |= _defaults(name, values) | {"formats": values.pop("format", ())}
+        values |= _defaults(name, values) | {"formats": values.pop("format", ()), "from_source": values.pop("from", "")}
         return ColumnSpec(name, extras=extras, place=row.place, **values)
 
     def _parsers(self, parameters: Mapping[str, str]) -> dict[str, Callable[[str], object]]:
@@ -107,6 +109,8 @@ def _readable(row: Row, parsers: Mapping[str, Callable[[str], object]]) -> bool:
 
 def _defaults(name: str, values: Mapping[str, Any]) -> dict[str, object]:
     """A reference's defaults depend on its parent, and come later."""
+    if values.get("key") == "hash":
+        return {"key": "surrogate", "hashed": True, "type": values.get("type") or ColumnType("text", length=32)}
     if values.get("key") == "surrogate":
         return {"type": values.get("type") or BIGINT}
     if name == "*" or values.keys() & {"source", "expression", "references"}:
@@ -122,5 +126,7 @@ def _only(columns: Sequence[ColumnSpec], problems: Problems) -> ColumnSpec:
     first, *others = columns
     for column in others:
         remedy = "Remove one; between two globs, a row for the table itself decides."
+        if column.from_source != first.from_source:
+            remedy = "A column that is no business key has one source. Give this one another name."
         problems.add(column.place, f"the column '{column.name}' is already declared at {first.place}. {remedy}")
     return first

@@ -33,11 +33,15 @@ def dataset_specs(rows: Sequence[Row], settings: Settings, problems: Problems) -
 
 def with_own_query(table: TableSpec, home: Path, problems: Problems) -> TableSpec:
     """A path such as `sql/{table}.sql` gives each table its own query."""
-    dataset = table.dataset
-    if dataset is None or dataset.query is None or not has_placeholders(dataset.path) or table.name.endswith(".*"):
-        return table
-    query = read_query(home, fill_known(dataset.path, table.parameters), table.place, problems)
-    return replace(table, dataset=replace(dataset, query=query))
+
+    def own(dataset: DatasetSpec | None) -> DatasetSpec | None:
+        if dataset is None or dataset.query is None or not has_placeholders(dataset.path) or table.name.endswith(".*"):
+            return dataset
+        path = fill_known(dataset.path, table.parameters)
+        return replace(dataset, query=read_query(home, path, table.place, problems))
+
+    later = tuple(replace(source, dataset=own(source.dataset)) for source in table.later_sources)
+    return replace(table, dataset=own(table.dataset), later_sources=later)
 
 
 def is_known(dataset: DatasetSpec) -> bool:

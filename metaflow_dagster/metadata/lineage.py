@@ -15,6 +15,9 @@ def source_tables(
     table: TableSpec, tables: Mapping[str, TableSpec], settings: Settings, problems: Problems
 ) -> tuple[str, ...]:
     """`tables` are by lower-case name. A query may also read tables that no seed declares."""
+    if table.later_sources:
+        each = (source_tables(own, tables, settings, problems) for own in table.by_source)
+        return tuple(dict.fromkeys(name for names in each for name in names))
     names = [table.source_table] if table.source_table else []
     if table.dataset and table.dataset.connection.kind == "warehouse":
         try:

@@ -35,7 +35,12 @@ class References:
     def resolve(self, table: TableSpec) -> TableSpec:
         if not table.references:
             return table
-        return replace(table, columns=tuple(self._column(table, c) if c.references else c for c in table.columns))
+
+        def resolved(columns: tuple[ColumnSpec, ...]) -> tuple[ColumnSpec, ...]:
+            return tuple(self._column(table, column) if column.references else column for column in columns)
+
+        later = tuple(replace(source, key=resolved(source.key)) for source in table.later_sources)
+        return replace(table, columns=resolved(table.columns), later_sources=later)
 
     def _column(self, table: TableSpec, column: ColumnSpec) -> ColumnSpec:
         try:
@@ -90,7 +95,7 @@ class References:
             yield f"one column cannot hold the {len(key)} key columns of {parent.name}. Give it a surrogate key."
         elif not parent.surrogate_key and key:
             grandparent = self._tables.get((key[0].references or "").casefold())
-            if grandparent and grandparent.versioned:
+            if grandparent and grandparent.versioned and not grandparent.has_hash_key:
                 yield (
                     f"the key of {parent.name} refers to the versioned {grandparent.name}, so it may change. "
                     f"Give {parent.name} a surrogate key."
@@ -117,7 +122,7 @@ def _type_faults(column: ColumnSpec, parent: TableSpec, held: ColumnType | None)
         yield f"the key of {parent.name} has no declared type for '{column.name}' to take. Give either one a type."
     elif held and not _can_hold(column.type, held):
         yield f"'{column.name}' is {column.type}, and holds the key of {parent.name}, which is {held}. Empty its type."
-    elif column.on_missing == "unknown" and (held or column.type).kind not in _INTEGERS:
+    elif column.on_missing == "unknown" and not parent.surrogate_key and (held or column.type).kind not in _INTEGERS:
         yield f"on_missing=unknown points at the key -1, and {parent.name} has no integer key. Give it a surrogate key."
 
 
@@ -127,7 +132,12 @@ def _can_hold(own: ColumnType, held: ColumnType) -> bool:
 
 def _as_of(table: TableSpec, column: ColumnSpec, parent: TableSpec) -> str | None:
     """Spells `as_of` as its column is declared. It counts only while the parent has versions to choose from."""
-    matters = parent.versioned and parent.surrogate_key is not None
+    if parent.has_hash_key and column.as_of:
+        raise ValueError(
+            f"'{column.name}' holds the hash key of {parent.name}, which is the same for all versions of a member. "
+            "Empty as_of, and join on the versions' intervals."
+        )
+    matters = parent.versioned and parent.surrogate_key is not None and not parent.has_hash_key
     if column.as_of is None and matters:
         raise ValueError(
             f"{parent.name} is versioned, so '{column.name}' must say which version it means. "

@@ -101,7 +101,9 @@ TABLES = Layout(
     "What to build, from what, and how.",
     (
         Field("table", "`schema.name`, or `schema.*` for many tables.", cells.table_name, required=True),
-        Field("source", "A dataset, another table, or `other.*`.", required=True),
+        Field(
+            "source", "A dataset, another table, or `other.*`. A `merge` may have several: `erp|crm`.", required=True
+        ),
         Field(
             "load",
             "`merge` (default) inserts and updates members. `append` adds rows. `replace` keeps the newest delivery. "
@@ -162,12 +164,17 @@ COLUMNS = Layout(
         Field("type", "A type or house type. Default: the source's own, which for a text file is text."),
         Field(
             "key",
-            "`surrogate` (one at most; `bigint` by default) or `business`. A `merge` needs a business key, unless its "
-            "database source has a primary key.",
-            one_of("surrogate", "business"),
+            "`business`; `surrogate`, a counter (`bigint` by default); or `hash`, a surrogate key that is the MD5 of "
+            "the business key. A `merge` needs a business key, unless its database source has a primary key.",
+            one_of("surrogate", "hash", "business"),
         ),
         Field(
             "scd", "`1` overwrites (default), `2` keeps history, `0` keeps the first value that is not NULL.", cells.scd
+        ),
+        Field(
+            "from",
+            "Which of the table's sources feeds the column. Default: the first, or for a business key, all. "
+            "A business key may have a row for each.",
         ),
         Field(
             "source",
@@ -179,6 +186,12 @@ COLUMNS = Layout(
             "strftime layouts of a date or time, tried in order; or `epoch_s`, `epoch_ms` or `epoch_us`. "
             "Default: ISO 8601.",
             cells.layouts,
+        ),
+        Field(
+            "normalize",
+            "Steps for a text value, such as `trim|upper`: `unicode`, `trim`, `zeros`, and `upper` or `lower`. On a "
+            "business key they apply to every reference to it too.",
+            cells.normalizing_steps,
         ),
         Field("optional", "`true` lets a delivery lack the column. Stored values then stay.", cells.boolean),
         Field("required", "`true` makes a row bad if the value is NULL.", cells.boolean),

@@ -69,9 +69,8 @@ def _seeds(settings: Settings, files: Sequence[Sequence[Row]], problems: Problem
     columns = ColumnRows(column_rows, house_types(type_rows, problems), problems)
     checks = check_specs(check_rows, settings, problems)
     cells = [[sorted({**row.cells, **row.extras}.items()) for row in rows] for rows in files]
-    queries = [table.dataset.query for table in tables if table.dataset] + [
-        q for c in checks for q in (c.sql, c.equals)
-    ]
+    queries = [dataset.query for table in tables for dataset in table.datasets]
+    queries += [query for check in checks for query in (check.sql, check.equals)]
     return Seeds(settings, datasets, tables, columns, fingerprint([cells, queries, _public(settings)]), checks)
 
 

@@ -8,17 +8,20 @@ from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
 
 
 class SharedData:
-    """Who reads and who writes the same files, database table or query, under whatever dataset's name."""
+    """Who reads and who writes the same files, database table or query, under whatever dataset's name.
+
+    A reader is one source of a table, and goes by its `source_label`. For most tables that is the table's name.
+    """
 
     def __init__(self, tables: Iterable[TableSpec]) -> None:
         self._reads: dict[str, object] = {}
         self._writes: dict[str, object] = {}
         self._readers: dict[object, list[str]] = defaultdict(list)
         self._writers: dict[object, list[str]] = defaultdict(list)
-        for table in tables:
+        for table in (own for spec in tables for own in spec.by_source):
             if table.dataset:
-                self._reads[table.name] = address = _address(table.dataset, table.parameters)
-                self._readers[address].append(table.name)
+                self._reads[table.source_label] = address = _address(table.dataset, table.parameters)
+                self._readers[address].append(table.source_label)
             if table.target:
                 self._writes[table.name] = address = _address(table.target, table.target_parameters)
                 self._writers[address].append(table.name)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from decimal import Decimal
 from typing import Literal
@@ -82,10 +82,13 @@ class ColumnSpec:
     name: str
     type: ColumnType | None = None  # None: the source's own. Always set for surrogate keys and references.
     key: Literal["surrogate", "business"] | None = None
+    hashed: bool = False  # `key=hash`: the surrogate key is a hash of the business key, and not a counter
     scd: Literal[0, 1, 2] = 1
     source: tuple[Alternatives, ...] = ()  # one entry; for a reference, one per key part; none with `expression`
+    from_source: str = ""  # which of several sources feeds it, in lower case; empty for the first
     expression: str | None = None
     formats: tuple[str, ...] = ()
+    normalize: tuple[str, ...] = ()
     optional: bool = False
     required: bool = False
     allowed: tuple[str, ...] = ()
@@ -120,10 +123,32 @@ class Limit:
 
 
 @dataclass(frozen=True)
+class LaterSource:
+    """A table's second source, or a further one."""
+
+    dataset: DatasetSpec | None = None  # either this ...
+    source_table: str | None = None  # ... or this
+    key: tuple[ColumnSpec, ...] = ()  # the business key, as this source feeds it
+
+    @property
+    def name(self) -> str:
+        return self.dataset.name if self.dataset else self.source_table or ""
+
+
+# The fields of a table that say nothing of its later sources.
+_OF_THE_FIRST_SOURCE = frozenset(
+    {"rules", "where", "deletes_missing", "deletes_where", "max_deletes", "changed_at", "sequence"}
+    | {"watermark", "lookback"}
+)
+
+
+@dataclass(frozen=True)
 class TableSpec:
     name: str  # schema.name; the schema ends at the first dot
     dataset: DatasetSpec | None = None  # the source is either this ...
     source_table: str | None = None  # ... or this
+    later_sources: tuple[LaterSource, ...] = ()
+    source_name: str = ""  # set only by `for_source`
     load: LoadKind = "merge"
     target: DatasetSpec | None = None
     parameters: Mapping[str, str] = field(default_factory=dict)  # for the source, `schema` and `table` included
@@ -154,8 +179,45 @@ class TableSpec:
     place: str = field(default="", compare=False)
 
     @property
+    def by_source(self) -> tuple["TableSpec", ...]:
+        """The table as each of its sources feeds it. With one source, that is the table itself."""
+        return tuple(map(self.for_source, ["", *(source.name.casefold() for source in self.later_sources)]))
+
+    def for_source(self, name: str) -> "TableSpec":
+        """Gives the table as if this were its only source, with the key and the columns that it feeds.
+
+        `name` is in lower case. An empty one stands for the first source, as does one that the table no longer has.
+        """
+        if not self.later_sources:
+            return self
+        source = next((each for each in self.later_sources if each.name.casefold() == name), None)
+        key, name = {column.name: column for column in source.key} if source else {}, name if source else ""
+        columns = tuple(key.get(c.name, c) for c in self.columns if c.key or c.from_source == name)
+        own = replace(self, later_sources=(), source_name=name, columns=columns)
+        if not source:
+            return own
+        plain = TableSpec(self.name)
+        own = replace(own, **{setting: getattr(plain, setting) for setting in _OF_THE_FIRST_SOURCE})
+        on_drift = "report" if self.on_drift == "add" else self.on_drift
+        return replace(own, dataset=source.dataset, source_table=source.source_table, on_drift=on_drift)
+
+    @property
+    def source_label(self) -> str:
+        """Tells apart the table's sources: its name, and for a later one that source's too, as in `dw.part|crm`."""
+        return f"{self.name}|{self.source_name}" if self.source_name else self.name
+
+    @property
+    def datasets(self) -> tuple[DatasetSpec, ...]:
+        """Those of its sources that are datasets."""
+        return tuple(filter(None, [self.dataset, *(source.dataset for source in self.later_sources)]))
+
+    @property
     def surrogate_key(self) -> ColumnSpec | None:
         return next((column for column in self.columns if column.key == "surrogate"), None)
+
+    @property
+    def has_hash_key(self) -> bool:
+        return any(column.hashed for column in self.columns)
 
     @property
     def business_key(self) -> tuple[ColumnSpec, ...]:

@@ -89,7 +89,7 @@ def _reading_only_faults(target: DatasetSpec) -> Iterator[str]:
 
 def _parameter_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
     """A parameter that no path uses may serve columns.csv, unless it looks like one that a path lacks."""
-    used = _names(table.dataset) | _names(table.target)
+    used = _names(table.target).union(*map(_names, table.datasets))
     lacking = used - table.target_parameters.keys() - {"date", "table"}
     for spelt in given:
         name = spelt.removeprefix("target.")

@@ -6,10 +6,12 @@ from typing import Any
 
 from metaflow_dagster.errors import suggestion
 from metaflow_dagster.metadata import sql
+from metaflow_dagster.metadata.cells import several
 from metaflow_dagster.metadata.dataset_rows import is_known
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.seed_rows import Row, unique
-from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
+from metaflow_dagster.metadata.several_sources import source_list_faults
+from metaflow_dagster.metadata.specs import DatasetSpec, LaterSource, TableSpec
 from metaflow_dagster.metadata.table_checks import table_faults
 from metaflow_dagster.metadata.table_hints import table_hint
 
@@ -21,7 +23,8 @@ def table_specs(rows: Sequence[Row], datasets: Mapping[str, DatasetSpec], proble
 
 
 def _table(row: Row, datasets: Mapping[str, DatasetSpec], tables: Sequence[str], problems: Problems) -> TableSpec:
-    source = _source(row, datasets, tables, problems)
+    names = [cell] if (cell := row.cells["source"]).casefold() in datasets else several(cell) or [cell]
+    source, *later = (_source(name, row, datasets, tables, problems) for name in names)
     dataset = source.get("dataset")
     foreign = dataset is not None and (dataset.connection.kind == "database" or not is_known(dataset))
     values = row.values(
@@ -35,15 +38,17 @@ def _table(row: Row, datasets: Mapping[str, DatasetSpec], tables: Sequence[str],
     values |= values.pop("deletes", {}) | source | _parameters(name, given)
     ends = [end for end in (dataset, values.get("target")) if end]
     values["active"] = values.get("active", True) and all(end.connection.active for end in ends)
+    values["later_sources"] = tuple(LaterSource(**each) for each in later)
     table = TableSpec(name, extras=row.extras, place=row.place, **values)
-    for fault in table_faults(table, given) if readable else ():
+    for fault in (*table_faults(table, given), *source_list_faults(table, names)) if readable else ():
         problems.add(row.place, fault)
     # With no source, the checks that would only repeat an unreadable `load` pass the table by.
     return table if "load" in values or "load" not in row.cells else replace(table, dataset=None, source_table=None)
 
 
-def _source(row: Row, datasets: Mapping[str, DatasetSpec], tables: Sequence[str], problems: Problems) -> dict[str, Any]:
-    name = row.cells["source"]
+def _source(
+    name: str, row: Row, datasets: Mapping[str, DatasetSpec], tables: Sequence[str], problems: Problems
+) -> dict[str, Any]:
     if name.casefold() in datasets:
         return {"dataset": datasets[name.casefold()]}
     if "." in name:

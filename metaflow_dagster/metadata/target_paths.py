@@ -31,9 +31,9 @@ def overwrites_input(table: TableSpec, path: str, tables: Mapping[str, TableSpec
     for name in upstream:
         upstream += [source for source in sources(name) if source not in upstream]
         reader = tables[name]
-        if reader.dataset and is_among(table.target.connection, path, reader.dataset, reader.parameters):
+        for dataset in (d for d in reader.datasets if is_among(table.target.connection, path, d, reader.parameters)):
             return (
-                f"{table.name} would write '{path}', which {reader.name} reads as '{reader.dataset.path}'. That would "
+                f"{table.name} would write '{path}', which {reader.name} reads as '{dataset.path}'. That would "
                 "overwrite its own source, or load its own output. Give the target another path."
             )
     return None

@@ -75,8 +75,12 @@ def _stage_before(table: TableSpec, catalog: Catalog) -> list[str]:
 
 
 def _source_of(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.AssetSpec]:
+    if table.later_sources:
+        return [spec for own in table.by_source for spec in _source_of(own, catalog, names)]
     dataset = table.dataset
-    if dataset is None or (dataset.connection.kind == "warehouse" and catalog.sources(table.name)):
+    if dataset is None or (
+        dataset.connection.kind == "warehouse" and catalog.with_one_source(table).sources(table.name)
+    ):
         return []
     used = PathPattern(dataset.path).parameters if dataset.query is None else _query_parameters(table, dataset.query)
     given = {name: table.parameters[name] for name in used if name in table.parameters}
@@ -104,7 +108,8 @@ def _group(table: TableSpec, names: Names) -> str:
 
 def _summary(table: TableSpec) -> str:
     verb = {"merge": "Merged", "append": "Appended", "replace": "Replaced", "consolidate": "Consolidated"}[table.load]
-    return f"{verb} from {markdown.code(table.dataset.name if table.dataset else table.source_table)}."
+    sources = (markdown.code(own.dataset.name if own.dataset else own.source_table) for own in table.by_source)
+    return f"{verb} from {' and '.join(sources)}."
 
 
 def _table_metadata(table: TableSpec, catalog: Catalog) -> dict[str, object]:

@@ -65,10 +65,10 @@ class ListedSources(Connections):
     def __init__(self, tables: Iterable[TableSpec], background: Background, patience: float) -> None:
         super().__init__({})
         self._background, self._patience = background, patience
-        self.listings: dict[str, Listing] = {}  # by table
+        self.listings: dict[str, Listing] = {}  # by `source_label`
         self.silent: dict[str, list[str]] = {}  # the tables of each connection that has not answered
         by_connection: dict[str, list[TableSpec]] = defaultdict(list)
-        for table in tables:
+        for table in (own for spec in tables for own in spec.by_source):
             if table.dataset and has_files(table):
                 by_connection[table.dataset.connection.name].append(table)
         for connection, its_tables in by_connection.items():
@@ -80,21 +80,30 @@ class ListedSources(Connections):
                 self.silent[connection] = [table.name for table in its_tables]
         self._deadline = time.monotonic() + patience
 
+    def listing_of(self, table: TableSpec) -> Listing | None:
+        """The files of all the table's sources, or why one could not be listed. None if one has not answered."""
+        files: list[SourceFile] = []
+        for own in filter(has_files, table.by_source):
+            if not isinstance(listing := self.listings.get(own.source_label), list):
+                return listing
+            files += listing
+        return files
+
     def files(self, spec: TableSpec) -> list[SourceFile]:
-        listing = self.listings.get(spec.name, Unanswered())
+        listing = self.listings.get(spec.source_label, Unanswered())
         if isinstance(listing, Exception):
             raise listing
         return listing
 
     def digest(self, spec: TableSpec, file: SourceFile) -> str:
         """A large file takes long to read too."""
-        signature, digest = self._background.digests.get((spec.name, file.path), ("", ""))
+        signature, digest = self._background.digests.get((spec.source_label, file.path), ("", ""))
         if signature != file.signature:
             if (left := self._deadline - time.monotonic()) <= 0:
                 raise Unanswered
-            name = ("digest", spec.name, file.path, file.signature)
+            name = ("digest", spec.source_label, file.path, file.signature)
             digest = self._background.result(name, partial(super().digest, spec, file), left)
-            self._background.digests[spec.name, file.path] = file.signature, digest
+            self._background.digests[spec.source_label, file.path] = file.signature, digest
         return digest
 
 
@@ -108,7 +117,7 @@ def _list(tables: Sequence[TableSpec]) -> dict[str, Listing]:
     with Connections({}) as connections:
         for table in [*tables, *filter(None, map(with_loose_path, tables))]:
             try:
-                listings[table.name] = connections.files(table)
+                listings[table.source_label] = connections.files(table)
             except MetaflowError as error:
-                listings[table.name] = error
+                listings[table.source_label] = error
     return listings

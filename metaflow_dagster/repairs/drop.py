@@ -34,14 +34,15 @@ def _refuse_if_needed(loader: Loader, table: str) -> None:
             raise Refused(
                 f"{spec.place}: {table} is being renamed to {spec.name}. Run `mfd run`, or empty renamed_from."
             )
-        if is_query(spec) and table in tables_of_query(spec, loader.catalog):
+        if any(is_query(own) and table in tables_of_query(own, loader.catalog) for own in spec.by_source):
             raise Refused(f"The query of {spec.name} reads {table}. Change it first.")
     for name in set(loader.ledger.tables()) - {table}:
         history = loader.ledger.history(name)
         stored = history.records[-1].definition if history.records else None
         if stored:
             parents = [column.get("references") for column in stored["columns"].values()]
-            used = [*parents, *(stored["source"].get("tables", ()) if name in seeded else ())]
+            inputs = [stored, *stored.get("later", {}).values()] if name in seeded else []
+            used = [*parents, *(read for each in inputs for read in each["source"].get("tables", ()))]
         else:
             used = list((history.layout or {}).get("references", {}).values())
         if table in used:

@@ -30,7 +30,7 @@ from metaflow_dagster.sources.base import Rebuild, ReloadState
 from metaflow_dagster.sources.origins import origin_files
 from metaflow_dagster.tables.changes import assess
 from metaflow_dagster.tables.children import reconnect_children
-from metaflow_dagster.tables.definition import Definitions
+from metaflow_dagster.tables.definition import Definitions, TableDefinition
 from metaflow_dagster.tables.field_table import FieldTable
 from metaflow_dagster.tables.keys import keys_for_rebuild
 from metaflow_dagster.tables.layout import FILE, StoredLayout
@@ -50,7 +50,8 @@ def rebuild_scope(loader: Loader, selected: Sequence[str]) -> list[str]:
 
     def drawn_in(table: str) -> list[str]:
         source = loader.sources.of(catalog.table(table))
-        fed = [name for name in loader.lineage.dependents(table) if loader.sources.of(catalog.table(name)).replays]
+        parts = (p for name in loader.lineage.dependents(table) for p in loader.sources.of(catalog.table(name)).parts)
+        fed = [part.spec.name for part in parts if part.replays and table in part.catalog.sources(part.spec.name)]
         stored = [name for name in catalog.children(table) if loader.definitions.stored(name)]
         return [*source.replayed_with, *fed, *(name for name in stored if _must_follow(loader, table, name))]
 
@@ -61,16 +62,23 @@ def rebuild_scope(loader: Loader, selected: Sequence[str]) -> list[str]:
 def _must_follow(loader: Loader, parent: str, child: str) -> bool:
     """Whether a child is rebuilt too: if its keys would mean nothing, or if it is held anyway and loses nothing."""
     old, new = loader.definitions.stored(parent), loader.definitions.of(parent)
-    if old and old.layout.surrogate and not _keys_carry_over(old.layout, new.layout):
+    if old and old.layout.surrogate and not (_keys_carry_over(old.layout, new.layout) or _hashes_stay(old, new)):
         return True
     return bool(assess(loader.definitions, child).breaking) and not lost_input(loader, [child])
+
+
+def _hashes_stay(old: TableDefinition, new: TableDefinition) -> bool:
+    """Whether the table's key is a hash of the same parts as before."""
+    was, now = ((each.settings or {}).get("columns", {}).get(each.layout.surrogate, {}) for each in (old, new))
+    return "hash_of" in was and was["hash_of"] == now.get("hash_of")
 
 
 def _keys_carry_over(old: StoredLayout, new: StoredLayout) -> bool:
     """Whether the stored rows tell each member's new business key, so that it can have its surrogate key again."""
     same_values = all(f in old.types and old.references.get(f) == new.references.get(f) for f in new.key)
     same_values = same_values and (set(old.key) == set(new.key) or not set(new.key) & set(new.references))
-    return bool(old.surrogate and new.surrogate and new.key) and old.load == new.load == "merge" and same_values
+    counted = old.surrogate and new.surrogate and not (old.hashed or new.hashed)
+    return bool(counted and new.key) and old.load == new.load == "merge" and same_values
 
 
 def lost_input(loader: Loader, tables: Sequence[str]) -> list[tuple[str, Load, str]]:
@@ -143,8 +151,9 @@ class _Rebuild:
                 by_date[load.date].append((load, set(origin_files(self._ledger, load))))
             rebuild.loads[spec.name] = by_date
             rebuild.known_files.update(path for load in history.settled for path in origin_files(self._ledger, load))
-            if spec.dataset and spec.dataset.holds_files and spec.load != "consolidate":
-                rebuild.listed[spec.name] = self._loader.connections.files(spec)
+            for own in spec.by_source:
+                if own.dataset and own.dataset.holds_files and spec.load != "consolidate":
+                    rebuild.listed.setdefault(spec.name, []).extend(self._loader.connections.files(own))
         return rebuild
 
     def _keys_by_new_business_key(self, spec: TableSpec) -> pl.DataFrame | None:

@@ -170,7 +170,7 @@ class _Reload:
 
     def _tidy(self, spec: TableSpec, unjournalled: bool) -> None:
         dated = any(load.dated for load in self._ledger.history(spec.name).standing)
-        if unjournalled and not (dated or spec.changed_at or spec.source_table):
+        if unjournalled and not (dated or spec.changed_at or spec.source_table or spec.later_sources):
             self._drop_journal(spec)
         txn = self._loader.transaction_for(spec)
         if spec.name in self._lost:
@@ -191,7 +191,8 @@ class _Reload:
         if not writer_for(spec).keeps_history:
             return None
         if not (self._scope.replays(spec.name) or (spec.watermark and spec.load == "append")):
-            return "Its source cannot show what it held earlier, so only its present content was loaded again."
+            which = "One of its sources" if spec.later_sources else "Its source"
+            return f"{which} cannot show what it held earlier, so only its present content was loaded again."
         earlier = [load for load in self._ledger.history(spec.name).standing if load.at < self._reload.since]
         if spec.name in self._lost and earlier:
             return f"It was lost, and still lacks what came before --from: {len(earlier):,} of its deliveries."

@@ -47,7 +47,7 @@ class ReloadScope:
     def is_staging(self, spec: TableSpec) -> bool:
         """Whether the table's earlier content is wanted again."""
         dependents = self._loader.lineage.dependents(spec.name)
-        return spec.load == "replace" and any(map(self.replays, dependents))
+        return spec.load == "replace" and any(spec.name in self._source(name).replayed_with for name in dependents)
 
     def state(self) -> ReloadState:
         """Says what the reload has to do, or raises `Refused` if it cannot. Call it with the tables locked."""
@@ -113,8 +113,8 @@ class ReloadScope:
 
     def lost(self) -> list[tuple[str, Load, str]]:
         """Lists the loads to make again whose input is gone, newest first: table, load, and what it needs."""
-        replaying = [(name, self._source(name)) for name in self.tables if self.replays(name)]
-        return [(name, *each) for name, source in replaying for each in source.lost(self._all_loads[name])]
+        replaying = [(name, part) for name in self.tables for part in self._source(name).parts if part.replays]
+        return [(name, *each) for name, part in replaying for each in part.lost(part.own(self._all_loads[name]))]
 
     def loads(self, spec: TableSpec) -> list[Load]:
         """Lists the table's loads that are made again."""
@@ -124,7 +124,7 @@ class ReloadScope:
     def _all_loads(self) -> dict[str, list[Load]]:
         specs = [self._catalog.table(name) for name in self.tables]
         self._since = min([self._since, *(d.date for each in self._late.values() for d in each if d.date)])
-        loads = {spec.name: self._loads(spec) for spec in specs}
+        loads = {name: [x for part in self._source(name).parts for x in self._loads(part)] for name in self.tables}
         arrivals = {name: _arrivals(loads[name], self._late[name]) for name in self.tables}
         return {s.name: loads[s.name] + self._starting_points(s, loads[s.name], arrivals) for s in specs}
 
@@ -136,22 +136,22 @@ class ReloadScope:
         staged = spec.load == "replace" and spec.dataset and spec.dataset.holds_files
         return [delivery for delivery in self._loader.sources.pending(spec) if delivery.late] if staged else []
 
-    def _loads(self, spec: TableSpec) -> list[Load]:
-        history, since = self._loader.ledger.history(spec.name), self._since
+    def _loads(self, source: Source) -> list[Load]:
+        spec, history, since = source.spec, source.history, self._since
         if spec.watermark:
             later = [load for load in history.standing if load.at >= since]
             return later or ([] if spec.load == "append" else history.standing[-1:])
-        if not self.replays(spec.name):
-            return [] if self._gets_news(spec) else history.standing[-1:]
+        if not source.replays:
+            return [] if self._gets_news(source) else history.standing[-1:]
         if spec.load == "replace" and not (self.is_staging(spec) or keeps_each_date(spec)):
             return [load for load in history.newest_by_scope() if load.at >= since]
         outdated = {load.id: load for load in history.by_path.values() if load.outcome == "outdated"}
         return [load for load in (*history.standing, *outdated.values()) if load.at >= since]
 
-    def _gets_news(self, spec: TableSpec) -> bool:
+    def _gets_news(self, source: Source) -> bool:
         """Whether a database upstream is read again, which makes a new delivery and no correction."""
-        upstream = map(self._catalog.table, reach([spec.name], self._catalog.sources)[1:])
-        return any(s.name in self.tables and s.dataset and s.dataset.connection.kind == "database" for s in upstream)
+        upstream = map(self._catalog.table, reach([source.spec.name], source.catalog.sources)[1:])
+        return any(d.connection.kind == "database" for s in upstream if s.name in self.tables for d in s.datasets)
 
     def _starting_points(self, spec: TableSpec, loads: list[Load], arrivals: Mapping[str, set[Arrival]]) -> list[Load]:
         """What a staging table held when the replay starts, for each scope in which that is not replaced at once."""

@@ -13,6 +13,7 @@ from metaflow_dagster.repairs.rebuild import describe_loss, lost_input, rebuild_
 from metaflow_dagster.repairs.reload_scope import ReloadScope
 from metaflow_dagster.sources.queries import is_query
 from metaflow_dagster.tables.changes import Assessment, assess
+from metaflow_dagster.tables.definition import Json
 
 
 @dataclass(frozen=True)
@@ -70,18 +71,25 @@ def _broken_upstream(loader: Loader, tables: Sequence[str]) -> list[str]:
 def _unreadable(loader: Loader, scope: ReloadScope) -> Iterator[tuple[str, Load, str]]:
     """Finds the deliveries that lack a column which the seeds now map, and would if they were read again."""
     definitions = loader.definitions
-    for spec in map(loader.catalog.table, scope.tables):
-        upstream = reach([spec.name], loader.catalog.sources)[1:]
-        if not scope.replays(spec.name) or is_query(spec) or any(assess(definitions, n).outdated for n in upstream):
+    for source in (part for name in scope.tables for part in loader.sources.of(loader.catalog.table(name)).parts):
+        spec = source.spec
+        upstream = reach([spec.name], source.catalog.sources)[1:]
+        if not source.replays or is_query(spec) or any(assess(definitions, n).outdated for n in upstream):
             continue
         today, fits = definitions.of(spec.name).settings or {}, {}
-        for load in scope.loads(spec):
-            read_alike = not load.definition or load.definition["reading"] == today["reading"]
+        for load in source.own(scope.loads(spec)):
+            read_alike = not load.definition or _reading(load.definition, load) == _reading(today, load)
             if load.schema and read_alike and not (load.files and upstream):
                 if id(load.schema) not in fits:
                     fits[id(load.schema)] = rebind(loader.catalog, spec, load.schema, lenient=False) is not None
                 if not fits[id(load.schema)]:
                     yield spec.name, load, f"a column that {load.delivery} lacks"
+
+
+def _reading(settings: Json, load: Load) -> Json:
+    """Gives how a definition reads the source that the load came from."""
+    reading: Json = settings.get("later", {}).get(load.source, settings)["reading"]
+    return reading
 
 
 def _first_time_after(loader: Loader, table: str, last_lost: datetime) -> datetime:

@@ -1,5 +1,7 @@
 """Passes over a held delivery until it changes."""
 
+from dataclasses import replace
+
 from metaflow_dagster.errors import Refused, UsageError, command
 from metaflow_dagster.ledger.records import HoldRecord
 from metaflow_dagster.loading.holds import is_as_held
@@ -31,10 +33,11 @@ def find_held(loader: Loader, spec: TableSpec, hold: HoldRecord) -> Delivery:
     """Finds the delivery that the operator was shown, and refuses one that has taken its place."""
     if hold.delivery == spec.name:
         raise Refused(f"{spec.name} itself is held, and not one of its deliveries.\n{hold.reason}")
-    if unread := loader.sources.of(spec).held_delivery(hold.delivery):
-        return unread
-    if spec.dataset and not spec.dataset.connection.active:
-        raise Refused(f"The connection '{spec.dataset.connection.name}' is not active. Set it so in settings.toml.")
+    source = next((part for part in loader.sources.of(spec).parts if part.spec.source_name == hold.source), None)
+    if source and (unread := source.held_delivery(hold.delivery)):
+        return replace(unread, source=hold.source)
+    if (dataset := spec.for_source(hold.source).dataset) and not dataset.connection.active:
+        raise Refused(f"The connection '{dataset.connection.name}' is not active. Set it so in settings.toml.")
     for delivery in loader.sources.pending(spec):
         if is_as_held(delivery, hold):
             return delivery

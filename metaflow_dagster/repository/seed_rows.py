@@ -1,7 +1,7 @@
 """The seeds and the connections as rows of the vault, without their secrets."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.check_rows import CheckSpec
@@ -14,8 +14,9 @@ from metaflow_dagster.repository.snapshot import Snapshot
 _STORED_APART = frozenset({"name", "description", "extras", "place"})
 _DATASET_APART = _STORED_APART | {"connection", "query"}
 _TABLE_APART = _STORED_APART | {"dataset", "source_table", "target", "columns", "rules", "project", "stage", "active"}
+_TABLE_APART |= {"later_sources"}
 _CHECK_APART = _STORED_APART | {"table", "sql", "severity", "connection", "reads"}
-_COLUMN_APART = _STORED_APART | {"type", "key", "source"}
+_COLUMN_APART = _STORED_APART | {"type", "key", "hashed", "source"}
 
 
 def snapshot_of_seeds(seeds: Seeds, catalog: Catalog) -> Snapshot:
@@ -64,10 +65,11 @@ def _add_table(snapshot: Snapshot, role: str, table: TableSpec) -> str:
     snapshot.describe(vault.SAT_OPTIONS, key, **_described(table, _TABLE_APART))
     placing = {"project": table.project, "stage": table.stage, "active": table.active}
     snapshot.describe(vault.SAT_TABLE, key, load_kind=table.load, **placing)
-    for position, column in enumerate((*table.columns, *table.rules), 1):
+    later_keys = (replace(c, from_source=own.source_name) for own in table.by_source[1:] for c in own.business_key)
+    for position, column in enumerate((*table.columns, *table.rules, *later_keys), 1):
         _add_column(snapshot, key, position, column)
-    if table.dataset:
-        source = snapshot.identify(vault.HUB_DATASET, role="dataset", name=table.dataset.name)
+    for dataset in table.datasets:
+        source = snapshot.identify(vault.HUB_DATASET, role="dataset", name=dataset.name)
         _add_dependency(snapshot, key, "source", source)
     if table.target:
         target = snapshot.identify(vault.HUB_DATASET, role="dataset", name=table.target.name)
@@ -78,8 +80,8 @@ def _add_table(snapshot: Snapshot, role: str, table: TableSpec) -> str:
 def _add_column(snapshot: Snapshot, key: str, position: int, column: ColumnSpec) -> None:
     source = " + ".join("|".join(map(str, alternatives)) for alternatives in column.source)
     values = _described(column, _COLUMN_APART, source=source)
-    item = (column.name, source if column.name == "*" else "")
-    typed = {"type": column.type and str(column.type), "key_kind": column.key}
+    item = (column.name, source if column.name == "*" else column.from_source if column.key else "")
+    typed = {"type": column.type and str(column.type), "key_kind": "hash" if column.hashed else column.key}
     snapshot.describe(vault.SAT_COLUMNS, key, item, name=column.name, position=position, **typed, **values)
 
 

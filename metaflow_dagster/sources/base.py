@@ -46,6 +46,7 @@ class Delivery:
     first_loaded: datetime | None = None  # when an undated delivery takes effect, if not now: in a rebuild, as before
     input_date: datetime | None = None  # for a join that takes the time of its load: the latest date of its inputs
     note: str = ""  # for the run's report, if it is passed over
+    source: str = ""  # which of several sources gives it, in lower case; empty for the first
     obstacle: Held | None = None  # why it must be held without being read
 
     @property
@@ -129,12 +130,21 @@ class Context(Protocol):
 
 
 class Source(ABC):
-    """One table's source. A new kind of source is a subclass, and a line in `registry.Sources.of`."""
+    """One table's source. A new kind of source is a subclass, and a line in `registry._kind_of`."""
 
     def __init__(self, spec: TableSpec, context: Context) -> None:
         self.spec, self.context = spec, context
         self.catalog, self.ledger, self.connections = context.catalog, context.ledger, context.connections
         self.reload = context.reload
+
+    @property
+    def parts(self) -> Sequence["Source"]:
+        """The table's sources one by one: this one, unless it stands for several."""
+        return [self]
+
+    def own(self, loads: Sequence[Load]) -> list[Load]:
+        """Picks, for one of `parts`, those of the table's loads that came from it."""
+        return [load for load in loads if load.source == self.spec.source_name]
 
     @abstractmethod
     def pending(self) -> list[Delivery]:

@@ -24,7 +24,7 @@ class Connections(ExitStack):
         super().__init__()
         self.parameters = parameters
         self._stores: dict[str, Store] = {}
-        self._listings: dict[str, tuple[float, list[SourceFile]]] = {}
+        self._listings: dict[str, dict[str, tuple[float, list[SourceFile]]]] = {}  # by table and source
         self._digests: dict[tuple[str, str, str], str] = {}
         self._databases: Databases | None = None
         self._lock = Lock()
@@ -36,12 +36,13 @@ class Connections(ExitStack):
     def files(self, spec: TableSpec) -> list[SourceFile]:
         """Lists the table's files. The run's parameters choose among them, and remain source columns."""
         assert spec.dataset
-        if spec.name not in self._listings:
+        listings = self._listings.setdefault(spec.name, {})
+        if spec.source_name not in listings:
             listed_at, files = time.time(), self.store(spec.dataset).files(spec.dataset, spec.parameters)
             for name, value in self.parameters.items():
                 files = [file for file in files if file.parameters.get(name, value) == value]
-            self._listings[spec.name] = listed_at, files
-        return self._listings[spec.name][1]
+            listings[spec.source_name] = listed_at, files
+        return listings[spec.source_name][1]
 
     def forget(self, spec: TableSpec) -> None:
         self._listings.pop(spec.name, None)
@@ -58,7 +59,7 @@ class Connections(ExitStack):
         assert spec.dataset
         if digest:
             self._digests[spec.dataset.connection.name, file.path, file.signature] = digest
-        settled = self._listings[spec.name][0] - file.modified > _SETTLING_SECONDS
+        settled = self._listings[spec.name][spec.source_name][0] - file.modified > _SETTLING_SECONDS
         return [self.digest(spec, file), file.signature if settled else ""]
 
     @property

@@ -18,6 +18,8 @@ _EXTENSION = re.compile(r"(?<!\*)(\.[A-Za-z0-9]+(?:\.gz)?)$")
 
 def misfits(catalog: Catalog, spec: TableSpec, connections: Connections) -> tuple[str, ...]:
     """The paths that nearly fit the table's dataset, and that no table reads or writes."""
+    if spec.later_sources:
+        return tuple(path for own in spec.by_source for path in misfits(catalog, own, connections))
     if not (spec.dataset and (loose := with_loose_path(spec))):
         return ()
     try:
@@ -66,6 +68,9 @@ def _paths_in_use(catalog: Catalog, beside: DatasetSpec) -> list[re.Pattern[str]
     return [
         PathPattern(dataset.path).matcher(parameters).whole()
         for table in catalog.tables.values()
-        for dataset, parameters in ((table.dataset, table.parameters), (table.target, table.target_parameters))
+        for dataset, parameters in (
+            *((d, table.parameters) for d in table.datasets),
+            (table.target, table.target_parameters),
+        )
         if dataset and dataset.connection.name == beside.connection.name
     ]

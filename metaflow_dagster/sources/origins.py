@@ -160,7 +160,7 @@ def as_rebuilt(ledger: Ledger, table: str, deliveries: list[Delivery], rebuild: 
     Files that are new to all the tables are left to the next run, so that a bad one cannot stop the rebuild.
     """
     if any(file.path in rebuild.known_files for file in rebuild.listed.get(table, ())):
-        deliveries = [each for each in deliveries if any(file.path in rebuild.known_files for file in each.files)]
+        deliveries = [d for d in deliveries if not d.files or any(file.path in rebuild.known_files for file in d.files)]
     floor = max((load.at for load in ledger.history(table).standing if not load.dated), default=datetime.min)
     matched = []
     for delivery in deliveries:

@@ -13,6 +13,7 @@ from metaflow_dagster.sources.databases import DatabaseSource
 from metaflow_dagster.sources.files import FileSource
 from metaflow_dagster.sources.origins import as_rebuilt
 from metaflow_dagster.sources.queries import QuerySource, TableQuerySource, is_query
+from metaflow_dagster.sources.several import SeveralSources
 from metaflow_dagster.sources.targets import FileTargets
 from metaflow_dagster.sources.upstream import AppendedRowsSource, TableSource, takes_each_load
 
@@ -30,11 +31,9 @@ class Sources:
     memo: dict[str, Any] = field(default_factory=dict)
 
     def of(self, spec: TableSpec) -> Source:
-        if spec.dataset is None:
-            return (AppendedRowsSource if takes_each_load(spec, self.catalog) else TableSource)(spec, self)
-        if is_query(spec):
-            return (TableQuerySource if self.catalog.sources(spec.name) else QuerySource)(spec, self)
-        return (FileSource if spec.dataset.holds_files else DatabaseSource)(spec, self)
+        if spec.later_sources:
+            return SeveralSources(spec, self, _kind_of)
+        return _kind_of(spec, self.catalog)(spec, self)
 
     def pending(self, spec: TableSpec) -> list[Delivery]:
         deliveries, rebuild = self.of(spec).pending(), self.reload.rebuild
@@ -43,3 +42,11 @@ class Sources:
             if rebuild and spec.name in rebuild.loads
             else deliveries
         )
+
+
+def _kind_of(spec: TableSpec, catalog: Catalog) -> type[Source]:
+    if spec.dataset is None:
+        return AppendedRowsSource if takes_each_load(spec, catalog) else TableSource
+    if is_query(spec):
+        return TableQuerySource if catalog.sources(spec.name) else QuerySource
+    return FileSource if spec.dataset.holds_files else DatabaseSource

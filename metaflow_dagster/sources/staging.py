@@ -7,9 +7,7 @@ from functools import cache
 from itertools import chain
 
 from metaflow_dagster.errors import Held, MetaflowError, command
-from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.ledger.records import Load
-from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.relatives import Lineage, reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Context, Delivery, Source
@@ -34,8 +32,10 @@ class Staging:
         waits_for = None
         if deliveries and self._lineage.dependents(spec.name) and not self._catalog.sources(spec.name):
             deliveries, waits_for = self._in_step(spec, deliveries)
-        elif deliveries and deliveries[0].upstream and (waits_for := self._on_its_way(spec, deliveries[0])):
-            deliveries = []
+        elif deliveries and spec.later_sources and self._lineage.dependents(spec.name):
+            deliveries, waits_for = self._one_date(spec, deliveries)
+        if deliveries and deliveries[0].upstream and (coming := self._on_its_way(spec, deliveries[0])):
+            deliveries, waits_for = [], coming
         for parent in self._staged_parents(spec) if deliveries else ():
             if next_step := self._earliest(parent):
                 early = [delivery for delivery in deliveries if delivery.date and delivery.date < next_step]
@@ -66,6 +66,15 @@ class Staging:
             return taken, None
         waits_for = self._before_date(spec, first.date) if first.date else self._before_undated(spec, first)
         return [] if waits_for else taken, waits_for
+
+    def _one_date(self, spec: TableSpec, deliveries: list[Delivery]) -> Due:
+        """For a table that is fed both by staging and directly, and feeds others: its own files keep in step too."""
+        roots = [name for name in reach([spec.name], self._lineage.sources) if not self._catalog.sources(name)]
+        waits_for = None
+        if steps := [(step, root) for root in roots if (step := self._next_step(root))]:
+            step, waits_for = min(steps)
+            deliveries = [each for each in deliveries if each.upstream or (each.date or datetime.max) < step]
+        return [each for each in deliveries if each.date == deliveries[0].date], waits_for
 
     def _before_date(self, spec: TableSpec, date: datetime) -> str | None:
         """A database that was just read holds nothing up: its rows go with the next date."""
@@ -140,11 +149,11 @@ class Staging:
         """Whether it lacks a source whose first delivery is pending at some date."""
         roots = [name for name in reach([table], self._lineage.sources) if not self._catalog.sources(name)]
         unstarted = (name for name in roots if not self._loads_so_far(name))
-        return any(self._next_step(name) not in (None, _UNDATED) for name in unstarted)
+        needs_all = not self._catalog.table(table).later_sources
+        return needs_all and any(self._next_step(name) not in (None, _UNDATED) for name in unstarted)
 
     def _has_files(self, root: str) -> bool:
-        dataset = self._catalog.table(root).dataset
-        return dataset is not None and dataset.holds_files
+        return any(dataset.holds_files for dataset in self._catalog.table(root).datasets)
 
     def _find_next_step(self, root: str) -> datetime | None:
         """A folder that cannot be listed may hold any date. Its own table reports the failure."""
@@ -179,26 +188,30 @@ def hold_late(spec: TableSpec, deliveries: list[Delivery], context: Context) -> 
     """
     if spec.load != "replace" or not any(delivery.date for delivery in deliveries):
         return deliveries
-    catalog, ledger = context.catalog, context.ledger
-    fed = reach([spec.name], Lineage(catalog).dependents)[1:]
-    joins = [name for name in fed if _cannot_go_back(catalog.table(name), context)]
-    fed = [name for name in fed if name not in joins]
-    had = {name: date for name in fed if (date := latest_date(_staged_loads(name, context)))}
-    lasting = [name for name in fed if _keeps_history(catalog.table(name), context)]
-    until = max((had.get(name) or _passed_by(name, catalog, ledger) for name in lasting), default=datetime.min)
+    names = reach([spec.name], Lineage(context.catalog).dependents)
+    parts = (part for name in names[1:] for part in context.of(context.catalog.table(name)).parts)
+    fed = [part for part in parts if set(names) & set(part.catalog.sources(part.spec.name))]
+    joins = [part.spec.name for part in fed if _cannot_go_back(part)]
+    fed = [part for part in fed if part.spec.name not in joins]
+    had = {part: date for part in fed if (date := latest_date(_staged_loads(part)))}
+    lasting = [part for part in fed if _keeps_history(part)]
+    until = max((had.get(part) or _passed_by(part) for part in lasting), default=datetime.min)
 
     def is_late(delivery: Delivery) -> bool:
         return bool(had or lasting) if delivery.outdated else (delivery.date or until) < until
 
-    return [_held(spec, each, (lasting or fed)[0]) if is_late(each) else _noted(each, joins) for each in deliveries]
+    return [
+        _held(spec, each, (lasting or fed)[0].spec.name) if is_late(each) else _noted(each, joins)
+        for each in deliveries
+    ]
 
 
-def _cannot_go_back(spec: TableSpec, context: Context) -> bool:
+def _cannot_go_back(source: Source) -> bool:
     """Whether the table joins dated input to undated input, whose past no reload could show again."""
-    catalog, names = context.catalog, reach([spec.name], context.catalog.sources)
-    undated = any(last and not last.dated for last in (context.ledger.history(name).last for name in names[1:]))
+    catalog, names = source.catalog, reach([source.spec.name], source.catalog.sources)
+    undated = any(last and not last.dated for last in (source.ledger.history(name).last for name in names[1:]))
     undated = undated or any(changes_unseen(catalog.table(name), catalog, {}) for name in names)
-    return undated and spec.load != "append" and not context.of(spec).replays
+    return undated and source.spec.load != "append" and not source.replays
 
 
 def _noted(delivery: Delivery, joins: list[str]) -> Delivery:
@@ -209,20 +222,20 @@ def _noted(delivery: Delivery, joins: list[str]) -> Delivery:
     return replace(delivery, note=note) if joins and delivery.outdated else delivery
 
 
-def _staged_loads(table: str, context: Context) -> list[Load]:
+def _staged_loads(source: Source) -> list[Load]:
     """Lists the loads that the table took from today's sources, and not before staging was put in front of it."""
-    sources = set(context.catalog.sources(table))
-    return [load for load in context.ledger.history(table).standing if sources & set(load.upstream)]
+    sources = set(source.catalog.sources(source.spec.name))
+    return [load for load in source.history.standing if sources & set(load.upstream)]
 
 
-def _passed_by(table: str, catalog: Catalog, ledger: Ledger) -> datetime:
+def _passed_by(source: Source) -> datetime:
     """For a table that could not start yet: the date up to which its sources have replaced what it never had."""
-    loads = (ledger.history(name).standing for name in reach([table], catalog.sources)[1:])
+    loads = (source.ledger.history(name).standing for name in reach([source.spec.name], source.catalog.sources)[1:])
     return max(filter(None, (latest_date(each) for each in loads if len(each) > 1)), default=datetime.min)
 
 
-def _keeps_history(spec: TableSpec, context: Context) -> bool:
-    return (keeps_each_date(spec) or spec.load != "replace") and context.of(spec).replays
+def _keeps_history(source: Source) -> bool:
+    return (keeps_each_date(source.spec) or source.spec.load != "replace") and source.replays
 
 
 def _held(spec: TableSpec, delivery: Delivery, dependent: str) -> Delivery:

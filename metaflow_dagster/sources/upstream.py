@@ -14,7 +14,7 @@ from metaflow_dagster.frames.reading import Notation, Reading, SourceColumn, Spo
 from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
-from metaflow_dagster.merge.fields import KEY, LOAD_ID, UNKNOWN_KEY
+from metaflow_dagster.merge.fields import KEY, LOAD_ID
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
@@ -318,7 +318,7 @@ def _read_stored(spec: TableSpec, loads: list[Load], opened: OpenDelivery, whole
     table = opened.txn.table(spec.name)
     fields = _fields(table, loads)
     where = live_rows(table.layout.versioned) if whole else [Condition(LOAD_ID, "=", loads[0].id)]
-    where += [Condition(unknown, "!=", UNKNOWN_KEY)] if (unknown := unknown_field(opened.txn, table)) else []
+    where += [Condition(unknown, "!=", table.unknown_key)] if (unknown := unknown_field(opened.txn, table)) else []
     spool = opened.spool()
     for chunk in table.stored.stream(fields, where, [KEY] if table.has_surrogate else []):
         spool.append(as_chunk(chunk, spool.rows))

@@ -80,11 +80,15 @@ def _refuse_duplicates(table: Table) -> None:
         raise Held(f"{table.name} cannot be adopted: it has {fault} for {member}. Mend its rows, and run again.")
 
 
-def adopt_keys(table: Table, has_unknown: bool = False) -> None:
-    """Notes the keys that the rows have, and gives keys to rows that have none.
+def adopt_unknown_member(table: Table) -> None:
+    """In a table that gains a surrogate key, gives the unknown member's to the row whose business key is -1."""
+    if len(key := table.layout.key) == 1 and table.merge_spec.dtypes[key[0]].is_integer():
+        unknown = pl.DataFrame({KEY: [table.unknown_key], key[0]: [None]})
+        table.stored.move(pl.DataFrame({key[0]: [UNKNOWN_KEY]}), unknown)
 
-    With `has_unknown`, the row whose business key is -1 is the unknown member, and takes -1 as its surrogate key.
-    """
+
+def adopt_keys(table: Table) -> None:
+    """Notes the keys that the rows have, and gives keys to rows that have none."""
     if table.spec.load != "merge":
         if KEY in table.schema.added and table.spec.load == "append" and table.stored.count():
             raise Held(
@@ -92,8 +96,6 @@ def adopt_keys(table: Table, has_unknown: bool = False) -> None:
             )
         return
     identity = [*table.layout.key, *([VALID_FROM] if table.layout.versioned else [])]
-    if has_unknown and len(key := table.layout.key) == 1 and table.merge_spec.dtypes[key[0]].is_integer():
-        table.stored.move(pl.DataFrame({key[0]: [UNKNOWN_KEY]}), pl.DataFrame({KEY: [UNKNOWN_KEY], key[0]: [None]}))
     stored = table.stored.read([KEY, *identity])
     if (repeated := stored.drop_nulls(KEY).filter(pl.col(KEY).is_duplicated())).height:
         raise Held(f"{table.name} cannot be adopted: more than one row has the key {repeated[KEY][0]}. Mend its rows.")

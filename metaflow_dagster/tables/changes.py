@@ -59,13 +59,14 @@ CLASSES: Mapping[type, Mapping[str, Change | None]] = {
     },
     ColumnSpec: {
         **dict.fromkeys(["description", "extras", "sensitive", "optional"], COSMETIC),
-        **dict.fromkeys(["source", "expression", "formats", "on_missing"], FROM_NOW_ON),
+        **dict.fromkeys(["source", "expression", "formats", "normalize", "on_missing"], FROM_NOW_ON),
         **dict.fromkeys(["required", "allowed", "check"], FROM_NOW_ON),
         "as_of": MIGRATED,
-        **dict.fromkeys(["name", "type", "key", "scd"], None),
+        "from_source": REBUILD,  # what the earlier source said could outlast what the new one says
+        **dict.fromkeys(["name", "type", "key", "hashed", "scd"], None),
     },
 }
-_READS_A_KEY = ("source", "expression", "formats", "on_missing")
+_READS_A_KEY = ("source", "expression", "formats", "normalize", "on_missing")
 _KEY_TYPES_THAT_FOLLOW = {"decimal": ("int", "bigint", "decimal", "double"), "timezone": ("timestamp",)}
 _SEED_NAMES = {"deletes_missing": "deletes=missing", "deletes_where": "deletes", "formats": "format", "extras": "x_*"}
 _SHOWN_CHARACTERS = 60
@@ -82,7 +83,41 @@ def compare(old: TableDefinition, new: TableDefinition, spec: TableSpec, cyclic:
         changes += _source_changes(old.settings, new.settings, spec)
         changes += _reading_changes(old.settings["reading"], new.settings["reading"], new)
         changes += _column_changes(old, new, spec)
+        changes += _later_source_changes(old, new, spec)
+    if _reload_leaves_twins(new):
+        return [_as(REBUILD, c.text) if c.kind == "breaking" and c.other_members else c for c in changes]
     return changes
+
+
+def _reload_leaves_twins(table: TableDefinition) -> bool:
+    """Whether the members of a key that was read differently would be in the way after a reload.
+
+    Their hash keys would collide with the new ones. And nothing deletes what a later source cannot deliver again.
+    """
+    later = (table.settings or {}).get("later", {}).values()
+    return table.layout.hashed or any(each["source"]["kind"] != "files" for each in later)
+
+
+def _later_source_changes(old: TableDefinition, new: TableDefinition, spec: TableSpec) -> Iterator[Change]:
+    assert old.settings and new.settings
+    before, after = old.settings.get("later", {}), new.settings.get("later", {})
+    for name in (name for name in before if name not in after):
+        yield _as(REBUILD, f"no longer has '{name}' as a later source, and has members and values from it")
+    for name, now in after.items():
+        if (was := before.get(name)) is None:
+            was_first = is_same_source(old.settings["source"], now["source"])
+            moved = was_first and not is_same_source(old.settings["source"], new.settings["source"])
+            yield (
+                _as(REBUILD, f"'{name}' was its first source") if moved else _as(MIGRATED, f"gains the source '{name}'")
+            )
+            continue
+        own = [
+            *_source_changes(was, now, spec.for_source(name)),
+            *_reading_changes(was["reading"], now["reading"], new),
+        ]
+        for field in (field for field in now["columns"] if field in was["columns"]):
+            own += _edited_column(field, was["columns"][field], now["columns"][field], old, new)
+        yield from (_as(change, f"{change.text} (from '{name}')") for change in own)
 
 
 def _as(change: Change, text: str) -> Change:
@@ -102,6 +137,8 @@ def _layout_changes(old: TableDefinition, new: TableDefinition, spec: TableSpec,
     if was.surrogate and was.surrogate != now.surrogate:
         lost = f"no longer has the surrogate key {named([was.surrogate])}"
         yield _as(REBUILD, f"{lost}, which would strand references to it")
+    elif was.surrogate and was.hashed != now.hashed:
+        yield _as(REBUILD, f"its surrogate key is now a {'hash' if now.hashed else 'counter'}, which changes every key")
     elif now.surrogate and not was.surrogate:
         in_place = now.load == "merge" and now.surrogate not in was.types
         yield _as(MIGRATED if in_place else REBUILD, f"gains the surrogate key {named([now.surrogate])}")
@@ -276,7 +313,8 @@ def _column_changes(old: TableDefinition, new: TableDefinition, spec: TableSpec)
         if field in before:
             yield from _edited_column(field, before[field], column, old, new)
         elif column.get("key") != "surrogate":
-            yield _as(MIGRATED_BUT_VALUES, f"gains the column '{column['name']}'")
+            of_a_new_source = column.get("from_source") not in (None, *old.settings.get("later", ()))
+            yield _as(MIGRATED if of_a_new_source else MIGRATED_BUT_VALUES, f"gains the column '{column['name']}'")
     taken_by_a_rule = spec.rules or spec.on_drift == "add" or not spec.columns
     for field in (field for field in before if field not in after):
         text = f"no longer maps '{before[field]['name']}', which stays in the table"
@@ -322,6 +360,11 @@ def _edited_column(field: str, old: Json, new: Json, was: TableDefinition, now: 
         elif name == "type":
             rekeyed = was.layout.business_key_references != now.layout.business_key_references and "parts" in new
             yield from () if rekeyed else _retyped(was.layout.types.get(field), new.get(name), text, in_key)
+        elif name == "hash_of":
+            if old.get("references") == new.get("references") and field not in (
+                was.layout.business_key_references or ()
+            ):
+                yield _as(REBUILD, f"the keys in '{new['name']}' are now made in another way")
         elif name == "scd":
             if old.get(name) != 2:  # giving up history is found with the layout
                 yield _as(MIGRATED_BUT_VALUES if new.get(name) == 2 else FROM_NOW_ON, text)

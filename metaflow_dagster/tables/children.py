@@ -4,7 +4,7 @@ from itertools import takewhile
 
 import polars as pl
 
-from metaflow_dagster.merge.fields import BEGINNING, KEY, UNKNOWN_KEY, VALID_FROM
+from metaflow_dagster.merge.fields import BEGINNING, KEY, VALID_FROM
 from metaflow_dagster.tables.changes import assess
 from metaflow_dagster.tables.definition import Definitions
 from metaflow_dagster.tables.members import Members
@@ -57,7 +57,7 @@ def has_unknown_member(txn: LoadTransaction, table: Table) -> bool:
 
 def unknown_field(txn: LoadTransaction, table: Table) -> str | None:
     """Gives the field that holds -1 in the unknown member's row, if the table may have one."""
-    if table.has_surrogate:
+    if table.layout.surrogate:
         return KEY
     return table.layout.key[0] if has_unknown_member(txn, table) else None
 
@@ -95,7 +95,7 @@ def catch_up(txn: LoadTransaction, child: Table, field: str) -> int:
     members.forget_versions()
     for stored in journal.and_table():
         held = stored.distinct([field]).drop_nulls().to_series()
-        durable, there = _recover(members, held)
+        durable, there = _recover(txn, members, held)
         wrong = (durable != held) & (~there if stored is child.stored else True)
         count = stored.move(held.filter(wrong).to_frame(), durable.filter(wrong).to_frame(field))
         moved += count if stored is child.stored else 0
@@ -105,11 +105,15 @@ def catch_up(txn: LoadTransaction, child: Table, field: str) -> int:
     return max(moved, _repoint(child, field))
 
 
-def _recover(members: Members, held: pl.Series) -> tuple[pl.Series, pl.Series]:
+def _recover(txn: LoadTransaction, members: Members, held: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Finds the durable key behind each held value, inferring lost members. Also tells which values a row has."""
-    table, known = members.table, held != UNKNOWN_KEY if held.dtype.is_integer() else held.is_not_null()
+    table = members.table
+    known = held != table.unknown_key if held.dtype.is_integer() or table.layout.hashed else held.is_not_null()
     if not known.all():
         members.add_unknown()
+    if table.layout.hashed:
+        txn.hash_keys(table.name).infer_again(held.filter(known))
+        return held, held.is_not_null()
     if not table.has_surrogate:
         keys = held.filter(known).cast(table.merge_spec.dtypes[members.key[0]]).to_frame(members.key[0])
         members.infer(keys.filter(members.find(keys).is_null()))

@@ -23,12 +23,12 @@ Json = Mapping[str, Any]
 STORED_APART: dict[type, frozenset[str]] = {
     TableSpec: frozenset(
         {"name", "place", "renamed_from", "case_collisions", "columns", "rules"}
-        | {"dataset", "source_table", "parameters", "target", "target_parameters"}
+        | {"dataset", "source_table", "later_sources", "source_name", "parameters", "target", "target_parameters"}
     ),
     DatasetSpec: frozenset({"place", "connection", "path", "query"}),
     ColumnSpec: frozenset({"place", "renamed_from", "references"}),
 }
-_READS_A_KEY = ("type", "formats")  # what a parent's key column lends to every reference to it
+_READS_A_KEY = ("type", "formats", "normalize")  # what a parent's key column lends to every reference to it
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class TableDefinition:
         target    the file target, if there is one
         columns   by field. A reference has its parent, and the source of each part of the parent's key.
         rules     the `*` rows
+        later     only with several sources: by name, each later one's `source`, `reading` and key `columns`
 
     They are None for a load of format 1 that was made under other seeds than today's.
     """
@@ -60,8 +61,13 @@ class TableDefinition:
         layout = self.layout.renamed({field: rename(field) for field in self.layout.types})
         if self.settings is None:
             return replace(self, layout=layout)
-        columns = {rename(field): _as_of_renamed(column, rename) for field, column in self.settings["columns"].items()}
-        return TableDefinition(self.name, {**self.settings, "columns": columns}, layout)
+        return TableDefinition(self.name, _with_fields_renamed(self.settings, rename), layout)
+
+
+def _with_fields_renamed(settings: Json, rename: Callable[[str], str]) -> Json:
+    columns = {rename(field): _as_of_renamed(column, rename) for field, column in settings["columns"].items()}
+    later = {name: _with_fields_renamed(each, rename) for name, each in settings.get("later", {}).items()}
+    return {**settings, "columns": columns} | ({"later": later} if later else {})
 
 
 def _as_of_renamed(column: Json, rename: Callable[[str], str]) -> Json:
@@ -122,7 +128,8 @@ class Definitions:
 
     def has_version_keys(self, table: str) -> bool:
         """Whether a reference to the table holds the key of one version, and so must choose between them."""
-        return self.catalog.table(table).surrogate_key is not None and self.is_versioned(table)
+        spec = self.catalog.table(table)
+        return spec.surrogate_key is not None and not spec.has_hash_key and self.is_versioned(table)
 
     def business_key_references(self, spec: TableSpec) -> list[str]:
         """Lists the references that hold their parent's business key, since it has no surrogate key."""
@@ -156,16 +163,26 @@ class Definitions:
         return not then or then[-1]["surrogate"] is not None
 
     def _settings(self, spec: TableSpec) -> Json:
-        staging = self._staging(spec)
-        dataset = (staging[-1] if staging else spec).dataset
+        first, *others = spec.by_source
+        later = {
+            own.source_name: self._input(own)
+            | {"columns": {value_field(c.name): self._column(c) for c in own.business_key}}
+            for own in others
+        }
         return {
             "table": _own_settings(spec),
-            "source": self._source(spec, staging),
-            "reading": _own_settings(dataset) if dataset else {},
+            **self._input(first),
+            **({"later": later} if later else {}),
             "target": _place(spec.target, spec.target_parameters) | _own_settings(spec.target) if spec.target else {},
-            "columns": {value_field(column.name): self._column(column) for column in spec.columns},
+            "columns": {value_field(c.name): {**self._column(c), **self._hash_of(spec, c)} for c in spec.columns},
             "rules": [_own_settings(rule) for rule in spec.rules],
         }
+
+    def _input(self, spec: TableSpec) -> dict[str, Json]:
+        """Gives the `source` and the `reading` of one of a table's sources."""
+        staging = self._staging(spec)
+        dataset = (staging[-1] if staging else spec).dataset
+        return {"source": self._source(spec, staging), "reading": _own_settings(dataset) if dataset else {}}
 
     def _staging(self, spec: TableSpec) -> list[TableSpec]:
         """Lists the tables that pass files on to this one, nearest first, if each passes them one by one."""
@@ -182,7 +199,7 @@ class Definitions:
     def _source(self, spec: TableSpec, staging: list[TableSpec]) -> Json:
         root = staging[-1] if staging else spec
         source: dict[str, Any] = _place(root.dataset, root.parameters) if root.dataset else {"kind": "table"}
-        if tables := self.catalog.sources(spec.name):
+        if tables := self.catalog.with_one_source(spec).sources(spec.name):
             source["tables"] = sorted(name.casefold() for name in tables)
         if not all(each.is_plain_copy for each in staging):
             source["mapped_on_the_way"] = True
@@ -198,6 +215,12 @@ class Definitions:
         parts = self._key_parts(column.references)
         settings["parts"] = {name: {**part, "source": src} for (name, part), src in zip(parts, sources, strict=False)}
         return {**settings, "references": column.references.casefold()}
+
+    def _hash_of(self, spec: TableSpec, column: ColumnSpec) -> Json:
+        """For a hash key or a reference to one, says which parts go into the hash, in their order."""
+        table = spec.name if column.hashed else column.references
+        hashed = table and self.catalog.table(table).has_hash_key
+        return {"hash_of": [name for name, _ in self._key_parts(table)]} if table and hashed else {}
 
     def _key_parts(self, table: str) -> Iterator[tuple[str, Json]]:
         """Gives the parts of a parent's key in today's order, each under the first name that it ever had."""
@@ -268,10 +291,11 @@ def with_tables_renamed(settings: Json, renamed: Mapping[str, str]) -> Json:
     if "tables" in source:
         source["tables"] = sorted(names.get(name, name) for name in source["tables"])
     columns = {
-        field: {**column, "references": names[column["references"]]} if column.get("references") in names else column
+        field: {**column, **{n: names[column[n]] for n in ("references", "from_source") if column.get(n) in names}}
         for field, column in settings["columns"].items()
     }
-    return {**settings, "source": source, "columns": columns}
+    later = {names.get(n, n): with_tables_renamed(each, renamed) for n, each in settings.get("later", {}).items()}
+    return {**settings, "source": source, "columns": columns} | ({"later": later} if later else {})
 
 
 def _place(dataset: DatasetSpec, parameters: Mapping[str, str]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import polars as pl
 from metaflow_dagster.conform.conversion import Conversion
 from metaflow_dagster.conform.converter import convert
 from metaflow_dagster.conform.mapping import Mapping, bind
+from metaflow_dagster.conform.normalizing import normalize
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import RECORD, value_field
 from metaflow_dagster.frames.reading import Reading
@@ -41,13 +42,16 @@ class FormerKey:
 
 
 def former_keys(
-    txn: LoadTransaction, table: Table, reading: Reading, erasures: Iterable[tuple[Load, Erasure]]
+    txn: LoadTransaction, table: Table, source: str, reading: Reading, erasures: Iterable[tuple[Load, Erasure]]
 ) -> Iterator[FormerKey]:
     """Binds to the delivery each key that was read in another way than today. `erasures` have today's fields."""
-    spec, groups = table.spec, dict[tuple[str, tuple[str, ...]], tuple[list[ColumnSpec], list[Member], bool]]()
-    today = (txn.definitions.of(spec.name).settings or {})["columns"]
+    spec = table.spec.for_source(source)
+    groups = dict[tuple[str, tuple[str, ...]], tuple[list[ColumnSpec], list[Member], bool]]()
+    today = _columns(txn.definitions.of(spec.name).settings or {}, source) or {}
     for load, erasure in erasures:
-        if erasure.blank and (key := _key_if_changed(load, erasure, table, today)):
+        if erasure.blank and (key := _key_if_changed(load, erasure, table, source, today)):
+            if list(erasure.key) == txn.members(spec.name).key:
+                key = _normalized(*key, txn.key_parts(spec.name))
             is_gone = not set(erasure.key) <= set(table.columns)
             groups.setdefault((repr(key[0]), tuple(erasure.blank)), (key[0], [], is_gone))[1].extend(key[1])
     for (_, blank), (columns, members, is_gone) in groups.items():
@@ -63,7 +67,7 @@ def former_keys(
 
 
 def _key_if_changed(
-    load: Load, erasure: Erasure, table: Table, today: Json
+    load: Load, erasure: Erasure, table: Table, source: str, today: Json
 ) -> tuple[list[ColumnSpec], list[Member]] | None:
     """Gives the key's columns and the members, unless today's fields are sure to find them.
 
@@ -71,7 +75,8 @@ def _key_if_changed(
     """
     then, types = (load.erased or {})["key"], (load.layout or {})["types"]
     now = [today.get(field) for field in erasure.key]
-    settings = [load.definition["columns"].get(field) for field in then] if load.definition else now
+    declared = _columns(load.definition, source) if load.definition else None
+    settings = now if declared is None else [declared.get(field) for field in then]
     retyped = [types.get(field) for field in then] != [table.layout.types.get(field) for field in erasure.key]
     referring = any("parts" in (each or ()) for each in settings)
     if not (settings != now or retyped or referring):
@@ -83,6 +88,28 @@ def _key_if_changed(
     typed = erasure.spellings[0]
     is_own_key = set(then) == set((load.layout or {})["key"]) and len(typed) == len(columns)
     return (columns, [_converted(typed, columns)]) if is_own_key else None
+
+
+def _columns(settings: Json, source: str) -> Json | None:
+    """Gives a definition's columns, with the key as this source feeds it. None if the table had no such source."""
+    if source and source not in settings.get("later", ()):
+        return None
+    return {**settings["columns"], **(settings["later"][source]["columns"] if source else {})}
+
+
+def _normalized(
+    columns: list[ColumnSpec], members: list[Member], today: Sequence[ColumnSpec]
+) -> tuple[list[ColumnSpec], list[Member]]:
+    """Adds today's `normalize` to a former key, since every spelling of an erased member is now that member."""
+    if len(columns) != len(today) or not any(part.normalize for part in today):
+        return columns, members
+    steps = [
+        part.normalize if column.type and column.type.kind == "text" else ()
+        for column, part in zip(columns, today, strict=True)
+    ]
+    texts = (pl.Series(values, dtype=pl.String) for values in zip(*members, strict=True))
+    members = list(zip(*map(normalize, texts, steps), strict=True))
+    return [replace(c, normalize=(*c.normalize, *more)) for c, more in zip(columns, steps, strict=True)], members
 
 
 def _parts(field: str, settings: Json | None, kind: str) -> Iterator[ColumnSpec]:

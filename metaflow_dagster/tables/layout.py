@@ -41,6 +41,7 @@ class StoredLayout:
     comments: str  # a fingerprint
     adopted_until: str | None = None  # deliveries before this time would rewrite adopted history
     business_key_references: list[str] | None = None  # those whose parent has no surrogate key; None in format 1
+    hashed: bool = False  # the surrogate key is a hash of the business key
 
     @property
     def versioned(self) -> bool:
@@ -86,6 +87,7 @@ def layout_of(
         types={**(old.types if old else {}), **{name: str(column.type) for name, column in named.items()}},
         key=old.key if old and set(key) in (set(old.key), set()) else key,  # its first order orders the key book
         surrogate=next((name for name, column in named.items() if column.key == "surrogate"), None),
+        hashed=spec.has_hash_key,
         tracked=tracked + [name for name in (old.tracked if old else ()) if name not in named],
         references={name: parent for name, parent in (old.references if old else {}).items() if name not in named}
         | {name: column.references.casefold() for name, column in named.items() if column.references},

@@ -1,11 +1,13 @@
 """Finds a parent's members by business key, and the version of a member that a reference should hold."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Protocol
 
 import polars as pl
 
 from metaflow_dagster.frames.dtypes import dtype_of
+from metaflow_dagster.frames.text import as_text
 from metaflow_dagster.merge.change_set import as_new, opened
 from metaflow_dagster.merge.fields import BEGINNING, IS_INFERRED, KEY, UNKNOWN_KEY, VALID_FROM
 from metaflow_dagster.merge.row_hash import row_hashes
@@ -24,6 +26,8 @@ class Ancestors(Protocol):
 
     def key_parts(self, table: str) -> list[ColumnSpec]: ...
 
+    def with_hash_keys(self, table: str, rows: pl.DataFrame) -> pl.DataFrame: ...
+
 
 class Members:
     """Looks up a parent's members. It reads only those that are asked for, each once.
@@ -36,8 +40,8 @@ class Members:
         self.table, self._ancestors = table, ancestors
         self.inferred = 0
         self.key = [field for field, column in table.columns.items() if column.key == "business"] or table.layout.key
-        self._held = KEY if table.has_surrogate else self.key[0]
-        self._dtype = pl.Int64() if table.has_surrogate else table.merge_spec.dtypes[self._held]
+        self._held = KEY if table.layout.surrogate else self.key[0]
+        self._dtype = pl.Int64() if table.has_surrogate else dtype_of(table.schema.types[self._held])
         self._known = table.stored.empty(self.key).with_columns(pl.lit(None, self._dtype).alias(DURABLE_KEY))
         self._found_inferred = self._known.select(self.key)
         self._has_unknown = False
@@ -66,6 +70,35 @@ class Members:
             key.append(values.cast(self.table.merge_spec.dtypes[field]).alias(field))
         return pl.DataFrame(key), lacking
 
+    def parts_of(self, keys: pl.DataFrame) -> pl.DataFrame:
+        """Does the reverse of `business_keys`: gives each reference in the keys as its parent's parts, by position."""
+        parts: list[pl.Series] = []
+        for field in self.key:
+            column = self.table.columns.get(field)
+            if column and column.references:
+                parent = self._ancestors.members(column.references)
+                parts += parent.parts_of(parent._business_keys_of(keys[field])).get_columns()
+            else:
+                parts.append(keys[field])
+        return pl.DataFrame([part.alias(str(position)) for position, part in enumerate(parts)])
+
+    def _business_keys_of(self, durable_keys: pl.Series) -> pl.DataFrame:
+        held = durable_keys.cast(self._dtype).to_frame(DURABLE_KEY)
+        if not self.table.layout.surrogate:
+            return held.rename({DURABLE_KEY: self._held})
+        new = held.drop_nulls().unique().join(self._known, on=DURABLE_KEY, how="anti").rename({DURABLE_KEY: KEY})
+        if self.table.has_surrogate and self.table.layout.versioned:
+            self._learn_keys(new[KEY])
+        elif new.height:
+            rows = self.table.to_durable_keys(self.table.stored.read([KEY, *self.key], keys=new))
+            self._learn(rows.select(self.key).filter(is_named(rows.select(self.key))).unique())
+        return held.join(self._known, on=DURABLE_KEY, how="left", maintain_order="left").select(self.key)
+
+    def every_key(self) -> Iterator[pl.DataFrame]:
+        """Gives the parts of each member's key, in chunks. A member may come more than once."""
+        stored = self.table.to_durable_keys(self.table.stored.distinct(self.key)).select(self.key)
+        return (self.parts_of(keys) for keys in (stored, self._reserved) if keys is not None)
+
     def resolve(self, parts: pl.DataFrame, infer: bool = False, unknown: bool = False) -> pl.Series:
         """Finds each member's durable key: NULL if it is not there, unless it is to be inferred or taken as unknown."""
         keys, lacking = self.business_keys(parts, infer and not unknown)
@@ -74,7 +107,7 @@ class Members:
             durable_keys = durable_keys.scatter(lacking.arg_true(), None)
         if unknown and durable_keys.has_nulls():
             self.add_unknown()
-            return durable_keys.fill_null(UNKNOWN_KEY)
+            return durable_keys.fill_null(self.table.unknown_key)
         if infer and (missing := durable_keys.is_null() & is_named(parts)).any():
             self.infer(keys.filter(missing).unique(maintain_order=True))
             return self.find(keys)
@@ -87,7 +120,7 @@ class Members:
         durable_keys = durable_keys.scatter(inferred.arg_true(), None)
         if unknown and durable_keys.has_nulls():
             self.add_unknown()
-            return durable_keys.fill_null(UNKNOWN_KEY)
+            return durable_keys.fill_null(self.table.unknown_key)
         return durable_keys
 
     def find(self, keys: pl.DataFrame) -> pl.Series:
@@ -170,7 +203,10 @@ class Members:
     def reserve(self, keys: pl.DataFrame) -> None:
         """Makes known those of a delivery's own members that are not stored yet."""
         new = keys.filter(self.find(keys).is_null()).unique(maintain_order=True)
-        durable_keys = self.table.keys.reserve(new) if self.table.has_surrogate else new[self._held]
+        if self.table.layout.hashed:
+            durable_keys = self._ancestors.with_hash_keys(self.table.name, new)[KEY]
+        else:
+            durable_keys = self.table.keys.reserve(new) if self.table.has_surrogate else new[self._held]
         self._remember(new.with_columns(durable_keys.alias(DURABLE_KEY)))
         self._reserved = new
 
@@ -187,8 +223,8 @@ class Members:
         self.inferred += rows.height
 
     def add_unknown(self) -> None:
-        """Inserts the member -1, unless it is there."""
-        row = pl.DataFrame({self._held: [UNKNOWN_KEY]}).cast(dtype_of(self.table.schema.types[self._held]))
+        """Inserts the unknown member, unless it is there."""
+        row = pl.DataFrame({self._held: [self.table.unknown_key]}).cast(dtype_of(self.table.schema.types[self._held]))
         if not self._has_unknown and self.table.stored.read([self._held], keys=row).is_empty():
             self.table.insert(self._bare(row, inferred=False))
         self._has_unknown = True
@@ -204,6 +240,12 @@ class Members:
         )
         unmapped = [field for field in merge_spec.values if field not in keys.columns]
         return as_new(rows.drop(unmapped), self._ancestors.stamp, inferred)
+
+
+def shown_key(parts: pl.DataFrame, hidden: bool) -> str:
+    """Gives the first of these keys for a message. A character that cannot be seen is written as its code."""
+    first = parts.head(1).select(as_text(pl.nth(n), dtype).alias(str(n)) for n, dtype in enumerate(parts.dtypes))
+    return "(hidden)" if hidden else " + ".join("NULL" if text is None else repr(text) for text in first.row(0))
 
 
 def is_named(parts: pl.DataFrame) -> pl.Series:

@@ -17,7 +17,6 @@ from metaflow_dagster.merge.fields import (
     DELIVERY,
     IS_CURRENT,
     LOAD_ID,
-    UNKNOWN_KEY,
     VALID_FROM,
     VALID_TO,
     Kind,
@@ -148,7 +147,7 @@ def rebuild_history(txn: LoadTransaction, table: Table) -> None:
 
 def members_where(txn: LoadTransaction, table: Table, *where: Condition) -> pl.DataFrame:
     """Reads the keys of the stored rows that meet the conditions. The row -1 is no member, and never missing."""
-    real = [Condition(unknown, "!=", UNKNOWN_KEY)] if (unknown := unknown_field(txn, table)) else []
+    real = [Condition(unknown, "!=", table.unknown_key)] if (unknown := unknown_field(txn, table)) else []
     return table.to_durable_keys(table.stored.read(table.layout.key, [*where, *real])).select(table.layout.key)
 
 
@@ -190,7 +189,7 @@ def timeline_of(
     ranked = [((date or datetime.min, _natural(name), current.id), current)]
     for load in history.standing:
         scope = load.scope and {absences.renamer(load)(field): text for field, text in load.scope.items()}
-        info = DeliveryInfo(load.id, load.at, absences.of(load), scope)
+        info = DeliveryInfo(load.id, load.at, absences.of(load), scope, load.source)
         ranked.append(((load.date or datetime.min, _natural(load.delivery), load.id), info))
     ranked.sort(key=lambda pair: pair[0])
     return Timeline(tuple(info for _, info in ranked), current, frozenset(load.id for load in corrects))

@@ -14,7 +14,7 @@ from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 from metaflow_dagster.metadata.type_names import parse_type
-from metaflow_dagster.tables.adoption import adopt, adopt_keys, start_versions
+from metaflow_dagster.tables.adoption import adopt, adopt_keys, adopt_unknown_member, start_versions
 from metaflow_dagster.tables.changes import Assessment, assess
 from metaflow_dagster.tables.children import catch_up, has_unknown_member, parents_missed
 from metaflow_dagster.tables.constraints import constraints
@@ -44,7 +44,8 @@ def migrate_relatives(txn: LoadTransaction, spec: TableSpec, source: bool = True
     """Migrates the other tables that a load of this one reads: its parents, and its source."""
     catalog = txn.catalog
     parents = reach(catalog.parents(spec.name), lambda name: _key_parents(catalog.table(name)))
-    read = [spec.source_table] if source and spec.source_table and not catalog.table(spec.source_table).target else []
+    tables = (own.source_table for own in spec.by_source if source)
+    read = [name for name in tables if name and not catalog.table(name).target]
     for name in (*reversed(parents), *read):
         if not txn.is_open(name) and name not in txn.migrating and name != spec.name:
             migrate(txn, catalog.table(name))
@@ -106,6 +107,8 @@ def _alter(txn: LoadTransaction, spec: TableSpec, mapped: Sequence[ColumnSpec] |
         _migrate_rows(txn, table, planner.old)
     elif planner.exists:
         adopt(table)
+        if table.layout.hashed:
+            txn.hash_keys(table.name).adopt()
     if not spec.target and (table.created or not planner.old):
         txn.indexes += _lookups(txn, table)
     return table
@@ -127,8 +130,13 @@ def _migrate_rows(txn: LoadTransaction, table: Table, old: StoredLayout) -> None
     if table.layout.versioned and not old.versioned:
         start_versions(table)
         table.undo_floor = txn.stamp.load_id - 1
-    if table.has_surrogate and not old.surrogate:
-        adopt_keys(table, has_unknown=has_unknown_member(txn, table))
+    if table.layout.surrogate and not old.surrogate:
+        if has_unknown_member(txn, table):
+            adopt_unknown_member(table)
+        if table.layout.hashed:
+            txn.hash_keys(table.name).adopt()
+        else:
+            adopt_keys(table)
         table.undo_floor = txn.stamp.load_id - 1
     if (set(table.layout.tracked) - set(old.tracked)) & set(old.types):
         rebuild_history(txn, table)
@@ -176,7 +184,7 @@ def _replace_business_keys(
         wanted = widened(values.to_frame(key).select(pl.when(~unknown).then(key)), members.table.merge_spec.dtypes)
         members.infer(wanted.filter(members.find(wanted).is_null()).drop_nulls().unique())
         found = members.find(wanted)
-        return found.scatter(unknown.fill_null(False).arg_true(), UNKNOWN_KEY).alias(values.name)
+        return found.scatter(unknown.fill_null(False).arg_true(), members.table.unknown_key).alias(values.name)
 
     stored = next(each.name for each in txn.warehouse.describe(spec.name) or () if value_field(each.name) == field)
     _convert_column(txn, spec.name, stored, old, column.type, keys)
@@ -218,7 +226,7 @@ def _convert_column(
 def _lookups(txn: LoadTransaction, table: Table) -> list[CreateIndex]:
     """Lists the columns by which loads will look rows up."""
     lookups = [table.layout.key] if table.spec.load == "merge" else []
-    lookups += [[KEY]] if table.has_surrogate else []
+    lookups += [[KEY]] if table.layout.surrogate else []
     references = ((field, column.references) for field, column in table.columns.items() if column.references)
     lookups += [[field] for field, parent in references if txn.definitions.has_version_keys(parent)]
     return [CreateIndex(table.name, tuple(table.schema.names[f] for f in fields)) for fields in lookups]

@@ -64,7 +64,7 @@ def forget_table(ledger: Ledger, table: str) -> None:
 
 def _in_every_record(ledger: Ledger, change: Callable[[Load], None]) -> None:
     def mentions(load: Load) -> tuple[Any, ...]:
-        return load.upstream, load.referrers, load.definition, load.layout
+        return load.source, load.upstream, load.referrers, load.definition, load.layout
 
     for table in ledger.tables():
         records = ledger.history(table).records
@@ -83,6 +83,7 @@ def _follow_renaming(load: Load, former: str, name: str) -> None:
         if renamed(source) != source:
             load.delivery = load.delivery.replace(source, name)
     load.upstream = {" -> ".join(map(renamed, key.split(" -> "))): each for key, each in load.upstream.items()}
+    load.source = renamed(load.source).casefold()
     load.referrers = load.referrers and [renamed(child).casefold() for child in load.referrers]
     load.definition = load.definition and with_tables_renamed(load.definition, {former: name})
     load.layout = load.layout and StoredLayout(**load.layout).with_parents_renamed({former: name}).stored()

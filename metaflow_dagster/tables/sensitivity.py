@@ -13,14 +13,15 @@ from metaflow_dagster.tables.stored_columns import stored_column
 
 
 def sensitivity(catalog: Catalog, ledger: Ledger, reading: Mapping[str, Sequence[str]] | None = None) -> Sensitivity:
-    """`reading` gives a table's source columns, where they are not those of its last load."""
+    """`reading` gives a source's columns by its label, where they are not those of its last load."""
     definitions = Definitions(catalog, ledger.history)
 
     def seen(table: str) -> Sequence[str] | None:
         if reading and table in reading:
             return reading[table]
-        records = definitions.history(table).records
-        return [name for name, *_ in records[-1].schema] if records and records[-1].schema else None
+        own = catalog.source(table)
+        schema = definitions.history(own.name).last_schema(own.source_name)
+        return [name for name, *_ in schema] if schema else None
 
     return Sensitivity(catalog, seen, lambda table: _dropped_columns(definitions, table))
 

@@ -10,7 +10,16 @@ from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.ledger.blobs import Blobs
 from metaflow_dagster.ledger.history import History
-from metaflow_dagster.merge.fields import IS_CURRENT, IS_DELETED, IS_INFERRED, KEY, VALID_FROM, VALID_TO
+from metaflow_dagster.merge.fields import (
+    IS_CURRENT,
+    IS_DELETED,
+    IS_INFERRED,
+    KEY,
+    UNKNOWN_HASH,
+    UNKNOWN_KEY,
+    VALID_FROM,
+    VALID_TO,
+)
 from metaflow_dagster.merge.spec import MergeSpec
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 from metaflow_dagster.tables.field_table import FieldTable
@@ -34,6 +43,8 @@ class Versions(Protocol):
 class Parents(Protocol):
     def versions(self, table: str) -> Versions | None:
         """None if references to the table do not choose between versions."""
+
+    def with_hash_keys(self, table: str, rows: pl.DataFrame) -> pl.DataFrame: ...
 
 
 def as_stored(field: str) -> str:
@@ -105,7 +116,13 @@ class Table:
 
     @property
     def has_surrogate(self) -> bool:
-        return self.layout.surrogate is not None
+        """Whether each row has a number of its own. A hash key is the member's, and singles out no row."""
+        return self.layout.surrogate is not None and not self.layout.hashed
+
+    @property
+    def unknown_key(self) -> int | str:
+        """What a reference to the unknown member holds."""
+        return UNKNOWN_HASH if self.layout.hashed else UNKNOWN_KEY
 
     def fetch(self, members: pl.DataFrame, fields: Iterable[str] | None = None) -> pl.DataFrame:
         """Reads all the rows of the members with these business keys."""
@@ -152,13 +169,15 @@ class Table:
         return fetched.select(*key, *([VALID_FROM] if self.layout.versioned else []))
 
     def insert(self, rows: pl.DataFrame) -> None:
+        if self.layout.hashed and KEY not in rows.columns and rows.height:
+            rows = self._parents.with_hash_keys(self.name, rows)
         self.stored.insert(self.to_version_keys(rows))
         self.rows += rows.height
 
     def empty_again(self) -> None:
         """Takes back all that this load has written to a table that it created."""
         self.rows -= self.stored.delete()
-        self.blobs.discard("keys")
+        self.blobs.discard("hashed" if self.layout.hashed else "keys")
         vars(self).pop("keys", None)
 
     def update(self, before: pl.DataFrame, after: pl.DataFrame) -> None:

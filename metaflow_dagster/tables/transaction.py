@@ -15,6 +15,7 @@ from metaflow_dagster.merge.spec import Stamp
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 from metaflow_dagster.tables.definition import Definitions
+from metaflow_dagster.tables.hash_keys import HashKeys
 from metaflow_dagster.tables.journal import Journal
 from metaflow_dagster.tables.layout import StoredLayout, refuse_if_lost
 from metaflow_dagster.tables.members import Members
@@ -99,6 +100,12 @@ class LoadTransaction:
         """What a child supplies to find a member: the business key, its references replaced by their own parts."""
         key = [c for c in self.planner(self.catalog.table(table)).declared_columns() if c.key == "business"]
         return [part for c in key for part in (self.key_parts(c.references) if c.references else [c])]
+
+    def hash_keys(self, table: str) -> HashKeys:
+        return HashKeys(self.members(table), self.key_parts(table))
+
+    def with_hash_keys(self, table: str, rows: pl.DataFrame) -> pl.DataFrame:
+        return self.hash_keys(table).assign(rows)
 
     def versions(self, table: str) -> Members | None:
         return self.members(table) if self.definitions.has_version_keys(table) else None

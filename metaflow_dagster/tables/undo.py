@@ -8,7 +8,7 @@ from metaflow_dagster.errors import Refused, command
 from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.blobs import BlobKind
 from metaflow_dagster.ledger.records import Load
-from metaflow_dagster.merge.fields import IS_INFERRED, KEY, LOAD_ID, UNKNOWN_KEY, VALID_FROM
+from metaflow_dagster.merge.fields import IS_INFERRED, KEY, LOAD_ID, VALID_FROM
 from metaflow_dagster.tables.children import children_of, correct_references, unknown_field
 from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
@@ -28,8 +28,8 @@ def restore_members(txn: LoadTransaction, table: Table, load: Load) -> None:
     key, members = table.layout.key, txn.members(table.name)
     written = [Condition(LOAD_ID, "=", load.id), Condition(IS_INFERRED, "=", False)]
     unknown = unknown_field(txn, table)
-    written += [Condition(unknown, "!=", UNKNOWN_KEY)] if unknown else []
-    identity = [KEY] * table.has_surrogate + [VALID_FROM] * table.layout.versioned
+    written += [Condition(unknown, "!=", table.unknown_key)] if unknown else []
+    identity = [KEY] * bool(table.layout.surrogate) + [VALID_FROM] * table.layout.versioned
     added = table.to_durable_keys(table.stored.read([*identity, *key], written))
     touched, restored = [added.select(key)], []
     held = _held_keys(txn, table, added)
@@ -88,7 +88,7 @@ def _held_keys(txn: LoadTransaction, table: Table, rows: pl.DataFrame) -> pl.Dat
     if not txn.catalog.children(table.name):
         return pl.DataFrame()
     if not table.has_surrogate:
-        return rows.select(*key, pl.col(key[0]).alias(KEY))
+        return rows.select(*key, pl.col(KEY if table.layout.hashed else key[0]).alias(KEY))
     retired = table.keys.retired.join(rows, on=key, how="semi", nulls_equal=True)
     return pl.concat([rows.select(*key, pl.col(KEY).cast(pl.Int64)), retired.select(*key, KEY)])
 
@@ -120,7 +120,7 @@ def _require_parents(txn: LoadTransaction, table: Table, rows: pl.DataFrame) -> 
     for field, column in table.columns.items():
         if column.references and field in rows.columns:
             parent = txn.table(column.references)
-            held = KEY if parent.has_surrogate else parent.layout.key[0]
+            held = KEY if parent.layout.surrogate else parent.layout.key[0]
             wanted = table.to_version_keys(rows.select(field).drop_nulls().unique())[field].to_frame(held)
             if parent.stored.read([held], keys=wanted).n_unique() < wanted.height:
                 raise Refused(

@@ -325,3 +325,18 @@ def test_the_cursor_does_not_grow_with_files(parts, daemon):
         parts.put(f"in/other/{number}.csv", "code\nX")
     daemon.tick()
     assert len(daemon.cursor) < before + 100
+
+
+def test_it_watches_each_of_a_tables_sources(scratch, shown, daemon):
+    scratch.seeds(
+        datasets="dataset,path\nerp,erp/{date}.csv\ncrm,crm/{date}.csv",
+        tables="table,source\ndw.part,erp|crm",
+        columns="table,column,type,key,from\ndw.part,code,text,business,\ndw.part,town,text,,\ndw.part,tier,text,,crm",
+    )
+    for name, text in {"erp/2026-03-01.csv": "code,town\nA,Ayr", "crm/2026-03-01.csv": "code,tier\nA,gold"}.items():
+        scratch.put(name, text)
+        assert daemon.settle() == [["dw.part"]]
+    assert scratch.rows("select town, tier from dw.part") == [("Ayr", "gold")]
+    assert shown.materialized("dw.part") == ["erp/2026-03-01.csv", "crm/2026-03-01.csv"]
+    parents = daemon.definitions.resolve_asset_graph().get(dg.AssetKey(["dw", "part"])).parent_keys
+    assert parents == {dg.AssetKey(["sources", "erp"]), dg.AssetKey(["sources", "crm"])}

@@ -25,6 +25,7 @@ CHOICES = {
     "limit": ["100%", "50"],
     "house_type": [("amount", "decimal(9,3)"), ("amount", "decimal(14,4)"), ("cost", "decimal(9,3)")],
     "key_type": ["text", "int", "bigint"],
+    "normalize": ["", "zeros"],
     # How the part files are read
     "part_dataset": ["parts", "catalogue"],
     "part_feed": ["part", "other_part"],
@@ -41,6 +42,7 @@ CHOICES = {
     "part": ["there", "away", "inactive"],
     "part_name": [("dw.part", ""), ("core.item", "dw.part")],
     "part_staging": ["", "replace", "append"],
+    "part_second_source": [None, "", "tier"],  # None: it has none; otherwise the column that it feeds
     "part_load": ["merge", "append"],
     "part_where": ["", "code <> '1'", "town <> 'Rye'"],
     "deletes": ["missing", "", "op = 'D'"],
@@ -171,7 +173,7 @@ class Star(SimpleNamespace):
         self._files("sites", "site/{date}.csv", **{"header": "false", "skip_rows": self.site_skips} if headless else {})
         columns = [
             self.site_surrogate and {"column": "site_key", "key": "surrogate"},
-            {"column": "site", "type": self.key_type, "key": "business", "source": "#1" * headless},
+            {"column": "site", **self._key_cells, "key": "business", "source": "#1" * headless},
             {"column": "name", "type": "text", "scd": self.site_scd, "source": "#2" * headless},
         ]
         self._table("dw.site", "sites", columns, on_drift=self.on_drift)
@@ -179,7 +181,7 @@ class Star(SimpleNamespace):
     def _site_column(self, kind):
         if kind == "reference" and self.has_site:
             return {"column": "site", "references": "dw.site", "as_of": "current"}
-        return kind and {"column": "site", "type": self.key_type}
+        return kind and {"column": "site", **self._key_cells}
 
     @property
     def _part_key(self):
@@ -189,15 +191,27 @@ class Star(SimpleNamespace):
     def _part_has_surrogate(self):
         return bool(self.part_surrogate) or len(self._part_key) > 1
 
+    @property
+    def _part_has_two_sources(self):
+        return self.part_merges and self.part_second_source is not None
+
+    @property
+    def _key_cells(self):
+        return {"type": self.key_type, "normalize": self.normalize * (self.key_type == "text")}
+
     def _part(self):
         options = {name: getattr(self, name) for name in _READING_OPTIONS}
         options |= {"format": "csv", "delimiter": ",", "skip_rows": "0", "ready": "_SUCCESS"} if self.spelt_out else {}
         self._files(self.part_dataset, "{feed}/{date}.csv", null_values=self.null_values, **options)
         deletes = self.deletes if self.part_merges else ""
         staging = "replace" if self.part_staging and deletes == "missing" else self.part_staging
+        source = self._staged("stg.part", self.part_dataset, self.part_feed, staging)
+        if self._part_has_two_sources:
+            self._files("second", "other_part/{date}.csv")
+            source["source"] += "|second"
         self._table(
             self.part_name[0],
-            **self._staged("stg.part", self.part_dataset, self.part_feed, staging),
+            **source,
             columns=self._part_columns(),
             renamed_from=self.part_name[1],
             load=self.part_load,
@@ -217,10 +231,11 @@ class Star(SimpleNamespace):
 
         keys = {
             "site": self._site_column(self.part_site),
-            "code": {**_named(self.code_name), "type": self.key_type, "source": "code"},
+            "code": {**_named(self.code_name), **self._key_cells, "source": "code"},
         }
         source, expression = self.town_source
         town = {**_named(self.town_name), "type": self.town_type, "source": source, "expression": expression}
+        tier_from = {"from": "second" * (self._part_has_two_sources and self.part_second_source == "tier")}
         notes = {"note": {"column": "note", "optional": "true"}, "*": {"column": "*", "source": "/^note$/"}}
         surrogate = {**_named(self.part_surrogate_name), "type": self.part_surrogate, "key": "surrogate"}
         return [
@@ -228,7 +243,7 @@ class Star(SimpleNamespace):
             *({**keys[name], "key": "business"} for name in self._part_key),
             *(column for name, column in keys.items() if name not in self._part_key),
             self.town and town | scd(self.town),
-            self.tier and {"column": "tier", "type": "text", **scd(self.tier), **self.tier_cells},
+            self.tier and {"column": "tier", "type": "text", **scd(self.tier), **self.tier_cells, **tier_from},
             self.price and {"column": "price", "type": self.house_type[0] if self.price == "house" else self.price},
             self.seen and {"column": "seen", "type": "timestamp", "format": self.seen},
             notes.get(self.note),

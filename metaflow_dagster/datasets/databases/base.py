@@ -33,6 +33,8 @@ class SourceTable:
     primary_key: tuple[str, ...] = ()
     foreign_keys: tuple[ForeignKey, ...] = ()
     is_view: bool = False
+    # By column: the steps of `normalize` that make equal the texts which the database takes as equal.
+    normalize: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 class TableName(NamedTuple):
@@ -102,6 +104,11 @@ def decimal_type(precision: int, scale: int) -> ColumnType:
     """A scale may be negative, or above the precision. Numbers too long for a decimal are kept as text."""
     precision, scale = max(precision - min(scale, 0), scale), max(scale, 0)
     return ColumnType("decimal", precision=precision, scale=scale) if precision <= MAX_PRECISION else TEXT
+
+
+def normalizing_steps(ignores_spaces: bool, ignores_case: bool) -> tuple[str, ...]:
+    """Gives the `normalize` of a column whose database ignores trailing spaces, or case, when it compares."""
+    return ("trim",) * ignores_spaces + ("upper",) * ignores_case
 
 
 def watermark_position(fields: Sequence[Field], name: str) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from psycopg.postgres import types as builtin
 
-from metaflow_dagster.datasets.databases.base import Field, ForeignKey, SourceTable, decimal_type
+from metaflow_dagster.datasets.databases.base import Field, ForeignKey, SourceTable, decimal_type, normalizing_steps
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import ColumnType
@@ -16,6 +16,9 @@ _IN_SCHEMA = """JOIN pg_namespace n ON n.oid = c.relnamespace
 _NAMES_OF = """ARRAY(SELECT a.attname::text FROM unnest(k.{numbers}) WITH ORDINALITY AS part(number, place)
     JOIN pg_attribute a ON a.attrelid = k.{table} AND a.attnum = part.number ORDER BY part.place)"""
 _KEY = _NAMES_OF.format(numbers="conkey", table="conrelid")
+# The column that has a collation's ICU locale has another name in each version, so its whole row is searched.
+_IGNORES_CASE = """t.typname = 'citext' OR EXISTS (SELECT FROM pg_collation o WHERE o.oid = a.attcollation
+    AND NOT o.collisdeterministic AND to_jsonb(o)::text ~* 'ks-level[12]|colstrength=(primary|secondary)')"""
 
 SCHEMAS = """SELECT nspname FROM pg_namespace
     WHERE nspname !~ '^pg_' AND nspname <> 'information_schema' AND has_schema_privilege(oid, 'USAGE')"""
@@ -26,7 +29,7 @@ OPEN_WRITES = """SELECT EXISTS (SELECT FROM pg_locks l JOIN pg_class c ON c.oid 
     JOIN pg_database d ON d.oid = l.database AND d.datname = current_database() WHERE l.mode = 'RowExclusiveLock')"""
 DETAILS = (
     f"""SELECT c.relname, c.relkind IN ('v', 'm'), a.attname, coalesce(nullif(t.typbasetype, 0), t.oid),
-        greatest(a.atttypmod, t.typtypmod)
+        greatest(a.atttypmod, t.typtypmod), {_IGNORES_CASE}
     FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
     JOIN pg_type t ON t.oid = a.atttypid {_IN_SCHEMA} ORDER BY a.attnum""",
     f"""SELECT c.relname, {_KEY}, pn.nspname, p.relname, {_NAMES_OF.format(numbers="confkey", table="confrelid")}
@@ -79,12 +82,16 @@ def source_tables(
     schema: str, keys: Mapping[str, Sequence[str]], column_rows: Iterable[Any], foreign_key_rows: Iterable[Any]
 ) -> list[SourceTable]:
     columns: dict[tuple[str, bool], list[SourceColumn]] = defaultdict(list)
-    for table, is_view, name, oid, modifier in column_rows:
+    steps: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+    for table, is_view, name, oid, modifier, ignores_case in column_rows:
+        steps[table][name] = normalizing_steps(_type_name(oid) == "bpchar", ignores_case)
         columns[table, is_view].append(SourceColumn(name, field(name, oid, modifier).type))
     foreign_keys: dict[str, list[ForeignKey]] = defaultdict(list)
     for table, own, parent_schema, parent, theirs in foreign_key_rows:
         foreign_keys[table].append(ForeignKey(tuple(own), parent_schema, parent, tuple(theirs)))
     return [
-        SourceTable(schema, table, tuple(found), tuple(keys.get(table, ())), tuple(foreign_keys[table]), is_view)
+        SourceTable(
+            schema, table, tuple(found), tuple(keys.get(table, ())), tuple(foreign_keys[table]), is_view, steps[table]
+        )
         for (table, is_view), found in columns.items()
     ]

@@ -21,6 +21,7 @@ class DraftColumn:
     type: ColumnType | None
     optional: bool = False
     label: str = ""  # what to name it after, if that is not its header
+    normalize: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

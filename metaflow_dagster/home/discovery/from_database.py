@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from metaflow_dagster.datasets.databases import Databases, SourceTable
+from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.home.discovery.draft import Draft, DraftColumn, DraftReference, DraftTable
 from metaflow_dagster.metadata.placeholders import fill_known, literal
 from metaflow_dagster.metadata.specs import ConnectionSpec, TableSpec
@@ -14,7 +15,7 @@ def draft_database(connection: ConnectionSpec, existing: Sequence[TableSpec]) ->
         sources = {_place(table.schema, table.name): table for table in databases.describe(connection)}
     loaded = {
         fill_known(table.dataset.path, table.parameters).casefold(): table
-        for table in existing
+        for table in (own for spec in existing for own in spec.by_source)
         if table.dataset and table.dataset.connection.name == connection.name
     }
     draft = Draft()
@@ -52,11 +53,17 @@ def _table(connection: ConnectionSpec, source: SourceTable) -> DraftTable:
         name=source.name,
         dataset=f"{connection.name}_{source.schema}",
         path=f"{literal(source.schema)}.{'{table}' if by_parameter else literal(source.name)}",
-        columns=tuple(DraftColumn(column.name, column.type) for column in source.columns),
+        columns=tuple(_column(source, column) for column in source.columns),
         key=_key(source),
         load="merge" if source.primary_key else "replace",
         parameters={"table": source.name} if by_parameter else {},
     )
+
+
+def _column(source: SourceTable, column: SourceColumn) -> DraftColumn:
+    """A key is normalized as far as the source's own foreign keys ignore differences in it."""
+    is_text_key = column.name in source.primary_key and column.type and column.type.kind == "text"
+    return DraftColumn(column.name, column.type, normalize=source.normalize.get(column.name, ()) if is_text_key else ())
 
 
 def _add_references(draft: Draft, sources: Mapping[str, SourceTable]) -> None:

@@ -86,7 +86,10 @@ class _Folder:
         used = {
             file.path
             for table in existing
-            for dataset, parameters in ((table.dataset, table.parameters), (table.target, table.target_parameters))
+            for dataset, parameters in (
+                *((each, table.parameters) for each in table.datasets),
+                (table.target, table.target_parameters),
+            )
             if dataset and dataset.connection.name == self._connection.name
             for file in self._store.files(dataset, parameters)
         }

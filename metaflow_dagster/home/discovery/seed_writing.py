@@ -85,6 +85,7 @@ def _columns(table: DraftTable, tables: Mapping[str, str], settings: Settings) -
             "type": str(column.type or ""),
             "key": "business" if n in table.key else "",
             "source": "" if sources[n] == own[n] else sources[n],
+            "normalize": "|".join(column.normalize),
             "optional": "true" if column.optional else "",
         }
     for reference in table.references:

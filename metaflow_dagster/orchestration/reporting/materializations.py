@@ -8,6 +8,7 @@ import dagster as dg
 
 from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.home.overview import Overview
+from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Counts, Load, drift_of
 from metaflow_dagster.loading.results import LoadResult
 from metaflow_dagster.metadata.specs import TableSpec
@@ -79,9 +80,9 @@ def of_files(files: Sequence[SourceFile]) -> Metadata:
     return _without_none(metadata)
 
 
-def of_database(table: Overview, shown: Shown) -> Metadata:
+def of_database(history: History, shown: Shown) -> Metadata:
     """Empty unless this table has read it since Dagster last heard. Other tables may read it too."""
-    if not (last := table.history.last):
+    if not (last := history.last):
         return {}
     read_at = _timestamp(last.loaded_at)
     return {"last read at": read_at} if read_at.value > (_value(shown, "last read at") or 0) else {}

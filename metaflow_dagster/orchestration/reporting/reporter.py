@@ -14,6 +14,7 @@ from metaflow_dagster.home.overview import Overview
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.results import LoadResult
 from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.orchestration import undocumented
 from metaflow_dagster.orchestration.asset_specs import source_keys, upstream_keys
 from metaflow_dagster.orchestration.names import Names
@@ -135,17 +136,20 @@ class Reporter:
         self._emit(dg.AssetMaterialization(asset, partition=key, metadata=metadata, tags=tags))
 
     def _report_source(self, table: Overview) -> None:
-        for key in source_keys(table.spec, self._catalog, self._names):
+        sources = ((own, key) for own in table.spec.by_source for key in source_keys(own, self._catalog, self._names))
+        for own, key in sources:
             shown = self._shown.get(key)
-            if (metadata := self._of_source(table, shown)) and (not shown or shown.metadata != metadata):
+            if (metadata := self._of_source(table, own, shown)) and (not shown or shown.metadata != metadata):
                 self._shown[key] = dg.AssetMaterialization(key, metadata=metadata)
                 self._emit(self._shown[key])
 
-    def _of_source(self, table: Overview, shown: dg.AssetMaterialization | None) -> Metadata:
-        if not has_files(table.spec):
-            return materializations.of_database(table, shown.metadata if shown else {})
+    def _of_source(self, table: Overview, own: TableSpec, shown: dg.AssetMaterialization | None) -> Metadata:
+        if not has_files(own):
+            return materializations.of_database(
+                table.history.of_source(own.source_name), shown.metadata if shown else {}
+            )
         try:
-            files = table.loader.connections.files(table.spec)
+            files = table.loader.connections.files(own)
         except MetaflowError:
             return {}  # the table's check says why
         return materializations.of_files(files) if files or shown else {}

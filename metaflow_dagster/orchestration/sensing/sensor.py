@@ -23,7 +23,7 @@ from metaflow_dagster.orchestration.sensing import seeds
 from metaflow_dagster.orchestration.sensing.cursor import Cursor, TableState
 from metaflow_dagster.orchestration.sensing.home_runs import HomeRun, HomeRuns
 from metaflow_dagster.orchestration.sensing.ledger_watch import InUse, LedgerWatch
-from metaflow_dagster.orchestration.slow_sources import PATIENCE, Background, ListedSources, has_files
+from metaflow_dagster.orchestration.slow_sources import PATIENCE, Background, ListedSources
 
 TICK_SECONDS = 5
 _BRIEF_SECONDS = 2
@@ -164,7 +164,7 @@ class _Tick:
         marks, unlisted = seeds.table_marks(self.catalog), []
         self.cursor.tables = {name: tries for name, tries in self.cursor.tables.items() if name in marks}
         for name, mark in marks.items():
-            files = sources.listings.get(name) if has_files(self.catalog.tables[name]) else []
+            files = sources.listing_of(self.catalog.tables[name])
             if isinstance(files, list):
                 listed = [(file.path, file.signature) for file in files]
                 self.cursor.note_inputs(name, seeds.digest(mark, listed), self._now)

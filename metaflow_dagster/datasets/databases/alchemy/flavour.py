@@ -49,6 +49,10 @@ _BY_PYTHON_TYPE: dict[object, type[SqlType]] = {
     datetime: sa.DateTime,
 }
 BATCH_CELLS = 200_000
+COLLATIONS = sa.text(  # in upper case, for a SQL Server whose names are case-sensitive
+    "SELECT COLUMN_NAME, LOWER(COLLATION_NAME) FROM INFORMATION_SCHEMA.COLUMNS "
+    "WHERE TABLE_SCHEMA = :schema AND TABLE_NAME = :name AND COLLATION_NAME IS NOT NULL"
+)
 
 
 class Flavour:
@@ -105,6 +109,11 @@ class Flavour:
     def bound(self, value: object) -> object:
         """A parameter's value, in a form that the driver takes."""
         return value
+
+    def normalizing(self, connection: sa.Connection, schema: str, name: str) -> dict[str, tuple[str, ...]]:
+        """See `SourceTable.normalize`. In standard SQL, `char(n)` ignores trailing spaces."""
+        columns = self.table_types(connection, schema, name)
+        return {column: ("trim",) for column, sql_type in columns if isinstance(sql_type, sa.CHAR | sa.NCHAR)}
 
     def table_types(self, connection: sa.Connection, schema: str, name: str) -> list[tuple[str, SqlType]]:
         return [(column["name"], column["type"]) for column in sa.inspect(connection).get_columns(name, schema)]

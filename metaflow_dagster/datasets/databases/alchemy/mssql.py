@@ -13,13 +13,14 @@ from sqlalchemy.dialects.mssql.base import MSDialect
 
 from metaflow_dagster.datasets.databases.alchemy.flavour import (
     BATCH_CELLS,
+    COLLATIONS,
     Columns,
     Expression,
     Flavour,
     SqlType,
     by_python_type,
 )
-from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Field, TableName, decimal_type
+from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Field, TableName, decimal_type, normalizing_steps
 from metaflow_dagster.datasets.databases.binding import Syntax
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import ColumnType
@@ -61,6 +62,11 @@ class SqlServer(Flavour):
     def synonym(self, connection: sa.Connection, schema: str, name: str) -> TableName | None:
         found = connection.execute(_SYNONYM, {"schema": schema, "name": name}).first()
         return TableName(*found) if found else None
+
+    def normalizing(self, connection: sa.Connection, schema: str, name: str) -> dict[str, tuple[str, ...]]:
+        """Trailing spaces are ignored under every collation."""
+        collations = connection.execute(COLLATIONS, {"schema": schema, "name": name})
+        return {column: normalizing_steps(True, "ci" in collation.split("_")) for column, collation in collations}
 
     def field(self, name: str, sql_type: SqlType) -> Field:
         if isinstance(sql_type, mssql.DATETIMEOFFSET):

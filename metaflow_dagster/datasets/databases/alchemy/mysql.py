@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
-from metaflow_dagster.datasets.databases.alchemy.flavour import Expression, Flavour, SqlType
-from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Field, decimal_type
+from metaflow_dagster.datasets.databases.alchemy.flavour import COLLATIONS, Expression, Flavour, SqlType
+from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Field, decimal_type, normalizing_steps
 from metaflow_dagster.datasets.databases.binding import Syntax
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import ColumnType
@@ -61,6 +61,13 @@ class MySql(Flavour):
             case mysql.TIMESTAMP():
                 return Field(name, types.TIMESTAMP, zoned=True)
         return super().field(name, sql_type)
+
+    def normalizing(self, connection: sa.Connection, schema: str, name: str) -> dict[str, tuple[str, ...]]:
+        """Only MariaDB's `nopad` collations and MySQL's of Unicode 9 take trailing spaces into account."""
+        return {
+            column: normalizing_steps("_nopad" not in collation and "_0900_" not in collation, "_ci" in collation)
+            for column, collation in connection.execute(COLLATIONS, {"schema": schema, "name": name})
+        }
 
     def selection(self, column: Expression, sql_type: SqlType) -> Expression:
         if isinstance(sql_type, mysql.BIT):

@@ -74,6 +74,7 @@ class AlchemySource:
                 keys.get(name, ()),
                 tuple(_foreign_key(schema, key) for key in references.get((schema, name), ())),
                 is_view=name in self._views(schema),
+                normalize=self._normalizing(schema, name) if keys.get(name) else {},
             )
             for name in names
         ]
@@ -113,6 +114,10 @@ class AlchemySource:
                 return ()  # a view of a table that is gone must not hide the rest of the database
             raise
         return tuple(SourceColumn(str(field.name), field.type) for field in fields)
+
+    def _normalizing(self, schema: str, name: str) -> Mapping[str, tuple[str, ...]]:
+        with self._engine.connect() as connection:
+            return self._flavour.normalizing(connection, schema, name)
 
     def _declared_columns(self, connection: sa.Connection, statements: Statements, request: Request) -> Columns:
         """The source's columns. Empty for a query that is to run as it was written, if its result can tell them."""

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import sqlalchemy as sa
 
 from metaflow_dagster.datasets.databases.alchemy.flavour import Expression, Flavour, SqlType
-from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS
+from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, normalizing_steps
 from metaflow_dagster.datasets.databases.binding import Syntax
 from metaflow_dagster.errors import Unavailable
 
@@ -28,6 +28,10 @@ _DECLARED: tuple[tuple[str, type[SqlType]], ...] = (
 )
 _DECIMAL = re.compile(r"(?:NUMERIC|DECIMAL|NUMBER) *\( *([1-9]\d*) *(?:, *(\d+) *)?\)")
 # A view says BLOB of a column that has no declared type at all.
+_KEY_COLLATIONS = sa.text(
+    "SELECT part.name, upper(part.coll) FROM pragma_index_list(:name, :schema) AS listed, "
+    "pragma_index_xinfo(listed.name, :schema) AS part WHERE listed.origin = 'pk' AND part.key"
+)
 _COLUMNS = sa.text(
     """SELECT name, CASE WHEN type <> 'BLOB' THEN type
         WHEN EXISTS (SELECT 1 FROM sqlite_master m WHERE m.name = :name AND m.type = 'table') THEN type ELSE '' END
@@ -44,6 +48,11 @@ class Sqlite(Flavour):
         engine = sa.create_engine(url, connect_args={"timeout": CONNECT_SECONDS, **options}, max_overflow=-1)
         sa.event.listen(engine, "connect", _add_functions)
         return engine
+
+    def normalizing(self, connection: sa.Connection, schema: str, name: str) -> dict[str, tuple[str, ...]]:
+        """SQLite tells the collations of an index, and so of the primary key alone."""
+        collations = connection.execute(_KEY_COLLATIONS, {"name": name, "schema": schema})
+        return {column: normalizing_steps(each == "RTRIM", each == "NOCASE") for column, each in collations}
 
     def table_types(self, connection: sa.Connection, schema: str, name: str) -> list[tuple[str, SqlType]]:
         rows = connection.execute(_COLUMNS, {"name": name, "schema": schema}).all()

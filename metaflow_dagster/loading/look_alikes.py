@@ -1,0 +1,112 @@
+"""Holds a delivery that would make a twin of a member: `ab1`, `AB1 ` or `0AB1` beside `AB1`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from metaflow_dagster.conform.normalizing import normalized
+from metaflow_dagster.errors import Held, command
+from metaflow_dagster.metadata.specs import ColumnSpec
+from metaflow_dagster.tables.members import is_named, shown_key
+from metaflow_dagster.tables.table import Table, live_rows
+from metaflow_dagster.tables.transaction import LoadTransaction
+
+LOOK_ALIKE_GUARD = "look_alike_parents"
+_ALL_STEPS = ("unicode", "trim", "zeros", "upper")
+
+
+@dataclass(frozen=True)
+class _Twins:
+    """Keys that are not in a table, each beside the member that it looks like. Both are given as their parts."""
+
+    table: str
+    missing: pl.DataFrame
+    members: pl.DataFrame
+
+
+def hold_look_alikes(txn: LoadTransaction, child: str, column: ColumnSpec, missing: pl.DataFrame, place: str) -> None:
+    """`missing` are the parts of each key that the reference names and its parent lacks."""
+    if not (twins := next(_find_twins(txn, column.references or "", missing), None)):
+        return
+    remedy = f"run `{command('accept', child)}` or set on_missing to infer"
+    raise _held(txn, twins, f"{place}: '{column.name}' refers to", remedy, column.sensitive)
+
+
+def hold_look_alike_members(txn: LoadTransaction, table: Table, named: pl.DataFrame, place: str) -> None:
+    """For a table with several sources: holds a delivery that would add a twin of a member which it does not name."""
+    key, members = table.layout.key, txn.members(table.name)
+    stored = table.to_durable_keys(table.stored.read(key, live_rows(table.layout.versioned))).select(key)
+    new = named.join(stored, on=key, how="anti", nulls_equal=True, maintain_order="left")
+    others = stored.join(named, on=key, how="anti", nulls_equal=True) if new.height else new
+    if others.height and (twins := _twins(txn, table.name, members.parts_of(new), members.parts_of(others))):
+        unknown = members.find(members.business_keys(twins.missing)[0]).is_null()  # it may be deleted or inferred
+        if unknown.any():
+            twins = _Twins(table.name, twins.missing.filter(unknown), twins.members.filter(unknown))
+            raise _held(txn, twins, f"{place} has the key", f"run `{command('accept', table.name)}`")
+
+
+def _held(txn: LoadTransaction, twins: _Twins, start: str, otherwise: str, sensitive: bool = False) -> Held:
+    parts, count = txn.key_parts(twins.table), twins.missing.height
+    hidden = sensitive or any(part.sensitive for part in parts)
+    new, old = (shown_key(keys, hidden) for keys in (twins.missing, twins.members))
+    steps = "|".join(step for step in _ALL_STEPS if step in _steps_needed(twins) | _steps_of(parts))
+    steps = steps.replace("upper", "lower") if any("lower" in part.normalize for part in parts) else steps
+    return Held(
+        f"{start} {new}, which is not in {twins.table} but looks like its member {old}"
+        f"{f', and {count - 1:,} more keys are like that' if count > 1 else ''}. If they are the same, set "
+        f"normalize={steps} on the business key of {twins.table} in columns.csv. If they are not, {otherwise}.",
+        LOOK_ALIKE_GUARD,
+    )
+
+
+def _find_twins(txn: LoadTransaction, table: str, missing: pl.DataFrame) -> Iterator[_Twins]:
+    """Looks in the table, and then in each table that its key refers to, where a member would be inferred too."""
+    members = txn.members(table)
+    if missing.is_empty() or pl.String not in missing.dtypes:
+        return
+    yield from filter(None, (_twins(txn, table, missing, stored) for stored in members.every_key()))
+    start = 0
+    for column in (members.table.columns.get(field) for field in members.key):
+        parent = column.references if column else None
+        width = len(txn.key_parts(parent)) if parent else 1
+        if column and parent and column.on_missing is None:
+            own = missing.select(missing.columns[start : start + width]).unique(maintain_order=True)
+            yield from _find_twins(txn, parent, own.filter(txn.members(parent).resolve(own).is_null() & is_named(own)))
+        start += width
+
+
+def _twins(txn: LoadTransaction, table: str, missing: pl.DataFrame, stored: pl.DataFrame) -> _Twins | None:
+    # A key that today's `normalize` would change was loaded under earlier seeds, and nothing can name it now.
+    parts = enumerate(txn.key_parts(table))
+    stored = stored.filter(*(pl.nth(n).eq_missing(_as_read(stored, n, part)) for n, part in parts))
+    wanted = _loosened(missing)
+    loose = _loosened(stored).cast(wanted.schema).with_row_index("member")
+    pairs = wanted.with_row_index("missing").join(loose, on=wanted.columns, nulls_equal=True, maintain_order="left")
+    pairs = pairs.unique("missing", maintain_order=True)
+    return _Twins(table, missing[pairs["missing"]], stored[pairs["member"]]) if pairs.height else None
+
+
+def _as_read(keys: pl.DataFrame, position: int, part: ColumnSpec) -> pl.Expr:
+    return normalized(pl.nth(position), part.normalize if keys.dtypes[position] == pl.String else ())
+
+
+def _loosened(keys: pl.DataFrame, steps: Sequence[str] = _ALL_STEPS) -> pl.DataFrame:
+    """Gives the keys without the differences that these steps remove. The parts are named by position."""
+    return keys.select(
+        normalized(pl.nth(n), steps if dtype == pl.String else ()).alias(str(n)) for n, dtype in enumerate(keys.dtypes)
+    )
+
+
+def _steps_needed(twins: _Twins) -> set[str]:
+    """Finds steps that make all the twins equal, and of which none can be spared."""
+    needed = list(_ALL_STEPS)
+    for step in _ALL_STEPS:
+        others = [each for each in needed if each != step]
+        if _loosened(twins.missing, others).equals(_loosened(twins.members, others)):
+            needed = others
+    return set(needed)
+
+
+def _steps_of(parts: Sequence[ColumnSpec]) -> set[str]:
+    return {"upper" if step == "lower" else step for part in parts for step in part.normalize}
