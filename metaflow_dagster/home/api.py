@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from metaflow_dagster.home.history import SchemaEvent
     from metaflow_dagster.home.hooks import Hooks
     from metaflow_dagster.home.profile import ColumnProfile
-    from metaflow_dagster.home.results import Dropped, Erased, Reject, Settled, Status
+    from metaflow_dagster.home.results import Compacted, Dropped, Erased, Reject, Settled, Status
     from metaflow_dagster.ledger.records import NotedSchema
     from metaflow_dagster.loading.loader import Loader
     from metaflow_dagster.loading.results import Checked, OnProgress, RunResult
@@ -164,6 +164,12 @@ class Home:
 
         with self._existing() as loader:
             return erase(loader, loader.catalog.table(table), [key] if isinstance(key, str) else list(key))
+
+    def compact(self) -> Compacted:
+        """Rewrites a DuckDB warehouse compressed, without its free space, and in a format that DuckDB 1.2 opens."""
+        from metaflow_dagster.home.compacting import compact
+
+        return compact(self.catalog(), self._progress)
 
     def status(self, select: Select = ()) -> Status:
         from metaflow_dagster.home.results import Status

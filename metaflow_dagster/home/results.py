@@ -68,6 +68,12 @@ class Erased:
 
 
 @dataclass(frozen=True)
+class Compacted:
+    bytes_before: int
+    bytes_after: int
+
+
+@dataclass(frozen=True)
 class Dropped:
     table: str
     rows: int | None

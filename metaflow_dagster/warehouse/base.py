@@ -59,6 +59,12 @@ class Warehouse(Protocol):
         Call it outside any transaction.
         """
 
+    def compact(self) -> tuple[int, int]:
+        """Rewrites the warehouse's file as small as it can be, and gives its bytes before and after.
+
+        Call it outside any transaction. A server, which looks after its own files, raises `Refused`.
+        """
+
     def another(self) -> "Warehouse":
         """A second connection to the same warehouse, for another thread."""
 

@@ -143,6 +143,23 @@ def erase(call: Invocation, table: str, key: Sequence[str]) -> None:
     call.report(erased, repairs.show_erased)
 
 
+@commands.command()
+@click.pass_obj
+def compact(call: Invocation) -> None:
+    """Rewrite a DuckDB warehouse as small as it can be.
+
+    The new file is compressed, has no free space, and opens in DuckDB 1.2 and later. It replaces the old one once it
+    is whole, so the disk needs room for both. No row changes.
+
+    \b
+    Examples:
+      mfd compact
+    """
+    with progress.shown("Compacting"):
+        compacted = call.home.compact()
+    call.report(compacted, repairs.show_compacted)
+
+
 def _utc_time(text: str) -> datetime:
     try:
         time = datetime.fromisoformat(text)

@@ -1,4 +1,4 @@
-"""Quarantined rows, and what `skip`, `undo` and `erase` did."""
+"""Quarantined rows, and what `skip`, `undo`, `drop`, `erase` and `compact` did."""
 
 import json
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from metaflow_dagster.cli.reports.wording import changes, counted
 from metaflow_dagster.cli.terminal import one_line, say
 
 if TYPE_CHECKING:
-    from metaflow_dagster.home.results import Dropped, Erased, Reject, Settled
+    from metaflow_dagster.home.results import Compacted, Dropped, Erased, Reject, Settled
 
 
 def show_rejects(rejects: Sequence["Reject"], limit: int) -> None:
@@ -34,6 +34,10 @@ def show_undone(undone: "Settled") -> None:
 def show_dropped(dropped: "Dropped") -> None:
     rows = "" if dropped.rows is None else f" its {counted(dropped.rows, 'row')} and"
     say(f"{dropped.table}: dropped, with{rows} all that the ledger had of it.")
+
+
+def show_compacted(compacted: "Compacted") -> None:
+    say(f"The warehouse took {compacted.bytes_before / 1e6:,.1f} MB, and now takes {compacted.bytes_after / 1e6:,.1f}.")
 
 
 def show_erased(erased: "Erased") -> None:

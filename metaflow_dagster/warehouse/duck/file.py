@@ -18,8 +18,8 @@ _SETTINGS = {
     "autoload_known_extensions": "false",
     "python_enable_replacements": "false",
 }
-# DuckDB ignores the second when it is given on connecting. Compressing text makes a write four times as slow.
-_LATE_SETTINGS = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL disabled_compression_methods = 'fsst,dict_fsst,zstd'"
+STORAGE_VERSION = "v1.2.0"  # the oldest DuckDB that opens a new file. Later formats are no smaller.
+_BLOCK_BYTES = 2**16  # a table takes at least one block, and DuckDB's usual ones have four times this size
 # What DuckDB says of a file in use: on Unix, on Windows, and within one process.
 _IN_USE = re.compile(r"Could not set lock|being used by another process|already open in|Unique file handle conflict")
 _HOLDER = re.compile(r"(?:lock is held|already open) in\s+(.*?\(PID \d+\))", re.DOTALL)
@@ -38,7 +38,7 @@ def held(
         duckdb.connect(config={**_SETTINGS, **room}) as connection,
     ):
         shutil.rmtree(work / "spill", ignore_errors=True)  # what a killed run left
-        connection.execute(_LATE_SETTINGS)
+        connection.execute("SET GLOBAL TimeZone = 'UTC'")
         if not path.exists():
             _create(connection, path)
         _attach(connection, path, subject, patience)
@@ -73,8 +73,14 @@ def _create(connection: duckdb.DuckDBPyConnection, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.new")
     draft.unlink(missing_ok=True)
-    connection.execute(f"ATTACH {literal(str(draft))} AS draft (TYPE duckdb); DETACH draft")
+    connection.execute(f"{attach_draft(draft)}; DETACH draft")
     draft.rename(path)
+
+
+def attach_draft(path: Path, storage_version: str = STORAGE_VERSION) -> str:
+    """Gives the statement that creates a database file, under the name `draft`."""
+    options = f"TYPE duckdb, STORAGE_VERSION {literal(storage_version)}, BLOCK_SIZE {_BLOCK_BYTES}"
+    return f"ATTACH {literal(str(path))} AS draft ({options})"
 
 
 def _attach(connection: duckdb.DuckDBPyConnection, path: Path, subject: str, patience: Patience) -> None:

@@ -15,11 +15,11 @@ from metaflow_dagster.warehouse.duck.catalog import Catalog
 from metaflow_dagster.warehouse.duck.clauses import chosen_rows, frame_value, select
 from metaflow_dagster.warehouse.duck.compacting import Compacting
 from metaflow_dagster.warehouse.duck.failures import reported
-from metaflow_dagster.warehouse.duck.file import held
+from metaflow_dagster.warehouse.duck.file import STORAGE_VERSION, held
 from metaflow_dagster.warehouse.duck.flushing import Flusher
 from metaflow_dagster.warehouse.duck.inputs import Inputs
 from metaflow_dagster.warehouse.duck.memory import Memory
-from metaflow_dagster.warehouse.duck.purging import rewrite_file
+from metaflow_dagster.warehouse.duck.purging import rewrite_file, storage_version
 from metaflow_dagster.warehouse.duck.queries import users_query
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
 from metaflow_dagster.warehouse.duck.results import streamed
@@ -83,7 +83,13 @@ class DuckDBWarehouse:
                 self._closing.callback(self._drop_if_empty, schema)
 
     def purge(self, also: Sequence[str] = ()) -> None:
-        rewrite_file(self._session)
+        """Keeps the file's storage version, since the user's own tables may need it."""
+        rewrite_file(self._session, storage_version(self._session))
+
+    def compact(self) -> tuple[int, int]:
+        before = self._session.path.stat().st_size
+        rewrite_file(self._session, STORAGE_VERSION)
+        return before, self._session.path.stat().st_size
 
     def transaction(self, commit: bool = True) -> AbstractContextManager[None]:
         return self._session.transaction(commit)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 import polars as pl
 import sqlalchemy as sa
 
-from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.errors import Refused, Unavailable
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.warehouse.base import Columns, StoredColumn, Where
 from metaflow_dagster.warehouse.names import numbered, renamed
@@ -40,6 +40,9 @@ class ServerWarehouse:
         with self._session.working():
             tables = [found for table in sorted(changed) if (found := self._server.find(table))]
         self._server.purge(tables)
+
+    def compact(self) -> tuple[int, int]:
+        raise Refused("Only a DuckDB warehouse can be compacted. A server looks after its own files.")
 
     def transaction(self, commit: bool = True) -> AbstractContextManager[None]:
         return self._session.transaction(commit)
