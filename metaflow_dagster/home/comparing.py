@@ -11,7 +11,8 @@ from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.catalog import Catalog, FoundTable, build_catalog
 from metaflow_dagster.metadata.seeds import Seeds, read_seeds
 from metaflow_dagster.metadata.variables import Variables
-from metaflow_dagster.tables.changes import Change, assess
+from metaflow_dagster.tables.assessment import assess
+from metaflow_dagster.tables.changes import Change
 from metaflow_dagster.tables.definition import Definitions, TableDefinition
 
 

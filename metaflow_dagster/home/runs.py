@@ -21,7 +21,7 @@ from metaflow_dagster.metadata.placeholders import placeholder_names
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.repairs.skip import find_held, held_delivery
 from metaflow_dagster.sources.connections import Connections
-from metaflow_dagster.tables.changes import assess
+from metaflow_dagster.tables.assessment import assess
 from metaflow_dagster.warehouse import open_warehouse
 from metaflow_dagster.warehouse.base import Warehouse
 

@@ -19,7 +19,7 @@ from metaflow_dagster.repairs.remedies import remedy_for
 from metaflow_dagster.sources.base import Delivery
 from metaflow_dagster.sources.misfits import misfits
 from metaflow_dagster.sources.staging import Staging
-from metaflow_dagster.tables.changes import Assessment, assess
+from metaflow_dagster.tables.assessment import Assessment, assess
 from metaflow_dagster.tables.children import parents_missed
 from metaflow_dagster.tables.layout import refuse_if_lost
 

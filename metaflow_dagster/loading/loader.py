@@ -26,7 +26,7 @@ from metaflow_dagster.sources.connections import Connections
 from metaflow_dagster.sources.registry import Sources
 from metaflow_dagster.sources.staging import Staging
 from metaflow_dagster.sources.targets import FileTargets, keeps_each_date
-from metaflow_dagster.tables.changes import assess
+from metaflow_dagster.tables.assessment import assess
 from metaflow_dagster.tables.definition import Definitions
 from metaflow_dagster.tables.erasures import with_erased_masked
 from metaflow_dagster.tables.layout import is_lost, refuse_if_lost

@@ -28,7 +28,7 @@ from metaflow_dagster.repairs.reload import (
 )
 from metaflow_dagster.sources.base import Rebuild, ReloadState
 from metaflow_dagster.sources.origins import origin_files
-from metaflow_dagster.tables.changes import assess
+from metaflow_dagster.tables.assessment import assess
 from metaflow_dagster.tables.children import reconnect_children
 from metaflow_dagster.tables.definition import Definitions, TableDefinition
 from metaflow_dagster.tables.field_table import FieldTable

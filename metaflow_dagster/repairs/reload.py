@@ -18,7 +18,7 @@ from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.reload_scope import ReloadScope
 from metaflow_dagster.sources.origins import has_same_files
-from metaflow_dagster.tables.changes import assess
+from metaflow_dagster.tables.assessment import assess
 from metaflow_dagster.tables.children import reconnect_children
 from metaflow_dagster.tables.journal import journal_name
 from metaflow_dagster.tables.layout import is_lost

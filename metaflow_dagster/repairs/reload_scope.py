@@ -16,7 +16,7 @@ from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, ReloadState, Source
 from metaflow_dagster.sources.file_checks import SPELLING
 from metaflow_dagster.sources.targets import keeps_each_date
-from metaflow_dagster.tables.changes import Assessment, assess
+from metaflow_dagster.tables.assessment import Assessment, assess
 from metaflow_dagster.tables.field_table import FieldTable
 
 Scope = tuple[tuple[str, str], ...]

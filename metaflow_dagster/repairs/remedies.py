@@ -12,7 +12,7 @@ from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.repairs.rebuild import describe_loss, lost_input, rebuild_scope
 from metaflow_dagster.repairs.reload_scope import ReloadScope
 from metaflow_dagster.sources.queries import is_query
-from metaflow_dagster.tables.changes import Assessment, assess
+from metaflow_dagster.tables.assessment import Assessment, assess
 from metaflow_dagster.tables.definition import Json
 
 

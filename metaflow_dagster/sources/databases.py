@@ -18,8 +18,8 @@ from metaflow_dagster.sources.base import Delivery, OpenDelivery, Source
 from metaflow_dagster.sources.connections import refuse_case_collisions
 from metaflow_dagster.sources.file_checks import SPELLING, check_key_spellings
 from metaflow_dagster.sources.future import hold_unless_accepted
-from metaflow_dagster.tables.changes import is_same_source
 from metaflow_dagster.tables.definition import Definitions, Json
+from metaflow_dagster.tables.source_changes import is_same_source
 
 if TYPE_CHECKING:
     from metaflow_dagster.datasets.databases import DatabaseReading

@@ -5,7 +5,7 @@ from itertools import takewhile
 import polars as pl
 
 from metaflow_dagster.merge.fields import BEGINNING, KEY, VALID_FROM
-from metaflow_dagster.tables.changes import assess
+from metaflow_dagster.tables.assessment import assess
 from metaflow_dagster.tables.definition import Definitions
 from metaflow_dagster.tables.members import Members
 from metaflow_dagster.tables.table import Table

@@ -15,7 +15,7 @@ from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.tables.adoption import adopt, adopt_keys, adopt_unknown_member, start_versions
-from metaflow_dagster.tables.changes import Assessment, assess
+from metaflow_dagster.tables.assessment import Assessment, assess
 from metaflow_dagster.tables.children import catch_up, has_unknown_member, parents_missed
 from metaflow_dagster.tables.constraints import constraints
 from metaflow_dagster.tables.definition import Definitions, TableDefinition
