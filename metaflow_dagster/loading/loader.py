@@ -16,6 +16,7 @@ from metaflow_dagster.ledger.records import Counts, Load, Outcome, now
 from metaflow_dagster.loading.holds import Holds, is_stale
 from metaflow_dagster.loading.load import DeliveryLoad, new_record
 from metaflow_dagster.loading.results import LoadResult, OnProgress, Progress, TableResult
+from metaflow_dagster.loading.views import define_views
 from metaflow_dagster.loading.writer import DELETES_GUARD
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.relatives import Lineage
@@ -124,7 +125,17 @@ class Loader:
             if self.options.one_transaction:
                 raise
             self.holds.fail(spec, self._unexpected(spec, error))
-        return self._described(spec, replace(result, loads=tuple(loads)))
+        return self._with_views(self._described(spec, replace(result, loads=tuple(loads))))
+
+    def _with_views(self, result: TableResult) -> TableResult:
+        """A view that cannot be made fails the run, but makes no table wait."""
+        try:
+            define_views(self.catalog, self.ledger.warehouse, result.table)
+        except MetaflowError as error:
+            if self.options.one_transaction:
+                raise
+            return replace(result, failure=str(error)) if result.ok else result
+        return result
 
     def _unexpected(self, spec: TableSpec, error: BaseException) -> Unavailable:
         """Describes a fault of the program's own. A library's message may quote a secret, or a sensitive value."""

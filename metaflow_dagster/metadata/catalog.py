@@ -18,6 +18,7 @@ from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.shared_data import SharedData
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
 from metaflow_dagster.metadata.table_hints import table_hint
+from metaflow_dagster.metadata.view_rows import ViewSpec, resolved_views
 from metaflow_dagster.metadata.wildcards import FoundTable
 
 __all__ = ["Catalog", "FoundTable", "build_catalog"]
@@ -31,6 +32,7 @@ class Catalog:
     fingerprint: str  # changes with the seeds, and with what their wildcards found
     _graph: Graph = field(repr=False)
     _checks: Mapping[str, tuple[CheckSpec, ...]] = field(repr=False)
+    views: tuple[ViewSpec, ...]
 
     def table(self, name: str) -> TableSpec:
         if name.casefold() not in self._by_lower_name:
@@ -70,6 +72,10 @@ class Catalog:
     def checks(self, name: str) -> tuple[CheckSpec, ...]:
         """Its rows of checks.csv."""
         return self._checks.get(self.table(name).name, ())
+
+    def views_of(self, name: str) -> list[ViewSpec]:
+        """The views of views.csv that read it."""
+        return [view for view in self.views if name in view.reads]
 
     def checked_against(self, name: str) -> tuple[str, ...]:
         """The other tables that its checks read, where they can load first. It does not wait for one that is held."""
@@ -125,6 +131,7 @@ def build_catalog(seeds: Seeds, found: Mapping[str, Sequence[FoundTable]] = Mapp
     problems = Problems()
     tables, graph = assemble(seeds.settings, seeds.tables, seeds.columns, found, problems)
     checks = checks_by_table(seeds.checks, tables, seeds.wildcards, seeds.settings, problems)
+    views = resolved_views(seeds.views, tables, seeds.wildcards, seeds.settings, problems)
     problems.raise_any()
     reads = {name: tuple(dict.fromkeys(other for c in own for other in c.reads)) for name, own in checks.items()}
     graph = with_checks(graph, tables, reads, problems)
@@ -132,4 +139,4 @@ def build_catalog(seeds: Seeds, found: Mapping[str, Sequence[FoundTable]] = Mapp
     keys = [
         (name, [column.name for column in table.business_key], *table.case_collisions) for name, table in tables.items()
     ]
-    return Catalog(seeds.settings, seeds.datasets, tables, fingerprint([seeds.fingerprint, keys]), graph, checks)
+    return Catalog(seeds.settings, seeds.datasets, tables, fingerprint([seeds.fingerprint, keys]), graph, checks, views)

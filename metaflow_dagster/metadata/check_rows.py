@@ -1,13 +1,12 @@
 """The rows of checks.csv, and which of them apply to a table."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Literal
 
 from metaflow_dagster.errors import suggestion
-from metaflow_dagster.metadata.dataset_rows import named_connection, read_query
+from metaflow_dagster.metadata.dataset_rows import named_connection, query_of_cell
 from metaflow_dagster.metadata.lineage import warehouse_dialect
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.placeholders import fill_sql, placeholder_names
@@ -19,7 +18,6 @@ from metaflow_dagster.metadata.sql import double_quoted, tables_read
 from metaflow_dagster.metadata.table_hints import table_hint
 
 _THIS = "this"  # the placeholder for the table that is checked
-_FILE_NAME = re.compile(r"(?!(?:select|with|from)\s)[^\n]+\.sql", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -53,8 +51,8 @@ def _check(row: Row, settings: Settings, problems: Problems) -> CheckSpec:
     values = row.values(problems)
     values.pop("check", None)
     for cell in ("sql", "equals"):
-        if _FILE_NAME.fullmatch(values.get(cell, "")):
-            values[cell] = read_query(settings.home, values[cell], row.place, problems)
+        if cell in values:
+            values[cell] = query_of_cell(settings.home, values[cell], row.place, problems)
     if "connection" in values:
         connections = {name.casefold(): each for name, each in settings.all_connections.items()}
         values["connection"] = named_connection(row, connections, problems)

@@ -1,5 +1,6 @@
 """The rows of datasets.csv as specs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -110,6 +111,12 @@ def _database_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:
     if "*" in dataset.path:
         nearest = dataset.path.replace("*", "{table}")
         yield f"path: '{dataset.path}' is a glob, and a database needs schema.table. Did you mean '{nearest}'?"
+
+
+def query_of_cell(home: Path, cell: str, place: str, problems: Problems) -> str:
+    """Gives the query that a cell holds, or that of the `.sql` file which it names."""
+    names_a_file = re.fullmatch(r"(?!(?:select|with|from)\s)[^\n]+\.sql", cell, re.IGNORECASE)
+    return read_query(home, cell, place, problems) if names_a_file else cell
 
 
 def read_query(home: Path, path: str, place: str, problems: Problems) -> str:

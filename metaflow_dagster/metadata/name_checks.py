@@ -31,6 +31,15 @@ def has_view(table: TableSpec) -> bool:
     return table.versioned or table.has_deletes
 
 
+def view_name_faults(name: str, tables: Mapping[str, TableSpec]) -> Iterator[str]:
+    """Checks the name of a view of views.csv."""
+    owner = tables.get(name.casefold().removesuffix(VIEW_SUFFIX))
+    if name.casefold() in tables or (owner and has_view(owner)):
+        yield f"'{name}' is the name of a table, or of the view of its current rows. Give the view another."
+    if name.partition(".")[0].casefold() in _RESERVED_SCHEMAS or name.endswith(".*"):
+        yield f"a view cannot be named '{name}'. Choose another schema and name."
+
+
 def _table_faults(table: TableSpec, tables: Mapping[str, TableSpec]) -> Iterator[str]:
     schema = table.name.partition(".")[0]
     if schema.casefold() in _RESERVED_SCHEMAS:

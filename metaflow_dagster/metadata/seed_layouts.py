@@ -254,4 +254,19 @@ CHECKS = Layout(
     ),
 )
 
-LAYOUTS = {layout.file: layout for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES, CHECKS)}
+VIEWS = Layout(
+    "views.csv",
+    "Views to keep in the warehouse. Each is made once its tables exist, and again when its query changes.",
+    (
+        Field("view", "`schema.name`.", cells.table_name, required=True),
+        Field(
+            "sql",
+            "A query on the seeds' tables and their `_current` views, or a `.sql` file in the home.",
+            required=True,
+            sql=True,
+        ),
+        Field("description", "Shown in the data dictionary."),
+    ),
+)
+
+LAYOUTS = {layout.file: layout for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES, CHECKS, VIEWS)}

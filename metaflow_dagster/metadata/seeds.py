@@ -12,13 +12,14 @@ from metaflow_dagster.metadata.column_rows import ColumnRows, house_types
 from metaflow_dagster.metadata.dataset_rows import dataset_specs, with_own_query
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.secrets import public_options, safe_url
-from metaflow_dagster.metadata.seed_layouts import CHECKS, COLUMNS, DATA_TYPES, DATASETS, FOLDER, TABLES
+from metaflow_dagster.metadata.seed_layouts import CHECKS, COLUMNS, DATA_TYPES, DATASETS, FOLDER, TABLES, VIEWS
 from metaflow_dagster.metadata.seed_rows import Row, read_rows
 from metaflow_dagster.metadata.settings import Settings, settings_from
 from metaflow_dagster.metadata.settings_file import SettingsFile
 from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
 from metaflow_dagster.metadata.table_rows import table_specs
 from metaflow_dagster.metadata.variables import Variables
+from metaflow_dagster.metadata.view_rows import ViewSpec, view_specs
 from metaflow_dagster.metadata.wildcards import is_wildcard
 
 
@@ -30,6 +31,7 @@ class Seeds:
     columns: ColumnRows = field(repr=False, compare=False)
     fingerprint: str  # changes with what the seeds say; no secret goes into it
     checks: tuple[CheckSpec, ...] = ()  # the rows of checks.csv
+    views: tuple[ViewSpec, ...] = ()
 
     @property
     def wildcards(self) -> tuple[TableSpec, ...]:
@@ -45,7 +47,7 @@ def read_seeds(home: Path, variables: Variables | None = None) -> Seeds:
     problems = Problems()
     file = SettingsFile(home, problems, variables)
     settings = settings_from(file, home)
-    files = [read_rows(home, layout, problems) for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES, CHECKS)]
+    files = [read_rows(home, layout, problems) for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES, CHECKS, VIEWS)]
     if not file.readable or None in files:  # what refers to an unreadable file would all seem wrong
         for row in (row for rows in files if rows for row in rows if row.layout is not COLUMNS):
             row.values(problems)
@@ -63,15 +65,17 @@ def fingerprint(values: Iterable[object]) -> str:
 
 
 def _seeds(settings: Settings, files: Sequence[Sequence[Row]], problems: Problems) -> Seeds:
-    dataset_rows, table_rows, column_rows, type_rows, check_rows = files
+    dataset_rows, table_rows, column_rows, type_rows, check_rows, view_rows = files
     datasets = dataset_specs(dataset_rows, settings, problems)
     tables = tuple(with_own_query(t, settings.home, problems) for t in table_specs(table_rows, datasets, problems))
     columns = ColumnRows(column_rows, house_types(type_rows, problems), problems)
     checks = check_specs(check_rows, settings, problems)
+    views = view_specs(view_rows, settings, problems)
     cells = [[sorted({**row.cells, **row.extras}.items()) for row in rows] for rows in files]
     queries = [dataset.query for table in tables for dataset in table.datasets]
     queries += [query for check in checks for query in (check.sql, check.equals)]
-    return Seeds(settings, datasets, tables, columns, fingerprint([cells, queries, _public(settings)]), checks)
+    queries += [view.sql for view in views]
+    return Seeds(settings, datasets, tables, columns, fingerprint([cells, queries, _public(settings)]), checks, views)
 
 
 def _public(settings: Settings) -> list[object]:

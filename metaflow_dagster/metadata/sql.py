@@ -77,6 +77,16 @@ def may_read(query: str, dialect: str, column: str) -> bool:
     return any(map(reads, parsed.walk()))
 
 
+def without_semicolon(query: str, dialect: str) -> str:
+    """Cuts off a last semicolon and the comments after it, so that the query can be a subquery."""
+    if ";" not in query:
+        return query
+    import sqlglot
+
+    tokens = [token for token in sqlglot.tokenize(query, dialect) if token.token_type != sqlglot.TokenType.SEMICOLON]
+    return query[: tokens[-1].end + 1]
+
+
 def parse(text: str, dialect: str) -> "exp.Expr":
     import sqlglot
     from sqlglot.errors import ParseError, TokenError

@@ -96,7 +96,13 @@ class PolledSource(Source):
 
         settings = Definitions(self.catalog, self.ledger.history).of(self.spec.name).settings or {}
         loads = [load for load in self.history.standing if self._mark_holds(load.definition or settings, settings)]
-        return Watermark(self.spec, loads, delivery, used_parameters(self.spec, self.connections.parameters))
+        parameters = used_parameters(self.spec, self.connections.parameters)
+        return Watermark(self.spec, loads, delivery, parameters, self._is_marked_by_load_id)
+
+    @property
+    def _is_marked_by_load_id(self) -> bool:
+        """Whether the watermark's column holds the ids of this warehouse's loads."""
+        return False
 
     def _mark_holds(self, then: Json, now: Json) -> bool:
         """Whether a mark that was reached under one definition says what is left to read under another."""

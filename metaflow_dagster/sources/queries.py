@@ -6,13 +6,14 @@ import polars as pl
 
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.dtypes import type_of
+from metaflow_dagster.frames.names import source_field
 from metaflow_dagster.frames.reading import Reading, SourceColumn, SpooledReading, as_chunk
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.metadata.lineage import names_read
+from metaflow_dagster.metadata.lineage import names_read, warehouse_dialect
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.placeholders import fill_known, fill_sql, placeholder_names
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.metadata.sql import double_quoted, tables_read
+from metaflow_dagster.metadata.sql import double_quoted, tables_read, without_semicolon
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 from metaflow_dagster.sources.databases import PolledSource
 from metaflow_dagster.sources.query_faults import held_if_it_fails, query_place
@@ -24,8 +25,11 @@ class QuerySource(PolledSource):
     """A warehouse query that reads none of the seeds' tables, and so is polled like a database."""
 
     def open(self, opened: OpenDelivery) -> Reading:
+        return self._read(opened)
+
+    def _read(self, opened: OpenDelivery, since: object = None) -> Reading:
         spool, schema = opened.spool(), pl.Schema()
-        for chunk in self._result():
+        for chunk in self._result(since=since):
             schema = chunk.schema
             spool.append(as_chunk(chunk, spool.rows))
         columns = tuple(SourceColumn(name, type_of(dtype)) for name, dtype in schema.items())
@@ -37,11 +41,20 @@ class QuerySource(PolledSource):
         """The query gave all its rows the first time, so none has been written since."""
         return iter(()) if only_new else first.chunks()
 
-    def _result(self) -> Iterator[pl.DataFrame]:
-        """Run the query, and turn the dataset's `null_values` into NULL."""
+    def _result(self, columns: Sequence[str] = (), since: object = None) -> Iterator[pl.DataFrame]:
+        """Run the query, and turn the dataset's `null_values` into NULL.
+
+        It may be limited to some columns, or to the rows from a load id on.
+        """
         assert self.spec.dataset
         text, null_values = pl.col(pl.String), self.spec.dataset.null_values
-        sql = query_text(self.spec, self.connections.parameters)
+        sql, settings = query_text(self.spec, self.connections.parameters), self.catalog.settings
+        if columns or isinstance(since, int):
+            mark = double_quoted(settings.audit_columns["load_id"])
+            sql = (
+                f"select {', '.join(map(double_quoted, columns)) or '*'} "
+                f"from (\n{without_semicolon(sql, warehouse_dialect(settings)[0])}\n) as result"
+            ) + (f" where {mark} >= {since} or {mark} is null" if isinstance(since, int) else "")
         with held_if_it_fails(self.spec, sql, self.context):
             for chunk in self.ledger.warehouse.query(sql):
                 yield chunk.with_columns(pl.when(~text.is_in(null_values)).then(text)) if null_values else chunk
@@ -51,10 +64,27 @@ class TableQuerySource(ContentSource, QuerySource):
     """A warehouse query over the seeds' tables. Its result is a delivery whenever one of them has changed."""
 
     def open(self, opened: OpenDelivery) -> Reading:
-        reading = super().open(opened)
+        reading = self._read(opened, self._watermark(opened.delivery).since[1] if self._is_marked_by_load_id else None)
         if self._reads_more:
             opened.record.digest = digest_of(reading.chunks(), len(reading.columns))
         return reading
+
+    @property
+    def _is_marked_by_load_id(self) -> bool:
+        return self.spec.watermark == self.catalog.settings.audit_columns["load_id"] and not self._reads_more
+
+    def _chunks_again(
+        self, first: Reading, watermark: object, positions: Sequence[int] | None = None, only_new: bool = False
+    ) -> Iterator[pl.DataFrame]:
+        """By load id, only the changed rows were read. The query's tables are locked, so it gives the same again."""
+        if only_new or not self._is_marked_by_load_id:
+            yield from super()._chunks_again(first, watermark, positions, only_new)
+            return
+        fields = {source_field(read): source_field(at) for read, at in enumerate(positions or ())}
+        records = 0
+        for chunk in self._result([first.columns[at].name for at in positions or ()]):
+            yield as_chunk(chunk, records).rename(fields)
+            records += chunk.height
 
     @property
     def _reads_more(self) -> bool:

@@ -52,6 +52,7 @@ class Watermark:
     loads: Sequence[Load]  # the standing ones that read today's source
     delivery: Delivery
     parameters: Mapping[str, str]  # those of the run that the source uses
+    by_load_id: bool = False  # its values are load ids. A load's rows commit together, so none can tie with the mark
 
     @cached_property
     def _last(self) -> Load | None:
@@ -190,6 +191,8 @@ class Watermark:
         """Where the next read starts, which is never before this one did."""
         if mark is None:
             return None
+        if self.by_load_id and isinstance(mark, int):
+            return mark + 1
         reached = min(mark, self._clock(form)) if isinstance(mark, datetime) else mark
         start, last = self._looked_back(reached), self._stored("since")
         if isinstance(reading, DatabaseReading):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from metaflow_dagster.metadata.column_types import ColumnType
 
+DEFINED_VIEW = "Kept by metaflow_dagster, from views.csv: "
+
 
 @dataclass(frozen=True)
 class CreateTable:
@@ -100,6 +102,25 @@ class CreateView:
 
 
 @dataclass(frozen=True)
+class DefineView:
+    """Creates or replaces a view of a user's query, unless it has that query already.
+
+    It outlives a widened column. It may go when a table or column that it reads is dropped, and is then defined again.
+    """
+
+    view: str
+    sql: str
+
+    def __str__(self) -> str:
+        return f"create or replace view {self.view} as {self.sql}"
+
+    @property
+    def comment(self) -> str:
+        """By this the stored view is known as one of these, and tells its query."""
+        return DEFINED_VIEW + self.sql
+
+
+@dataclass(frozen=True)
 class DropView:
     """Does nothing if there is no such view."""
 
@@ -157,6 +178,7 @@ SchemaChange = (
     | RenameColumn
     | DropColumn
     | CreateView
+    | DefineView
     | DropView
     | CreateIndex
     | SetPrimaryKey

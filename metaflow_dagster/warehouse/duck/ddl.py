@@ -9,7 +9,7 @@ from metaflow_dagster.warehouse.duck.inputs import Inputs
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal, qualified, quoted
 from metaflow_dagster.warehouse.duck.session import Session
 from metaflow_dagster.warehouse.duck.types import spelling
-from metaflow_dagster.warehouse.duck.views import create_view, our_views
+from metaflow_dagster.warehouse.duck.views import create_view, define_view, our_views
 from metaflow_dagster.warehouse.names import split
 from metaflow_dagster.warehouse.obstacles import not_a_table
 
@@ -38,6 +38,9 @@ def apply(session: Session, change: changes.SchemaChange) -> None:
             _rename_column(session, change)
         case changes.CreateView():
             create_view(session, change)
+        case changes.DefineView():
+            create_schema(session, split(change.view)[0])
+            define_view(session, change)
         case changes.DropView(view):
             session.run(f"DROP VIEW IF EXISTS {qualified(view)}")
         case changes.Comment(table, column, text):

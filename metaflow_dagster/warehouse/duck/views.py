@@ -7,7 +7,7 @@ from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal, qualified
 from metaflow_dagster.warehouse.duck.session import Session
 from metaflow_dagster.warehouse.names import split
 from metaflow_dagster.warehouse.obstacles import not_a_view
-from metaflow_dagster.warehouse.schema_changes import CreateView
+from metaflow_dagster.warehouse.schema_changes import CreateView, DefineView
 
 
 def our_views(session: Session, table: str) -> list[CreateView]:
@@ -31,6 +31,17 @@ def create_view(session: Session, change: CreateView) -> None:
     tests = " AND ".join(quoted(flag) if value else f"NOT {quoted(flag)}" for flag, value in change.flags.items())
     session.run(f"CREATE OR REPLACE VIEW {view} AS SELECT * FROM {source} WHERE {tests or 'true'}")
     session.run(f"COMMENT ON VIEW {view} IS {literal(_mark(table) + json.dumps(dict(change.flags)))}")
+
+
+def define_view(session: Session, change: DefineView) -> None:
+    stored = session.run(
+        f"SELECT comment FROM duckdb_views() "
+        f"WHERE database_name = '{DATABASE}' AND lower(schema_name || '.' || view_name) = lower($1)",
+        Inputs([change.view]),
+    )
+    if [note for (note,) in stored] != [change.comment]:
+        session.run(f"CREATE OR REPLACE VIEW {qualified(change.view)} AS {change.sql}")
+        session.run(f"COMMENT ON VIEW {qualified(change.view)} IS {literal(change.comment)}")
 
 
 def _mark(table: str) -> str:

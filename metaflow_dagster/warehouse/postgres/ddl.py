@@ -56,11 +56,14 @@ class SchemaEditor:
             case changes.CreateView(view, table, flags):
                 if self._catalog.find(view):
                     raise not_a_view(view, table)
-                name = self._catalog.find_view(view) or (self.schema(split(view)[0]), split(view)[1])
-                views.create_view(self._session, quoted(*name), self._existing(table), flags)
-                self._restore_access(quoted(*name))
+                views.create_view(self._session, name := self._view(view), self._existing(table), flags)
+                self._restore_access(name)
+            case changes.DefineView(view, sql):
+                views.define_view(self._session, name := self._view(view), sql)
+                self._restore_access(name)
             case changes.DropView(view):
                 if found := self._catalog.find_view(view):
+                    self._drop_defined_views(quoted(*found))
                     self._drop("VIEW", quoted(*found))
             case changes.SetPrimaryKey():
                 keys.set_primary_key(self._session, self._existing(change.table), change)
@@ -92,6 +95,9 @@ class SchemaEditor:
             return quoted(found.schema, found.name)
         raise Unavailable(f"The warehouse has no table {table}.")
 
+    def _view(self, view: str) -> str:
+        return quoted(*self._catalog.find_view(view) or (self.schema(split(view)[0]), split(view)[1]))
+
     def _literal(self, value: object) -> str:
         value = value.replace("\0", "\N{REPLACEMENT CHARACTER}") if isinstance(value, str) else value
         return Literal(value).as_string(driver(self._session))
@@ -122,7 +128,12 @@ class SchemaEditor:
         """Gives `schema.name` for a quoted name."""
         return str(run(self._session, _NAME, [relation])[0][0])
 
+    def _drop_defined_views(self, table: str) -> None:
+        for view in views.defined_views(self._session, table):
+            self._drop("VIEW", view)
+
     def _drop_table(self, table: str) -> None:
+        self._drop_defined_views(table)
         for view in views.our_views(self._session, table):
             self._drop("VIEW", view)
         self._drop("TABLE", table)
@@ -152,9 +163,12 @@ class SchemaEditor:
 
     def _change_column(self, table: str, change: _ColumnChange) -> None:
         self._indexes.settle(table)
+        if isinstance(change, changes.DropColumn):
+            self._drop_defined_views(table)
         ours = views.our_views(self._session, table)
+        defined = views.defined_views(self._session, table) if isinstance(change, changes.WidenColumn) else {}
         with ExitStack() as stack:
-            for view in ours if isinstance(change, changes.WidenColumn | changes.DropColumn) else ():
+            for view in [*defined, *ours] if isinstance(change, changes.WidenColumn | changes.DropColumn) else ():
                 stack.enter_context(views.dropped(self._session, view))
             run(self._session, self._alteration(table, change))
             for view, flags in ours.items():
@@ -162,6 +176,8 @@ class SchemaEditor:
                     run(self._session, self._alteration(view, change))
                     flags = {change.new_name if flag == change.column else flag: on for flag, on in flags.items()}
                 views.create_view(self._session, view, table, flags)
+            for view, query in defined.items():
+                views.define_view(self._session, view, query)
         self._catalog.forget()
 
     def _alteration(self, table: str, change: _ColumnChange) -> str:

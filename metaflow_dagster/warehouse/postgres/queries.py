@@ -7,6 +7,7 @@ import psycopg
 
 from metaflow_dagster.errors import Unavailable, UsageError
 from metaflow_dagster.metadata.column_types import MAX_PRECISION, TEXT, ColumnType
+from metaflow_dagster.metadata.sql import without_semicolon
 from metaflow_dagster.warehouse.names import distinct
 from metaflow_dagster.warehouse.obstacles import FailedOnValue
 from metaflow_dagster.warehouse.postgres.connecting import reason
@@ -34,7 +35,7 @@ def users_query(session: Session, sql: str) -> Iterator[pl.DataFrame]:
 def _result(session: Session, sql: str) -> Iterator[pl.DataFrame]:
     described = _describe(session, sql)
     fields = [f"c{position}" for position in range(len(described))]
-    source = f"(\n{_without_semicolon(sql)}\n) AS query ({', '.join(fields)})"
+    source = f"(\n{without_semicolon(sql, 'postgres')}\n) AS query ({', '.join(fields)})"
     types = [
         stored_column(name, native, modifier).type or (_fitted(session, field, source) if native == "numeric" else TEXT)
         for field, (name, native, modifier) in zip(fields, described, strict=True)
@@ -59,15 +60,6 @@ def _describe(session: Session, sql: str) -> list[tuple[str, str, int]]:
             for position, column in enumerate(cursor.description or ())
             for found in [known.get(column.type_code)]
         ]
-
-
-def _without_semicolon(sql: str) -> str:
-    if ";" not in sql:
-        return sql
-    import sqlglot  # slow to import
-
-    tokens = [token for token in sqlglot.tokenize(sql, "postgres") if token.token_type != sqlglot.TokenType.SEMICOLON]
-    return sql[: tokens[-1].end + 1]
 
 
 def _fitted(session: Session, field: str, source: str) -> ColumnType:

@@ -12,6 +12,7 @@ from psycopg.sql import Literal
 
 from metaflow_dagster.warehouse.postgres.access import access_to, options_of
 from metaflow_dagster.warehouse.postgres.driver import quoted, run, savepoint
+from metaflow_dagster.warehouse.schema_changes import DEFINED_VIEW
 from metaflow_dagster.warehouse.sql.session import Session
 
 _MARK = "Kept by metaflow_dagster. The rows with "
@@ -28,21 +29,34 @@ def our_views(session: Session, table: str) -> dict[str, dict[str, bool]]:
     return {view: json.loads(note.removeprefix(_MARK)) for view, note in run(session, _OURS, [table, _MARK])}
 
 
+def defined_views(session: Session, table: str) -> dict[str, str]:
+    """The query of each view of views.csv that reads the table, or one of the table's own views."""
+    read = [table, *our_views(session, table)]
+    found = (row for relation in read for row in run(session, _OURS, [relation, DEFINED_VIEW]))
+    return {view: note.removeprefix(DEFINED_VIEW) for view, note in found if view not in read}
+
+
 def create_view(session: Session, view: str, table: str, flags: Mapping[str, bool]) -> None:
-    """Creates or replaces the view. Replacing clears every option that the statement does not repeat."""
     tests = " AND ".join(quoted(flag) if value else f"NOT {quoted(flag)}" for flag, value in flags.items())
+    _replace(session, view, f"SELECT * FROM {table} WHERE {tests or 'true'}", _MARK + json.dumps(dict(flags)))
+
+
+def define_view(session: Session, view: str, query: str) -> None:
+    if run(session, "SELECT obj_description(to_regclass(%s), 'pg_class')", [view]) != [(DEFINED_VIEW + query,)]:
+        _replace(session, view, query, DEFINED_VIEW + query)
+
+
+def _replace(session: Session, view: str, query: str, comment: str) -> None:
+    """Creates or replaces the view. Replacing clears every option that the statement does not repeat."""
     options = options_of(session, view)
-    statement = (
-        f"CREATE OR REPLACE VIEW {view} {options and f'WITH ({options})'} "
-        f"AS SELECT * FROM {table} WHERE {tests or 'true'}"
-    )
+    statement = f"CREATE OR REPLACE VIEW {view} {options and f'WITH ({options})'} AS {query}"
     try:
         with savepoint(session):
             run(session, statement)
     except psycopg.errors.InvalidTableDefinition:  # the view that is there has other columns
         with dropped(session, view):
             run(session, statement)
-    run(session, f"COMMENT ON VIEW {view} IS {Literal(_MARK + json.dumps(dict(flags))).as_string()}")
+    run(session, f"COMMENT ON VIEW {view} IS {Literal(comment).as_string()}")
 
 
 @contextmanager
