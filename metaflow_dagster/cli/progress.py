@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING
 
 from metaflow_dagster.cli import terminal
@@ -14,8 +14,11 @@ if TYPE_CHECKING:
 SECONDS_BETWEEN_LINES = 5.0
 
 
-def shown(title: str) -> AbstractContextManager["OnProgress"]:
-    return _live(title) if sys.stderr.isatty() else nullcontext(Log())
+@contextmanager
+def shown(title: str) -> Iterator["OnProgress"]:
+    """What a Python source prints meanwhile goes to stderr too, so that stdout holds the report alone."""
+    with _live(title) if sys.stderr.isatty() else nullcontext(Log()) as show, redirect_stdout(sys.stderr):
+        yield show
 
 
 def _describe(progress: "Progress") -> str:

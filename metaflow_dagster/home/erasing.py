@@ -94,6 +94,8 @@ class _Eraser:
         for dataset, parameters in (*read, (spec.target, spec.target_parameters)):
             if dataset and dataset.connection.kind == "database":
                 self.notes.append(f"The connection '{dataset.connection.name}' may still hold the values.")
+            elif dataset and dataset.kind == "python":
+                self.notes.append(f"What {dataset.path} reads may still hold the values.")
             elif dataset and dataset.holds_files:
                 try:
                     store = self._loader.connections.store(dataset)

@@ -16,6 +16,7 @@ from metaflow_dagster.loading.batches import batch_runner, run_batches
 from metaflow_dagster.loading.loader import Loader, RunOptions
 from metaflow_dagster.loading.results import OnProgress, Progress, RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.functions import may_take
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.placeholders import placeholder_names
 from metaflow_dagster.metadata.settings import Settings
@@ -69,6 +70,7 @@ def _check_parameters(catalog: Catalog, params: Mapping[str, str]) -> None:
     for dataset in catalog.datasets.values() if params else ():
         known |= {*PathPattern(dataset.path).parameters} if dataset.holds_files else placeholder_names(dataset.path)
         known |= placeholder_names(dataset.query or "")
+        known |= {name for name in params if dataset.kind == "python" and may_take(dataset, name)}
     for name in sorted(set(params) - known):
         raise UsageError(f"No dataset has the parameter '{name}'.{suggestion(name, known)}")
 

@@ -71,7 +71,7 @@ def groups(catalog: Catalog) -> dict[Group, list[Group]]:
 
 
 def reads_database(table: TableSpec) -> bool:
-    return any(dataset.connection.kind == "database" for dataset in table.datasets)
+    return any(dataset.is_polled for dataset in table.datasets)
 
 
 def is_scheduled(table: TableSpec, catalog: Catalog) -> bool:

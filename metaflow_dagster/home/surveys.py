@@ -46,7 +46,7 @@ class Surveyor:
             return
         store = cache(partial(open_store, connection))
         for table in (own for spec in catalog.select(()) for own in spec.by_source):
-            if table.dataset and table.dataset.connection.name == connection.name:
+            if table.dataset and table.dataset.holds_files and table.dataset.connection.name == connection.name:
                 yield partial(_files, store, table.dataset, table, catalog)
 
     @cached_property

@@ -74,7 +74,7 @@ class Holds:
         hold = self.ledger.hold(spec.name)
         dataset = spec.for_source(hold.source if hold else "").dataset
         connection = dataset and dataset.connection
-        unread = connection and (connection.kind == "database" or not connection.active)
+        unread = dataset and (dataset.is_polled or not dataset.connection.active)
         switched_off = hold and hold.failed and not hold.files and connection and not connection.active
         if switched_off or not unread:
             self.ledger.release(spec.name)

@@ -1,5 +1,6 @@
 """The rows of datasets.csv as specs."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from metaflow_dagster.delimited.encodings import Undecodable, as_utf8
 from metaflow_dagster.errors import suggestion
+from metaflow_dagster.metadata.functions import file_of
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.placeholders import fill_known, has_placeholders
 from metaflow_dagster.metadata.problems import Problems
@@ -55,7 +57,10 @@ def _dataset(row: Row, connections: dict[str, ConnectionSpec], home: Path, probl
     values.pop("dataset", None)
     values["connection"] = named_connection(row, connections, problems)
     dataset = DatasetSpec(row.cells["dataset"], extras=row.extras, place=row.place, **values)
-    if is_known(dataset):
+    if is_known(dataset) and dataset.kind == "python":
+        for fault in _function_faults(dataset, row):
+            problems.add(row.place, fault)
+    elif is_known(dataset):
         for fault in _file_faults(dataset) if dataset.holds_files else _database_faults(dataset, row):
             problems.add(row.place, fault)
     if not dataset.holds_files and dataset.path.lower().endswith(".sql"):
@@ -80,6 +85,8 @@ def _file_faults(dataset: DatasetSpec) -> Iterator[str]:
         yield f"path: {error}"
     if dataset.path.lower().endswith(".sql") and not dataset.format:
         yield f"'{dataset.path}' is a query, which needs a database. Set connection to one, or to 'warehouse'."
+    if re.search(r"\.py(:.*)?$", dataset.path) and not dataset.format:
+        yield f"'{dataset.path}' is Python. Name one function in it, with no brackets, as in api.py:customers."
     yield from _option_faults(dataset)
     if dataset.sheet and dataset.format not in (None, *WORKBOOK_FORMATS):
         yield f"only a workbook has sheets, and the format is '{dataset.format}'. Empty one of the two cells."
@@ -102,6 +109,16 @@ def _option_faults(dataset: DatasetSpec) -> Iterator[str]:
     for name, formats in _FORMATS_WITH.items():
         if getattr(dataset, name) and dataset.format not in (None, *formats):
             yield f"'{name}' is not for the format '{dataset.format}'. Empty one of the two cells."
+
+
+def _function_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:
+    for name in _FILE_OPTIONS:
+        if name in row.cells:
+            yield f"'{name}' is for files, and '{dataset.path}' is a Python function. Empty the cell."
+    if dataset.connection.name != "home":
+        yield f"'{dataset.path}' is a Python function, which lies in the home and has no connection. Empty the cell."
+    elif not os.path.isfile(file_of(dataset)):  # noqa: PTH113 - unlike Path.is_file, it takes any text
+        yield f"there is no file '{dataset.path.rpartition(':')[0]}'. Give its path from the home."
 
 
 def _database_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:

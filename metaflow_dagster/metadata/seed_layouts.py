@@ -48,7 +48,7 @@ DATASETS = Layout(
         Field(
             "path",
             "For files, a glob with `{parameters}`, where `**` reaches any depth. For a database, `schema.table` "
-            "or a `.sql` file in the home with one query.",
+            "or a `.sql` file in the home with one query. For a [Python function](python.md), `api.py:customers`.",
             required=True,
         ),
         Field("connection", "A connection of settings.toml, or `warehouse`. Default: the home folder."),

@@ -19,6 +19,8 @@ AUDIT_ROLES = (
     *("valid_from", "valid_to", "is_current"),
 )
 HOOKS = ("before", "after", "on_failure")
+_SFTP_FILES = ("identity_file", "known_hosts")
+_SFTP_OPTIONS = ("password", "passphrase", "fingerprint", *_SFTP_FILES)
 _DEFAULT_URLS = {"warehouse": "duckdb:///warehouse.duckdb", "repository": "sqlite:///.mfd/repository.sqlite"}
 _URL_PARSERS = {"warehouse": urls.warehouse_url, "repository": urls.database_url, "dagster_storage": urls.database_url}
 
@@ -116,9 +118,12 @@ def _connection(file: SettingsFile, home: Path, name: str) -> ConnectionSpec:
     key = ("connections", name)
     file.names(key, ("url", "options", "active"))
     if isinstance(file.raw(key), dict) and not file.raw((*key, "url")):
-        file.report(key, "it has no url. Give a folder, az://, abfss://, s3:// or a database URL.")
+        file.report(key, "it has no url. Give a folder, az://, abfss://, s3://, sftp:// or a database URL.")
     url = file.value((*key, "url"), partial(urls.connection_url, home=home)) or ""
-    options = file.expanded((*key, "options")) if file.names((*key, "options")) else None
+    allowed = _SFTP_OPTIONS if urls.scheme(url) == "sftp" else None
+    options = file.expanded((*key, "options")) if file.names((*key, "options"), allowed) else None
+    if allowed and options:
+        options |= {name: str(home / Path(str(options[name])).expanduser()) for name in _SFTP_FILES if name in options}
     active = file.value((*key, "active"), cells.boolean)
     return ConnectionSpec(name, urls.connection_kind(url), url, options or {}, active is not False)
 

@@ -13,6 +13,7 @@ FileFormat = Literal["csv", "parquet", "json", "jsonl", "xlsx", "xls", "xlsb", "
 WORKBOOK_FORMATS = ("xlsx", "xls", "xlsb", "ods")
 LoadKind = Literal["merge", "append", "replace", "consolidate"]
 OnMissing = Literal["infer", "unknown", "reject"]
+_FUNCTION = re.compile(r".+\.py: ?[\w{}]+")
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class ConnectionSpec:
     """Where datasets live. The home folder is the connection named `home`, and its `url` an absolute path."""
 
     name: str
-    kind: Literal["folder", "object_store", "database", "warehouse"]
+    kind: Literal["folder", "object_store", "sftp", "database", "warehouse"]
     url: str = field(repr=False)
     options: Mapping[str, object] = field(default_factory=dict, repr=False)
     active: bool = True
@@ -54,8 +55,18 @@ class DatasetSpec:
     place: str = field(default="", compare=False)
 
     @property
+    def kind(self) -> str:
+        """`python` for a function in the home, and otherwise the kind of its connection."""
+        return "python" if _FUNCTION.fullmatch(self.path) else self.connection.kind
+
+    @property
     def holds_files(self) -> bool:
-        return self.connection.kind in ("folder", "object_store")
+        return self.kind in ("folder", "object_store", "sftp")
+
+    @property
+    def is_polled(self) -> bool:
+        """Whether it is a database or a function, which must be read to learn whether it has news."""
+        return self.kind in ("database", "python")
 
     @property
     def footer_rows(self) -> int:

@@ -38,13 +38,13 @@ def _load_faults(table: TableSpec) -> Iterator[str]:
 
 
 def _source_faults(table: TableSpec) -> Iterator[str]:
-    kind = table.dataset.connection.kind if table.dataset else "table"
+    kind = table.dataset.kind if table.dataset else "table"
     source = table.dataset.name if table.dataset else table.source_table
-    if table.watermark and kind not in ("database", "warehouse"):
+    if table.watermark and kind not in ("database", "warehouse", "python"):
         yield f"'watermark' is for database sources, and '{source}' is none. Empty the cell: only what is new loads."
-    if table.load == "append" and kind == "database" and not table.watermark:
+    if table.load == "append" and table.dataset and table.dataset.is_polled and not table.watermark:
         yield appends_again(source)
-    if table.load == "consolidate" and kind not in ("folder", "object_store"):
+    if table.load == "consolidate" and not (table.dataset and table.dataset.holds_files):
         yield f"load=consolidate joins files, and '{source}' is no file dataset. Did you mean 'replace'?"
 
 
@@ -56,8 +56,9 @@ def _wildcard_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str
     many, source = table.name.endswith(".*"), table.source_table
     if source and source.endswith(".*") != many:
         yield f"'{table.name}' cannot come from '{source}'. Write schema.* in both cells, or in neither."
-    if many and table.dataset and table.dataset.query is not None:
-        yield f"'{table.dataset.name}' is a query, which lists no tables for '{table.name}'. Give each table a row."
+    if many and table.dataset and (table.dataset.query is not None or table.dataset.kind == "python"):
+        what = "function" if table.dataset.kind == "python" else "query"
+        yield f"'{table.dataset.name}' is a {what}, which lists no tables for '{table.name}'. Give each table a row."
     elif many and table.dataset and "{table}" not in table.dataset.path:
         yield f"'{table.name}' needs {{table}} in the path of '{table.dataset.name}', to find its tables. Add it."
     if table.renamed_from and (many or table.renamed_from.endswith(".*")):
@@ -70,7 +71,8 @@ def _target_faults(table: TableSpec, target: DatasetSpec) -> Iterator[str]:
     if table.load == "merge":
         yield "a file target cannot be merged into. Set load to 'replace', 'consolidate' or 'append'."
     if not target.holds_files:
-        yield f"the target '{target.name}' is in a database. Name a file dataset, or none to write to the warehouse."
+        what = "a function" if target.kind == "python" else "in a database"
+        yield f"the target '{target.name}' is {what}. Name a file dataset, or none to write to the warehouse."
     elif set(target.path) & set("*?"):
         yield f"the target's path '{target.path}' is a glob. Name one file, with {{parameters}} for what varies."
     elif not target.format and not target.path.lower().removesuffix(".gz").endswith((*_EXTENSIONS, "}")):

@@ -7,8 +7,9 @@ from urllib.parse import quote, unquote
 
 _SCHEME = re.compile(r"([A-Za-z][\w-]+)(?:\+\w+)?://")
 _FILE_DATABASE = re.compile(r"((?:sqlite|duckdb)(?:\+\w+)?:///)([^?]+)(.*)", re.DOTALL)
+_SFTP = re.compile(r"\w+://[^:/?#\[\]]+(:[^/?#\[\]]*)?@([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,7})?(/[^?#]*)?")
 _OBJECT_STORES = ("az", "abfs", "abfss", "s3")
-_UNSUPPORTED = ("http", "https", "ftp", "ftps", "sftp", "gs", "gcs", "wasb", "wasbs", "s3a", "hdfs", "file")
+_UNSUPPORTED = ("http", "https", "ftp", "ftps", "gs", "gcs", "wasb", "wasbs", "s3a", "hdfs", "file")
 
 
 def scheme(url: str) -> str:
@@ -17,11 +18,15 @@ def scheme(url: str) -> str:
     return found[1].lower() if found else ""
 
 
-def connection_kind(url: str) -> Literal["folder", "object_store", "database"]:
+def connection_kind(url: str) -> Literal["folder", "object_store", "sftp", "database"]:
     if scheme(url) in _UNSUPPORTED:
-        raise ValueError(f"{scheme(url)}:// is not supported. Give a folder, az://, abfss://, s3:// or a database URL.")
+        raise ValueError(
+            f"{scheme(url)}:// is not supported. Give a folder, az://, abfss://, s3://, sftp:// or a database URL."
+        )
     if not scheme(url) and re.match(r"[\w+]{2,}:|.*(?:pwd|password|key)=|.*:.*@", url, re.IGNORECASE):
         raise ValueError("it is neither a folder nor a URL. Write a database as dialect://user:password@host/name.")
+    if scheme(url) == "sftp":
+        return "sftp"
     return "object_store" if scheme(url) in _OBJECT_STORES else "database" if scheme(url) else "folder"
 
 
@@ -29,6 +34,8 @@ def connection_url(url: str, home: Path) -> str:
     kind = connection_kind(url)
     if kind == "folder":
         return str(home / Path(url).expanduser())
+    if kind == "sftp" and not _SFTP.fullmatch(url):
+        raise ValueError("write it as sftp://user@host/folder, with any @, /, ? or # in a password as %40, %2F, ...")
     return database_url(url, home) if kind == "database" else url
 
 

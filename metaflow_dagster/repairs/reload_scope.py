@@ -151,7 +151,7 @@ class ReloadScope:
     def _gets_news(self, source: Source) -> bool:
         """Whether a database upstream is read again, which makes a new delivery and no correction."""
         upstream = map(self._catalog.table, reach([source.spec.name], source.catalog.sources)[1:])
-        return any(d.connection.kind == "database" for s in upstream if s.name in self.tables for d in s.datasets)
+        return any(d.is_polled for s in upstream if s.name in self.tables for d in s.datasets)
 
     def _starting_points(self, spec: TableSpec, loads: list[Load], arrivals: Mapping[str, set[Arrival]]) -> list[Load]:
         """What a staging table held when the replay starts, for each scope in which that is not replaced at once."""

@@ -57,7 +57,9 @@ def _add_dataset(snapshot: Snapshot, dataset: DatasetSpec) -> None:
     link_to_connection(snapshot, key, dataset.connection.name)
     snapshot.describe(vault.SAT_OPTIONS, key, **_described(dataset, _DATASET_APART))
     detail = {"format": dataset.format} if dataset.holds_files else {"query": dataset.query}
-    snapshot.describe(vault.SAT_KINDS[dataset.connection.kind], key, path=dataset.path, **detail)
+    snapshot.describe(
+        vault.SAT_KINDS[dataset.kind], key, path=dataset.path, **({} if dataset.kind == "python" else detail)
+    )
 
 
 def _add_table(snapshot: Snapshot, role: str, table: TableSpec) -> str:

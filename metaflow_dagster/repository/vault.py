@@ -88,6 +88,8 @@ SAT_TABLE = _satellite("dataset_table", HUB_DATASET, "load_kind", "project", sta
 SAT_KINDS = {
     "folder": _satellite("dataset_folder", HUB_DATASET, "path", "format", "newest_file", files=BigInteger),
     "object_store": _satellite("dataset_object_store", HUB_DATASET, "path", "format", "newest_file", files=BigInteger),
+    "sftp": _satellite("dataset_sftp", HUB_DATASET, "path", "format", "newest_file", files=BigInteger),
+    "python": _satellite("dataset_python", HUB_DATASET, "path"),
     "database": _satellite("dataset_database", HUB_DATASET, "path", "query"),
     "warehouse": _satellite("dataset_warehouse", HUB_DATASET, "path", "query"),
 }

@@ -14,6 +14,7 @@ from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
 
 if TYPE_CHECKING:
     from metaflow_dagster.datasets.databases import Databases
+    from metaflow_dagster.datasets.python.calling import Functions
 
 # A file this young may yet change again within its file system's clock tick, and keep its signature.
 _SETTLING_SECONDS = 2
@@ -27,6 +28,7 @@ class Connections(ExitStack):
         self._listings: dict[str, dict[str, tuple[float, list[SourceFile]]]] = {}  # by table and source
         self._digests: dict[tuple[str, str, str], str] = {}
         self._databases: Databases | None = None
+        self._functions: Functions | None = None
         self._lock = Lock()
 
     def store(self, dataset: DatasetSpec) -> Store:
@@ -71,6 +73,15 @@ class Connections(ExitStack):
                 self._databases = Databases()
                 self.callback(self._databases.close)
             return self._databases
+
+    @property
+    def functions(self) -> "Functions":
+        with self._lock:
+            if self._functions is None:
+                from metaflow_dagster.datasets.python.calling import Functions
+
+                self._functions = self.enter_context(Functions())
+            return self._functions
 
 
 def refuse_case_collisions(spec: TableSpec, connections: Connections) -> None:

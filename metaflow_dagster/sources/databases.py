@@ -31,7 +31,7 @@ _CHOOSE_ROWS = [("source", name) for name in ("connection", "path", "query", "pa
 
 
 @dataclass
-class _Remainder:
+class SpooledRemainder:
     chunks: Callable[..., Iterator[pl.DataFrame]]
     delivered: Spool
 
@@ -50,10 +50,15 @@ class PolledSource(Source):
         if not dataset.connection.active:
             return []
         refuse_case_collisions(self.spec, self.connections)
-        delivery = Delivery(f"{dataset.connection.name} ({dataset.name})")
+        delivery = Delivery(self._delivery_name)
         if self.reload.tables:
             return [self._read_again(delivery)] if self.reload.left(self.history) else []
         return [delivery] if self._is_due() else []
+
+    @property
+    def _delivery_name(self) -> str:
+        assert self.spec.dataset
+        return f"{self.spec.dataset.connection.name} ({self.spec.dataset.name})"
 
     def _is_due(self) -> bool:
         after, hold = self.context.read_databases_after, self.ledger.hold(self.spec.name)
@@ -79,7 +84,7 @@ class PolledSource(Source):
             hold_unless_accepted(self.spec, opened, fault, "Correct the row, or leave it out with `where`")
         opened.delivery = replace(opened.delivery, newer=watermark.newer(new, blobs))
         if not watermark.is_first_read:
-            opened.remainder = _Remainder(partial(self._chunks_again, reading, watermark), spool)
+            opened.remainder = SpooledRemainder(partial(self._chunks_again, reading, watermark), spool)
         return new
 
     def _chunks_again(
@@ -96,8 +101,10 @@ class PolledSource(Source):
 
         settings = Definitions(self.catalog, self.ledger.history).of(self.spec.name).settings or {}
         loads = [load for load in self.history.standing if self._mark_holds(load.definition or settings, settings)]
-        parameters = used_parameters(self.spec, self.connections.parameters)
-        return Watermark(self.spec, loads, delivery, parameters, self._is_marked_by_load_id)
+        return Watermark(self.spec, loads, delivery, self._used_parameters(), self._is_marked_by_load_id)
+
+    def _used_parameters(self) -> Mapping[str, str]:
+        return used_parameters(self.spec, self.connections.parameters)
 
     @property
     def _is_marked_by_load_id(self) -> bool:

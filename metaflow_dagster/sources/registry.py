@@ -49,4 +49,8 @@ def _kind_of(spec: TableSpec, catalog: Catalog) -> type[Source]:
         return AppendedRowsSource if takes_each_load(spec, catalog) else TableSource
     if is_query(spec):
         return TableQuerySource if catalog.sources(spec.name) else QuerySource
+    if spec.dataset.kind == "python":
+        from metaflow_dagster.sources.python import PythonSource  # a plain load does without its imports
+
+        return PythonSource
     return FileSource if spec.dataset.holds_files else DatabaseSource

@@ -110,7 +110,7 @@ class Watermark:
         """
         if self._last is None or self._last.definition is not None:
             return
-        mark, position = self._stored("mark"), source_position(reading, self._column)
+        mark, position = self.stored("mark"), source_position(reading, self._column)
         is_padded = isinstance(reading, DatabaseReading) and reading.respelt()
         texts = (chunk[source_field(position)].cast(pl.String) for chunk in all_rows([position]))
         if is_padded and self.spec.load == "append":
@@ -134,13 +134,14 @@ class Watermark:
     def _column(self) -> str:
         return self.spec.watermark or ""
 
-    def _stored(self, name: str) -> Any:
+    def stored(self, name: str) -> Any:
+        """Gives one part of the mark that the last load left."""
         return _part(self._last, name)
 
     @property
     def since(self) -> tuple[str, object]:
         """The column, and the value to start at in the form that the column has. A first read has no value."""
-        start, form = self._stored("since"), self._stored("form")
+        start, form = self.stored("since"), self.stored("form")
         if start is None:
             return self._column, None
         return self._column, start.date() if form == "date" else start.replace(tzinfo=UTC) if form else start
@@ -148,12 +149,12 @@ class Watermark:
     def new_rows(self, reading: Reading, spool: Spool, blobs: Blobs) -> tuple[Reading, dict[str, Any]]:
         """The reading without the rows that were loaded before, and the mark to store."""
         position = source_position(reading, self._column)
-        form = _form(reading, position) or self._stored("form")
+        form = _form(reading, position) or self.stored("form")
         mark = self._highest([each.filter(~self._ahead(each, form)).max() for _, each in _marked(reading, position)])
         start = self._next_start(mark, reading, form)
         blobs.put("window", _value_hashes(_from(start, reading, position), reading.columns))
         repeats = self._repeats(reading, position, blobs).implode()
-        for chunk in _from(self._stored("since"), reading, position):
+        for chunk in _from(self.stored("since"), reading, position):
             spool.append(chunk.filter(~pl.col(RECORD).is_in(repeats)))
         return SpooledReading(reading.place, reading.columns, spool), {
             "column": self._column.casefold(),
@@ -162,6 +163,13 @@ class Watermark:
             "since": _text(start),
             "form": form,
         }
+
+    def unmoved(self, blobs: Blobs) -> dict[str, Any]:
+        """For a read that gave no rows at all: keeps the last window, and gives the mark to store."""
+        for part in list(blobs.get("window", self._last.id)) if self._last else ():
+            blobs.put("window", part)
+        last = self._last.mark if self._last else None
+        return dict(last or {"column": self._column.casefold(), "parameters": dict(self.parameters)})
 
     def newer(self, reading: Reading, blobs: Blobs) -> int:
         """In a reload: how many of the rows lie past the mark that the loads which it makes again had reached.
@@ -179,7 +187,7 @@ class Watermark:
 
     def _highest(self, highest: list[Any]) -> Any:
         """The new mark, which never goes back."""
-        found = [value for value in (self._stored("mark"), *highest) if value is not None]
+        found = [value for value in (self.stored("mark"), *highest) if value is not None]
         if not found:
             return None
         kinds = {_kind(value) for value in found}
@@ -194,7 +202,7 @@ class Watermark:
         if self.by_load_id and isinstance(mark, int):
             return mark + 1
         reached = min(mark, self._clock(form)) if isinstance(mark, datetime) else mark
-        start, last = self._looked_back(reached), self._stored("since")
+        start, last = self._looked_back(reached), self.stored("since")
         if isinstance(reading, DatabaseReading):
             start = min(start, self._lowest_uncommitted(mark, reading, form))
         return start if last is None else max(start, last)
@@ -233,7 +241,7 @@ class Watermark:
         if self.spec.load != "append" or self.spec.lookback:
             return repeats
         # Behind the mark, rows are read again only to find late ones. One that was updated must not be added twice.
-        behind = (chunk.filter(_before(each, self._stored("mark"))) for chunk, each in _marked(reading, position))
+        behind = (chunk.filter(_before(each, self.stored("mark"))) for chunk, each in _marked(reading, position))
         return pl.concat([repeats, _with_no_new_row(behind, reading.columns, position, window)])
 
 

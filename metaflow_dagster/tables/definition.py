@@ -305,6 +305,8 @@ def _place(dataset: DatasetSpec, parameters: Mapping[str, str]) -> dict[str, Any
         pattern = PathPattern(dataset.path)
         used, place["kind"] = set(pattern.parameters), "files"
         place["path_gives"] = sorted(used - set(parameters)) + ["{date}"] * pattern.dated
+    elif dataset.kind == "python":  # only running it would tell which parameters it takes
+        used, place["kind"] = placeholder_names(dataset.path) | (set(parameters) - {"schema", "table"}), "python"
     else:
         used, place["kind"] = placeholder_names(dataset.query or dataset.path), dataset.connection.kind
         place |= {"query": dataset.query} if dataset.query else {}

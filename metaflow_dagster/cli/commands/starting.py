@@ -75,10 +75,13 @@ def validate(call: Invocation, against: Path | None) -> None:
     if against:
         return call.report(call.home.compare(against), seeds.show_comparison)
     from metaflow_dagster.home.query_warnings import query_warnings
+    from metaflow_dagster.metadata.functions import code_warnings
 
     catalog = call.home.validate()
     summary = {"ok": True, "tables": list(catalog.tables), "datasets": list(catalog.datasets)}
-    call.report(summary | {"warnings": query_warnings(catalog)}, seeds.show_valid)
+    call.report(
+        summary | {"warnings": [*query_warnings(catalog), *code_warnings(catalog.datasets.values())]}, seeds.show_valid
+    )
 
 
 @commands.command()

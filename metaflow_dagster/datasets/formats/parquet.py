@@ -70,8 +70,7 @@ class ParquetPart:
         content, row = self.contents[0], 1
         with _readable(content):
             for batch in self._by_size():
-                leaves = (leaf for values in batch for leaf in _leaves(values))
-                fields = [_plain(leaf).alias(source_field(place)) for place, leaf in enumerate(leaves)]
+                fields = [leaf.alias(source_field(place)) for place, leaf in enumerate(flat_columns(batch))]
                 yield pl.DataFrame([*fields, numbers(origin(content, row), batch.height)])
                 row += batch.height
         content.digest()
@@ -115,6 +114,13 @@ def _refuse_end_of_day(content: Content, path: Path, columns: list[by_duckdb.Col
         if ("TimeType" in column.types or "TIME_" in column.types) and by_duckdb.has_end_of_day(path, position):
             found = f"'{column.name}' holds the time 24:00, which cannot be stored"
             raise Held(f"{content.place}: {found}. Deliver it as text.")
+
+
+def flat_columns(frame: pl.DataFrame) -> Iterator[pl.Series]:
+    """Gives a typed frame's columns as a table can store them: a struct's fields by dotted names, a list as JSON."""
+    for values in frame:
+        for column, leaf in zip(_columns(values.name, values.dtype), _leaves(values), strict=True):
+            yield _plain(leaf).alias(column.name)
 
 
 def _columns(name: str, dtype: pl.DataType) -> Iterator[SourceColumn]:

@@ -1,10 +1,12 @@
-"""What the rest of the product needs of a folder or an object store."""
+"""What the rest of the product needs of a folder, an object store or an SFTP server."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from metaflow_dagster.metadata.specs import DatasetSpec
@@ -45,3 +47,10 @@ class Store(Protocol):
 
     def discard(self, path: str, hidden: str) -> None:
         """Removes a staged file, if it is there."""
+
+
+@contextmanager
+def scratch_file(path: str) -> Iterator[Path]:
+    """A local path with the same extension. A remote file's name may hold marks that a disk does not allow."""
+    with tempfile.TemporaryDirectory(prefix="mfd-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder, re.sub(r"[^\w.]", "_", f"_{PurePosixPath(path).name[-50:]}", flags=re.ASCII))

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from obstore.exceptions import InvalidPathError, NotFoundError
 
-from metaflow_dagster.datasets.stores.base import SourceFile
+from metaflow_dagster.datasets.stores.base import SourceFile, scratch_file
 from metaflow_dagster.datasets.stores.listing import Entry, source_files
 from metaflow_dagster.datasets.stores.object_client import Client, ObjectClient
 from metaflow_dagster.datasets.stores.object_listings import ObjectListings
@@ -53,7 +52,7 @@ class ObjectStore:
 
     @contextmanager
     def local(self, file: SourceFile) -> Iterator[Path]:
-        with _scratch(file.path) as copy:
+        with scratch_file(file.path) as copy:
             with copy.open("wb") as content:
                 self._download(file, content.write)
             yield copy
@@ -69,7 +68,7 @@ class ObjectStore:
 
     @contextmanager
     def stage(self, path: str, hidden: str) -> Iterator[Path]:
-        with _scratch(hidden) as local:
+        with scratch_file(hidden) as local:
             yield local
             self._client.call("write", path, lambda client: _upload(client, _beside(path, hidden), local))
 
@@ -82,7 +81,7 @@ class ObjectStore:
                 staged = client.get(_beside(path, hidden))
             except _MISSING:
                 return
-            with _scratch(hidden) as local:
+            with scratch_file(hidden) as local:
                 with local.open("wb") as content:
                     content.writelines(staged.stream())
                 _upload(client, path, local)
@@ -158,10 +157,3 @@ def _beside(path: str, name: str) -> str:
 
 def _upload(client: Client, path: str, local: Path) -> None:
     client.put(path, local, chunk_size=_PART_BYTES, max_concurrency=_PARTS_AT_ONCE)
-
-
-@contextmanager
-def _scratch(path: str) -> Iterator[Path]:
-    """A local path with the same extension. An object's name may hold marks that a disk does not allow."""
-    with tempfile.TemporaryDirectory(prefix="mfd-", ignore_cleanup_errors=True) as folder:
-        yield Path(folder, re.sub(r"[^\w.]", "_", f"_{PurePosixPath(path).name[-50:]}", flags=re.ASCII))

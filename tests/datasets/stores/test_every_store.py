@@ -1,4 +1,4 @@
-"""One behaviour for folders, Azure and S3."""
+"""One behaviour for folders, Azure, S3 and SFTP."""
 
 import hashlib
 import time
@@ -11,6 +11,7 @@ from metaflow_dagster.datasets.stores import open_store
 from metaflow_dagster.errors import Held, StillChanging
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
 from tests.object_stores import new_bucket, new_container
+from tests.sftp_server import new_sftp_folder
 
 
 class Lake:
@@ -35,11 +36,11 @@ class Lake:
             return local.read_bytes()
 
 
-@pytest.fixture(params=["folder", "azure", "s3"])
+@pytest.fixture(params=["folder", "azure", "s3", "sftp"])
 def lake(request, tmp_path):
     if request.param == "folder":
         return Lake(ConnectionSpec("lake", "folder", str(tmp_path / "lake")))
-    connection = new_container() if request.param == "azure" else new_bucket()
+    connection = {"azure": new_container, "s3": new_bucket, "sftp": new_sftp_folder}[request.param]()
     return Lake(replace(connection, url=f"{connection.url}/zone"))
 
 
