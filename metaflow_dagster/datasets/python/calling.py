@@ -28,6 +28,7 @@ class Functions(ExitStack):
         super().__init__()
         self._modules: dict[Path, ModuleType] = {}
         self._locks: dict[Path, Lock] = {}
+        self._in_home, self._entering = False, Lock()
 
     @contextmanager
     def using(self, dataset: DatasetSpec, name: str) -> Iterator[Any]:
@@ -35,7 +36,7 @@ class Functions(ExitStack):
         file = file_of(dataset)
         with self._locks.setdefault(file, Lock()):
             if file not in self._modules:
-                self._set_variables(Path(dataset.connection.url))
+                self._enter_home(Path(dataset.connection.url))
                 self._modules[file] = self._import(file)
             found = vars(self._modules[file])
             if not callable(found.get(name)):
@@ -43,6 +44,16 @@ class Functions(ExitStack):
                 remedy = nearest or " Define it, or correct the path."
                 raise Unavailable(f"{dataset.place}: {file.name} has no function '{name}'.{remedy}")
             yield found[name]
+
+    def _enter_home(self, home: Path) -> None:
+        with self._entering:
+            if not self._in_home:
+                self._set_variables(home)
+                if "dlt" in sys.modules:  # it has read its settings already, perhaps another home's
+                    from dlt.common.runtime.run_context import RunContext, switched_run_context
+
+                    self.enter_context(switched_run_context(RunContext(str(home))))
+                self._in_home = True
 
     def _set_variables(self, home: Path) -> None:
         """Puts the home's `.env` in the environment, as Dagster does, and tells dlt where its `.dlt` folder is."""
