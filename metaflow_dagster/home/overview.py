@@ -25,6 +25,7 @@ from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.connections import Connections
+from metaflow_dagster.tables.sensitivity import sensitivity
 from metaflow_dagster.warehouse.base import Condition
 
 RECENT = timedelta(minutes=10)  # loads this close to a table's last one count as having come with it
@@ -115,6 +116,19 @@ class Overview:
         """The type of each stored column, by name. Empty for a file target, and for a table that does not exist."""
         columns = None if self.spec.target else self.loader.ledger.warehouse.describe(self.spec.name)
         return {column.name: str(column.type or "other") for column in columns or ()}
+
+    @cached_property
+    def sensitive_columns(self) -> set[str]:
+        """Those that are marked, and those that a mark reaches by lineage. In lower case."""
+        marks, name = sensitivity(self.loader.catalog, self.loader.ledger), self.spec.name
+        fields = (self.history.layout or {}).get("types", ()) if marks.may_reach(name) else ()
+        return {field[1:] for field in fields if marks.of_column(name, field[1:])}
+
+    @property
+    def last_change(self) -> int:
+        """The id of the last record that changed the table's rows, be it a load, a repair or a child's doing."""
+        records = reversed(self.history.records)
+        return next((each.id for each in records if each.changed or each.erased or each.counts.corrected), 0)
 
     def current_members(self) -> int | None:
         """For a merged table: its members, without old versions, deleted members and the unknown member."""

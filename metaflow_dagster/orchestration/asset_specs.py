@@ -87,9 +87,10 @@ def _source_of(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.Asse
     place = dataset.path
     for name, value in given.items():
         place = place.replace(f"{{{name}}}", value)
+    label = f"{dataset.name} ({', '.join(given.values())})" if given else dataset.name
     return [
         dg.AssetSpec(
-            names.key("sources", f"{dataset.name} ({', '.join(given.values())})" if given else dataset.name),
+            names.key("sources", f"{label} (dataset)" if f"sources.{label}" in catalog.tables else label),
             description=dataset.description or markdown.code(place),
             group_name=_group(table, names),
             kinds=_dataset_kinds(dataset),

@@ -81,17 +81,19 @@ def _materialize(run: Run, context: dg.AssetExecutionContext, table: str) -> Ite
     """Reports what it loads. The picked keys are reported again only where Dagster would take them for failed."""
     catalog = run.home.catalog()
     picked = context.partition_keys if context.has_partition_key or context.has_partition_key_range else []
+    has_later_steps = len(context.job_def.nodes) > 1
 
     def load() -> RunResult:
         result = _load_to_the_end(run, catalog, table)
         touched = scheduling.tables_touched(catalog, [each.table for each in result.tables])
-        again = picked if "dagster/backfill" in context.run.tags or not result.ok else []
+        again = picked if "dagster/backfill" in context.run.tags or has_later_steps or not result.ok else []
         run.report(catalog, touched, result, {table: again})
         return result
 
     run.conclude(catalog, with_hooks(catalog.settings, [table], load))
-    if len(context.job_def.nodes) > 1:  # Dagster skips the steps downstream of an asset that gives no result
+    if has_later_steps:  # Dagster skips the steps downstream of an asset that gives no result
         yield _as_last_shown(context, run.names.table_key(table), picked)
+        run.report(catalog, [table], again={table: ()})  # which puts the last load back on show
 
 
 def _load_to_the_end(run: Run, catalog: Catalog, table: str) -> RunResult:

@@ -1,5 +1,6 @@
 """Writes a change set to its table, keeps what undo needs, and corrects the references that it affects."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -36,14 +37,23 @@ class Tally:
     notes: list[str] = field(default_factory=list)
     examples: list[Example] = field(default_factory=list)
     blanking: Blanking = field(default_factory=Blanking)
+    _kept: Counter[tuple[bool, ...]] = field(default_factory=Counter, init=False)  # examples, by kind
 
     def show(self, table: Table, before: pl.DataFrame | None, after: pl.DataFrame | None) -> None:
-        """Keeps the first few of these inserted, updated or removed rows."""
+        """Keeps the first few of these inserted, updated or removed rows, and of those that are marked as deleted."""
+        if before is None or after is None or IS_DELETED not in after.columns:
+            return self._keep(table, before, after, deleted=False)
+        is_deleted = (after[IS_DELETED] & ~before[IS_DELETED]).fill_null(False)
+        for deleted in (False, True):
+            first = (is_deleted == deleted).arg_true().head(_EXAMPLES)
+            self._keep(table, before[first], after[first], deleted)
+
+    def _keep(self, table: Table, before: pl.DataFrame | None, after: pl.DataFrame | None, deleted: bool) -> None:
         height = max(rows.height for rows in (before, after) if rows is not None)
         self.changed |= height > 0
-        kind = before is None, after is None
-        count = min(height, _EXAMPLES - sum((e.before is None, e.after is None) == kind for e in self.examples))
-        if count:
+        kind = before is None, after is None, deleted
+        if count := min(height, _EXAMPLES - self._kept[kind]):
+            self._kept[kind] += count
             old, new = ([None] * count if rows is None else _shown(table, rows.head(count)) for rows in (before, after))
             self.examples += map(Example, old, new)
 

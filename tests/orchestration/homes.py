@@ -15,7 +15,7 @@ import psutil
 
 from metaflow_dagster import Home
 
-PATIENCE = 120  # seconds; tests share two cores
+PATIENCE = 300  # seconds; tests share two cores
 
 PARTS = {
     "datasets": "dataset,path\nfeed,in/{table}/*.csv",

@@ -23,6 +23,11 @@ class Shown:
         event = self.instance.get_latest_materialization_event(key(table))
         return values(event.asset_materialization.metadata) if event else {}
 
+    def partition(self, table, name):
+        """The metadata of one partition."""
+        found = self.instance.fetch_materializations(dg.AssetRecordsFilter(key(table), asset_partitions=[name]), 1)
+        return values(found.records[0].asset_materialization.metadata)
+
     def rows(self, table):
         return self.latest(table).get("dagster/row_count")
 

@@ -12,6 +12,7 @@ from metaflow_dagster.orchestration import merge_op
 from metaflow_dagster.orchestration.build import code_location
 from metaflow_dagster.orchestration.names import Names
 from tests.orchestration.homes import PARTS, Scratch
+from tests.orchestration.shown import key
 
 
 def drawn(definitions):
@@ -129,6 +130,28 @@ def test_two_homes_merge_with_a_project_whose_asset_reads_a_table(tmp_path, inst
     )
     assert merged.resolve_job_def("load").execute_in_process(instance=instance).success
     assert east.rows("select code from dw.part") == [("A",)]
+
+
+def test_a_run_with_a_users_asset_leaves_the_last_load_on_show_whichever_key_is_picked(
+    scratch, instance, shown, launch
+):
+    scratch.seeds(**PARTS).put("in/part/1.csv", "code,weight\nA,1")
+    launch()
+    scratch.put("in/part/2.csv", "code,weight\nB,1")
+    report = dg.asset(name="report", deps=[key("dw.part")])(lambda: None)
+    merged = dg.Definitions.merge(dg.Definitions([report]), build_definitions(scratch.path))
+    job, selection = merged.resolve_implicit_global_asset_job_def(), [report.key, key("dw.part")]
+    assert job.execute_in_process(instance=instance, partition_key="1.csv", asset_selection=selection).success
+    assert (shown.materialized("report"), shown.verdict("dw.part")) == ([None], "passed")
+    assert (shown.latest("dw.part")["delivery"], shown.rows("dw.part")) == ("in/part/2.csv", 2)
+    assert "changed rows" in shown.latest("dw.part")
+
+
+def test_a_table_may_have_the_key_that_its_source_would_have(scratch, shown, launch):
+    scratch.seeds(datasets="dataset,path\ncrm,in/*.csv", tables="table,source,load\nsources.crm,crm,append")
+    scratch.put("in/1.csv", "n\n1")
+    assert launch().success
+    assert (shown.rows("sources.crm"), shown.latest("sources.crm (dataset)")["files"]) == (1, 1)
 
 
 def test_a_prefix_that_cannot_be_a_name_is_refused(scratch):

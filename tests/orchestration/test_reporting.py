@@ -1,13 +1,17 @@
 """What Dagster shows after a load: partitions, counts, changed rows and the check."""
 
+import re
 from datetime import timedelta
+from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
+import yaml
 
 from metaflow_dagster import Home
 from metaflow_dagster.orchestration.reporting import reporter
-from tests.orchestration.homes import PARTS, STAGED
-from tests.orchestration.shown import key
+from tests.orchestration.homes import ERP, PARTS, STAGED, erp
+from tests.orchestration.shown import key, values
 
 SNAPSHOTS = STAGED | {"tables": "table,source,deletes\ndw.part,days,missing"}
 
@@ -152,3 +156,123 @@ def test_a_new_warehouse_starts_the_table_afresh(parts, instance, shown, launch)
     launch()
     assert (shown.materialized("dw.part"), shown.latest("dw.part")["rows read"]) == (["1.csv"], 1)
     assert instance.has_asset_key(key("dw.part"))
+
+
+def changes(shown, table):
+    """What each row of the table's sample is called."""
+    return [line.split(" | ")[0].removeprefix("| ") for line in shown.latest(table)["changed rows"].splitlines()[4:]]
+
+
+def test_updates_do_not_crowd_a_deleted_member_out_of_the_sample(scratch, shown, launch):
+    scratch.seeds(**SNAPSHOTS | {"columns": STAGED["columns"].replace(",,2", ",,1")})
+    scratch.put("in/2026-03-01.csv", "code,colour\n" + "\n".join(f"{code},red" for code in "ABCDEF"))
+    scratch.put("in/2026-03-02.csv", "code,colour\n" + "\n".join(f"{code},blue" for code in "ABCEF"))
+    launch()
+    assert sorted(changes(shown, "dw.part")) == ["deleted", "updated", "updated", "updated"]
+
+
+def test_a_sample_pairs_versions_by_the_key_that_the_source_declares(scratch, shown, launch):
+    erp(scratch, "create table part (code text primary key, colour text)", "insert into part values ('A', 'red')")
+    scratch.seeds(
+        ERP,
+        datasets="dataset,path,connection\nerp,main.part,erp",
+        tables="table,source\ndw.part,erp",
+        columns="table,column,scd\ndw.part,colour,2",
+    )
+    launch()
+    erp(scratch, "update part set colour = 'blue'", "insert into part values ('B', 'green')")
+    launch()
+    assert sorted(changes(shown, "dw.part")) == ["inserted", "new version"]
+
+
+@pytest.mark.parametrize(("more", "called"), [("", "new version"), ("\nC,red", "inserted or new version")])
+def test_a_version_whose_member_is_masked_is_not_called_an_insert(scratch, shown, launch, more, called):
+    columns = "table,column,type,key,scd,sensitive\ndw.part,code,text,business,,true\ndw.part,colour,text,,2,"
+    scratch.seeds(**SNAPSHOTS | {"columns": columns}).put("in/2026-03-01.csv", "code,colour\nA,red\nB,red")
+    scratch.put("in/2026-03-02.csv", f"code,colour\nA,blue\nB,green{more}")
+    launch()
+    assert set(changes(shown, "dw.part")) == {"version closed", called}
+
+
+def test_the_members_on_show_follow_an_undo_that_keeps_the_row_count(scratch, shown, launch):
+    columns = STAGED["columns"].replace(",,2", ",,1")
+    scratch.seeds(**STAGED | {"tables": "table,source,deletes\ndw.part,days,colour = 'none'", "columns": columns})
+    for day, rows in enumerate(["A,red\nB,red", "B,none", "A,blue"], 1):
+        scratch.put(f"in/2026-03-0{day}.csv", f"code,colour\n{rows}")
+    launch()
+    before = shown.latest("dw.part")
+    Home(scratch.path).undo("dw.part", delivery="in/2026-03-02.csv")
+    launch()
+    after = shown.latest("dw.part")
+    assert [(each["dagster/row_count"], each["current members"]) for each in (before, after)] == [(2, 1), (2, 2)]
+
+
+def test_a_partition_drops_the_counts_of_a_correction_that_is_undone(scratch, shown, launch):
+    scratch.seeds(**STAGED | {"tables": "table,source\ndw.part,days"})
+    for rows in ("A,red", "A,red\nB,red"):
+        for day in (1, 2):
+            scratch.put(f"in/2026-03-0{day}.csv", f"code,colour\n{rows}")
+        launch()
+    for _ in range(2):
+        Home(scratch.path).undo("dw.part")
+    launch()
+    assert [shown.partition("dw.part", f"2026-03-0{day}.csv")["rows read"] for day in (1, 2)] == [1, 1]
+
+
+def test_the_link_to_reload_is_for_the_table_that_has_to_be_mended_first(scratch, shown, launch):
+    columns = "table,column,type,key,expression\ns.a,n,int,business,\ns.a,m,int,,{}\ns.b c,n,int,business,{}"
+    scratch.seeds(
+        datasets="dataset,path,connection\nfeed,in/{date}.csv,\nboth,both.sql,warehouse",
+        tables="table,source,load\ns.a,feed,\ns.b c,feed,\ns.both,both,replace",
+        columns=columns.format("", ""),
+    )
+    scratch.put("both.sql", 'select n, m from s.a join s."b c" using (n)')
+    scratch.put("in/2026-03-01.csv", "n,m\n1,1")
+    assert launch().success
+    scratch.seeds(columns=columns.format("2 * cast(m as int)", "2 * cast(n as int)"))
+    launch()
+    findings = values(shown.check("s.a").metadata)
+    assert "`mfd reload 's.b c'`" in findings["Needs reload"]
+    config = yaml.safe_load(unquote(findings["To reload s.b c"].partition("config=")[2]))
+    assert config == {"select": ["s.b c"]}
+    assert launch("reload", **config).success
+
+
+PEOPLE = {
+    "datasets": "dataset,path\ndays,in/{date}.csv",
+    "tables": "table,source,load,max_rejects\nstg.p,days,replace,\ndw.p,stg.p,merge,1\nmart.p,dw.p,replace,",
+    "columns": """
+        table,column,type,key,source,expression,sensitive
+        dw.p,code,text,business,,,
+        dw.p,pin,int,,Secret,,{0}
+        dw.p,twice,text,,,Secret || Secret,
+        """,
+}
+
+
+def test_no_stored_event_has_a_value_that_is_sensitive_by_lineage(scratch, instance, shown, launch):
+    scratch.seeds(**PEOPLE | {"columns": PEOPLE["columns"].format("true")})
+    scratch.seeds(checks="table,check,sql,severity\nmart.p,all,select twice from mart.p,warn")
+    for day, rows in enumerate(["A,918273645", "A,918273646\nB,918273x", "A,918273y\nB,918273z"], 1):
+        scratch.put(f"in/2026-03-0{day}.csv", f"code,Secret\n{rows}")
+    assert not launch().success
+    assert "'***'" in shown.findings("dw.p")
+    assert launch("accept", table="dw.p").success
+    assert all("` *** `" in shown.latest(table)["changed rows"] for table in ("stg.p", "mart.p"))
+    stored = b"".join(file.read_bytes() for file in Path(instance.root_directory).rglob("*") if file.is_file())
+    assert b"changed rows" in stored
+    assert not re.search(rb"918273(64|[xyz])", stored)
+
+
+def test_a_sample_is_taken_off_show_once_one_of_its_columns_is_marked(scratch, shown, launch):
+    scratch.seeds(**PEOPLE | {"columns": PEOPLE["columns"].format("")})
+    for day in (1, 2):
+        scratch.put(f"in/2026-03-0{day}.csv", f"code,Secret\n{day},918273645")
+    launch()
+    tables = ("stg.p", "dw.p", "mart.p")
+    assert all("918273645" in shown.latest(table)["changed rows"] for table in tables)
+    scratch.seeds(columns=PEOPLE["columns"].format("true"))
+    launch()
+    assert [table for table in tables if "918273645" in str(shown.latest(table))] == []
+    first = shown.partition("stg.p", "2026-03-01.csv")
+    assert (first["rows read"], "changed rows" in first) == (1, False)

@@ -81,7 +81,7 @@ def test_it_waits_for_a_file_to_stop_changing_and_runs_only_its_table(parts, sho
     assert parts.rows("select weight from dw.part") == [(5,)]
     assert parts.hook_calls() == ["before", "after"]
     assert shown.materialized("dw.part") == ["1.csv", "2.csv"]
-    assert daemon.skipped == "Nothing new: every file is loaded."
+    assert daemon.skipped == "Nothing new: no file is waiting to load."
 
 
 def test_it_reports_what_happens_outside_dagster(parts, shown, daemon):
@@ -104,7 +104,7 @@ def test_it_loads_a_deleted_warehouse_again(parts, shown, daemon):
 
 def test_it_never_waits_for_the_warehouse_nor_opens_it_while_nothing_changes(parts, daemon):
     with duckdb.connect(parts.path / "warehouse.duckdb", read_only=True):
-        assert (daemon.tick(), daemon.skipped) == (None, "Nothing new: every file is loaded.")
+        assert (daemon.tick(), daemon.skipped) == (None, "Nothing new: no file is waiting to load.")
     parts.put("in/part/2.csv", "code,weight\nB,2")
     with Home(parts.path).loader():
         assert daemon.settle() == []
@@ -303,6 +303,7 @@ def test_the_sensor_notices_files_in_another_case_come_and_go(scratch, shown, da
 def test_a_database_is_left_to_the_schedule_but_can_be_materialized(scratch, shown, daemon, materialize):
     erp(scratch.seeds(ERP, **STOCK), "create table stock (n integer)", "insert into stock values (1)")
     assert daemon.settle() == []
+    assert daemon.skipped == "Not read yet, since the sensor leaves databases to the job `load`: raw.stock."
     assert shown.partitions("raw.stock") == {"erp (erp)": "MISSING"}
     assert materialize("raw.stock", "erp (erp)").success
     assert shown.partitions("raw.stock") == {"erp (erp)": "MATERIALIZED"}

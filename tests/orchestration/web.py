@@ -26,7 +26,7 @@ class Server:
         return {"/".join(node["assetKey"]["path"]) for node in self.ask("{assetNodes{assetKey{path}}}")["assetNodes"]}
 
     def runs(self):
-        return self.ask("{runsOrError{... on Runs{results{id status}}}}")["runsOrError"]["results"]
+        return self.ask("{runsOrError{... on Runs{results{id status jobName}}}}")["runsOrError"]["results"]
 
     def is_idle(self):
         return all(run["status"] in ("SUCCESS", "FAILURE") for run in self.runs())

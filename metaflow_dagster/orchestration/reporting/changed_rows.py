@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from metaflow_dagster.metadata.specs import TableSpec
+from metaflow_dagster.frames.names import value_field
+from metaflow_dagster.loading.results import LoadResult
+from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.orchestration import markdown
-from metaflow_dagster.tables.writing import Example
+from metaflow_dagster.tables.layout import StoredLayout
 
 _MOST_COLUMNS = 30
 
@@ -18,22 +20,32 @@ class _Change(NamedTuple):
     after: Row
 
 
-def changed_rows(table: TableSpec, examples: Sequence[Example], audit: Mapping[str, str]) -> str:
-    """`audit` has the names of the audit columns, by role."""
-    changes = list(_changes(table, examples, audit))
+def changed_rows(load: LoadResult, layout: StoredLayout) -> str:
+    changes = _changes(load, layout)
     columns = list(dict.fromkeys(name for change in changes for name in change.after or change.before))[:_MOST_COLUMNS]
     rows = [[change.name, *(_cell(change, column) for column in columns)] for change in changes]
     heading = "A sample, with up to three rows for each kind of change. The counts cover the whole load."
     return f"{heading}\n\n{markdown.table(['Change', *map(markdown.cell, columns)], rows)}"
 
 
-def _changes(table: TableSpec, examples: Sequence[Example], audit: Mapping[str, str]) -> Iterator[_Change]:
-    """A version that was closed and the one that follows it are shown as one change."""
-    changes = [_named(example.before or {}, example.after or {}, audit) for example in examples]
-    closed = {_member(table, change.after): change for change in changes if change.name == "version closed"}
-    inserted = {_member(table, change.after) for change in changes if not change.before}
+def _changes(load: LoadResult, layout: StoredLayout) -> list[_Change]:
+    """A new row of a table with history may be a version whose forerunner is not in the sample."""
+    changes = [_named(example.before or {}, example.after or {}, layout.audit) for example in load.examples]
+    if not layout.versioned:
+        return changes
+    changes = list(_with_versions_paired(changes, layout.key))
+    if load.counts.updated <= sum(change.name in ("new version", "updated", "restored") for change in changes):
+        return changes
+    unsure = "inserted or new version" if load.counts.inserted else "new version"
+    return [change._replace(name=unsure) if change.name == "inserted" else change for change in changes]
+
+
+def _with_versions_paired(changes: Sequence[_Change], key: Sequence[str]) -> Iterator[_Change]:
+    """Shows a version that was closed and the one that follows it as one change."""
+    closed = {_member(key, change.after): change for change in changes if change.name == "version closed"}
+    inserted = {_member(key, change.after) for change in changes if not change.before}
     for change in changes:
-        member = _member(table, change.after)
+        member = _member(key, change.after)
         if not change.before and member in closed:
             yield _Change("new version", closed[member].before, change.after)
         elif not (change.name == "version closed" and member in inserted):
@@ -41,7 +53,7 @@ def _changes(table: TableSpec, examples: Sequence[Example], audit: Mapping[str, 
 
 
 def _named(before: Row, after: Row, audit: Mapping[str, str]) -> _Change:
-    deleted, end = audit["is_deleted"], audit["valid_to"]
+    deleted, end = audit.get("is_deleted", ""), audit.get("valid_to", "")
     if not after or (after.get(deleted) and not before.get(deleted)):
         return _Change("deleted", before, after)
     if not before:
@@ -51,11 +63,10 @@ def _named(before: Row, after: Row, audit: Mapping[str, str]) -> _Change:
     return _Change("version closed" if after.get(end) and not before.get(end) else "updated", before, after)
 
 
-def _member(table: TableSpec, row: Row) -> object:
+def _member(key: Sequence[str], row: Row) -> object:
     """Masked keys all look alike, so such a row is matched with no other."""
-    if any(column.sensitive for column in table.business_key):
-        return id(row)
-    return tuple(row.get(column.name) for column in table.business_key)
+    values = tuple(value for name, value in row.items() if value_field(name) in key)
+    return id(row) if MASK in values else values
 
 
 def _cell(change: _Change, column: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -12,7 +12,6 @@ import yaml
 from metaflow_dagster.conform.drift import Drift
 from metaflow_dagster.errors import command
 from metaflow_dagster.home.overview import Overview
-from metaflow_dagster.home.results import TableStatus
 from metaflow_dagster.ledger.records import Hold, drift_of
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.orchestration import markdown, undocumented
@@ -36,7 +35,7 @@ class Finding:
     headline: str
     detail: str  # what happened, and what to do
     is_error: bool = False
-    jobs: tuple[str, ...] = ()  # those that would settle it
+    links: Mapping[str, str] = field(default_factory=dict)  # to the jobs that would settle it, by label
 
 
 def check_specs(table: TableSpec, names: Names) -> list[dg.AssetCheckSpec]:
@@ -49,20 +48,17 @@ def check_specs(table: TableSpec, names: Names) -> list[dg.AssetCheckSpec]:
 
 def evaluations(table: Overview, names: Names) -> list[dg.AssetCheckEvaluation]:
     """The result of each of `check_specs`."""
-    findings = [*_of_status(table), *_of_files(table), *_of_columns(table), *_of_recent_loads(table)]
-    links = {f"To {job} it": _launchpad(job, table.status, names) for finding in findings for job in finding.jobs}
-    return [evaluation(names.table_key(table.spec.name), NAME, findings, links)]
+    findings = [*_of_status(table, names), *_of_files(table), *_of_columns(table), *_of_recent_loads(table)]
+    return [evaluation(names.table_key(table.spec.name), NAME, findings)]
 
 
-def evaluation(
-    asset: dg.AssetKey, check: str, findings: list[Finding], links: Mapping[str, str] | None = None
-) -> dg.AssetCheckEvaluation:
+def evaluation(asset: dg.AssetKey, check: str, findings: list[Finding]) -> dg.AssetCheckEvaluation:
     """Each finding is an entry of the metadata, as plain text since it may quote data. The UI shows no line breaks."""
     shown = findings[:_MOST_FINDINGS]
     metadata: dict[str, Any] = {finding.headline: " · ".join(finding.detail.splitlines()) for finding in shown}
     if len(shown) < len(findings):
         metadata["More"] = f"{len(findings) - len(shown):,} findings are not shown. Each partition has its own."
-    metadata |= {label: dg.MetadataValue.url(address) for label, address in (links or {}).items()}
+    metadata |= {label: dg.MetadataValue.url(address) for each in shown for label, address in each.links.items()}
     return dg.AssetCheckEvaluation(
         asset_key=asset,
         check_name=check,
@@ -95,17 +91,19 @@ def _summary(findings: list[Finding]) -> str:
     return summary if re.fullmatch(r"[\w .]+", summary) else markdown.code(summary)
 
 
-def _of_status(table: Overview) -> Iterator[Finding]:
-    status = table.status
-    jobs = ("reload",) if status.remedy.startswith(command("reload")) else ()
+def _of_status(table: Overview, names: Names) -> Iterator[Finding]:
+    status, links = table.status, _link_to_reload(table, names)
     if status.state == "held" and status.hold and not status.hold.is_of_table:
         advice = "Once the delivery or the seeds are mended, it is tried again."
-        yield Finding("Held", f"{status.reason}\n{advice}", True, (*jobs, *ways_out(status.hold)))
+        if status.remedy not in status.reason and status.remedy != command("run", status.table):
+            advice += f"\nNext: `{status.remedy}`"
+        links |= {f"To {job} it": _launchpad(job, {"table": status.table}, names) for job in ways_out(status.hold)}
+        yield Finding("Held", f"{status.reason}\n{advice}", True, links)
     elif status.state == "waiting":
         yield Finding(f"Waits for {status.waits_for}", "That table is held or failed. This one goes on once it does.")
     elif status.state in ("held", "failed", "stale", "needs reload"):
         advice = f"\nNext: `{status.remedy}`" if status.remedy else ""
-        yield Finding(status.state.capitalize(), status.reason + advice, status.state != "needs reload", jobs)
+        yield Finding(status.state.capitalize(), status.reason + advice, status.state != "needs reload", links)
 
 
 def _of_files(table: Overview) -> Iterator[Finding]:
@@ -142,10 +140,17 @@ def _is_news(change: Drift, table: Overview) -> bool:
     return change.column not in table.left_out and (change.kind != "added" or change.column in in_source)
 
 
-def _launchpad(job: str, status: TableStatus, names: Names) -> str:
-    """The address of the job's launchpad, filled in as the status advises."""
-    config: dict[str, object] = {"select": [status.table]} if job == "reload" else {"table": status.table}
-    if job == "reload" and (since := status.remedy.partition(" --from ")[2]):
-        config["from"] = since
+def _link_to_reload(table: Overview, names: Names) -> dict[str, str]:
+    """Gives the link that does what the status advises, if that is a reload. It may be another table's."""
+    remedy = table.status.remedy
+    for name in table.loader.catalog.tables if remedy.startswith(command("reload")) else ():
+        if found := re.fullmatch(rf"{re.escape(command('reload', name))}(?: --from (\S+))?", remedy):
+            config = {"select": [name], **({"from": found[1]} if found[1] else {})}
+            return {f"To reload {'it' if name == table.spec.name else name}": _launchpad("reload", config, names)}
+    return {}
+
+
+def _launchpad(job: str, config: Mapping[str, object], names: Names) -> str:
+    """Gives the address of the job's launchpad, filled in."""
     query = urlencode({"config": yaml.safe_dump(config).strip()}, quote_via=quote)
     return f"/guess/{names.job(job)}/playground/setup?{query}"

@@ -14,22 +14,24 @@ from metaflow_dagster.loading.results import LoadResult
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.orchestration.asset_specs import column_schema
 from metaflow_dagster.orchestration.reporting.changed_rows import changed_rows
+from metaflow_dagster.tables.layout import StoredLayout
 
 Metadata = dict[str, Any]
 Shown = Mapping[str, dg.MetadataValue[Any]]
 
 _ROWS, _COLUMNS, _LOAD_ID, _LOADED_AT = "dagster/row_count", "dagster/column_schema", "load id", "loaded at"
+_SAMPLE, _MASKED, _LAST_CHANGE = "changed rows", "sensitive columns", "last change id"
 
 
 def of_load(table: Overview, load: Load, result: LoadResult | None) -> Metadata:
     """One delivery's load. Only the run that made it has its `result`."""
-    audit = table.loader.catalog.settings.audit_columns
-    sample = result and result.examples and changed_rows(table.spec, result.examples, audit)
+    sample = result and result.examples and load.layout and changed_rows(result, StoredLayout(**load.layout))
     notes = [*map(str, drift_of(load.drift)), *(result.notes if result else ())]
     metadata = {
         _ROWS: load.rows,
         "delivery": load.delivery,
-        "changed rows": dg.MetadataValue.md(sample) if sample else None,
+        _SAMPLE: dg.MetadataValue.md(sample) if sample else None,
+        _MASKED: _sensitive_columns(table),
         **labelled(table.spec, load.counts),
         "notes": "; ".join(notes) or None,
         **_identity(load),
@@ -49,8 +51,16 @@ def of_table(table: Overview) -> Metadata:
         _COLUMNS: _columns(table),
         "current members": table.current_members(),
         "rows in all versions": table.history.rows if table.spec.versioned else None,
+        _MASKED: _sensitive_columns(table),
+        _LAST_CHANGE: str(table.last_change),
     }
     return _without_none(metadata)
+
+
+def still_fit_to_show(shown: Shown, table: Overview) -> Metadata:
+    """An earlier materialization's metadata, without its sample if a column has become sensitive since."""
+    hidden = (_SAMPLE, _MASKED) if predates_a_mark(shown, table) else ()
+    return {label: value for label, value in shown.items() if label not in hidden}
 
 
 def labelled(table: TableSpec, counts: Counts) -> dict[str, int]:
@@ -101,8 +111,20 @@ def is_of_another_ledger(shown: Shown, table: Overview) -> bool:
 
 
 def is_current(shown: Shown, table: Overview) -> bool:
-    """Whether a materialization has the table's row count and columns."""
-    return (_value(shown, _ROWS), _value(shown, _COLUMNS)) == (table.history.rows, _columns(table))
+    """Whether a materialization shows the table as it is now."""
+    then = _value(shown, _ROWS), _value(shown, _COLUMNS), _value(shown, _LAST_CHANGE)
+    now = table.history.rows, _columns(table), str(table.last_change)
+    return then == now and not predates_a_mark(shown, table)
+
+
+def predates_a_mark(shown: Shown, table: Overview) -> bool:
+    """Whether a column has become sensitive since the materialization."""
+    masked = f" | {_value(shown, _MASKED) or ''} | "
+    return any(f" | {column} | " not in masked for column in table.sensitive_columns)
+
+
+def _sensitive_columns(table: Overview) -> str | None:
+    return " | ".join(sorted(table.sensitive_columns)) or None
 
 
 def _columns(table: Overview) -> dg.TableSchema | None:

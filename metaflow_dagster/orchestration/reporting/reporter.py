@@ -11,7 +11,6 @@ import dagster as dg
 
 from metaflow_dagster.errors import MetaflowError
 from metaflow_dagster.home.overview import Overview
-from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.results import LoadResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.specs import TableSpec
@@ -90,8 +89,11 @@ class Reporter:
         last_shown, made = materializations.load_id(shown.metadata) if shown else 0, {load.load_id for load in loads}
         keys = {*again, *(set(loaded) - set(known))}
         keys |= {key for key in loaded if table.loaded[key].id > last_shown or table.loaded[key].id in made}
-        if shown and shown.partition in table.loaded and table.loaded[shown.partition].id != last_shown:
-            keys.add(shown.partition)  # a correction was undone
+        if shown and materializations.predates_a_mark(shown.metadata, table):
+            keys.update(loaded)  # without their samples
+        undone = (load for load in table.history.settled if load.outcome == "undone")
+        restored = {corrected for load in undone for corrected in load.corrects}
+        keys |= {key for key in loaded if table.loaded[key].id in restored and not self._reported_before(table, key)}
         return [key for key in table.loaded if key in keys]
 
     def _report_loads(self, table: Overview, keys: list[str], loads: Sequence[LoadResult]) -> bool:
@@ -119,16 +121,18 @@ class Reporter:
     def _of_load(self, table: Overview, key: str, results: dict[int, LoadResult]) -> Metadata:
         """The ledger keeps no sample of the changed rows, so a load that is reported again takes it from Dagster."""
         load = table.loaded[key]
-        earlier = {} if load.id in results else self._reported_before(table, key, load)
+        earlier = {} if load.id in results else self._reported_before(table, key)
         return earlier or materializations.of_load(table, load, results.get(load.id))
 
-    def _reported_before(self, table: Overview, key: str, load: Load) -> Metadata:
-        asset = self._names.table_key(table.spec.name)
-        if asset not in self._shown or load.id > materializations.load_id(self._shown[asset].metadata):
+    def _reported_before(self, table: Overview, key: str) -> Metadata:
+        """The partition's metadata in Dagster, if that is of the load that stands."""
+        asset, load = self._names.table_key(table.spec.name), table.loaded[key]
+        if asset not in self._shown:
             return {}
         found = self._instance.fetch_materializations(dg.AssetRecordsFilter(asset, asset_partitions=[key]), limit=1)
         events = filter(None, (record.asset_materialization for record in found.records))
-        return next((dict(each.metadata) for each in events if materializations.load_id(each.metadata) == load.id), {})
+        shown = next((each.metadata for each in events if materializations.load_id(each.metadata) == load.id), {})
+        return materializations.still_fit_to_show(shown, table)
 
     def _materialize(self, table: Overview, key: str | None, metadata: Metadata) -> None:
         tags = undocumented.never_unsynced(upstream_keys(table.spec, self._catalog, self._names))

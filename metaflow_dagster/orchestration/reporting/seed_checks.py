@@ -2,6 +2,7 @@
 
 import dagster as dg
 
+from metaflow_dagster.errors import command
 from metaflow_dagster.home.overview import Overview
 from metaflow_dagster.loading.checks import last_results
 from metaflow_dagster.loading.results import CheckResult
@@ -43,5 +44,6 @@ def _findings(result: CheckResult | None) -> list[Finding]:
     if result.outcome == "passed":
         return []
     headline = {"failed": "Failed", "accepted": "Failed but accepted"}.get(result.outcome, "Cannot be run")
-    details = f"If it holds a delivery, the check `{NAME}` has the details. If not, `mfd check` shows them."
+    remedy = command("check", result.table)
+    details = f"If it holds a delivery, the check `{NAME}` has the details. If not, `{remedy}` shows them."
     return [Finding(headline, f"The check's last result: {result.summary} {details}", is_error=not result.ok)]

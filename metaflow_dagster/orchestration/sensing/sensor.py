@@ -248,10 +248,16 @@ class _Tick:
         for name in self._with_work():
             groups.setdefault(self._why_not_due(name), []).append(name)
         for name, state in self._states.items():
-            if name not in self._unready and (trouble := _trouble(state.status)):
+            if name not in self._unready and (trouble := _trouble(state.status) or self._why_unread(state)):
                 groups.setdefault(trouble, []).append(name)
         reasons = [*dict.fromkeys(self._reasons), *(f"{why}: {_some(tables)}." for why, tables in groups.items())]
-        return " ".join(reasons) or "Nothing new: every file is loaded."
+        return " ".join(reasons) or "Nothing new: no file is waiting to load."
+
+    def _why_unread(self, state: TableState) -> str | None:
+        table = self.catalog.tables[state.status.table]
+        if state.status.state == "empty" and scheduling.is_scheduled(table, self.catalog):
+            return "Not read yet, since the sensor leaves databases to the job `load`"
+        return None
 
     def _why_not_due(self, table: str) -> str:
         tries = self.cursor.tables[table]
