@@ -70,7 +70,8 @@ class TableChecks:
         later = "it waits for the last pending delivery."
         try:
             results = [
-                self._run(c) if reconciles or not c.equals else _result(c, "not run", later) for c in self._checks
+                _result(c, "not run", later) if c.equals and (not reconciles or self._is_unread(c)) else self._run(c)
+                for c in self._checks
             ]
         except _Broken as error:
             return [error.result], error
@@ -116,6 +117,11 @@ class TableChecks:
         upstream = map(catalog.table, reach([self.spec.name], catalog.sources)[1:])
         pending = (delivery for table in upstream if table.active for delivery in self.context.pending(table))
         return any(delivery.files or delivery.upstream for delivery in pending)
+
+    def _is_unread(self, check: CheckSpec) -> bool:
+        """Whether the check asks one of the table's other sources, a database that this run does not read."""
+        own = (dataset.connection for dataset in self.context.catalog.table(self.spec.name).datasets)
+        return check.asks_a_database and self.context.read_databases_after is None and check.connection in own
 
     def _holding(self, results: Sequence[CheckResult]) -> list[CheckResult]:
         """Picks the failures that stop a load. A source that cannot be asked fails the table, which is tried again."""

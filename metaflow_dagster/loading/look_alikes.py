@@ -1,16 +1,19 @@
 """Holds a delivery that would make a twin of a member: `ab1`, `AB1 ` or `0AB1` beside `AB1`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from metaflow_dagster.conform.normalizing import normalized
 from metaflow_dagster.errors import Held, command
+from metaflow_dagster.merge.fields import IS_DELETED, IS_INFERRED
 from metaflow_dagster.metadata.specs import ColumnSpec
 from metaflow_dagster.tables.members import is_named, shown_key
-from metaflow_dagster.tables.table import Table, live_rows
+from metaflow_dagster.tables.merging import members_where
+from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
+from metaflow_dagster.warehouse.base import Condition
 
 LOOK_ALIKE_GUARD = "look_alike_parents"
 _ALL_STEPS = ("unicode", "trim", "zeros", "upper")
@@ -33,17 +36,51 @@ def hold_look_alikes(txn: LoadTransaction, child: str, column: ColumnSpec, missi
     raise _held(txn, twins, f"{place}: '{column.name}' refers to", remedy, column.sensitive)
 
 
-def hold_look_alike_members(txn: LoadTransaction, table: Table, named: pl.DataFrame, place: str) -> None:
-    """For a table with several sources: holds a delivery that would add a twin of a member which it does not name."""
-    key, members = table.layout.key, txn.members(table.name)
-    stored = table.to_durable_keys(table.stored.read(key, live_rows(table.layout.versioned))).select(key)
-    new = named.join(stored, on=key, how="anti", nulls_equal=True, maintain_order="left")
-    others = stored.join(named, on=key, how="anti", nulls_equal=True) if new.height else new
-    if others.height and (twins := _twins(txn, table.name, members.parts_of(new), members.parts_of(others))):
-        unknown = members.find(members.business_keys(twins.missing)[0]).is_null()  # it may be deleted or inferred
-        if unknown.any():
-            twins = _Twins(table.name, twins.missing.filter(unknown), twins.members.filter(unknown))
-            raise _held(txn, twins, f"{place} has the key", f"run `{command('accept', table.name)}`")
+class NewTwins:
+    """The members that a delivery adds to a table beside one that it spells in another way, and does not name.
+
+    With several sources that may be any member. With one, it is a member that a reference inferred before its row came.
+    Make this before the merge, and call `hold` after it.
+    """
+
+    def __init__(self, txn: LoadTransaction, table: Table, rows: Iterable[pl.DataFrame]) -> None:
+        self._txn, self._table, self._key, self._members = txn, table, table.layout.key, txn.members(table.name)
+        self._twins = self._find(rows)
+
+    def hold(self, place: str, corrects: bool) -> None:
+        """A correction that takes the other spelling away is no fault."""
+        twins = self._twins
+        if twins and corrects:
+            left = self._stored([Condition(IS_DELETED, "=", False)])
+            twins = _twins(self._txn, twins.table, twins.missing, self._members.parts_of(self._unnamed(left)))
+        if twins:
+            raise _held(self._txn, twins, f"{place} has the key", f"run `{command('accept', twins.table)}`")
+
+    def _find(self, rows: Iterable[pl.DataFrame]) -> _Twins | None:
+        if (stored := self._stored([])).is_empty():
+            return None
+        self._named = pl.concat(chunk.select(self._key) for chunk in rows)
+        new = self._named.join(stored, on=self._key, how="anti", nulls_equal=True, maintain_order="left")
+        if new.is_empty() or (others := self._unnamed(stored)).is_empty():
+            return None
+        members, name = self._members, self._table.name
+        if not (twins := _twins(self._txn, name, members.parts_of(new), members.parts_of(others))):
+            return None
+        is_new = members.find(members.business_keys(twins.missing)[0]).is_null()
+        return _Twins(name, twins.missing.filter(is_new), twins.members.filter(is_new)) if is_new.any() else None
+
+    def _stored(self, where: list[Condition]) -> pl.DataFrame:
+        """Reads the keys of the members that may have a twin."""
+        table, catalog = self._table, self._txn.catalog
+        if not table.spec.later_sources:
+            children = map(catalog.table, catalog.children(table.name))
+            if not any(c.references == table.name and not c.on_missing for t in children for c in t.references):
+                return pl.DataFrame()
+            where = [*where, Condition(IS_INFERRED, "=", True)]
+        return members_where(self._txn, table, *where)
+
+    def _unnamed(self, keys: pl.DataFrame) -> pl.DataFrame:
+        return keys.join(self._named, on=self._key, how="anti", nulls_equal=True)
 
 
 def _held(txn: LoadTransaction, twins: _Twins, start: str, otherwise: str, sensitive: bool = False) -> Held:

@@ -16,7 +16,7 @@ from metaflow_dagster.frames.spool import regrouped
 from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.intake import Intake
-from metaflow_dagster.loading.look_alikes import LOOK_ALIKE_GUARD, hold_look_alike_members
+from metaflow_dagster.loading.look_alikes import LOOK_ALIKE_GUARD, NewTwins
 from metaflow_dagster.loading.references import Reference
 from metaflow_dagster.loading.source_keys import SourceKeys, note_left_out
 from metaflow_dagster.loading.unchanged_rows import UnchangedRows
@@ -104,6 +104,8 @@ class _DeliveryMerge:
         has_all = self._is_snapshot and not remainder
         self._live = UnchangedRows(table, self._changed_later, parts, unknown, opened.spool, self._journalled, has_all)
         self.tally = Tally()
+        if self._timeline.later and table.layout.versioned and not table.merge_spec.has_changed_at:
+            self.tally.blanking.at = current.at
 
     def _keys_with_later_changes(self) -> pl.DataFrame:
         later, table = self._timeline.later, self._table
@@ -134,8 +136,7 @@ class _DeliveryMerge:
         else:
             intake.take(self._live.drop_unchanged)
         self._guard_future()
-        if table.spec.later_sources and not (table.created or self._delivery.corrects or self._txn.reloading):
-            self._hold_look_alikes()
+        twins = self._new_twins()
         bad, readable = intake.bad_keys()
         if table.spec.watermark and table.spec.deletes_missing and not self._delivery.source:
             note_left_out(table, pl.concat([bad, self._source_keys.left_out]) if self._source_keys else bad)
@@ -152,15 +153,17 @@ class _DeliveryMerge:
             buckets.merge(incoming, self._since(incoming))
         if self._timeline.later or table.merge_spec.has_changed_at:
             self._txn.members(table.name).infer_unused_reservations()
+        if twins:
+            twins.hold(intake.reading.place, bool(self._delivery.corrects))
         live = max(live, buckets.live + sum(same.height for same in intake.kept(self._live.same)))
         self._guard(self.tally.deleted, self._source_keys.live if self._source_keys else live)
         self._note_unchanged()
         return None if current.scope is None else dict(current.scope)
 
-    def _hold_look_alikes(self) -> None:
-        if LOOK_ALIKE_GUARD not in self._accepted:
-            named = pl.concat(rows.select(self._key) for rows in chain(self._intake.kept(), self._live.same))
-            hold_look_alike_members(self._txn, self._table, named, self._intake.reading.place)
+    def _new_twins(self) -> NewTwins | None:
+        if self._table.created or self._txn.reloading or LOOK_ALIKE_GUARD in self._accepted:
+            return None
+        return NewTwins(self._txn, self._table, chain(self._intake.kept(), self._live.same))
 
     def _guard(self, deleted: int, live: int) -> None:
         spec, place = self._table.spec, self._intake.reading.place

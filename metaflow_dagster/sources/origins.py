@@ -161,9 +161,10 @@ def as_rebuilt(ledger: Ledger, table: str, deliveries: list[Delivery], rebuild: 
     """
     if any(file.path in rebuild.known_files for file in rebuild.listed.get(table, ())):
         deliveries = [d for d in deliveries if not d.files or any(file.path in rebuild.known_files for file in d.files)]
-    floor = max((load.at for load in ledger.history(table).standing if not load.dated), default=datetime.min)
-    matched = []
+    undated = sorted((load for load in ledger.history(table).standing if not load.dated), key=lambda load: load.at)
+    floors, matched = {load.source: load.at for load in undated}, []
     for delivery in deliveries:
+        floor = floors.get(delivery.source, datetime.min)
         paths = {file.path for file in delivery.files} or set(_files(_behind(ledger, delivery.upstream)))
         alike = [(load, had) for load, had in rebuild.loads[table].get(delivery.date, ()) if had & paths]
         earlier = tuple(load for load, had in alike if had == paths) or tuple(

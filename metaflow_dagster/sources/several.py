@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from operator import attrgetter, itemgetter
 from typing import Any, cast
 
 from metaflow_dagster.frames.reading import Reading
@@ -33,13 +34,14 @@ class SeveralSources(Source):
         return list(self._parts.values())
 
     def pending(self) -> list[Delivery]:
-        """A later source never deletes, so none of its deliveries is complete."""
-        deliveries = (
-            replace(delivery, source=name, complete=False) if name else delivery
-            for name, part in self._parts.items()
-            for delivery in part.pending()
-        )
-        return sorted(deliveries, key=lambda delivery: delivery.time or datetime.max)
+        """A later source never deletes, so none of its deliveries is complete. Undated ones take turns."""
+        timed, untimed = list[Delivery](), list[tuple[int, Delivery]]()
+        for name, part in self._parts.items():
+            own = [replace(each, source=name, complete=False) if name else each for each in part.pending()]
+            timed += [each for each in own if each.time]
+            untimed += enumerate(each for each in own if not each.time)
+        timed.sort(key=attrgetter("time"))
+        return [*timed, *(delivery for _, delivery in sorted(untimed, key=itemgetter(0)))]
 
     def open(self, opened: OpenDelivery) -> Reading:
         return self._parts[opened.delivery.source].open(opened)
@@ -79,6 +81,28 @@ class SeveralSources(Source):
     def record_findings(self) -> None:
         for part in self.parts:
             part.record_findings()
+
+
+def at_one_moment(delivery: Delivery, just_loaded: Sequence[Load]) -> Delivery:
+    """Gives an undated delivery the time of the one that another source has just made, so that they make one version.
+
+    Otherwise a new member's first version, which all earlier facts refer to, would lack the later sources' columns.
+    """
+    just_loaded = [load for load in just_loaded if load.outcome == "loaded"]
+    moment = next((load.at for load in reversed(just_loaded) if load.at == load.loaded_at), None)
+    if delivery.time or any(load.at == moment and load.source == delivery.source for load in just_loaded):
+        return delivery
+    return replace(delivery, first_loaded=moment)
+
+
+def of_one_moment(deliveries: Sequence[Delivery]) -> list[Delivery]:
+    """Picks the first undated delivery, and those of the other sources that take effect with it."""
+    taken: dict[str, Delivery] = {}
+    for delivery in deliveries:
+        if delivery.source in taken or delivery.date or delivery.time != deliveries[0].time:
+            break
+        taken[delivery.source] = delivery
+    return list(taken.values())
 
 
 class _ContextOfOneSource:

@@ -11,6 +11,7 @@ from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.relatives import Lineage, reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Context, Delivery, Source
+from metaflow_dagster.sources.several import of_one_moment
 from metaflow_dagster.sources.queries import changes_unseen
 from metaflow_dagster.sources.targets import keeps_each_date
 from metaflow_dagster.sources.upstream import latest_date
@@ -61,7 +62,7 @@ class Staging:
 
     def _in_step(self, spec: TableSpec, deliveries: list[Delivery]) -> Due:
         first = deliveries[0]
-        taken = [delivery for delivery in deliveries if delivery.date == first.date] if first.date else [first]
+        taken = [each for each in deliveries if each.date == first.date] if first.date else of_one_moment(deliveries)
         if first.late or self._may_mend(spec, first):
             return taken, None
         waits_for = self._before_date(spec, first.date) if first.date else self._before_undated(spec, first)

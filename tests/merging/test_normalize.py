@@ -98,6 +98,18 @@ def test_a_look_alike_that_is_another_member_is_accepted_or_declared(home):
     assert home.rows("code") == [("AB1",), ("Ab1",), ("ZZ",), ("ab1",)]
 
 
+def test_a_member_that_comes_after_its_inferred_twin_is_held(home):
+    star(home)
+    home.deliver("parts/2026-03-01.csv", "code,name CD2,nut")
+    home.load("sales/1.csv", "code ab1")
+    reason = home.held("parts/2026-03-02.csv", "code,name AB1,bolt")
+    assert "has the key 'AB1'" in reason and "its member 'ab1'" in reason and "normalize=upper" in reason
+    star(home, "upper")
+    home.reload(["dw.part", "dw.sale"])
+    home.load()
+    assert sold(home) == [("bolt",)]
+
+
 def test_every_part_of_a_key_must_look_alike(home):
     star(home, key="site code")
     home.load("parts/2026-03-01.csv", "site,code,name N,AB1,bolt")

@@ -196,6 +196,68 @@ def test_sources_that_spell_a_key_differently_are_held(home):
     assert current(home) == [("A", "Ayr", "gold")]
 
 
+def unnormalized(home):
+    rows = columns()
+    rows[1]["normalize"] = ""
+    seeds(home, rows)
+
+
+def test_a_twin_of_a_deleted_member_is_held(home):
+    unnormalized(home)
+    home.load("erp/2026-03-01.csv", "code,town A,Ayr B,Ely")
+    home.load("erp/2026-03-02.csv", "code,town B,Ely")
+    assert "its member 'A'" in home.held("crm/2026-03-03.csv", "id,segment a,gold")
+
+
+def test_a_correction_may_mend_a_spelling_but_not_make_a_twin(home):
+    unnormalized(home)
+    home.load("crm/2026-03-01.csv", "id,segment a,gold")
+    assert "its member 'a'" in home.held("erp/2026-03-02.csv", "code,town A,Ayr")
+    home.load("crm/2026-03-01.csv", "id,segment A,gold")
+    assert "its member 'A'" in home.held("crm/2026-03-01.csv", "id,segment A_,gold 0A,tin")
+    assert current(home) == [("A", "Ayr", "gold")]
+
+
+@pytest.mark.parametrize("source", ["erp|crm", "stage.erp|stage.crm", "erp|stage.crm"])
+def test_undated_sources_that_load_together_make_one_version(home, source):
+    database(home, "create table part (code, town); insert into part values ('A', 'Ayr')")
+    rows = [*columns(source.split("|")[1]), *dimension("mart.part", town={"scd": "2"}, segment={"scd": "2"})]
+    seeds(home, rows, source, [{"table": "mart.part", "source": "dw.part"}], IN_ERP, {"path": "crm.csv"})
+    home.load("crm.csv", "id,segment a,gold")
+    database(home, "update part set town = 'Rye'")
+    home.load("crm.csv", "id,segment a,tin")
+    for table in ("dw.part", "mart.part"):
+        assert home.rows("town, segment", table) == [("Ayr", "gold"), ("Rye", "tin")]
+
+
+@pytest.mark.parametrize("others", [[], [{"table": "mart.part", "source": "dw.part", "load": "replace"}]])
+def test_undated_files_take_turns_and_keep_their_times(home, others):
+    rows = [*columns(), *({"table": other["table"], "column": "*"} for other in others)]
+    seeds(home, rows, others=others, erp={"path": "erp/*.csv"}, crm={"path": "crm/*.csv"})
+    for number, (town, segment) in enumerate([("Ayr", "gold"), ("Rye", "tin")]):
+        home.deliver(f"erp/{number}.csv", f"code,town A,{town}")
+        home.deliver(f"crm/{number}.csv", f"id,segment a,{segment}")
+    home.load()
+    versions = home.rows("town, segment, _valid_from")
+    assert [row[:2] for row in versions] == [("Ayr", "gold"), ("Rye", "tin")]
+    for again in (home.reload, home.rebuild):
+        again(["dw.part"])
+        assert home.rows("town, segment, _valid_from") == versions
+
+
+def test_a_file_is_not_reconciled_with_a_database_that_the_run_does_not_read(home):
+    database(home, "create table part (code, town); insert into part values ('A', 'Ayr')")
+    seeds(home, erp=IN_ERP)
+    count = {"sql": "select count(town) from dw.part_current", "equals": "select count(*) from part"}
+    home.seeds(checks=[{"table": "dw.part", "check": "count", **count}])
+    home.load()
+    database(home, "insert into part values ('B', 'Ely')")
+    home.deliver("crm/2026-03-02.csv", "id,segment a,tin")
+    with home.loader() as loader:  # as the sensor runs
+        (load,) = loader.load("dw.part").loads
+    assert [check.outcome for each in (load, *home.load()) for check in each.checks] == ["not run", "passed"]
+
+
 def test_a_source_is_added_without_a_reload_and_taken_away_by_a_rebuild(home):
     deliver_all(home)
     seeds(home, columns()[:3], source="erp")

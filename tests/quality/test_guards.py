@@ -41,6 +41,16 @@ def test_new_members_do_not_hide_a_blank_column(home):
     assert "12 of the 12" in home.held("in/2.csv", names(100, 12))
 
 
+@pytest.mark.parametrize("day", [1, 2], ids=["corrected", "late"])
+def test_a_file_that_would_blank_a_column_in_the_past_is_held(any_home, day):
+    home = any_home
+    home.one_table(dimension(name={"scd": "2"}), DATED)
+    home.deliver(DAY(1), names(20, 0))
+    home.load(DAY(3), names(20, 0))
+    assert "for 19 of the 20 members" in home.held(DAY(day), names(1, 19))
+    assert home.load(DAY(day), names(8, 12))
+
+
 def test_a_snapshot_is_measured_against_the_members_that_it_speaks_for(home):
     home.one_table(dimension(key="region code", name={}), "in/{region}/{date}.csv", deletes="missing")
     home.deliver("in/north/2026-03-01.csv", names(12, 0))
