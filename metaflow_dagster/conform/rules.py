@@ -141,12 +141,17 @@ class ColumnRules:
         found = {}
         for name in names_in(sql, title, place):
             if name.casefold() not in positions:
-                hint = suggestion(name, (c.spec.name for c in self._columns)) or " Use the table's own column names."
-                raise Held(f"{place}: {title} names '{name}', which {self._table.name} does not load.{hint}")
+                known = [column.spec.name for column in self._columns]
+                raise Held(f"{place}: {unknown_column(title, name, self._table.name, known)}")
             found[name] = positions[name.casefold()]
             _only_feed(self._columns[found[name]], place, title)
         typed = tuple(SourceColumn(column.spec.name, column.feeds[0].conversion.type) for column in self._columns)
         return bind_formula(sql, title, Sources(SpooledReading(place, typed, Spool())), found, Conversion(TEXT))
+
+
+def unknown_column(title: str, name: str, table: str, known: Sequence[str]) -> str:
+    hint = suggestion(name, known) or " Use the table's own column names."
+    return f"{title} names '{name}', which {table} does not load.{hint}"
 
 
 def _only_feed(column: BoundColumn, place: str, rule: str) -> Feed:

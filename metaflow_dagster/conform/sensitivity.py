@@ -254,7 +254,13 @@ class Sensitivity:
         """What the columns of the table's source are made from."""
         if writers := self._catalog.shared_data.writers_of_source(table):
             return whole_table(writers[0])
-        return source_result(self._catalog.source(table), self._catalog.settings)
+        sources = self._catalog.sources(self._table(table))
+        result = source_result(self._catalog.source(table), self._catalog.settings)
+        return result.resolved(lambda name: any(self._has_column(source, name) for source in sources))
+
+    def _has_column(self, table: str, name: str) -> bool:
+        is_seen = _key(name) in self._spellings(table)
+        return _key(name) in self._declared(table) or (is_seen and self._is_brought(table, name))
 
     def _once(self, question: str, table: str, name: str, answer: Callable[[], bool]) -> bool:
         """Tables may feed each other in a circle through files. A question that comes round again adds nothing."""

@@ -65,7 +65,12 @@ class Home:
 
     def validate(self) -> Catalog:
         """Raises `MetadataError` with every problem in the seeds."""
-        return self.catalog()
+        catalog = self.catalog()
+        if any(column.check for table in catalog.tables.values() for column in table.columns):
+            from metaflow_dagster.home.rule_names import require_known_columns  # Polars is slow to import
+
+            require_known_columns(catalog)
+        return catalog
 
     def compare(self, other: Path | str) -> Comparison:
         """Classifies how the seeds differ from another home's. Opens no warehouse, and needs no password."""

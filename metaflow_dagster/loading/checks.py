@@ -21,6 +21,7 @@ from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.ledger.records import Texts
 from metaflow_dagster.loading.results import CheckOutcome, CheckResult
 from metaflow_dagster.metadata.check_rows import CheckSpec
+from metaflow_dagster.metadata.column_types import TIMESTAMP
 from metaflow_dagster.metadata.lineage import warehouse_dialect
 from metaflow_dagster.metadata.origins import ANY, Origin
 from metaflow_dagster.metadata.relatives import reach
@@ -168,6 +169,7 @@ class TableChecks:
                 raise
             except MetaflowError as error:
                 return _result(check, "unanswered", f"{check.connection.name} gave no answer.", [str(error)])
+            theirs = self._in_utc(theirs, check)
         if _agree(ours, theirs, check.tolerance):
             return _result(check, "passed")
         masked = self._is_sensitive(check.sql, ours.name) or (
@@ -177,6 +179,15 @@ class TableChecks:
         by = "" if masked or (gap := _gap(ours, theirs)) is None else f" by {gap.normalize():f}"
         allowed = f", and the tolerance is {check.tolerance}" if check.tolerance and by else ""
         return _result(check, "failed", f"it differs from {check.connection.name}{by}{allowed}.", [values])
+
+    def _in_utc(self, value: pl.Series, check: CheckSpec) -> pl.Series:
+        """Reads a timestamp from the table's own source as a load does, in the dataset's `timezone`."""
+        datasets = self.context.catalog.table(self.spec.name).datasets
+        zone = next((dataset.timezone for dataset in datasets if dataset.connection == check.connection), None)
+        if zone is None or value.dtype != pl.Datetime:
+            return value
+        converted = convert(value, Conversion(TIMESTAMP, timezone=zone))
+        return converted.values if converted.unfit is None else value
 
     def _on_warehouse(self, check: CheckSpec, sql: str) -> tuple[pl.DataFrame, int]:
         with self._explained(check, sql):
@@ -214,8 +225,7 @@ class TableChecks:
         if not (table := table_of(catalog, origin)):
             return any(self._sensitivity.of_origin(Origin(name.casefold(), ANY)) for name in catalog.tables)
         stored = {column.name.casefold() for column in self.context.ledger.warehouse.describe(table) or ()}
-        whole_row = origin.column in origin.mention and origin.column not in stored  # as in `select p from dw.part p`
-        return self._sensitivity.of_origin(replace(origin, column=ANY) if whole_row else origin)
+        return origin.unless not in stored and self._sensitivity.of_origin(origin)
 
     @cached_property
     def _sensitivity(self) -> Sensitivity:

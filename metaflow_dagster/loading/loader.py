@@ -25,6 +25,7 @@ from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery
 from metaflow_dagster.sources.connections import Connections
 from metaflow_dagster.sources.registry import Sources
+from metaflow_dagster.sources.several import at_one_moment
 from metaflow_dagster.sources.staging import Staging
 from metaflow_dagster.sources.targets import FileTargets, keeps_each_date
 from metaflow_dagster.tables.assessment import assess
@@ -186,7 +187,10 @@ class Loader:
     def _take(self, spec: TableSpec, pending: list[Delivery], loads: list[LoadResult]) -> TableResult:
         """Loads the deliveries that are due, and tells how many are left, not counting one that is held."""
         due, first = Staging(self.sources, self.lineage).due(spec, pending)
+        first_record = len(self.ledger.history(spec.name).records)
         for done, delivery in enumerate(due, 1):
+            if spec.later_sources:
+                delivery = at_one_moment(delivery, self.ledger.history(spec.name).records[first_record:])
             if not self._attempt(spec, delivery, loads, is_last=done == len(pending)):
                 return TableResult(spec.name, pending=len(pending) - done)
         (self.holds.queue if len(due) < len(pending) else self.holds.release)(spec)

@@ -8,6 +8,7 @@ import polars as pl
 from metaflow_dagster.conform.normalizing import normalized
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.merge.fields import IS_DELETED, IS_INFERRED
+from metaflow_dagster.metadata.column_types import TEXT
 from metaflow_dagster.metadata.specs import ColumnSpec
 from metaflow_dagster.tables.members import is_named, shown_key
 from metaflow_dagster.tables.merging import members_where
@@ -57,7 +58,8 @@ class NewTwins:
             raise _held(self._txn, twins, f"{place} has the key", f"run `{command('accept', twins.table)}`")
 
     def _find(self, rows: Iterable[pl.DataFrame]) -> _Twins | None:
-        if (stored := self._stored([])).is_empty():
+        has_text = any((part.type or TEXT).kind == "text" for part in self._txn.key_parts(self._table.name))
+        if not has_text or (stored := self._stored([])).is_empty():
             return None
         self._named = pl.concat(chunk.select(self._key) for chunk in rows)
         new = self._named.join(stored, on=self._key, how="anti", nulls_equal=True, maintain_order="left")

@@ -163,7 +163,8 @@ class _DeliveryMerge:
     def _new_twins(self) -> NewTwins | None:
         if self._table.created or self._txn.reloading or LOOK_ALIKE_GUARD in self._accepted:
             return None
-        return NewTwins(self._txn, self._table, chain(self._intake.kept(), self._live.same))
+        same = self._live.same if self._table.spec.later_sources else ()  # none of them is new, or inferred
+        return NewTwins(self._txn, self._table, chain(self._intake.kept(), same))
 
     def _guard(self, deleted: int, live: int) -> None:
         spec, place = self._table.spec, self._intake.reading.place

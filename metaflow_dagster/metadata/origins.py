@@ -1,7 +1,7 @@
 """Which columns of other tables a source's columns are made from. All names are in lower case."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 ANY = "*"  # in place of a column: any of the table's
@@ -15,6 +15,7 @@ class Origin:
     column: str
     mention: tuple[str, ...] = ()  # tells apart the places where the query reads this table, as in a self-join
     copied: bool = True  # False: the value is computed from it
+    unless: str = ""  # it counts only if no table has this column: `p` in `select p from part p` is then the whole row
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,14 @@ class Result:
         """The tables' columns whose value this column has: those that it copies, and those joined to them."""
         copies = frozenset(origin for origin in self.origins(column) if origin.copied)
         return copies | {other for one, other in self.equal if one in copies}
+
+    def resolved(self, is_column: Callable[[str], bool]) -> "Result":
+        """Drops the whole rows whose name turns out to be that of a column."""
+
+        def kept(origins: frozenset[Origin]) -> frozenset[Origin]:
+            return frozenset(origin for origin in origins if not (origin.unless and is_column(origin.unless)))
+
+        return replace(self, named={name: kept(each) for name, each in self.named.items()}, unnamed=kept(self.unnamed))
 
     def everything(self) -> frozenset[Origin]:
         return computed(self.unnamed.union(self.passed_on, *self.named.values()))

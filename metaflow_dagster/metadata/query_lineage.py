@@ -81,20 +81,34 @@ class _Tracer:
             return _column(node, visible)
         if isinstance(node, exp.Query):
             return self.trace(node, ctes, visible).everything()
-        if isinstance(node, exp.Star | exp.Columns) and not isinstance(node.parent, exp.Count):
+        if isinstance(node, exp.Star | exp.Columns | exp.PositionalColumn) and not isinstance(node.parent, exp.Count):
             return _merged(list(visible.values())).everything()
+        if isinstance(node, exp.Dot) and isinstance(node.right, exp.Func) and (names := _dotted(node.left)):
+            return computed(_named(names, visible) | self._inputs(node.right, ctes, visible))  # as in email.lower()
         inputs = frozenset[Origin]().union(*(self._inputs(part, ctes, visible) for part in node.iter_expressions()))
         return inputs if isinstance(node, exp.Paren) else computed(inputs)
 
 
 def _column(column: exp.Column, visible: Relations) -> frozenset[Origin]:
-    name, qualifier = column.name.casefold(), column.table.casefold()
-    if qualifier and qualifier in visible:
-        return visible[qualifier].origins(name)
-    found = frozenset[Origin]().union(*(each.origins(qualifier or name) for each in visible.values()))
-    if qualifier:  # a field of a struct
-        return computed(found)
-    return found | visible[name].everything() if name in visible and isinstance(column.parent, exp.Func) else found
+    return _named([part.name.casefold() for part in column.parts], visible)
+
+
+def _dotted(node: exp.Expr) -> list[str]:
+    """Gives the parts of a name such as `p.email`, and none for any other expression."""
+    parts = list(node.flatten()) if isinstance(node, exp.Dot) else [node]
+    return [part.name.casefold() for part in parts] if all(isinstance(p, exp.Identifier) for p in parts) else []
+
+
+def _named(parts: Sequence[str], visible: Relations) -> frozenset[Origin]:
+    """Finds what a name stands for: a column, with or without its table before it and fields after it, or a row."""
+    for at, table in enumerate(parts[:-1]):
+        if table in visible:
+            found = visible[table].origins(parts[at + 1])
+            return computed(found) if parts[at + 2 :] else found
+    found, name = frozenset[Origin]().union(*(each.origins(parts[0]) for each in visible.values())), parts[-1]
+    if name in visible and not any(name in each.named for each in visible.values()):
+        found |= {replace(origin, unless=name) for origin in visible[name].everything()}
+    return computed(found) if parts[1:] else found
 
 
 def _equated(select: exp.Select, own: Relations) -> Iterator[tuple[Origin, Origin]]:

@@ -11,8 +11,8 @@ from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.relatives import Lineage, reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Context, Delivery, Source
-from metaflow_dagster.sources.several import of_one_moment
 from metaflow_dagster.sources.queries import changes_unseen
+from metaflow_dagster.sources.several import of_one_moment
 from metaflow_dagster.sources.targets import keeps_each_date
 from metaflow_dagster.sources.upstream import latest_date
 

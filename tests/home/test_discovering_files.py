@@ -46,6 +46,8 @@ def seed(home, name):
         ("land,Sales,,Costs,\n,q1,q2,q1,q2\nA,1,2,3,4\nB,5,6,7,8\n",
          "land sales_q1 sales_q2 costs_q1 costs_q2", "2 rows"),
         ("land,People,,Remark\n,2024,2025,\nA,1,2,x\nB,5,6,y\n", "land people_2024 people_2025 Remark", "2 rows"),
+        (",Plan,,Real,\n,in,out,in,out\n,EU,US,EU,US\nland,a,b,a,b\nA,1,2,3,4\nB,5,6,7,8\n",
+         "land plan_in_eu_a plan_out_us_b real_in_eu_a real_out_us_b", "4 rows"),
         ("land,height,width\n,m,m\nA,1,2\nB,5,6\n", "land height_m width_m", "2 rows"),
         ("id,a,b\nx,1,2\ny,3,4\nTotal,4,6\nSource: the survey,,\n", "id a b", "skip_footer is 2"),
         ("name,a,b\nAnn Lee,1,2\nBob Ray,,\n", "name a b", ""),
@@ -64,6 +66,15 @@ def test_both_records_load_under_the_right_names(home, content, names, note):
 
 def test_a_header_that_may_be_a_record_is_pointed_out(home):
     assert "nothing shows whether 'Ann, Oslo'" in drafted(home, "Ann,Oslo\nBob,Bern\n")[0]
+
+
+@pytest.mark.parametrize(
+    "last_rows, skip",
+    [("Unit,EUR,EUR\n", 3), (",2021,2022\n,EUR,kg\n", 4), ("Day,2026-03-31,2026-06-30\n", 3)],
+)
+def test_a_record_that_may_be_the_end_of_the_header_is_pointed_out(home, last_rows, skip):
+    notes, _ = drafted(home, f"land,a,b\n,x,y\n{last_rows}" + "".join(f"L{n},{n},{n}\n" for n in range(9)))
+    assert f"If it belongs to the header, set header to false and skip_rows to {skip}," in notes
 
 
 def test_a_first_record_with_a_word_among_numbers_is_no_header_and_a_clean_file_gets_no_note(home):

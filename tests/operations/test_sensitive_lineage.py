@@ -62,6 +62,22 @@ def test_one_mark_masks_the_values_in_every_table(home, columns):
     assert all("'Ayr'" in str(profile) and "'A'" in str(profile) for profile in profiles(home).values())
 
 
+@pytest.mark.parametrize("value", ["{'row': p}::text", "p['mail']", "mail.lower()"])
+def test_a_query_keeps_the_mark_however_it_names_the_column(home, value):
+    layers(home, MARKS["by name"], f"select code, {value} as copy from dw.part p")
+    home.deliver("in/1.csv", FILE)
+    assert "secret" not in repr([home.plan(), home.run()])
+    home.erase("dw.part", "A")
+    assert home.rows("code, copy", "mart.part") == [("A", None)]
+
+
+def test_a_column_that_is_named_like_its_table_is_no_whole_row(home):
+    layers(home, MARKS["by name"], "select code, upper(town) as copy from dw.part town")
+    home.load("in/1.csv", FILE)
+    home.erase("dw.part", "A")
+    assert home.rows("code, copy", "mart.part") == [("A", "AYR")]
+
+
 def test_bad_rows_of_unmarked_staging_are_masked(home):
     staged = [{"table": "stg.part", "column": "email", "type": "varchar(3)"}, {"table": "stg.part", "column": "*"}]
     layers(home, staged + dimension(mail={"source": "email", **HIDDEN}, town={}), QUERY)

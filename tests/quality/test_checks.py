@@ -7,7 +7,7 @@ import pytest
 
 from metaflow_dagster.cli.app import invoke
 from metaflow_dagster.errors import MetadataError, Refused
-from tests.homes import DATED, dimension
+from tests.homes import DATED, ScratchHome, dimension, scratch_postgres
 
 ONE_EMAIL = {
     "table": "dw.part",
@@ -178,6 +178,24 @@ def test_a_database_table_reconciles_with_its_own_source(any_home):
     erp(home, "delete from part where code = 'B'")
     assert "differs from erp by 1" in home.held()
     assert home.accept("dw.part").ok
+
+
+def test_values_of_each_type_reconcile_with_a_server_in_another_timezone(home, tmp_path):
+    values = ["count(*)", "sum(amount)", "avg(amount)", "max(sold)", "max(seen)", "max(day)", "min(code)"]
+    with scratch_postgres() as url:
+        ScratchHome(tmp_path / "erp", url).execute(
+            "create table part (code text primary key, amount numeric, sold timestamp, seen timestamptz, day date);"
+            "insert into part values ('A', 1.10, '2026-03-01 10:00:00.5', '2026-03-01 10:00+05', '2026-03-01')"
+        )
+        home.settings(f'[connections.erp]\nurl = "{url}"')
+        home.one_table([{"table": "dw.part", "column": "*"}], "part", {"connection": "erp", "timezone": "Europe/Oslo"})
+        both = (
+            {"check": f"c{n}", "sql": f"select {value} from dw.part", "equals": f"select {value} from part"}
+            for n, value in enumerate(values)
+        )
+        home.seeds(checks=[{"table": "dw.part", **check} for check in both])
+        (load,) = home.load()
+    assert [check.outcome for check in load.checks] == ["passed"] * len(values)
 
 
 def test_running_a_table_without_its_staging_does_not_get_past_a_reconciliation(home):

@@ -108,6 +108,16 @@ def test_a_rule_that_cannot_be_applied_holds_the_delivery(home, cells, says):
     assert reason.startswith("metadata_seeds/columns.csv:4: ") and says in reason
 
 
+def test_validate_finds_a_misspelt_column_unless_a_delivery_may_bring_it(home):
+    columns = dimension(qty={"type": "int", "check": "qyt > 0 and CODE <> ''"})
+    home.one_table(columns)
+    with pytest.raises(MetadataError, match=r"columns\.csv:4: the check of 'qty' names 'qyt'.*Did you mean 'qty'\?$"):
+        home.validate()
+    home.one_table([*columns, {"table": "dw.part", "column": "*"}])
+    home.validate()
+    assert home.load("in/1.csv", "code,qty,qyt A,1,1")
+
+
 @pytest.mark.parametrize(
     "row, says",
     [

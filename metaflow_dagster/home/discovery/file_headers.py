@@ -61,7 +61,7 @@ def upper_rows(head: Head, header: int) -> list[Row]:
     """The rows right above the header that are part of it, since they name groups of its columns."""
     names, found = head.rows[header], list[Row]()
     distinct = len(set(names[: extent(names)]) - {""}) == extent(names)
-    for at in range(header - 1, max(header - 3, -1), -1):
+    for at in range(header - 1, max(header - 1 - _MOST_LINES, -1), -1):
         row = head.rows[at]
         filled = [n for n, cell in enumerate(row) if cell]
         is_title = filled in ([], [0]) or (distinct and (len(filled) == 1 or (filled == [0, 1] and len(names) > 2)))
@@ -90,6 +90,23 @@ def is_surely_names(head: Head) -> bool:
     return any(kind_of(cell) != typed.get(at, kind_of(cell)) for at, cell in enumerate(row) if cell) or (
         _has_common_name(row) and not _is_sentence(row)
     )
+
+
+def doubtful_records(head: Head, header: int, has_several_rows: bool) -> list[int]:
+    """The positions of the first records, if they may be more rows of the header.
+
+    Such a row has words or dates wherever the others have numbers. Below a header of several rows, it may also lack
+    the first value, which all the others have.
+    """
+    filled = [at for at in range(header + 1, len(head.rows)) if any(head.rows[at])]
+    rows = [head.rows[at] for at in filled]
+    blank = [at for at in filled if not head.rows[at][0]]
+    if has_several_rows and 0 < len(blank) < len(filled) and blank == filled[: len(blank)]:
+        return blank
+    typed = typed_columns(rows[1:]) if len(rows) > 1 else {}
+    cells = {at: rows[0][at] for at in typed if any(rows[0][at : at + 1])}
+    odd = [cell for at, cell in cells.items() if kind_of(cell) != typed[at] and cell.casefold() not in NULL_WORDS]
+    return filled[:1] if len(odd) == len(cells) > 1 else []
 
 
 def _has_groups(row: Row, width: int) -> bool:

@@ -144,7 +144,13 @@ class FileOptions:
                 self.notes.append("name its columns in columns.csv.")
                 return
         found = header if lower is None else lower
-        if uppers := file_headers.upper_rows(head, found):
+        uppers = file_headers.upper_rows(head, found)
+        if free and (doubtful := file_headers.doubtful_records(head, found, bool(uppers))):
+            self.notes.append(
+                f"{_shown(head.rows[doubtful[-1]])} was taken for a record. If it belongs to the header, set header to "
+                f"false and skip_rows to {head.skips[doubtful[-1]] + 1}, and map the columns by position, as #1."
+            )
+        if uppers:
             self._join_header_rows(head, found, uppers)
         elif lower is not None:
             self.set(f"the header seems to be {_shown(head.rows[lower])}", skip_rows=str(head.skips[lower]))
