@@ -50,7 +50,7 @@ class FileEnding:
 
     place: str
     has_line_end: bool | None  # None for a format without lines, and for an empty file
-    footer: pl.DataFrame  # the records that `skip_footer` dropped, as a chunk; its RECORD cannot be located
+    footer: pl.DataFrame  # the records that `skip_footer` dropped, as a chunk, if any; its RECORD cannot be located
 
 
 class FileReading:
@@ -142,7 +142,7 @@ class FileReading:
     def endings(self) -> list[FileEnding]:
         """One for each file, or each file in a zip. It costs nothing once the chunks have been read."""
         self._read_to_end()
-        endings, nothing = [], self._no_records()
+        endings, nothing = [], pl.DataFrame()
         for index, (part, footers) in enumerate(zip(self._parts, self._footers, strict=True)):
             for content in part.contents:
                 dropped = footers.dropped(content)

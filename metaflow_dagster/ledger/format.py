@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import MISSING, asdict, fields
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 
 import polars as pl
@@ -111,9 +112,11 @@ def load_row(load: Load, previous: Load | None, revision: int) -> tuple[object, 
 
 
 def loads_of(rows: pl.DataFrame) -> Iterator[Load]:
-    details: list[dict[str, Any]] = json.loads(f"[{','.join(rows['detail'].to_list())}]")
-    for row, detail in zip(rows.drop("detail", "revision").iter_rows(), details, strict=True):
-        yield Load(*row[:6], Counts(*row[6:]), **detail)  # type: ignore[call-arg]
+    """Gives the records, oldest first. Most tables have so few that any call of Polars would cost more."""
+    listed = sorted(rows.rows(), key=itemgetter(0))
+    details: list[dict[str, Any]] = json.loads(f"[{','.join(row[-2] for row in listed)}]")
+    for row, detail in zip(listed, details, strict=True):
+        yield Load(*row[:6], Counts(*row[6:-2]), **detail)  # type: ignore[call-arg]
 
 
 def hold_row(hold: HoldRecord) -> tuple[str, str, str, datetime, datetime, str]:

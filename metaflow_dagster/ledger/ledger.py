@@ -137,7 +137,7 @@ class Ledger:
             rows = self.warehouse.read(LOADS, COLUMNS[LOADS], [of_table(name)])
         if rows is None:
             return History()
-        return History(stored.loads_of(rows.sort("load_id")), max(rows["revision"], default=0), writes)
+        return History(stored.loads_of(rows), max(rows["revision"].to_list(), default=0), writes)
 
     @property
     def _counts_writes(self) -> bool:

@@ -15,6 +15,7 @@ from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.metadata.path_matching import PathMatcher
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery, ReloadState, Source
@@ -50,7 +51,8 @@ class FileSource(Source):
         state, known = (self.history, len(self.history.records), files, len(self.reload.loads)), self._listing
         if known is None or known.state != state:
             take_over_from_staging(self.ledger, self.history)
-            follow_moved_files(self.history, files, self._digest, self._has_moved)
+            if any(file.path not in self.history.by_path for file in files):
+                follow_moved_files(self.history, files, self._digest, self._has_moved)
             found = PendingFiles(self.spec, self.history, files, self._digest, self.reload)
             known = self.context.memo[self.spec.name] = _Listing(state, found.deliveries(), found.touched)
         return known.deliveries if self.reload.keeping_keys else hold_late(self.spec, known.deliveries, self.context)
@@ -60,12 +62,13 @@ class FileSource(Source):
         assert self.spec.dataset
         if load.definition and load.definition["source"].get("path") != self.spec.dataset.path:
             return True
-        return not self._pattern.fullmatch(path)
+        # The first pattern was compiled for the listing, and compiling another takes longer than all the rest.
+        return not (self._matcher.whole().fullmatch(path) or self._matcher.whole(ignore_case=True).fullmatch(path))
 
     @cached_property
-    def _pattern(self) -> re.Pattern[str]:
+    def _matcher(self) -> PathMatcher:
         assert self.spec.dataset
-        return PathPattern(self.spec.dataset.path).matcher(self.spec.parameters).whole(ignore_case=True)
+        return PathPattern(self.spec.dataset.path).matcher(self.spec.parameters)
 
     @property
     def _listing(self) -> _Listing | None:

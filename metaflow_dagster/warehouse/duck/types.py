@@ -1,6 +1,7 @@
 """Column types as DuckDB's types, and back."""
 
 import re
+from functools import lru_cache
 
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import MAX_PRECISION, ColumnType
@@ -35,6 +36,7 @@ def spelling(column_type: ColumnType) -> str:
     return str(column_type) if column_type.kind == "decimal" else _SPELLINGS.get(column_type.kind, column_type.kind)
 
 
+@lru_cache(maxsize=1024)
 def stored_column(name: str, duckdb_type: str) -> StoredColumn:
     if decimal := _DECIMAL.fullmatch(duckdb_type):
         return StoredColumn(name, ColumnType("decimal", precision=int(decimal[1]), scale=int(decimal[2])))
