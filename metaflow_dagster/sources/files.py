@@ -47,7 +47,9 @@ class FileSource(Source):
         refuse_case_collisions(self.spec, self.connections)
         files = self.connections.files(self.spec)
         if not files:
-            require_root(self.spec.dataset.connection, self.catalog.tables.values())
+            require_root(
+                self.spec.dataset.connection, self.catalog.tables.values(), self.connections.store(self.spec.dataset)
+            )
         state, known = (self.history, len(self.history.records), files, len(self.reload.loads)), self._listing
         if known is None or known.state != state:
             take_over_from_staging(self.ledger, self.history)

@@ -101,7 +101,7 @@ def test_no_value_is_rounded_or_lost_whatever_the_page_size(home, monkeypatch, a
     [
         ("None", "gave None"),
         ("[(1, 2)]", "type int"),
-        ("[{'a': object()}]", "'a' holds a object"),
+        ("[{'a': object()}]", "'a' has the type object"),
         ("[{'a.b': 1, 'a': {'b': 2}}]", "same name"),
     ],
 )

@@ -69,9 +69,10 @@ def _flat(record: Mapping[Any, Any], place: str, prefix: str = "") -> dict[str, 
     values: dict[str, Any] = {}
     for key, value in record.items():
         name = f"{prefix}{key}"
-        if type(value) in _FLAT:
-            inner = {name: value}
-        elif isinstance(value, Mapping):
+        if type(value) in _FLAT and name not in values:
+            values[name] = value
+            continue
+        if isinstance(value, Mapping):
             inner = _flat(value, place, f"{name}.") or {name: None}
         else:
             inner = {name: _scalar(value, name, place)}
@@ -98,7 +99,7 @@ def _scalar(value: Any, name: str, place: str) -> object:
             value, ensure_ascii=False, separators=(",", ":"), default=lambda item: _text(_scalar(item, name, place))
         )
     if type(value).__str__ is object.__str__:
-        raise Held(f"{place}: '{name}' holds a {type(value).__name__}. Give text, a number, a time, a list or a dict.")
+        raise Held(f"{place}: '{name}' has the type {type(value).__name__}. Give text, numbers, times, lists or dicts.")
     return str(value)
 
 
