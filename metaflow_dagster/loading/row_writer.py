@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from datetime import timedelta
 from itertools import chain, islice
 
 import polars as pl
@@ -89,10 +90,13 @@ class AppendWriter(RowWriter):
 
     def guard(self, opened: OpenDelivery, intake: Intake, replaced: int) -> None:
         if self.spec.watermark and (purged := replaced - (intake.read - opened.delivery.newer)) > 0:
+            name, last = self.spec.name, max(load.at for load in opened.delivery.corrects)
+            after = (last + timedelta(microseconds=1)).isoformat()
             raise Held(
-                f"{intake.reading.place} no longer gives {purged:,} of the rows that {self.spec.name} took from it. "
-                f"To keep them, give a later --from; to lose them, run "
-                f"`{command('rebuild', self.spec.name, '--lose-history')}`."
+                f"{intake.reading.place} no longer gives {purged:,} of the rows that {name} took from it. "
+                f"`{command('reload', name, '--from', after)}` keeps the stored rows as they are, and later runs add "
+                f"what is new: all the rows, if this is another source. To have only the rows that it gives now, run "
+                f"`{command('rebuild', name, '--lose-history')}`."
             )
 
 

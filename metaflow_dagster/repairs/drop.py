@@ -1,8 +1,11 @@
 """Removes a table that has left the seeds."""
 
 from metaflow_dagster.errors import Refused, UsageError, command, suggestion
+from metaflow_dagster.ledger.history import History
+from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.results import Progress
+from metaflow_dagster.sources.origins import take_over_from_staging
 from metaflow_dagster.sources.queries import is_query, tables_of_query
 from metaflow_dagster.tables.renaming import drop_table, forget_table
 
@@ -22,9 +25,20 @@ def drop(loader: Loader, table: str) -> int | None:
         _refuse_if_needed(loader, table.casefold())
         rows = ledger.history(table).rows
         with ledger.transaction():
+            _hand_files_down(ledger, table)
             drop_table(ledger, table)
             forget_table(ledger, table)
     return rows
+
+
+def _hand_files_down(ledger: Ledger, staging: str) -> None:
+    """Gives the loads that came through this table the files behind them, so that those are not loaded again."""
+    for name in ledger.tables():
+        settled = ledger.history(name).settled
+        through_it = History(load for load in settled if staging.casefold() in map(str.casefold, load.upstream))
+        take_over_from_staging(ledger, through_it)
+        if through_it.unsaved:
+            ledger.amend(name, list(through_it.unsaved.values()))
 
 
 def _refuse_if_needed(loader: Loader, table: str) -> None:

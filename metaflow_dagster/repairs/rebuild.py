@@ -28,6 +28,7 @@ from metaflow_dagster.repairs.reload import (
 )
 from metaflow_dagster.sources.base import Rebuild, ReloadState
 from metaflow_dagster.sources.origins import origin_files
+from metaflow_dagster.tables.adoption import not_from_loads
 from metaflow_dagster.tables.assessment import assess
 from metaflow_dagster.tables.children import reconnect_children
 from metaflow_dagster.tables.definition import Definitions, TableDefinition
@@ -96,6 +97,10 @@ def lost_input(loader: Loader, tables: Sequence[str]) -> list[tuple[str, Load, s
         else:
             loads = writer_for(was).loads_in_effect(history) if source.replays else []
         lost += [(spec.name, load, needs) for load, needs in source.lost(loads)]
+        if layout := loader.definitions.stored_layout(spec.name):
+            stored = loader.definitions.former_name(spec.name) or spec.name
+            foreign = not_from_loads(loader.ledger.warehouse, stored, layout)
+            lost += [(spec.name, history.records[0], needs) for needs in foreign]
     return lost
 
 
@@ -116,8 +121,8 @@ def rebuild(loader: Loader, selected: Sequence[str], lose_history: bool) -> RunR
     with all_or_nothing(loader, [*scope, *children]):
         if (lost := lost_input(loader, scope)) and not lose_history:
             raise Refused(
-                f"A rebuild would lose what cannot be loaded again: {describe_loss(lost)}. Put back what is gone, or "
-                f"run `{command('rebuild', *selected, '--lose-history')}` to do without it. Nothing was changed."
+                f"A rebuild would lose what cannot be loaded again: {describe_loss(lost)}. Put back any file that is "
+                f"gone, or run `{command('rebuild', *selected, '--lose-history')}` to do without. Nothing was changed."
             )
         return checked(loader, _Rebuild(loader.limited_to(scope), scope).run())
 

@@ -46,6 +46,8 @@ def _reload(loader: Loader, assessment: Assessment) -> tuple[Remedy, list[str]] 
         since = _first_time_after(loader, name, max(load.at for _, load, _ in lost))
         text = since.isoformat().removesuffix("T00:00:00")
         cost = f" Not all can be loaded again ({describe_loss(lost)}), so what came before {text} stays as it is."
+        if assessment.breaking and assessment.spec.load == "append":
+            cost += " The new source's rows are added to that. If it repeats those, rebuild the table instead."
         remedy, scope = Remedy(command("reload", name, "--from", text), cost), ReloadScope(loader, [name], since)
     if assessment.fix == "full reload" and (lost or not scope.replays(name)):
         return None

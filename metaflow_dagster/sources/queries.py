@@ -8,14 +8,17 @@ from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.dtypes import type_of
 from metaflow_dagster.frames.names import source_field
 from metaflow_dagster.frames.reading import Reading, SourceColumn, SpooledReading, as_chunk
+from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.lineage import names_read, warehouse_dialect
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.placeholders import fill_known, fill_sql, placeholder_names
+from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.metadata.sql import double_quoted, tables_read, without_semicolon
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 from metaflow_dagster.sources.databases import PolledSource
+from metaflow_dagster.sources.origins import origins
 from metaflow_dagster.sources.query_faults import held_if_it_fails, query_place
 from metaflow_dagster.sources.repeats import digest_of
 from metaflow_dagster.sources.upstream import ContentSource
@@ -103,6 +106,33 @@ class TableQuerySource(ContentSource, QuerySource):
         if name not in memo:
             memo[name] = digest_of(self._result())
         return bool(memo[name] != self.history.settled[-1].digest)
+
+    def _is_outranked(self, delivery: Delivery) -> bool:
+        """An earlier text of the query may have read other tables, whose files went on to a later date."""
+        sources = self.catalog.sources(self.spec.name)
+        latest = max(self.history.standing, key=lambda load: load.at, default=None)
+        if not (latest and delivery.date and latest.at > delivery.date and self._had_other_tables(latest)):
+            return False
+        upstream = reach(sources, self.catalog.sources)
+        return not any(self.context.pending(self.catalog.table(name)) for name in upstream)
+
+    def _had_other_tables(self, load: Load) -> bool:
+        return not {key for key in load.upstream if " -> " not in key} <= set(self.catalog.sources(self.spec.name))
+
+    def lost(self, loads: Sequence[Load]) -> list[tuple[Load, str]]:
+        """A load cannot be made again if its date came from a table that the query no longer reads."""
+        lost = {load.id: (load, needs) for load, needs in super().lost(loads)}
+        histories = map(self.ledger.history, self.catalog.sources(self.spec.name))
+        dates = {load.date for history in histories for load in history.standing}
+        for load in loads:
+            if load.date and load.date not in dates and self._had_other_tables(load) and not self._comes_again(load):
+                lost.setdefault(load.id, (load, f"{load.delivery}, from a table that its query no longer reads"))
+        return list(lost.values())
+
+    def _comes_again(self, load: Load) -> bool:
+        """Whether today's tables have the files of the load's own date."""
+        files = {p: d for o in origins(self.ledger, load) if o.date == load.date for p, (d, _) in o.files.items()}
+        return bool(files) and self.can_give(files, load.date)
 
     def _as_due(self, delivery: Delivery) -> Delivery:
         return self._read_again(delivery) if self.spec.watermark else super()._as_due(delivery)

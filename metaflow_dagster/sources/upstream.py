@@ -64,15 +64,20 @@ class ContentSource(UpstreamSource):
             return []
         delivery = replace(delivery, upstream={**delivery.upstream, **self._moved_references(), **self._removals()})
         had = has_had(self.history, delivery.upstream, self.reload)
-        if had and not self._has_other_changes():
+        outranked = self.spec.load != "append" and not self.reload.tables and self._is_outranked(delivery)
+        if had and not (outranked or self._has_other_changes()):
             return []
         if self.spec.load != "append" and not (self.reload.keeping_keys and self.replays):
             unknown = bool(self.reload.tables) and self._reads_outside_tables
-            delivery = self._join.timed(delivery, changed_elsewhere=had or unknown)
+            delivery = self._join.timed(delivery, changed_elsewhere=had or unknown or outranked)
         new = self._less_what_came_another_way([delivery])
         return [self._as_due(each) for each in new if not self.reload.tables or self._is_reloaded(each)]
 
     def _has_other_changes(self) -> bool:
+        return False
+
+    def _is_outranked(self, delivery: Delivery) -> bool:
+        """Whether a load that is dated later, and will not be corrected, would hide the sources' present content."""
         return False
 
     def _as_due(self, delivery: Delivery) -> Delivery:

@@ -6,6 +6,7 @@ from datetime import datetime
 import polars as pl
 
 from metaflow_dagster.errors import Held
+from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.merge.fields import (
     BEGINNING,
     INSERTED,
@@ -19,7 +20,9 @@ from metaflow_dagster.merge.fields import (
     VALID_FROM,
     VALID_TO,
 )
+from metaflow_dagster.tables.layout import StoredLayout
 from metaflow_dagster.tables.table import Table
+from metaflow_dagster.warehouse.base import Condition, Warehouse
 
 _OPEN = datetime(9999, 1, 1)
 
@@ -32,11 +35,26 @@ def adopt(table: Table) -> None:
     if LOAD_ID not in table.schema.added:
         _disown_loads(table)
     if table.spec.load == "merge":
+        table.layout = replace(table.layout, adopted=table.rows > 0)
         if table.layout.versioned:
             _adopt_versions(table)
         _refuse_duplicates(table)
     if table.has_surrogate:
         adopt_keys(table)
+
+
+def not_from_loads(warehouse: Warehouse, table: str, layout: StoredLayout) -> list[str]:
+    """Describes what a stored table holds that no load gave it: adopted rows, and the user's own columns."""
+    columns = {value_field(column.name): column.name for column in warehouse.describe(table) or ()}
+    load_id = columns.get(value_field(layout.audit["load_id"]))
+    adopted = layout.adopted or layout.adopted_until
+    foreign = adopted or (load_id and warehouse.count(table, [Condition(load_id, "in", [NO_DELIVERY, None])]))
+    known = {*layout.types, *map(value_field, layout.audit.values())}
+    own = (name for field, name in columns.items() if field not in known)
+    filled = [name for name in own if warehouse.count(table, [Condition(name, "!=", None)])]
+    return ["the rows that no load gave it"] * bool(columns and foreign) + [
+        f"the values of '{name}', which no load wrote" for name in filled
+    ]
 
 
 def _replace_nulls(table: Table, field: str, value: object) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import product, takewhile
 
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.ledger.records import Load
@@ -12,12 +12,14 @@ from metaflow_dagster.tables.changes import (
     FROM_NOW_ON,
     MIGRATED,
     MIGRATED_BUT_VALUES,
+    REBUILD,
     Change,
     Fix,
     worded,
 )
 from metaflow_dagster.tables.comparison import compare
-from metaflow_dagster.tables.definition import Definitions
+from metaflow_dagster.tables.definition import Definitions, Json, TableDefinition
+from metaflow_dagster.tables.source_changes import is_same_source
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,38 @@ def assess(definitions: Definitions, table: str) -> Assessment:
     for alike in history.by_definition(spec.load in ("replace", "consolidate")):
         then = definitions.stored(table, alike[0])
         changes = compare(then, today, spec, cyclic) if then and then.settings != today.settings else []
+        changes += _appended_twice(definitions, spec, then, today) if changes and then else ()
         changes += _looked_up_too_early(definitions, spec, alike[0])
         if found := _left_in_rows(changes, alike):
             outdated, count = outdated + found, count + sum(load.outcome == "loaded" for load in alike)
     current = history.records[-1].definition == today.settings and not unapplied
     return Assessment(spec, unapplied, list(dict.fromkeys(outdated)), count, not current)
+
+
+def _appended_twice(
+    definitions: Definitions, spec: TableSpec, then: TableDefinition, today: TableDefinition
+) -> Iterator[Change]:
+    """Finds an `append` whose new source would give it again the rows that it had from the old one.
+
+    Files that only take another way are known by their content, and a reload with a watermark replaces what it had.
+    """
+    if spec.load != "append" or spec.watermark or not (then.settings and today.settings):
+        return
+    old, new = then.settings["source"], today.settings["source"]
+    if old["kind"] == new["kind"] == "files" or is_same_source(old, new):
+        return
+    pairs = product(_datasets_behind(definitions, old), _datasets_behind(definitions, new))
+    if any(was is None or now is None or is_same_source(was, now) for was, now in pairs):
+        yield worded(REBUILD, "its new source may give the rows that it has already")
+
+
+def _datasets_behind(definitions: Definitions, source: Json) -> Iterator[Json | None]:
+    """Follows a source through the seeds' tables to where its rows come in. None for a table that has left them."""
+    if "tables" not in source:
+        yield source
+    for name in source.get("tables", ()):
+        settings = definitions.catalog.find(name) and definitions.of(name).settings
+        yield from _datasets_behind(definitions, settings["source"]) if settings else [None]
 
 
 def _looked_up_too_early(definitions: Definitions, spec: TableSpec, load: Load) -> Iterator[Change]:

@@ -55,6 +55,8 @@ def stored_column_changes(field: str, old: TableDefinition, new: TableDefinition
         text = (
             f"what {name} refers to has changed, but its rows hold {f'keys of {parent}' if parent else 'plain values'}"
         )
+        if parent and field in now.references:
+            text += f" (if that is now called {now.references[field]}, say so with renamed_from in tables.csv)"
         yield replace(BREAKING, text=text, fix="rebuild" if field in was.key else "full reload")
     elif held_business != holds_business:
         in_place = held_business and field not in was.key and not cyclic

@@ -39,6 +39,7 @@ class StoredLayout:
     audit: dict[str, str]  # role: column
     view: bool
     comments: str  # a fingerprint
+    adopted: bool = False  # a `merge` that had rows before its first load, which later loads may have written over
     adopted_until: str | None = None  # deliveries before this time would rewrite adopted history
     business_key_references: list[str] | None = None  # those whose parent has no surrogate key; None in format 1
     hashed: bool = False  # the surrogate key is a hash of the business key
@@ -94,6 +95,7 @@ def layout_of(
         audit={role: audit[role] for role in AUDIT_TYPES if versioned or role not in VERSION_ROLES},
         view=versioned or spec.has_deletes,
         comments=_fingerprint([spec.description, *(f"{n}={c.description}" for n, c in named.items() if c.description)]),
+        adopted=bool(old and old.adopted),
         adopted_until=old.adopted_until if old else None,
         business_key_references=sorted([*business_key_references, *(name for name in unmapped if name not in named)]),
     )
