@@ -9,6 +9,7 @@ from metaflow_dagster.errors import MetadataError, Problem
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.catalog import Catalog, FoundTable, build_catalog
+from metaflow_dagster.metadata.seed_layouts import FOLDER
 from metaflow_dagster.metadata.seeds import Seeds, read_seeds
 from metaflow_dagster.metadata.variables import Variables
 from metaflow_dagster.tables.assessment import assess
@@ -27,6 +28,7 @@ class Comparison:
 
 def compare_homes(old: Path, new: Path) -> Comparison:
     """Both homes take their variables from the new one, since a checkout has no `.env`."""
+    old = old.parent if old.name == FOLDER else old
     variables = Variables(new, lenient=True)
     try:
         before = _catalog(read_seeds(old, variables))

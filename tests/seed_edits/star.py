@@ -89,7 +89,7 @@ CHOICES = {
     "sale_part_name": [("part", ""), ("item", "part")],
     "as_of": ["sold", "shipped", "current"],
     "sold_type": ["date", "timestamp"],
-    "on_missing": ["", "infer", "unknown", "reject"],
+    "on_missing": ["infer", "unknown", "reject"],  # left empty, it would hold site `2` as a look-alike of `02`
     "sale_site": ["reference", "plain", None],
     # Beside the star
     "mart": [None, "copy", "query", "other query"],
@@ -181,7 +181,7 @@ class Star(SimpleNamespace):
 
     def _site_column(self, kind):
         if kind == "reference" and self.has_site:
-            return {"column": "site", "references": "dw.site", "as_of": "current"}
+            return {"column": "site", "references": "dw.site", "as_of": "current", "on_missing": "infer"}
         return kind and {"column": "site", **self._key_cells}
 
     @property
@@ -284,7 +284,7 @@ class Star(SimpleNamespace):
             "references": self.part_name[0],
             "source": (self.sale_part or by_name) if len(self._part_key) > 1 else "code",
             "as_of": self.as_of,
-            "on_missing": self.on_missing if has_integer_key or self.on_missing != "unknown" else "",
+            "on_missing": self.on_missing if has_integer_key or self.on_missing != "unknown" else "infer",
         }
 
     def _mart(self):

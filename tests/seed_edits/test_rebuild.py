@@ -3,7 +3,7 @@
 import pytest
 
 from metaflow_dagster.errors import Refused
-from tests.homes import DATED, dimension
+from tests.homes import DATED, ScratchHome, dimension, scratch_postgres
 from tests.seed_edits.small_star import TRACKED, follow_remedies, sold, star, status
 
 
@@ -95,3 +95,13 @@ def test_staging_shows_each_delivery_again(home, staging):
     seeds(town=TRACKED)
     assert follow_remedies(home) == ["mfd rebuild dw.part"]
     assert home.versions("town") == [("Ayr", 1, 2), ("Ely", 2, 3), ("Rye", 3, None)]
+
+
+def test_on_postgresql_the_users_indexes_stay_while_their_columns_do(tmp_path):
+    with scratch_postgres() as url:
+        home = ScratchHome(tmp_path, url)
+        loaded_star(home)
+        home.execute("create index by_town on dw.part (lower(town)); create index by_end on dw.part (_valid_to)")
+        star(home, dimension(site={}, town={}))
+        home.rebuild("dw.part")
+        assert home.rows("indexname::text", "pg_indexes", "indexname like 'by_%'") == [("by_town",)]

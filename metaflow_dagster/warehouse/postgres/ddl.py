@@ -136,8 +136,8 @@ class SchemaEditor:
         self._drop_defined_views(table)
         for view in views.our_views(self._session, table):
             self._drop("VIEW", view)
+        self._indexes.before_drop(table)
         self._drop("TABLE", table)
-        self._indexes.discard(table)
         self._catalog.forget()
 
     def _rename_table(self, change: changes.RenameTable) -> None:
