@@ -230,11 +230,15 @@ class Home:
 
         return history(read_seeds(self.path), self._noted_schemas(), table)
 
-    def discover(self, source: str) -> Drafted:
-        """Adds draft seeds for a folder, a file, a database or a connection."""
+    def discover(self, source: str, star: Select | bool = False, vault: bool = False) -> Drafted:
+        """Adds draft seeds for a folder, a file, a database or a connection.
+
+        From a database it can draft a `vault` or a `star`. That may name the tables that are to be facts.
+        """
         from metaflow_dagster.home.discovery.discover import discover
 
-        return discover(self.path, source)
+        facts = None if star is False else () if star is True else _listed(star)
+        return discover(self.path, source, facts, vault)
 
     def mapping(self, table: str) -> MappingExport:
         """The table's mapping as Azure Data Factory's TabularTranslator."""

@@ -175,7 +175,8 @@ class DeliveryLoad:
         record.accepted = tuple(sorted(self.accepted))
         written_as = intake.mapping.as_written(self.spec) if self.spec.keeps_text else {}
         record.as_written = {name: list(notation) for name, notation in written_as.items()}
-        if intake.mapping.unmapped and all(load.source != delivery.source for load in self._history.standing):
+        names_unmapped = intake.mapping.unmapped and self.spec.on_drift != "ignore"
+        if names_unmapped and all(load.source != delivery.source for load in self._history.standing):
             tally.notes.append(f"Nothing maps the source's {', '.join(map(repr, intake.mapping.unmapped))}.")
         self._forget_old_undo_data()
         self.txn.finish(record)

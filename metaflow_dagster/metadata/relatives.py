@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable
 from functools import cache
+from typing import TypeVar
 
 from metaflow_dagster.metadata.catalog import Catalog
 
+Node = TypeVar("Node")
 
-def reach(starts: Iterable[str], step: Callable[[str], Iterable[str]]) -> list[str]:
+
+def reach(starts: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> list[Node]:
     """The starts, and all that any number of steps lead to."""
     found = list(dict.fromkeys(starts))
     seen = set(found)

@@ -33,8 +33,11 @@ def init(call: Invocation, dir: Path | None) -> None:
 
 @commands.command()
 @click.argument("connection_or_path", help="A folder, a file, a database file, a URL or a connection.")
+@click.argument("table", nargs=-1, help="With --star, the source's tables that are to be facts.")
+@click.option("--star", is_flag=True, help="Draft facts and dimensions from a database.")
+@click.option("--vault", is_flag=True, help="Draft a Data Vault from a database.")
 @click.pass_obj
-def discover(call: Invocation, connection_or_path: str) -> None:
+def discover(call: Invocation, connection_or_path: str, table: tuple[str, ...], star: bool, vault: bool) -> None:
     """Draft seeds from real files or a database.
 
     Adds rows with types, keys and references to the seeds, in an empty folder too. It never overwrites a row, and
@@ -45,14 +48,19 @@ def discover(call: Invocation, connection_or_path: str) -> None:
     The options of a dataset that no table uses yet apply to its files. Each guess, and each file that was left out, is
     named beside the draft.
 
+    With --star or --vault it drafts staging tables and a model on them, with their queries in sql/.
+
     \b
     Examples:
       mfd discover incoming
       mfd discover erp.sqlite
+      mfd discover erp.sqlite --star orders payments
       mfd discover 'postgresql://loader:${ERP_PASSWORD}@db/erp'
     """
+    if table and not star:
+        raise UsageError("Give one source at a time. Tables are named only after --star.")
     with progress.shown("Reading the source"):
-        drafted = call.home.discover(connection_or_path)
+        drafted = call.home.discover(connection_or_path, table if star else False, vault)
     call.report(drafted, seeds.show_drafted)
 
 

@@ -35,6 +35,7 @@ class SourceTable:
     is_view: bool = False
     # By column: the steps of `normalize` that make equal the texts which the database takes as equal.
     normalize: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    not_null: tuple[str, ...] = ()
 
 
 class TableName(NamedTuple):

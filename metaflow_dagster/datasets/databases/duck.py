@@ -26,7 +26,8 @@ _HERE = "database_name = current_database() AND schema_name = $1"
 _SCHEMAS = "SELECT schema_name FROM duckdb_schemas() WHERE database_name = current_database()"
 _TABLES = f"""SELECT table_name, false FROM duckdb_tables() WHERE {_HERE}
     UNION ALL SELECT view_name, true FROM duckdb_views() WHERE {_HERE} AND NOT internal"""
-_COLUMNS = f"SELECT table_name, column_name, data_type FROM duckdb_columns() WHERE {_HERE} ORDER BY column_index"
+_COLUMNS = f"""SELECT table_name, column_name, data_type, is_nullable FROM duckdb_columns()
+    WHERE {_HERE} ORDER BY column_index"""
 _KEYS = f"""SELECT table_name, constraint_column_names FROM duckdb_constraints()
     WHERE {_HERE} AND constraint_type = 'PRIMARY KEY'"""
 _FOREIGN_KEYS = f"""SELECT table_name, constraint_column_names, referenced_table, referenced_column_names
@@ -79,14 +80,24 @@ class DuckSource:
 
     def describe(self, schema: str) -> list[SourceTable]:
         columns: dict[str, list[SourceColumn]] = defaultdict(list)
-        for table, name, type_name in self._ask(_COLUMNS, schema):
+        not_null: dict[str, tuple[str, ...]] = defaultdict(tuple)
+        for table, name, type_name, nullable in self._ask(_COLUMNS, schema):
+            not_null[table] += () if nullable else (name,)
             columns[table].append(SourceColumn(name, _field(name, type_name).type))
         foreign_keys: dict[str, list[ForeignKey]] = defaultdict(list)
         for table, own, parent, theirs in self._ask(_FOREIGN_KEYS, schema):
             foreign_keys[table].append(ForeignKey(tuple(own), schema, parent, tuple(theirs)))
         keys = self.primary_keys(schema, ())
         return [
-            SourceTable(schema, name, tuple(columns[name]), keys.get(name, ()), tuple(foreign_keys[name]), is_view)
+            SourceTable(
+                schema,
+                name,
+                tuple(columns[name]),
+                keys.get(name, ()),
+                tuple(foreign_keys[name]),
+                is_view,
+                not_null=not_null[name],
+            )
             for name, is_view in self._ask(_TABLES, schema)
         ]
 

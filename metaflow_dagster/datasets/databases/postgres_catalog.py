@@ -27,13 +27,15 @@ TABLES = f"""SELECT c.relname, {_KEY}
 # Every role may see the locks. Only a write takes this one on a table.
 OPEN_WRITES = """SELECT EXISTS (SELECT FROM pg_locks l JOIN pg_class c ON c.oid = l.relation AND c.relkind = 'r'
     JOIN pg_database d ON d.oid = l.database AND d.datname = current_database() WHERE l.mode = 'RowExclusiveLock')"""
+# The columns, and the foreign keys. One that is declared on a partition counts for the whole table.
 DETAILS = (
     f"""SELECT c.relname, c.relkind IN ('v', 'm'), a.attname, coalesce(nullif(t.typbasetype, 0), t.oid),
-        greatest(a.atttypmod, t.typtypmod), {_IGNORES_CASE}
+        greatest(a.atttypmod, t.typtypmod), {_IGNORES_CASE}, a.attnotnull
     FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
     JOIN pg_type t ON t.oid = a.atttypid {_IN_SCHEMA} ORDER BY a.attnum""",
     f"""SELECT c.relname, {_KEY}, pn.nspname, p.relname, {_NAMES_OF.format(numbers="confkey", table="confrelid")}
-    FROM pg_class c JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'f' AND k.conparentid = 0
+    FROM pg_class c JOIN pg_constraint k ON k.contype = 'f' AND k.conparentid = 0
+        AND coalesce(pg_partition_root(k.conrelid), k.conrelid) = c.oid
     JOIN pg_class p ON p.oid = k.confrelid JOIN pg_namespace pn ON pn.oid = p.relnamespace
     {_IN_SCHEMA} ORDER BY k.conkey""",
 )
@@ -83,7 +85,9 @@ def source_tables(
 ) -> list[SourceTable]:
     columns: dict[tuple[str, bool], list[SourceColumn]] = defaultdict(list)
     steps: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
-    for table, is_view, name, oid, modifier, ignores_case in column_rows:
+    not_null: dict[str, tuple[str, ...]] = defaultdict(tuple)
+    for table, is_view, name, oid, modifier, ignores_case, required in column_rows:
+        not_null[table] += (name,) if required else ()
         steps[table][name] = normalizing_steps(_type_name(oid) == "bpchar", ignores_case)
         columns[table, is_view].append(SourceColumn(name, field(name, oid, modifier).type))
     foreign_keys: dict[str, list[ForeignKey]] = defaultdict(list)
@@ -91,7 +95,14 @@ def source_tables(
         foreign_keys[table].append(ForeignKey(tuple(own), parent_schema, parent, tuple(theirs)))
     return [
         SourceTable(
-            schema, table, tuple(found), tuple(keys.get(table, ())), tuple(foreign_keys[table]), is_view, steps[table]
+            schema,
+            table,
+            tuple(found),
+            tuple(keys.get(table, ())),
+            tuple(dict.fromkeys(foreign_keys[table])),
+            is_view,
+            steps[table],
+            not_null[table],
         )
         for (table, is_view), found in columns.items()
     ]

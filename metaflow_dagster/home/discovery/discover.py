@@ -2,9 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from metaflow_dagster.errors import MetadataError, Refused, UsageError
@@ -19,11 +20,11 @@ from metaflow_dagster.metadata.secrets import safe_url
 from metaflow_dagster.metadata.seed_layouts import DATASETS, FOLDER, TABLES
 from metaflow_dagster.metadata.seed_rows import read_rows
 from metaflow_dagster.metadata.seeds import Seeds, read_seeds
-from metaflow_dagster.metadata.settings import read_settings
+from metaflow_dagster.metadata.settings import Settings, read_settings
 from metaflow_dagster.metadata.specs import TableSpec
 
 _SETTINGS = "settings.toml"
-_SEEDS = ("datasets.csv", "tables.csv", "columns.csv")
+_SEEDS = ("datasets.csv", "tables.csv", "columns.csv", "views.csv")
 _NOT_OPTIONS = ("dataset", "path", "connection", "description", "asset")
 
 
@@ -42,20 +43,55 @@ class Drafted:
     notes: tuple[str, ...]  # what was left out or guessed, and what is still to do
 
 
-def discover(home: Path, source: str) -> Drafted:
-    """`source` is a folder, a file, a database file, a URL, or the name of a connection."""
+def discover(home: Path, source: str, star: Sequence[str] | None = None, vault: bool = False) -> Drafted:
+    """Drafts a copy of the source, or else a star or a vault.
+
+    `source` is a folder, a file, a database file, a URL, or the name of a connection. `star` names the source's tables
+    that are to be facts; if it is empty, they are chosen.
+    """
     seeds = _read(home)
     settings = seeds.settings if seeds else read_settings(home)
     place, existing = locate(settings, source), _existing(seeds)
-    draft = _draft(place, existing, _declared(home, seeds))
+    modelled = star is not None or vault
+    if star is not None and vault:
+        raise UsageError("Give --star or --vault. To have both, draft one after the other: they share their staging.")
+    if modelled and place.connection.kind != "database":
+        raise UsageError(f"A star or a vault is drafted from a database's keys, and {safe_url(source)} holds files.")
+    draft = _draft(place, [] if modelled else existing, _declared(home, seeds))
     if not draft.tables and not draft.notes:
         raise UsageError(f"{safe_url(source)} has no table, and no file of data. Give another source.")
-    rows = seed_rows(draft, place.connection.name, settings, seeds, Names(table.name for table in existing))
+    rows = (
+        _model_rows(draft, star, place.connection.name, settings, seeds)
+        if modelled
+        else _copy_rows(draft, place, settings, seeds, existing)
+    )
     if rows.tables:
         _write(home, place, rows, seeds)
     if rows.tables and place.variable:
         draft.notes.append(f"No secret was written down. Set {place.variable} in the environment or in .env.")
     return Drafted(tuple(_summaries(rows)), tuple(draft.notes))
+
+
+def _copy_rows(
+    draft: Draft, place: Place, settings: Settings, seeds: Seeds | None, existing: list[TableSpec]
+) -> SeedRows:
+    if place.connection.kind == "database":
+        from metaflow_dagster.home.discovery.from_database import column_notes
+
+        draft.notes += column_notes(draft.tables)
+    return seed_rows(draft, place.connection.name, settings, seeds, Names(table.name for table in existing))
+
+
+def _model_rows(
+    draft: Draft, star: Sequence[str] | None, connection: str, settings: Settings, seeds: Seeds | None
+) -> SeedRows:
+    from metaflow_dagster.home.discovery.modelling import model_rows
+    from metaflow_dagster.home.discovery.star import draft_star
+    from metaflow_dagster.home.discovery.vault import draft_vault
+
+    if star is None:
+        return model_rows(draft, draft_vault, "vault", connection, settings, seeds)
+    return model_rows(draft, partial(draft_star, named=star), "dw", connection, settings, seeds)
 
 
 def _read(home: Path) -> Seeds | None:
@@ -101,7 +137,7 @@ def _draft(place: Place, existing: list[TableSpec], declared: list[Declared]) ->
 
 def _write(home: Path, place: Place, rows: SeedRows, seeds: Seeds | None) -> None:
     settings = home / FOLDER / _SETTINGS
-    with _all_or_nothing(home) as before:
+    with _all_or_nothing(home, rows.files) as before:
         if place.url:  # at first without its variable, which may not be set yet
             _add_connection(
                 settings, before[settings], place, safe_url(place.connection.url) if place.variable else None
@@ -109,8 +145,10 @@ def _write(home: Path, place: Place, rows: SeedRows, seeds: Seeds | None) -> Non
         declared = seeds.datasets if seeds else {}
         lines = {int(declared[name].place.rpartition(":")[2]): cells for name, cells in rows.options.items() if cells}
         edit_rows(home, DATASETS.file, lines)
-        for name, added in zip(_SEEDS, (rows.datasets, rows.tables, rows.columns), strict=True):
+        for name, added in zip(_SEEDS, (rows.datasets, rows.tables, rows.columns, rows.views), strict=True):
             add_rows(home, name, added)
+        for path, query in rows.files.items():
+            write_atomically(home / path, query.encode())
         try:
             build_catalog(read_seeds(home))
         except MetadataError as error:
@@ -129,8 +167,8 @@ def _add_connection(file: Path, before: bytes | None, place: Place, stand_in: st
 
 
 @contextmanager
-def _all_or_nothing(home: Path) -> Iterator[dict[Path, bytes | None]]:
-    files = [home / FOLDER / name for name in (_SETTINGS, *_SEEDS)]
+def _all_or_nothing(home: Path, queries: Iterable[str]) -> Iterator[dict[Path, bytes | None]]:
+    files = [home / FOLDER / name for name in (_SETTINGS, *_SEEDS)] + [home / path for path in queries]
     before = {file: file.read_bytes() if file.exists() else None for file in files}
     try:
         yield before

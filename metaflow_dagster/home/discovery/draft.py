@@ -22,6 +22,8 @@ class DraftColumn:
     optional: bool = False
     label: str = ""  # what to name it after, if that is not its header
     normalize: tuple[str, ...] = ()
+    required: bool = False
+    sensitive: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class DraftTable:
     declared: str | None = None  # the dataset in the seeds that reads just its files; `options` fill its empty cells
     parameters: Mapping[str, str] = field(default_factory=dict)
     references: list[DraftReference] = field(default_factory=list)
+    deletes_missing: bool = False
+    watermark: str = ""  # a header
 
 
 @dataclass

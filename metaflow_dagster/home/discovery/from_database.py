@@ -1,11 +1,13 @@
 """Drafts tables from what a database declares: its columns, primary keys and foreign keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 
 from metaflow_dagster.datasets.databases import Databases, SourceTable
 from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.home.discovery import clues
 from metaflow_dagster.home.discovery.draft import Draft, DraftColumn, DraftReference, DraftTable
+from metaflow_dagster.metadata.column_types import TIMESTAMP
 from metaflow_dagster.metadata.placeholders import fill_known, literal
 from metaflow_dagster.metadata.specs import ConnectionSpec, TableSpec
 
@@ -57,13 +59,41 @@ def _table(connection: ConnectionSpec, source: SourceTable) -> DraftTable:
         key=_key(source),
         load="merge" if source.primary_key else "replace",
         parameters={"table": source.name} if by_parameter else {},
+        deletes_missing=bool(source.primary_key),
+        watermark=_watermark(source),
     )
+
+
+def _watermark(source: SourceTable) -> str:
+    """Finds the one timestamp that is never NULL, and is named as the time of a row's last change."""
+    times = [column.name for column in source.columns if column.type == TIMESTAMP and column.name in source.not_null]
+    found = [name for name in times if clues.is_change_time(name)]
+    return found[0] if len(found) == 1 and source.primary_key else ""
+
+
+def column_notes(tables: Sequence[DraftTable]) -> Iterator[str]:
+    """Says what was guessed from the names of columns."""
+    if marks := [f"{table.name}.{table.watermark}" for table in tables if table.watermark]:
+        yield (
+            f"Only changed rows are read, by these watermarks: {', '.join(marks)}. If anything updates rows without "
+            "setting that column, empty its `watermark` in tables.csv."
+        )
+    if marked := [f"{table.name}.{column.header}" for table in tables for column in table.columns if column.sensitive]:
+        yield f"Marked sensitive for their names: {', '.join(marked)}. Mark any others in columns.csv."
 
 
 def _column(source: SourceTable, column: SourceColumn) -> DraftColumn:
     """A key is normalized as far as the source's own foreign keys ignore differences in it."""
-    is_text_key = column.name in source.primary_key and column.type and column.type.kind == "text"
-    return DraftColumn(column.name, column.type, normalize=source.normalize.get(column.name, ()) if is_text_key else ())
+    kind = column.type.kind if column.type else None
+    is_text_key = column.name in source.primary_key and kind == "text"
+    in_a_key = column.name in source.primary_key or any(column.name in key.columns for key in source.foreign_keys)
+    return DraftColumn(
+        column.name,
+        column.type,
+        normalize=source.normalize.get(column.name, ()) if is_text_key else (),
+        required=column.name in source.not_null and column.name not in source.primary_key,
+        sensitive=clues.is_sensitive(column.name) and (kind == "text" if in_a_key else kind != "boolean"),
+    )
 
 
 def _add_references(draft: Draft, sources: Mapping[str, SourceTable]) -> None:

@@ -20,15 +20,24 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", name).casefold())
 
 
+def snake_case(text: str, otherwise: str) -> str:
+    """`CustomerID` gives `customer_id`. It leaves room for a number and a suffix."""
+    name = plain("_".join(words(text)), otherwise)
+    return name.encode()[: _LONGEST - 3].decode(errors="ignore").rstrip("_")
+
+
 class Names:
     """Hands out names that differ from each other, ignoring case."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._taken = {name.casefold() for name in taken}
 
+    def __contains__(self, name: str) -> bool:
+        return name.casefold() in self._taken
+
     def take(self, wanted: str) -> str:
         name, number = wanted, 1
-        while name.casefold() in self._taken:
+        while name in self:
             number += 1
             name = f"{wanted}_{number}"
         self._taken.add(name.casefold())

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from metaflow_dagster.conform.likeness import bare
-from metaflow_dagster.home.discovery.draft import Draft, DraftReference, DraftTable
+from metaflow_dagster.home.discovery.draft import Draft, DraftColumn, DraftReference, DraftTable
 from metaflow_dagster.home.discovery.naming import Names, plain
 from metaflow_dagster.home.seed_edits import source_cell
 from metaflow_dagster.metadata.seeds import Seeds
@@ -22,6 +22,8 @@ class SeedRows:
     tables: list[Row] = field(default_factory=list)
     columns: list[Row] = field(default_factory=list)
     options: dict[str, Mapping[str, str]] = field(default_factory=dict)  # to fill in, by a declared dataset's name
+    views: list[Row] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)  # queries, by their path in the home
 
 
 def seed_rows(draft: Draft, connection: str, settings: Settings, seeds: Seeds | None, taken: Names) -> SeedRows:
@@ -29,16 +31,35 @@ def seed_rows(draft: Draft, connection: str, settings: Settings, seeds: Seeds | 
     schema = _schema(draft, seeds)
     names = draft.known | {table.place: taken.take(f"{schema}.{plain(table.name, 'data')}") for table in draft.tables}
     rows = SeedRows()
-    datasets = _datasets(draft, connection, seeds, rows)
+    datasets = dataset_names(draft, connection, seeds, rows)
     for table in draft.tables:
         name = names[table.place]
-        own = {"table": name.partition(".")[2]}
-        parameters = "|".join(f"{key}={value}" for key, value in table.parameters.items() if own.get(key) != value)
-        rows.tables.append(
-            {"table": name, "source": datasets[table.place], "load": table.load, "parameters": parameters}
-        )
+        rows.tables.append(table_cells(table, name, datasets[table.place]))
         rows.columns.extend({"table": name, **row} for row in _columns(table, names, settings))
     return rows
+
+
+def table_cells(table: DraftTable, name: str, dataset: str) -> Row:
+    own = {"table": name.partition(".")[2]}
+    return {
+        "table": name,
+        "source": dataset,
+        "load": table.load,
+        "parameters": "|".join(f"{key}={value}" for key, value in table.parameters.items() if own.get(key) != value),
+        "deletes": "missing" if table.deletes_missing else "",
+        "watermark": table.watermark,
+    }
+
+
+def column_cells(column: DraftColumn, name: str, source: str, is_key: bool) -> Row:
+    return {
+        "column": name,
+        "type": str(column.type or ""),
+        "key": "business" if is_key else "",
+        "source": "" if source == name else source,
+        "normalize": "|".join(column.normalize),
+        **{cell: "true" if getattr(column, cell) else "" for cell in ("optional", "required", "sensitive")},
+    }
 
 
 def _schema(draft: Draft, seeds: Seeds | None) -> str:
@@ -52,7 +73,7 @@ def _schema(draft: Draft, seeds: Seeds | None) -> str:
     return "draft" if wildcard or globbed else next((schema for schema in spelt if schema.casefold() == "dw"), "dw")
 
 
-def _datasets(draft: Draft, connection: str, seeds: Seeds | None, rows: SeedRows) -> dict[str, str]:
+def dataset_names(draft: Draft, connection: str, seeds: Seeds | None, rows: SeedRows) -> dict[str, str]:
     """Each table's dataset, by place. A database's that is already there serves its new tables too."""
     present = seeds.datasets.values() if seeds else ()
     names = Names(dataset.name for dataset in present)
@@ -75,19 +96,12 @@ def _columns(table: DraftTable, tables: Mapping[str, str], settings: Settings) -
     """Each source column is kept, also where a reference is made from it."""
     names = Names(settings.audit_columns.values())
     own = [names.take(plain(column.label or column.header, f"column_{n}")) for n, column in enumerate(table.columns, 1)]
-    sources = _sources(table)
+    sources = source_cells(table)
     if table.key:
         surrogate = names.take(_key_name(tables[table.place].partition(".")[2]))
         yield {"column": surrogate, "type": "bigint", "key": "surrogate"}
     for n, column in enumerate(table.columns):
-        yield {
-            "column": own[n],
-            "type": str(column.type or ""),
-            "key": "business" if n in table.key else "",
-            "source": "" if sources[n] == own[n] else sources[n],
-            "normalize": "|".join(column.normalize),
-            "optional": "true" if column.optional else "",
-        }
+        yield column_cells(column, own[n], sources[n], n in table.key)
     for reference in table.references:
         yield {
             "column": names.take(_key_name(_role(reference, own, tables))),
@@ -97,7 +111,7 @@ def _columns(table: DraftTable, tables: Mapping[str, str], settings: Settings) -
         }
 
 
-def _sources(table: DraftTable) -> list[str]:
+def source_cells(table: DraftTable) -> list[str]:
     """A column is found by its position only where its header cannot tell it apart, or cannot be written down."""
     headers = [column.header for column in table.columns]
     return [

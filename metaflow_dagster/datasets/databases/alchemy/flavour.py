@@ -115,6 +115,10 @@ class Flavour:
         columns = self.table_types(connection, schema, name)
         return {column: ("trim",) for column, sql_type in columns if isinstance(sql_type, sa.CHAR | sa.NCHAR)}
 
+    def not_null(self, connection: sa.Connection, schema: str, name: str) -> tuple[str, ...]:
+        columns = sa.inspect(connection).get_columns(name, schema)
+        return tuple(str(column["name"]) for column in columns if not column["nullable"])
+
     def table_types(self, connection: sa.Connection, schema: str, name: str) -> list[tuple[str, SqlType]]:
         return [(column["name"], column["type"]) for column in sa.inspect(connection).get_columns(name, schema)]
 

@@ -75,6 +75,7 @@ class AlchemySource:
                 tuple(_foreign_key(schema, key) for key in references.get((schema, name), ())),
                 is_view=name in self._views(schema),
                 normalize=self._normalizing(schema, name) if keys.get(name) else {},
+                not_null=() if name in self._views(schema) else self._not_null(schema, name),
             )
             for name in names
         ]
@@ -114,6 +115,10 @@ class AlchemySource:
                 return ()  # a view of a table that is gone must not hide the rest of the database
             raise
         return tuple(SourceColumn(str(field.name), field.type) for field in fields)
+
+    def _not_null(self, schema: str, name: str) -> tuple[str, ...]:
+        with self._engine.connect() as connection:
+            return self._flavour.not_null(connection, schema, name)
 
     def _normalizing(self, schema: str, name: str) -> Mapping[str, tuple[str, ...]]:
         with self._engine.connect() as connection:

@@ -32,6 +32,7 @@ _KEY_COLLATIONS = sa.text(
     "SELECT part.name, upper(part.coll) FROM pragma_index_list(:name, :schema) AS listed, "
     "pragma_index_xinfo(listed.name, :schema) AS part WHERE listed.origin = 'pk' AND part.key"
 )
+_NOT_NULL = sa.text('SELECT name FROM pragma_table_xinfo(:name, :schema) WHERE "notnull"')
 _COLUMNS = sa.text(
     """SELECT name, CASE WHEN type <> 'BLOB' THEN type
         WHEN EXISTS (SELECT 1 FROM sqlite_master m WHERE m.name = :name AND m.type = 'table') THEN type ELSE '' END
@@ -53,6 +54,9 @@ class Sqlite(Flavour):
         """SQLite tells the collations of an index, and so of the primary key alone."""
         collations = connection.execute(_KEY_COLLATIONS, {"name": name, "schema": schema})
         return {column: normalizing_steps(each == "RTRIM", each == "NOCASE") for column, each in collations}
+
+    def not_null(self, connection: sa.Connection, schema: str, name: str) -> tuple[str, ...]:
+        return tuple(connection.scalars(_NOT_NULL, {"name": name, "schema": schema}))
 
     def table_types(self, connection: sa.Connection, schema: str, name: str) -> list[tuple[str, SqlType]]:
         rows = connection.execute(_COLUMNS, {"name": name, "schema": schema}).all()
