@@ -39,6 +39,9 @@ _VALUES = {
 }
 
 
+QUOTED_STREET = {"street": f"""{draw("house", 9999)} || ', "Old" Mill' || if(i % 10 = 0, chr(10), ' ') || 'Road'"""}
+
+
 def day(number: int) -> date:
     return date(2025, 1, 1) + timedelta(number)
 

@@ -39,6 +39,8 @@ class Job:
     load: str
     tables: tuple[str, ...]
     columns: Mapping[str, str]
+    unmapped: Mapping[str, str] = field(default_factory=dict)  # the files' last columns, which are not to be loaded
+    extension: str = "csv"
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def render_tables(groups: Groups, results: Results) -> str:
     sections = {
         "Seconds": [_times(each, results[each.name]) for each in compared],
         "Peak memory, MB": [_across(each, results[each.name], lambda r: f"{r.peak_mb:,.0f}") for each in compared],
-        "Stored size, MB": [_across(each, results[each.name], lambda r: f"{r.stored_mb:,.0f}") for each in compared],
+        "Stored size, MB": [_sizes(each, results[each.name]) for each in compared],
         "Against a base case": [_against(each, results) for group, each in alone if group != "shapes"],
         "Other shapes, at two sizes": [
             _growth(each, results) for group, each in alone if group == "shapes" and each.base
@@ -59,6 +59,17 @@ def _times(workload: Workload, results: Mapping[str, Result]) -> _Row:
     fastest = min(filter(None, (seconds(results.get(peer)) for peer in PEERS)), default=None)
     times = {label: _cell(results.get(tool)) for tool, label in LABELS.items()}
     return _name(workload) | times | {"Fastest peer / mfd": _ratio(fastest, seconds(results.get("mfd")))}
+
+
+def _sizes(workload: Workload, results: Mapping[str, Result]) -> _Row:
+    """The size is set against that of the peer that was fastest, and that of the smallest."""
+    peers = [result for peer in PEERS if (result := results.get(peer)) and not result.error]
+    ours, fastest = results.get("mfd"), min(peers, key=lambda result: median(result.seconds), default=None)
+    smallest = min((result.stored_mb for result in peers), default=None)
+    return _across(workload, results, lambda result: f"{result.stored_mb:,.0f}") | {
+        "mfd / fastest peer": _ratio(ours and ours.stored_mb, fastest and fastest.stored_mb),
+        "mfd / smallest peer": _ratio(ours and ours.stored_mb, smallest),
+    }
 
 
 def _against(workload: Workload, results: Results) -> _Row:

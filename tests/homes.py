@@ -10,6 +10,7 @@ from unittest.mock import patch
 import duckdb
 
 from metaflow_dagster import Home
+from metaflow_dagster.loading.merge_writer import _DeliveryMerge
 from tests.servers import server
 
 DATED = "in/{date}.csv"
@@ -39,6 +40,21 @@ def in_pieces():
         patch("metaflow_dagster.ledger.blobs._PIECE_BYTES", 500),
     ):
         yield
+
+
+@contextmanager
+def counting_unchanged(counts):
+    """Adds the rows that the filter drops to a Counter, by the stage at which they were fingerprinted."""
+    run = _DeliveryMerge.run
+
+    def counted(merge):
+        scope, unchanged = run(merge), merge._unchanged
+        if unchanged.count:
+            counts[unchanged._fingerprinter.stage] += unchanged.count
+        return scope
+
+    with patch.object(_DeliveryMerge, "run", counted):
+        yield counts
 
 
 @contextmanager

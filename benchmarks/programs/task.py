@@ -7,6 +7,8 @@ _TASK = json.loads(Path("task.json").read_text())
 LOAD: str = _TASK["load"]
 TABLES: list[str] = _TASK["tables"]
 COLUMNS: dict[str, str] = _TASK["columns"]
+UNMAPPED: dict[str, str] = _TASK["unmapped"]
+EXTENSION: str = _TASK["extension"]
 STEP: int = _TASK["step"]
 SOURCE: str = _TASK["source"]
 WAREHOUSE: str | None = _TASK["warehouse"]
@@ -14,17 +16,20 @@ ATTRIBUTES = [name for name in COLUMNS if name != "code"]
 
 
 def files(table: str) -> list[Path]:
-    return sorted(Path(SOURCE, table).glob("*.csv"))
+    return sorted(Path(SOURCE, table).glob(f"*.{EXTENSION}"))
 
 
 def pattern(table: str) -> str:
     """The table's files as a SQL literal."""
-    return "'" + f"{SOURCE}/{table}/*.csv".replace("'", "''") + "'"
+    return "'" + f"{SOURCE}/{table}/*.{EXTENSION}".replace("'", "''") + "'"
 
 
-def read_csv(path: str) -> str:
+def read_files(path: str) -> str:
     """DuckDB is told the types and the dialect, so it spends nothing on finding them."""
-    return f"read_csv({path}, header = true, auto_detect = false, columns = {COLUMNS})"
+    if EXTENSION == "parquet":
+        return f"read_parquet({path})"
+    rows = f"read_csv({path}, header = true, auto_detect = false, columns = {COLUMNS | UNMAPPED})"
+    return f"(select {', '.join(COLUMNS)} from {rows})" if UNMAPPED else rows
 
 
 def differs(new: str, old: str) -> str:

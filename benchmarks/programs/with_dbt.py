@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from dbt.cli.main import dbtRunner
-from task import ATTRIBUTES, COLUMNS, LOAD, STEP, TABLES, WAREHOUSE, differs, files, pattern, read_csv
+from task import ATTRIBUTES, COLUMNS, LOAD, STEP, TABLES, WAREHOUSE, differs, files, pattern, read_files
 
 
 def profile() -> dict[str, object]:
@@ -24,7 +24,7 @@ def profile() -> dict[str, object]:
 def model(table: str) -> str:
     """The file's path is read as the model runs, so that a new one does not make dbt parse the project again."""
     path = f"{{{{ env_var('FILES_{table}') if execute else 'null' }}}}"
-    source = f"incoming_{table}" if WAREHOUSE else read_csv(path)
+    source = f"incoming_{table}" if WAREHOUSE else read_files(path)
     if LOAD == "type2":
         config = f"config(unique_key='code', strategy='check', check_cols={ATTRIBUTES})"
         return f"{{% snapshot {table} %}} {{{{ {config} }}}} select * from {source} {{% endsnapshot %}}"

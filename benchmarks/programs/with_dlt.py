@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import dlt
 import pyarrow as pa
 import pyarrow.csv
-from task import COLUMNS, LOAD, SOURCE, STEP, TABLES, WAREHOUSE, files, pattern, read_csv
+from task import COLUMNS, LOAD, SOURCE, STEP, TABLES, WAREHOUSE, files, pattern, read_files
 
 _TYPES = {
     "text": pa.string(),
@@ -31,7 +31,7 @@ def hashed_rows(table: str) -> Iterator[pa.Table]:
     """Its type 2 merge wants a hash of each Arrow row. DuckDB gives one faster than dlt's helper on pandas."""
     import duckdb
 
-    query = f"select *, hash({', '.join(COLUMNS)})::text as row_hash from {read_csv(pattern(table))}"
+    query = f"select *, hash({', '.join(COLUMNS)})::text as row_hash from {read_files(pattern(table))}"
     yield duckdb.sql(query).to_arrow_table()
 
 

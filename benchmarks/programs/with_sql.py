@@ -1,19 +1,19 @@
 """The reference: DuckDB SQL written by hand, with surrogate keys but no row checks, no ledger and no undo."""
 
 import duckdb
-from task import ATTRIBUTES, LOAD, STEP, TABLES, differs, pattern, read_csv
+from task import ATTRIBUTES, LOAD, STEP, TABLES, differs, pattern, read_files
 
 
 def create(table: str) -> str:
     validity = ", localtimestamp as valid_from, null::timestamp as valid_to" if LOAD == "type2" else ""
     key = "" if LOAD == "copy" else "row_number() over () as sk,"
-    return f"create table dw.{table} as select {key} * {validity} from {read_csv(pattern(table))}"
+    return f"create table dw.{table} as select {key} * {validity} from {read_files(pattern(table))}"
 
 
 def changes(table: str, current: str = "true") -> str:
     return f"""
         create or replace temp table changes as
-        select o.sk as old_sk, n.* from {read_csv(pattern(table))} n
+        select o.sk as old_sk, n.* from {read_files(pattern(table))} n
         left join (from dw.{table} where {current}) o on n.code = o.code
         where o.sk is null or {differs("n", "o")};"""
 
@@ -42,7 +42,8 @@ def dimension(table: str) -> str:
 def facts() -> str:
     keys = ", ".join(f"{table}.sk as {table}_key" for table in TABLES)
     joins = " ".join(f"asof left join dw.{t} on s.{t} = {t}.code and s.sold_on >= {t}.since" for t in TABLES)
-    staged = f"create temp table sales as from {read_csv(pattern('sale'))}"  # straight from the file, it takes minutes
+    # Straight from the file, the joins take minutes.
+    staged = f"create temp table sales as from {read_files(pattern('sale'))}"
     return f"{staged}; create table dw.sale as select id, sold_on, amount, {keys} from sales s {joins}"
 
 

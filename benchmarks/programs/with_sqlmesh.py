@@ -2,11 +2,12 @@
 
 import os
 import sys
+from datetime import date, timedelta
 from pathlib import Path
 
 from sqlmesh import Context
 from sqlmesh.core.config import Config, DuckDBConnectionConfig, GatewayConfig, ModelDefaultsConfig
-from task import ATTRIBUTES, COLUMNS, LOAD, STEP, TABLES, differs, pattern, read_csv
+from task import ATTRIBUTES, COLUMNS, LOAD, STEP, TABLES, differs, pattern, read_files
 
 _MACRO = """
 import os
@@ -26,7 +27,7 @@ def kind() -> str:
 
 def model(table: str) -> str:
     columns = ", ".join(f"{name} {type_name}" for name, type_name in COLUMNS.items())
-    query = f"select {', '.join(f'n.{name}' for name in COLUMNS)} from {read_csv(f'@files({table})')} n"
+    query = f"select {', '.join(f'n.{name}' for name in COLUMNS)} from {read_files(f'@files({table})')} n"
     if LOAD == "type1":
         query += f" left join dw.{table} o on n.code = o.code where o.code is null or {differs('n', 'o')}"
     return f"MODEL (name dw.{table}, kind {kind()}, columns ({columns}));\n{query}"
@@ -53,4 +54,5 @@ if STEP < 0:
     write_project()
     open_project().plan(execution_time="2025-01-01 12:00", skip_backfill=True, skip_tests=True, auto_apply=True)
 else:
-    sys.exit(not open_project().run(execution_time=f"2025-01-0{STEP + 2} 12:00", skip_janitor=True).is_success)
+    day = date(2025, 1, 2) + timedelta(STEP)
+    sys.exit(not open_project().run(execution_time=f"{day} 12:00", skip_janitor=True).is_success)

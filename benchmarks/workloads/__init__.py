@@ -11,6 +11,8 @@ def all_workloads(scale: float) -> Groups:
     return {
         "core": compared.core(million),
         "large": compared.large(million),
+        "snapshots": compared.snapshots(million),
+        "size": compared.size(million),
         "sources": compared.sources(million),
         "postgres": compared.postgres(million),
         "formats": variants.formats(million),

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from benchmarks.rows import CUSTOMER
-from benchmarks.specs import Job, Workload
+from benchmarks.rows import CUSTOMER, QUOTED_STREET, day, draw
+from benchmarks.specs import Files, Job, Step, Workload
 from benchmarks.workloads.customers import (
     customer_seeds,
+    daily_snapshots,
     delta,
     first_load,
     many_files,
@@ -15,6 +16,9 @@ from benchmarks.workloads.customers import (
 )
 
 _EVERY_TOOL = ("mfd", "sql", "dlt", "dbt", "sqlmesh")
+_DISTINCT = {
+    name: f"left(md5(i || '{name}'), 8 + {draw(name, 12)})" for name in ("first_name", "last_name", "street", "segment")
+}
 
 
 def core(million: int) -> list[Workload]:
@@ -36,6 +40,39 @@ def large(million: int) -> list[Workload]:
         delta("delta-10m", "1% delta into 10M, type 1", 10 * million),
     ]
     return [replace(each, tools=_EVERY_TOOL) for each in workloads]
+
+
+def snapshots(million: int) -> list[Workload]:
+    """The type 2 snapshot of `core`, with other files and other rows."""
+    workloads = [
+        _with_export_time(versioned_snapshot("type2-unmapped", "1M snapshot, with an export time", million)),
+        versioned_snapshot("type2-quoted", "1M snapshot, with quoted fields", million, QUOTED_STREET),
+        _as_parquet(versioned_snapshot("type2-parquet", "1M snapshot, as Parquet", million)),
+        versioned_snapshot("type2-distinct", "1M snapshot, every text distinct", million, _DISTINCT),
+    ]
+    return [replace(each, tools=_EVERY_TOOL) for each in workloads]
+
+
+def size(million: int) -> list[Workload]:
+    thirty = daily_snapshots("thirty-days", "The last of 30 daily 1M snapshots, type 2", million, 30)
+    return [replace(thirty, tools=_EVERY_TOOL)]
+
+
+def _with_export_time(workload: Workload) -> Workload:
+    """Adds a column that changes in every row, and that no tool loads."""
+    assert workload.job
+    stamped = "select *, timestamp '{} 03:00' as exported from ({})"
+    files = (step.files[0] for step in workload.steps)
+    steps = (Step((replace(each, query=stamped.format(day(n), each.query)),)) for n, each in enumerate(files))
+    return replace(workload, steps=tuple(steps), job=replace(workload.job, unmapped={"exported": "text"}))
+
+
+def _as_parquet(workload: Workload) -> Workload:
+    assert workload.job
+    files = (step.files[0] for step in workload.steps)
+    steps = tuple(Step((Files(each.name.replace(".csv", ".parquet"), each.query),)) for each in files)
+    seeds = customer_seeds("{table}/*.parquet", scd="2")
+    return replace(workload, steps=steps, seeds=seeds, job=replace(workload.job, extension="parquet"))
 
 
 def sources(million: int) -> list[Workload]:

@@ -46,12 +46,27 @@ def snapshot(name: str, title: str, count: int, changed: int = 5) -> Workload:
     return replace(first, steps=(*first.steps, delivery(second, 1)), checks=holds(second))
 
 
-def versioned_snapshot(name: str, title: str, count: int) -> Workload:
-    closed = customers(count, where=changes_on(1))
-    expected = f"select *, true from ({customers(count, 1)}) union all select *, false from ({closed})"
+def versioned_snapshot(name: str, title: str, count: int, values: Mapping[str, str] | None = None) -> Workload:
+    """`values` replace those of some columns."""
+    first, second = (customers(count, number, values=values) for number in (0, 1))
+    closed = customers(count, where=changes_on(1), values=values)
+    expected = f"select *, true from ({second}) union all select *, false from ({closed})"
     check = Check(f"select {COLUMNS}, {{current}} from dw.customer", expected)
-    job = Job("type2", ("customer",), CUSTOMER)
-    return replace(snapshot(name, title, count), seeds=customer_seeds(scd="2"), checks=(check,), job=job)
+    steps, job = (delivery(first), delivery(second, 1)), Job("type2", ("customer",), CUSTOMER)
+    return Workload(name, title, steps, customer_seeds(scd="2"), (check,), job=job)
+
+
+def daily_snapshots(name: str, title: str, count: int, days: int) -> Workload:
+    """Dated snapshots into a type 2 table, one run for each. It is here for the size that they leave."""
+    steps = tuple(delivery(customers(count, number), number) for number in range(days))
+    changes = f"select i from range({count} + {{past}} * {count // 100}) t(i) where {{changes}}"
+    closed = " union all ".join(changes.format(past=n - 1, changes=changes_on(n)) for n in range(1, days))
+    checks = (
+        Check(f"select {COLUMNS} from dw.customer where {{current}}", customers(count, days - 1)),
+        Check("select substr(code, 2)::bigint from dw.customer where not ({current})", closed),
+    )
+    seeds = customer_seeds("{table}/{date}.csv", scd="2", deletes="missing")
+    return Workload(name, title, steps, seeds, checks, job=Job("type2", ("customer",), CUSTOMER))
 
 
 def delta(name: str, title: str, count: int) -> Workload:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from benchmarks.rows import CUSTOMER, customers, day, draw
+from benchmarks.rows import CUSTOMER, QUOTED_STREET, customers, day, draw
 from benchmarks.specs import Check, Files, Step, Workload
 from benchmarks.workloads.customers import COLUMNS, customer_seeds, delivery, first_load, holds, snapshot
 from benchmarks.workloads.facts import facts
@@ -12,7 +12,6 @@ from benchmarks.workloads.variants import saved_as
 _WIDE = {f"x{n}": f"'v' || {draw(f'x{n}', 1000)}" if n % 2 else f"{draw(f'x{n}', 1000)}::int" for n in range(288)}
 _WIDE_TYPES = {f"x{n}": "text" if n % 2 else "int" for n in range(288)}
 _LONG = {"note": "array_to_string([md5(i || '-' || n) for n in range(300)], ' ')"}
-_QUOTED = {"street": f"""{draw("house", 9999)} || ', "Old" Mill' || if(i % 10 = 0, chr(10), ' ') || 'Road'"""}
 _KEY_PARTS = {"region": "(i % 100)::int", "branch": "'B' || i // 100 % 100", "number": "i // 10000"}
 
 
@@ -106,7 +105,7 @@ _SHAPES: dict[str, tuple[str, Callable[[int], Workload]]] = {
     "ten-references": ("Ten references, 1M facts", lambda n: facts("", "", n, references=10)),
     "deep-history": ("100 versions each, and 100 more between them", _deep),
     "windows-1252": ("Windows-1252, 1M rows", lambda n: saved_as("", "", n, "csv", encoding="cp1252")),
-    "quoted": ("Quoted commas, quotes and line ends, 1M rows", lambda n: _with(n, _QUOTED, {})),
+    "quoted": ("Quoted commas, quotes and line ends, 1M rows", lambda n: _with(n, QUOTED_STREET, {})),
     "gzip": ("gzip, 1M rows", lambda n: saved_as("", "", n, "csv.gz")),
     "parquet": ("Parquet, 1M rows", lambda n: saved_as("", "", n, "parquet")),
     "plan": ("`plan` of a 1M snapshot", _plan),

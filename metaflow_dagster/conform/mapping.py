@@ -102,6 +102,34 @@ class Mapping:
         """The source columns that its values are made from."""
         return sorted({at for feed in self._conformer.feeds for at in feed.positions})
 
+    @cached_property
+    def inputs(self) -> list[int]:
+        """The same as `positions`, in the order of the table's columns."""
+        return list(dict.fromkeys(at for feed in self._conformer.feeds for at in feed.positions))
+
+    @property
+    def filters_rows(self) -> bool:
+        """Whether it applies `where` itself. A database has done so already."""
+        return self._conformer.where is not None
+
+    @property
+    def stores_all_it_reads(self) -> bool:
+        """Whether each source column that an expression, `where` or `deletes` reads also feeds a column directly."""
+        conformer = self._conformer
+        formulas = [conformer.where, conformer.deletes, *(feed.formula for feed in conformer.feeds)]
+        direct = {feed.position for feed in conformer.feeds if not feed.formula}
+        return all(at in direct for formula in formulas if formula for at in formula.positions)
+
+    @property
+    def recipe(self) -> list[object]:
+        """How each field is made from `inputs`, and how the conditions are, in a form that is the same in every run."""
+        conformer, order = self._conformer, {at: number for number, at in enumerate(self.inputs)}
+        formulas = [conformer.where, conformer.deletes, *(feed.formula for feed in conformer.feeds)]
+        return [
+            *((f.field, f.conversion, f.normalize, [order[at] for at in f.positions]) for f in conformer.feeds),
+            *(each and (each.sql, each.timezone, [order[at] for at in each.positions]) for each in formulas),
+        ]
+
     def raw(self, chunk: pl.DataFrame) -> pl.DataFrame:
         """RECORD, and RAW: each record as a JSON object of texts by source name. Nothing is masked."""
         used = {at for feed in self._conformer.feeds for at in feed.positions}

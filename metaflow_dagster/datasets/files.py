@@ -1,5 +1,6 @@
 """One or more files of a dataset as one reading."""
 
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from typing import Self
 
 import polars as pl
 
-from metaflow_dagster.datasets.formats.base import LINES_PER_FILE, ORIGIN, Part, chunk_rows, numbers
+from metaflow_dagster.datasets.formats.base import LINES_PER_FILE, ORIGIN, SKIPPED, Part, chunk_rows, numbers
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.csv.part import CsvPart
+from metaflow_dagster.datasets.formats.csv.skipping import RecordFilter
 from metaflow_dagster.datasets.formats.footers import Footers
 from metaflow_dagster.datasets.formats.joining import Joined, join_columns
 from metaflow_dagster.datasets.formats.names import format_of, is_zip
@@ -23,7 +25,7 @@ from metaflow_dagster.datasets.formats.zips import Archives
 from metaflow_dagster.datasets.stores.base import SourceFile, Store
 from metaflow_dagster.delimited.headers import Head
 from metaflow_dagster.frames.dtypes import dtype_of
-from metaflow_dagster.frames.names import PROBLEM, RECORD, UNPARSED, source_field
+from metaflow_dagster.frames.names import FINGERPRINT, PROBLEM, RECORD, UNPARSED, source_field
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.column_types import TEXT
 from metaflow_dagster.metadata.path_patterns import PathPattern
@@ -102,10 +104,19 @@ class FileReading:
     def columns(self) -> tuple[SourceColumn, ...]:
         return (*self._joined.columns, *(column for column, _ in self._from_paths))
 
-    def chunks(self) -> Iterator[pl.DataFrame]:
+    @property
+    def record_grammar(self) -> str | None:
+        """For one delimited file, how its records are parsed. None for any other delivery."""
+        part = self._parts[0] if self._as_read and len(self._contents) == 1 else None
+        return part.grammar if isinstance(part, CsvPart) else None
+
+    def chunks(self, known: RecordFilter | None = None) -> Iterator[pl.DataFrame]:
+        """Given a `record_grammar`, it can leave out `known` records. The others keep their numbers, and have
+        FINGERPRINT."""
         first = 0
-        for frame in _gathered(self._frames(), chunk_rows(len(self.columns)) // 5):
-            self._places.note(first, frame[ORIGIN])
+        for frame in _gathered(self._frames(known), chunk_rows(len(self.columns)) // 5):
+            if not (known and frame[SKIPPED][-1]):
+                self._places.note(first, frame[ORIGIN])
             yield self._chunk(frame, first)
             first += frame.height
         self._read = True
@@ -114,7 +125,7 @@ class FileReading:
 
     def locate(self, records: Sequence[int]) -> list[str]:
         if len(records) and max(records) >= self._places.count:
-            self._read_to_end()
+            deque(self.chunks(), maxlen=0)
         return [f"{self._contents[index].place}:{line}" for index, line in self._places.find(records)]
 
     def digests(self) -> dict[str, str]:
@@ -181,9 +192,10 @@ class FileReading:
         names = {name.casefold(): name for name in sorted(self._expected) if name.casefold() not in taken}
         return tuple(map(SourceColumn, names.values()))
 
-    def _frames(self) -> Iterator[pl.DataFrame]:
+    def _frames(self, known: RecordFilter | None) -> Iterator[pl.DataFrame]:
         for index, part in enumerate(self._parts):
-            for frame in self._footers[index].data():
+            frames = part.frames(known) if isinstance(part, CsvPart) else part.frames()
+            for frame in self._footers[index].data(frames):
                 yield self._arranged(frame, index, part)
 
     def _arranged(self, frame: pl.DataFrame, index: int, part: Part) -> pl.DataFrame:
@@ -199,7 +211,10 @@ class FileReading:
                 fields.append(values.gather(files).alias(source_field(len(fields))))
         if PROBLEM in frame.columns and frame[PROBLEM].null_count() < frame.height:
             fields += [frame[PROBLEM], frame[UNPARSED]]
-        return pl.DataFrame([numbers(first, frame.height, RECORD), *fields])
+        records = numbers(first, frame.height, RECORD)
+        if SKIPPED in frame.columns:
+            return pl.DataFrame([records + frame[SKIPPED], *fields, frame[FINGERPRINT]])
+        return pl.DataFrame([records, *fields])
 
 
 def _gathered(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:

@@ -11,6 +11,9 @@ RECORD = "_record"  # Int64: the row's place in the whole delivery, rising from 
 PROBLEM = "_problem"  # String: why the reader could not take the record as it is; NULL for a sound one
 UNPARSED = "_unparsed"  # String: such a record as it was written
 
+# In chunks, conformed rows and stored rows, for a table that filters out unchanged rows
+FINGERPRINT = "_fingerprint"  # Decimal: of the record that the row's values came from; NULL never matches
+
 # In conformed rows
 DELETE = "_delete"  # Boolean: the row is a change feed's delete
 CHANGED_AT = "_changed_at"  # Datetime: the row's own effective time

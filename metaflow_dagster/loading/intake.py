@@ -16,6 +16,7 @@ from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.ledger.format import COLUMNS, REJECTS
 from metaflow_dagster.loading.references import References, shown
+from metaflow_dagster.loading.unchanged_rows import UnchangedRows
 from metaflow_dagster.merge.duplicates import OTHER, find_duplicates
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.tables.erasures import Erasures
@@ -96,6 +97,7 @@ class Intake:
     progress: Callable[[int], None]
     write_before_validation: bool  # whether rows may be written before the whole delivery has been checked
     once_read: Callable[[], None] = lambda: None  # may hold the delivery, once all of it has been read
+    unchanged: UnchangedRows | None = None  # a merge's filter, which fingerprints the rows and drops some
     read: int = 0  # records that passed `where`
     given: int = 0  # rows that `early` gave, less any that it took back
     taken_back: bool = False
@@ -110,11 +112,13 @@ class Intake:
     def _rules(self) -> ColumnRules:
         return self.mapping.rules(self.table.spec)
 
-    def take(self, keep: Callable[[Iterator[pl.DataFrame]], Iterable[pl.DataFrame]] = iter) -> None:
-        """Spools the whole delivery. `keep` sees every good row, and gives back those to spool."""
+    def take(self) -> None:
+        """Spools the whole delivery, less its unchanged rows."""
         with closing(self.prefetched(self._good_rows())) as chunks:
-            for rows in keep(chunks):
+            for rows in chunks:
                 self.spool.append(rows)
+                if self.unchanged:
+                    self.unchanged.prepare(self.read)
         self._check_whole_delivery()
 
     def early(self) -> Iterator[pl.DataFrame]:
@@ -137,17 +141,22 @@ class Intake:
             return True
         return not self.given and any(hashes.n_unique() < hashes.len() for hashes in self._key_hashes[-1:])
 
+    def _chunks(self, whole: bool) -> Frames:
+        return ahead(self.unchanged.chunks(whole) if self.unchanged else self.reading.chunks())
+
     def _good_rows(self) -> Frames:
-        for chunk in ahead(self.reading.chunks()):
+        for chunk in self._chunks(whole=False):
             self.bad.check(total=None)
             rows, bad = self._conformed(chunk)
             self.read += rows.height + bad.height
             self.bad.add(bad, chunk)
             self.references.note(rows)
-            if self.table.spec.load == "merge":
+            if self.unchanged:
+                rows = self.unchanged.changed(rows)
                 self._key_hashes.append(self._key_hash(rows))
             yield rows
-            self.progress(self.read)
+            self.progress(self.read + (self.unchanged.unconverted if self.unchanged else 0))
+        self.read += self.unchanged.unconverted if self.unchanged else 0
 
     def _check_whole_delivery(self) -> None:
         if self._key_hashes:
@@ -168,7 +177,8 @@ class Intake:
         if rejected := [part for part in rejected if part.height]:
             bad = pl.concat([self._as_bad(part) for part in [bad, *rejected] if part.height], how="diagonal_relaxed")
         wider = dict(self.table.merge_spec.dtypes.items() - rows.schema.items())
-        return self.erasures.blank(rows.cast(wider) if wider else rows, chunk), bad  # type: ignore[arg-type]
+        rows = rows.cast(wider) if wider else rows  # type: ignore[arg-type]
+        return self.erasures.blank(self.unchanged.fingerprinted(rows, chunk) if self.unchanged else rows, chunk), bad
 
     def _breaking(self, breach: Breach, rows: pl.DataFrame, chunk: pl.DataFrame) -> pl.DataFrame:
         """Picks the rows that break a rule, but for those of members whose values in its columns are erased."""
@@ -193,18 +203,28 @@ class Intake:
     def _key_hash(self, rows: pl.DataFrame) -> pl.Series:
         return rows.select(self._identity).hash_rows()
 
+    def _member_hash(self, keys: pl.DataFrame) -> pl.Series:
+        """Gives stored members the hashes that their rows would have in the delivery."""
+        no_rows = next(iter(self.spool)).select(self._identity).clear()
+        return self._key_hash(pl.concat([no_rows, keys], how="diagonal"))
+
     def _resolve_duplicates(self) -> None:
         """Keys are compared by 64-bit hash first, and only those that seem to repeat are read again in full."""
         hashes = pl.concat(self._key_hashes).sort()
         self._key_hashes.clear()
-        if not (repeated := hashes.head(-1) == hashes.tail(-1)).any():
+        assert self.unchanged
+        dropped = self.unchanged.take_back_repeated(self._member_hash, hashes)
+        suspects = pl.concat([hashes.tail(-1).filter(hashes.head(-1) == hashes.tail(-1)), dropped]).unique()
+        if suspects.is_empty():
             return
-        suspects = hashes.tail(-1).filter(repeated).unique().implode()
-        again = (self._conformed(chunk)[0] for chunk in ahead(self.reading.chunks()))
+        again = (self._conformed(chunk)[0] for chunk in self._chunks(whole=True))
         if self.given:
             self._take_back(again)
-        chunks = self.spool if self.spool.rows == hashes.len() else again
-        rows = pl.concat(rows.filter(self._key_hash(rows).is_in(suspects)) for rows in chunks)
+        chunks = again if dropped.len() else self.spool
+        rows = pl.concat(rows.filter(self._key_hash(rows).is_in(suspects.implode())) for rows in chunks)
+        if dropped.len():
+            spooled = pl.concat(rows[RECORD] for rows in self.spool).implode()
+            self.spool.append(rows.filter(~pl.col(RECORD).is_in(spooled)))
         duplicates = find_duplicates(rows, self._identity)
         self._dropped.append(duplicates.repeats)
         if not duplicates.conflicts.is_empty():
@@ -238,10 +258,10 @@ class Intake:
             self._dropped.append(rows[RECORD])
             self.bad.add(self._as_bad(rows))
 
-    def kept(self, spool: Spool | None = None) -> Iterator[pl.DataFrame]:
+    def kept(self) -> Iterator[pl.DataFrame]:
         """The spooled rows, without those that were found to be repeated or bad."""
         dropped = pl.concat(self._dropped).implode() if self._dropped else None
-        for rows in spool or self.spool:
+        for rows in self.spool:
             yield rows if dropped is None else rows.filter(~pl.col(RECORD).is_in(dropped))
 
     def rows(self) -> Iterator[pl.DataFrame]:

@@ -10,11 +10,12 @@ import polars as pl
 
 from metaflow_dagster.conform.mapping import bind
 from metaflow_dagster.errors import Held, command
-from metaflow_dagster.frames.names import CHANGED_AT, DELETE, RECORD, value_field
+from metaflow_dagster.frames.names import CHANGED_AT, DELETE, FINGERPRINT, RECORD, value_field
 from metaflow_dagster.frames.reading import OneRow
 from metaflow_dagster.frames.spool import regrouped
 from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.loading.fingerprints import Fingerprinter
 from metaflow_dagster.loading.intake import Intake
 from metaflow_dagster.loading.look_alikes import LOOK_ALIKE_GUARD, NewTwins
 from metaflow_dagster.loading.references import Reference
@@ -22,7 +23,7 @@ from metaflow_dagster.loading.source_keys import SourceKeys, note_left_out
 from metaflow_dagster.loading.unchanged_rows import UnchangedRows
 from metaflow_dagster.loading.writer import Writer, Written, guard_deletes
 from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, LOAD_ID, Kind
-from metaflow_dagster.merge.row_hash import row_hashes
+from metaflow_dagster.merge.row_hash import with_row_hash
 from metaflow_dagster.merge.spec import DeliveryInfo, Timeline, in_scope
 from metaflow_dagster.merge.states import sequence_of
 from metaflow_dagster.merge.stored_events import kind
@@ -50,6 +51,7 @@ from metaflow_dagster.tables.writing import Tally
 from metaflow_dagster.warehouse.base import Condition
 
 _USUAL_DELETES, _USUAL_SHARE = 10, 0.3  # a snapshot that deletes more than both is held
+_BYTES_PER_VALUE = 16  # to guess the number of rows in files
 
 
 class MergeWriter(Writer):
@@ -98,14 +100,31 @@ class _DeliveryMerge:
             else Timeline((current,), current)
         )
         self._changed_later = self._keys_with_later_changes()
-        parts = intake.references.parts(table.columns)
         unknown, remainder = unknown_field(txn, table), opened.remainder if table.spec.deletes_missing else None
         self._source_keys = SourceKeys(txn, intake, remainder) if remainder else None
-        has_all = self._is_snapshot and not remainder
-        self._live = UnchangedRows(table, self._changed_later, parts, unknown, opened.spool, self._journalled, has_all)
+        trusted = not (table.created or table.name in txn.reloading)
+        self._unchanged = intake.unchanged = UnchangedRows(
+            table, intake.reading, self._fingerprinter(), self._changed_later, unknown, opened.spool, trusted
+        )
         self.tally = Tally()
         if self._timeline.later and table.layout.versioned and not table.merge_spec.has_changed_at:
             self.tally.blanking.at = current.at
+
+    def _fingerprinter(self) -> Fingerprinter | None:
+        """There is none where records have times of their own. With several sources, only the first has one."""
+        table, intake = self._table, self._intake
+        if table.merge_spec.has_changed_at or self._delivery.source:
+            return None
+        settings, parts = self._txn.definitions.of(table.name).settings, intake.references.parts(table.columns)
+        return Fingerprinter(table, settings or {}, intake.reading, intake.mapping, parts)
+
+    def _read(self) -> None:
+        """Takes in the delivery. A snapshot needs the live members whatever its size, to tell which it lacks."""
+        if self._is_snapshot and not (self._source_keys or self._table.created):
+            self._unchanged.read_live_members()
+        size = sum(file.size for file in self._delivery.files)
+        self._unchanged.prepare(size // (_BYTES_PER_VALUE * max(1, len(self._intake.reading.columns))))
+        self._intake.take()
 
     def _keys_with_later_changes(self) -> pl.DataFrame:
         later, table = self._timeline.later, self._table
@@ -131,10 +150,8 @@ class _DeliveryMerge:
             and not (table.merge_spec.has_changed_at or table.spec.deletes_where)
         ):
             self._write_early()
-        elif table.created or table.merge_spec.has_changed_at or intake.absent:
-            intake.take()
         else:
-            intake.take(self._live.drop_unchanged)
+            self._read()
         self._guard_future()
         twins = self._new_twins()
         bad, readable = intake.bad_keys()
@@ -147,15 +164,14 @@ class _DeliveryMerge:
         live = table.stored.count(live_rows(table.layout.versioned)) if self._limits_a_feed() else 0
         buckets = BucketMerger(self._txn, table, self._timeline, self._journalled, was_empty, self.tally)
         others = self._others(bad)
-        self._live.release()
         chunks = self._incoming(others, buckets.fetch_size(intake.spool.rows + others.height))
         for incoming in self._hashed(chunks) if was_empty else chunks:
-            buckets.merge(incoming, self._since(incoming))
+            buckets.merge(incoming, self._since(incoming), self._unchanged.without_stored)
         if self._timeline.later or table.merge_spec.has_changed_at:
             self._txn.members(table.name).infer_unused_reservations()
         if twins:
             twins.hold(intake.reading.place, bool(self._delivery.corrects))
-        live = max(live, buckets.live + sum(same.height for same in intake.kept(self._live.same)))
+        live = max(live, buckets.live + self._unchanged.count)
         self._guard(self.tally.deleted, self._source_keys.live if self._source_keys else live)
         self._note_unchanged()
         return None if current.scope is None else dict(current.scope)
@@ -163,7 +179,7 @@ class _DeliveryMerge:
     def _new_twins(self) -> NewTwins | None:
         if self._table.created or self._txn.reloading or LOOK_ALIKE_GUARD in self._accepted:
             return None
-        same = self._live.same if self._table.spec.later_sources else ()  # none of them is new, or inferred
+        same = self._unchanged.same() if self._table.spec.later_sources else ()  # none of them is new, or inferred
         return NewTwins(self._txn, self._table, chain(self._intake.kept(), same))
 
     def _guard(self, deleted: int, live: int) -> None:
@@ -212,7 +228,7 @@ class _DeliveryMerge:
         scope, told = self._timeline.current.scope, []
         if scope is not None:
             missing = self._missing()
-            for same in self._intake.kept(self._live.same) if bad.height else ():
+            for same in self._unchanged.same() if bad.height else ():
                 bad = bad.join(same, on=self._key, how="anti", nulls_equal=True)
             told += [(bad, Kind.BAD), (missing.filter(in_scope(scope, self._table.merge_spec)), Kind.DELETE)]
         if self._timeline.corrected:
@@ -226,12 +242,13 @@ class _DeliveryMerge:
         """Lists the members that a complete delivery deletes, unless it has a row for them."""
         if keys := self._source_keys:
             return pl.concat([keys.missing, keys.lacking(self._changed_later)])
-        return self._changed_later if self._table.created else pl.concat([self._live.unmatched(), self._changed_later])
+        if self._table.created:
+            return self._changed_later
+        return pl.concat([self._unchanged.unmatched(), self._changed_later])
 
     def _hashed(self, buckets: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """An empty table takes nearly every row as it is, so one bucket is hashed while the last is written."""
-        dtypes = self._table.merge_spec.dtypes
-        return self._intake.prefetched(incoming.hstack([row_hashes(incoming, dtypes)]) for incoming in buckets)
+        """An empty table takes nearly every row as it is, so one bucket is made while the last is written."""
+        return self._intake.prefetched(with_row_hash(incoming, self._table.merge_spec) for incoming in buckets)
 
     def _incoming(self, others: pl.DataFrame, size: int) -> Iterator[pl.DataFrame]:
         merge_spec, at = self._table.merge_spec, self._timeline.current.at
@@ -265,7 +282,8 @@ class _DeliveryMerge:
         merge_spec, current = self._table.merge_spec, self._timeline.current
         event = pl.when(DELETE).then(kind(Kind.DELETE)).otherwise(kind(Kind.ROW)) if DELETE in rows else kind(Kind.ROW)
         time = pl.col(CHANGED_AT) if CHANGED_AT in rows else pl.lit(current.at)
-        events = rows.select(*merge_spec.dtypes, event, time.alias(AT), *sequence_of(rows))
+        fields = [*merge_spec.dtypes, *[FINGERPRINT] * (FINGERPRINT in rows)]
+        events = rows.select(*fields, event, time.alias(AT), *sequence_of(rows))
         if merge_spec.has_changed_at and current.scope is not None:
             present = rows.select(self._key).unique().with_columns(kind(Kind.PRESENT), pl.lit(current.at).alias(AT))
             return pl.concat([events, present], how="diagonal")
@@ -294,7 +312,7 @@ class _DeliveryMerge:
         if self._journalled and current.scope is None and not current.never_preceded:
             ids = (pl.lit(current.id, pl.Int64).alias(field) for field in (DELIVERY, LOAD_ID))
             marker = [pl.lit(current.at).alias(AT), kind(Kind.SAME), *ids]
-            for same in regrouped(self._intake.kept(self._live.same), 1_000_000):
+            for same in regrouped(self._unchanged.same(), 1_000_000):
                 self._journal.add(same.with_columns(marker))
 
 

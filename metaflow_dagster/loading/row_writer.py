@@ -19,7 +19,7 @@ from metaflow_dagster.loading.intake import Frames, Intake
 from metaflow_dagster.loading.writer import Writer, Written, guard_deletes
 from metaflow_dagster.merge.change_set import ChangeSet, as_new
 from metaflow_dagster.merge.fields import LOAD_ID
-from metaflow_dagster.merge.row_hash import row_hashes
+from metaflow_dagster.merge.row_hash import with_row_hash
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 from metaflow_dagster.tables.merging import bucket_rows
 from metaflow_dagster.tables.table import Table
@@ -189,4 +189,4 @@ def _remove(table: Table, where: Where, old: Spool, tally: Tally) -> None:
 
 def _new_rows(chunks: Iterator[pl.DataFrame], table: Table, txn: LoadTransaction) -> Frames:
     for rows in regrouped(chunks, bucket_rows(table.merge_spec)):
-        yield as_new(rows.with_columns(row_hashes(rows, table.merge_spec.dtypes)), txn.stamp)
+        yield as_new(with_row_hash(rows, table.merge_spec), txn.stamp)

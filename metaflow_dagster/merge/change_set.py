@@ -6,6 +6,7 @@ from operator import or_
 
 import polars as pl
 
+from metaflow_dagster.frames.names import FINGERPRINT
 from metaflow_dagster.merge.fields import (
     INSERTED,
     IS_CURRENT,
@@ -18,12 +19,12 @@ from metaflow_dagster.merge.fields import (
     VALID_FROM,
     VALID_TO,
 )
-from metaflow_dagster.merge.row_hash import row_hashes
+from metaflow_dagster.merge.row_hash import with_row_hash
 from metaflow_dagster.merge.spec import MergeSpec, Stamp
 from metaflow_dagster.merge.states import FIRST
 from metaflow_dagster.merge.versions import OLD
 
-CHANGED = "_changed"  # in `after`: false where only the hash is renewed
+CHANGED = "_changed"  # in `after`: false where only the hash or the fingerprint is renewed
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def opened(start: pl.Expr) -> list[pl.Expr]:
 
 def reconcile(wanted: pl.DataFrame, stored: pl.DataFrame, spec: MergeSpec, stamp: Stamp) -> ChangeSet:
     """The least change that turns the stored rows of some members into the wanted ones."""
-    wanted = wanted.with_columns(row_hashes(wanted, spec.dtypes), pl.lit(False).alias(IS_INFERRED))
+    wanted = with_row_hash(wanted, spec).with_columns(pl.lit(False).alias(IS_INFERRED))
     is_new = wanted[OLD].is_null()
     continued, removed = wanted.filter(~is_new), stored.clear()
     if continued.height < stored.height:
@@ -75,7 +76,8 @@ def _emptied(rows: pl.DataFrame, spec: MergeSpec) -> pl.DataFrame:
 def _updates(before: pl.DataFrame, wanted: pl.DataFrame, stamp: Stamp) -> tuple[pl.DataFrame, pl.DataFrame]:
     differences = {column.name: _differs(before[column.name], column) for column in wanted.get_columns()}
     written = reduce(or_, differences.values())
-    changed = reduce(or_, (differs for name, differs in differences.items() if name != ROW_HASH)).alias(CHANGED)
+    shown = (differs for name, differs in differences.items() if name not in (ROW_HASH, FINGERPRINT))
+    changed = reduce(or_, shown).alias(CHANGED)
     touched = (pl.when(changed).then(new).otherwise(new.meta.output_name()) for new in _touched(stamp))
     after = before.with_columns(*wanted.get_columns(), changed, *touched)
     return (before, after) if written.all() else (before.filter(written), after.filter(written))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from metaflow_dagster.frames.names import RECORD
+from metaflow_dagster.frames.names import FINGERPRINT, RECORD
 
 OTHER = "_other"
 
@@ -19,7 +19,9 @@ class Duplicates:
 def find_duplicates(rows: pl.DataFrame, identity: Sequence[str]) -> Duplicates:
     """Finds the rows that repeat or contradict another. `rows` are in source order, with RECORD and the values."""
     record = pl.col(RECORD)
-    marked = rows.with_columns(_like=record.min().over([name for name in rows.columns if name != RECORD]))
+    marked = rows.with_columns(
+        _like=record.min().over([name for name in rows.columns if name not in (RECORD, FINGERPRINT)])
+    )
     first, last = pl.col("_like").min().over(identity), pl.col("_like").max().over(identity)
     marked = marked.with_columns(pl.when(pl.col("_like") == first).then(last).otherwise(first).alias(OTHER))
     differs = pl.col(OTHER) != pl.col("_like")

@@ -5,10 +5,12 @@ from datetime import datetime
 
 import polars as pl
 
+from metaflow_dagster.frames.names import FINGERPRINT
 from metaflow_dagster.merge.change_set import CHANGED, ChangeSet, as_new, opened, reconcile
 from metaflow_dagster.merge.fields import (
     AT,
     DELIVERY,
+    IS_CURRENT,
     IS_DELETED,
     IS_INFERRED,
     KIND,
@@ -19,7 +21,7 @@ from metaflow_dagster.merge.fields import (
     Kind,
 )
 from metaflow_dagster.merge.journal import ENTRY, entries, expand_implied_events, tombstones
-from metaflow_dagster.merge.row_hash import row_hashes
+from metaflow_dagster.merge.row_hash import with_row_hash
 from metaflow_dagster.merge.spec import MergeSpec, Stamp, Timeline
 from metaflow_dagster.merge.states import ALIVE, WAS_ALIVE, WAS_LISTED, is_kind, play, sequence_of
 from metaflow_dagster.merge.stored_events import pins, stored_events
@@ -133,8 +135,48 @@ class Merge:
 
     def _first_rows(self, incoming: pl.DataFrame) -> pl.DataFrame:
         validity = opened(pl.col(AT)) if self.spec.versioned else []
-        hashes = incoming[ROW_HASH] if ROW_HASH in incoming else row_hashes(incoming, self.spec.dtypes)
-        return as_new(incoming.with_columns(hashes, *validity), self.stamp)
+        hashed = incoming if ROW_HASH in incoming else with_row_hash(incoming, self.spec)
+        return as_new(hashed.with_columns(validity), self.stamp)
+
+    def _with_fingerprints(self, wanted: pl.DataFrame, stored: pl.DataFrame, last: pl.DataFrame) -> pl.DataFrame:
+        """Gives each member's latest row the fingerprint of its record in `last`, or none.
+
+        A record that differs in a type 0 column is not what the row holds, and leaves none. Closed versions never
+        match, so they are spared the write. A later source leaves the first one's record, and its fingerprint, alone.
+        """
+        if FINGERPRINT not in stored:
+            return wanted
+        spec, old = self.spec, wanted[OLD]
+        latest = pl.col(IS_CURRENT) if spec.versioned else pl.lit(True)
+        fingerprint = pl.when(~latest).then(stored[FINGERPRINT].gather(old))
+        if self.timeline.current.source:
+            was_latest = stored[IS_CURRENT].gather(old) if spec.versioned else True
+            fingerprint = pl.when(~latest | was_latest).then(stored[FINGERPRINT].gather(old))
+        elif FINGERPRINT in last:
+            fixed = [name for name in spec.fixed if name not in self.timeline.current.absent]
+            given = wanted[[MEMBER]].join(last[[MEMBER, FINGERPRINT, *fixed]], MEMBER, "left", maintain_order="left")
+            same = (pl.col(name).eq_missing(given[name]) for name in fixed)
+            fingerprint = fingerprint.when(latest, *same).then(given[FINGERPRINT])
+        return wanted.with_columns(fingerprint.alias(FINGERPRINT))
+
+    def _last_records(self, incoming: pl.DataFrame, past: pl.DataFrame) -> pl.DataFrame:
+        """Picks the incoming rows that have a fingerprint, and are the last that their source says of their members."""
+        if FINGERPRINT not in incoming:
+            return incoming.clear()
+        others = [number for numbers in self.timeline.of_later_sources for number in numbers]
+        overtaken = past.filter(pl.col(AT) >= self.timeline.current.at, ~pl.col(DELIVERY).is_in(others))[MEMBER]
+        return incoming.filter(pl.col(FINGERPRINT).is_not_null(), ~pl.col(MEMBER).is_in(overtaken.implode()))
+
+    def _without_needless(self, added: pl.DataFrame, last: pl.DataFrame, journal: pl.DataFrame | None) -> pl.DataFrame:
+        """Keeps a member out of the journal if only its fingerprint is new, as if the filter had dropped its row."""
+        if self.timeline.later or last.is_empty():
+            return added
+        current = pl.col(DELIVERY) == self.timeline.current.id
+        needed = [added.filter(current, ~is_kind(Kind.SAME))[MEMBER]]
+        needed += [] if journal is None else [journal.filter(is_kind(Kind.ROW, Kind.NOTHING))[MEMBER]]
+        member = pl.col(MEMBER)
+        repeated = member.is_in(last[MEMBER].implode()) & ~member.is_in(pl.concat(needed).implode())
+        return added.filter(~repeated | is_kind(Kind.SAME))
 
     def _replay(
         self, incoming: pl.DataFrame, members: pl.DataFrame, stored: pl.DataFrame, journal: pl.DataFrame | None
@@ -153,12 +195,15 @@ class Merge:
             pl.concat(events + ([pins(stored, spec)] if spec.versioned else []), how="diagonal"),
             *self._spec_and_timeline,
         )
-        changes = reconcile(self._keyed(wanted_rows(played, stored, spec), members), stored, spec, self.stamp)
+        last = self._last_records(incoming, events[0])
+        wanted = self._with_fingerprints(wanted_rows(played, stored, spec), stored, last)
+        changes = reconcile(self._keyed(wanted, members), stored, spec, self.stamp)
         real = stored.filter(~pl.col(IS_INFERRED))[MEMBER]
         merged = _counted(changes, played, real, past.filter(corrected, is_kind(Kind.ROW))[MEMBER], timeline)
         if not self.journalled:
             return merged
         added = pl.concat([entries(played, spec, timeline), tombstones(played, real)], how="diagonal")
+        added = self._without_needless(added, last, journal)
         if journal is not None:
             identity = [MEMBER, *ENTRY, *sequence_of(journal)]
             merged = replace(merged, entries_removed=journal.join(added, identity, "anti", nulls_equal=True))

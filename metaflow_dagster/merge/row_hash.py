@@ -1,4 +1,4 @@
-"""The SHA-256 of a row. It is only a filter: rows whose hashes differ are compared column by column."""
+"""The SHA-256 of a row, for the tables that keep one. No load goes by it."""
 
 import hashlib
 from collections.abc import Mapping
@@ -8,12 +8,17 @@ import polars as pl
 import polars_hash
 
 from metaflow_dagster.merge.fields import ROW_HASH
+from metaflow_dagster.merge.spec import MergeSpec
 
 _TEXT = "text"
 
 
+def with_row_hash(rows: pl.DataFrame, spec: MergeSpec) -> pl.DataFrame:
+    return rows.with_columns(row_hashes(rows, spec.dtypes)) if spec.hashed else rows
+
+
 def row_hashes(rows: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> pl.Series:
-    """Hashes each row, in hex. The fields and their types count too, so another layout never gives a match."""
+    """Hashes each row, in hex. The fields and their types count too, so another layout never gives the same."""
     return rows.select(_sha256(tuple(dtypes.items()))).to_series()
 
 

@@ -23,6 +23,7 @@ class MergeSpec:
     tracked: tuple[str, ...] = ()  # type 2
     versioned: bool = False
     has_changed_at: bool = False  # rows carry their own effective time
+    hashed: bool = False  # the table has ROW_HASH
 
     dropped: tuple[str, ...] = ()  # stored fields that are no longer mapped, whose past the journal goes on keeping
 

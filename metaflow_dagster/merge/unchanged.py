@@ -1,57 +1,78 @@
-"""Recognises, by hash, the rows of a delivery that the table already has."""
+"""Fingerprints of records, and a look-up that finds them among those that a table has stored."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import polars as pl
+import polars_hash
 
-_LEVELS = 6  # after which about one hash in 2,500 has no slot
+from metaflow_dagster.frames.names import FINGERPRINT
+
+# 28 digits hold 93 bits, and are the most that .NET clients such as Power BI can read. With a billion stored rows and
+# a billion changed ones, the chance that any change goes unseen is one in ten billion.
+DIGITS = 28
+_UNUSED_BITS = 128 - 93
+_LEVELS = 6  # after which about one fingerprint in 2,500 has no slot
 
 
-class StoredHashes:
-    """A hash table of 128 bits of each hash, in about 24 bytes per stored row.
+def fingerprints_of_texts(texts: pl.Series, salt: int) -> pl.Series:
+    return texts.to_frame(FINGERPRINT).select(_fingerprint(None, salt)).to_series()
 
-    Polars would build its own again for each chunk. Here a hash has one slot on each level, and those that lose it to
-    another try the next level. The few that lose on all are never found, which only costs their rows a comparison.
+
+def fingerprints_of_rows(rows: pl.DataFrame, salt: int) -> pl.Series:
+    """Fingerprints each row's values, in the order of the columns. Their types must be in the salt."""
+    physical = (values.to_physical() if _is_scaled(values.dtype) else values for values in rows.get_columns())
+    return pl.DataFrame(list(physical)).select(_fingerprint(tuple(rows.columns), salt)).to_series()
+
+
+def _is_scaled(dtype: pl.DataType) -> bool:
+    return dtype.is_temporal() or dtype.is_decimal()
+
+
+@lru_cache(maxsize=64)
+def _fingerprint(fields: tuple[str, ...] | None, salt: int) -> pl.Expr:
+    """XXH3 of a row's encoding or of one text. Unlike Polars' own hash, it is the same in every release."""
+    data = polars_hash.hash_rows(*fields, version=1) if fields else polars_hash.col(FINGERPRINT)
+    number = data.nchash.xxh3_128(seed=salt) // pl.lit(2**_UNUSED_BITS, pl.UInt128)
+    return number.cast(pl.Decimal(DIGITS, 0)).alias(FINGERPRINT)
+
+
+class StoredFingerprints:
+    """A hash table from each stored fingerprint to its place among them, in about 24 bytes per row.
+
+    Polars would build its own again for each chunk. Here a fingerprint has one slot on each level, and those that lose
+    it to another try the next level. The few that lose on all are not found, and nor is one that two rows share.
     """
 
-    def __init__(self, hashes: Iterable[pl.Series], remembers: bool = True) -> None:
-        """Only one that `remembers` its matches can tell what is `unmatched`."""
-        self._hashes = left = pl.concat(chunk.drop_nulls() for chunk in hashes).rechunk()
+    def __init__(self, chunks: Iterable[pl.Series]) -> None:
+        self._stored = pl.concat(chunk.to_physical() for chunk in chunks).rechunk()
         self._levels: list[pl.Series] = []
-        self._matched: list[pl.Series] | None = [] if remembers else None
-        places = pl.int_range(left.len(), dtype=pl.UInt32, eager=True)
+        left, places = self._stored.drop_nulls(), self._stored.is_not_null().arg_true()
+        shared = []
         while not places.is_empty() and len(self._levels) < _LEVELS:
-            level = pl.zeros(places.len() * 3 // 2 + 1, pl.UInt32, eager=True)
+            level = pl.repeat(places[0], places.len() * 3 // 2 + 1, dtype=pl.UInt32, eager=True)
             slots = _slots(left, level)
-            lost = level.scatter(slots, places).gather(slots) != places
+            winners = level.scatter(slots, places).gather(slots)
             self._levels.append(level)
-            left, places = left.filter(lost), places.filter(lost)
+            lost = winners != places
+            left, places, winners = left.filter(lost), places.filter(lost), winners.filter(lost)
+            twins = self._stored.gather(winners) == left
+            shared += [winners.filter(twins), places.filter(twins)]
+            left, places = left.filter(~twins), places.filter(~twins)
+        if any(map(len, shared)):
+            self._stored = self._stored.scatter(pl.concat(shared), None)
 
-    def match(self, hashes: pl.Series) -> pl.Series:
-        """Which of these are stored. A NULL never is."""
-        places = self._places(hashes)
-        if self._matched is not None:
-            self._matched.append(places.drop_nulls())
-        return places.is_not_null()
-
-    def unmatched(self, chunks: Iterable[pl.DataFrame], field: str) -> Iterable[pl.DataFrame]:
-        """The rows whose hash no call of `match` has found."""
-        waiting = pl.ones(self._hashes.len(), pl.UInt8, eager=True)
-        for places in self._matched or ():
-            waiting.scatter(places, 0)
-        return (rows.filter(waiting.gather(self._places(rows[field])).fill_null(1) == 1) for rows in chunks)
-
-    def _places(self, hashes: pl.Series) -> pl.Series:
-        found = pl.repeat(None, hashes.len(), dtype=pl.UInt32, eager=True)
-        rows = hashes.is_not_null().arg_true()
-        left = hashes.drop_nulls()
+    def find(self, fingerprints: pl.Series) -> pl.Series:
+        """Gives the place of each, or NULL."""
+        found = pl.repeat(None, fingerprints.len(), dtype=pl.UInt32, eager=True)
+        left, rows = fingerprints.to_physical().drop_nulls(), fingerprints.is_not_null().arg_true()
         for level in self._levels:
             places = level.gather(_slots(left, level))
-            equal = self._hashes.gather(places) == left
+            equal = self._stored.gather(places).eq_missing(left)
             found.scatter(rows.filter(equal), places.filter(equal))
             left, rows = left.filter(~equal), rows.filter(~equal)
         return found
 
 
-def _slots(hashes: pl.Series, level: pl.Series) -> pl.Series:
-    return hashes.cast(pl.UInt32, wrap_numerical=True) % level.len()
+def _slots(fingerprints: pl.Series, level: pl.Series) -> pl.Series:
+    return fingerprints.cast(pl.UInt32, wrap_numerical=True) % level.len()

@@ -83,4 +83,4 @@ def _public(settings: Settings) -> list[object]:
         (c.name, safe_url(c.url), public_options(c.options), c.active) for c in settings.connections.values()
     ]
     urls = [safe_url(url) for url in settings.urls]
-    return [urls, connections, settings.schedule, settings.audit_columns, settings.executor]
+    return [urls, connections, settings.schedule, settings.audit_columns, settings.row_hash, settings.executor]

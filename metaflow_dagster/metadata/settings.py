@@ -16,7 +16,7 @@ from metaflow_dagster.metadata.specs import ConnectionSpec
 
 AUDIT_ROLES = (
     *("inserted", "last_updated", "row_hash", "load_id", "is_deleted", "is_inferred"),
-    *("valid_from", "valid_to", "is_current"),
+    *("valid_from", "valid_to", "is_current", "fingerprint"),
 )
 HOOKS = ("before", "after", "on_failure")
 _SFTP_FILES = ("identity_file", "known_hosts")
@@ -57,6 +57,7 @@ class Settings:
     lock_timeout: timedelta = timedelta(minutes=10)
     connections: Mapping[str, ConnectionSpec] = field(default_factory=dict)  # those that settings.toml declares
     audit_columns: Mapping[str, str] = field(default_factory=lambda: {role: f"_{role}" for role in AUDIT_ROLES})
+    row_hash: bool | None = None  # whether tables have that audit column; None: those that have it keep it
     hooks: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)  # those that are set
     executor: Literal["local", "celery"] = "local"
     broker: str | None = field(default=None, repr=False)
@@ -93,6 +94,7 @@ def settings_from(file: SettingsFile, home: Path) -> Settings:
         parse = partial(_URL_PARSERS[setting.name], home=home) if setting.name in _URL_PARSERS else setting.parse
         if (value := file.value((setting.name,), parse)) is not None:
             values[setting.name] = value
+    values["row_hash"] = None if (asked := file.raw(("audit_columns", "row_hash"))) is None else asked is not False
     settings = Settings(
         home, connections=_connections(file, home), audit_columns=_audit_columns(file), hooks=_hooks(file), **values
     )
@@ -131,6 +133,10 @@ def _connection(file: SettingsFile, home: Path, name: str) -> ConnectionSpec:
 def _audit_columns(file: SettingsFile) -> dict[str, str]:
     names = {role: f"_{role}" for role in AUDIT_ROLES}
     renamed = file.names(("audit_columns",), AUDIT_ROLES)
+    for role in [role for role in renamed if isinstance(file.raw(("audit_columns", role)), bool)]:
+        renamed.remove(role)
+        if role != "row_hash":
+            file.report(("audit_columns", role), "it takes a column's name. Only row_hash may be true or false.")
     names |= {role: name for role in renamed if (name := file.value(("audit_columns", role), str.strip)) is not None}
     for role in renamed:
         if not names[role] or [name.casefold() for name in names.values()].count(names[role].casefold()) > 1:

@@ -6,6 +6,7 @@ from functools import partial
 
 import polars as pl
 
+from metaflow_dagster.frames.names import FINGERPRINT
 from metaflow_dagster.ledger.format import COLUMNS, REJECTS
 from metaflow_dagster.ledger.ledger import Ledger, of_table
 from metaflow_dagster.ledger.records import Erasure, Load
@@ -36,8 +37,8 @@ def clear_hold(ledger: Ledger, table: str) -> None:
 
 
 def _blank_rows(txn: LoadTransaction, table: Table, erasure: Erasure) -> int:
-    """The hash goes too, since a guess at the values could be checked against it."""
-    erasure = replace(erasure, blank=[*erasure.blank, ROW_HASH])
+    """The hash and the fingerprint go too, since a guess at the values could be checked against them."""
+    erasure = replace(erasure, blank=[*erasure.blank, ROW_HASH, FINGERPRINT])
     if (journal := txn.journal(table.name)).exists:
         keys = _distinct(journal.stored, erasure.key)
         _blank(journal.stored, keys.filter(is_member(keys, erasure.key, erasure.members)), erasure.blank)

@@ -6,7 +6,7 @@ from datetime import datetime
 import polars as pl
 
 from metaflow_dagster.errors import Held
-from metaflow_dagster.frames.names import value_field
+from metaflow_dagster.frames.names import FINGERPRINT, value_field
 from metaflow_dagster.merge.fields import (
     BEGINNING,
     INSERTED,
@@ -65,7 +65,8 @@ def _replace_nulls(table: Table, field: str, value: object) -> None:
 def _disown_loads(table: Table) -> None:
     """Clears load ids from another ledger, which could be taken for this one's, and their rows undone or replaced."""
     foreign = table.stored.distinct([LOAD_ID])
-    table.stored.move(foreign, foreign.with_columns(pl.repeat(NO_DELIVERY, pl.len()).alias(LOAD_ID)))
+    disowned = foreign.with_columns(pl.repeat(NO_DELIVERY, pl.len()).alias(LOAD_ID), pl.lit(None).alias(FINGERPRINT))
+    table.stored.move(foreign, disowned)
 
 
 def _adopt_versions(table: Table) -> None:

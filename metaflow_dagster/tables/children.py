@@ -4,6 +4,7 @@ from itertools import takewhile
 
 import polars as pl
 
+from metaflow_dagster.frames.names import FINGERPRINT
 from metaflow_dagster.merge.fields import BEGINNING, KEY, VALID_FROM
 from metaflow_dagster.tables.assessment import assess
 from metaflow_dagster.tables.definition import Definitions
@@ -97,7 +98,8 @@ def catch_up(txn: LoadTransaction, child: Table, field: str) -> int:
         held = stored.distinct([field]).drop_nulls().to_series()
         durable, there = _recover(txn, members, held)
         wrong = (durable != held) & (~there if stored is child.stored else True)
-        count = stored.move(held.filter(wrong).to_frame(), durable.filter(wrong).to_frame(field))
+        right = durable.filter(wrong).to_frame(field).with_columns(pl.lit(None).alias(FINGERPRINT))
+        count = stored.move(held.filter(wrong).to_frame(), right)
         moved += count if stored is child.stored else 0
     if not txn.definitions.has_version_keys(parent):
         child.undo_floor = txn.stamp.load_id - 1 if moved else child.undo_floor  # its undo data has the old keys

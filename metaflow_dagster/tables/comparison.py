@@ -75,6 +75,9 @@ def _layout_changes(old: TableDefinition, new: TableDefinition, spec: TableSpec,
     for role, name in was.audit.items():
         if now.audit.get(role, name) != name:
             yield worded(MIGRATED, f"the audit column '{name}' becomes '{now.audit[role]}'")
+    if ("row_hash" in was.audit) != ("row_hash" in now.audit):
+        verb, audit = ("loses", was.audit) if "row_hash" in was.audit else ("gains", now.audit)
+        yield worded(MIGRATED, f"{verb} the audit column '{audit['row_hash']}'")
     for field in was.types:
         yield from stored_column_changes(field, old, new, cyclic)
 

@@ -1,7 +1,7 @@
 """What a table is. `Definitions` builds that one value from the seeds and the ledger, and the ledger stores it."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
 from datetime import timedelta
 from typing import Any
@@ -136,6 +136,20 @@ class Definitions:
         keyless = (c for c in spec.references if not self.catalog.table(c.references or "").surrogate_key)
         return [value_field(column.name) for column in keyless]
 
+    def audit_columns(self, spec: TableSpec, has: Collection[str]) -> dict[str, str]:
+        """Names the audit columns by role, for a table that `has` these roles or is about to get them.
+
+        Unless the settings say otherwise, only a table that had a row hash has one, also when it is built anew.
+        """
+        settings, records = self.catalog.settings, self.history(spec.name).records
+        last = next((load.layout for load in reversed(records) if load.layout), None)
+        had_hash = "row_hash" in has or bool(last and "row_hash" in last["audit"])
+        wanted = {
+            "row_hash": had_hash if settings.row_hash is None else settings.row_hash,
+            "fingerprint": "fingerprint" in has and spec.load == "merge" and not spec.target,
+        }
+        return {role: name for role, name in settings.audit_columns.items() if wanted.get(role, True)}
+
     def _neighbours(self, spec: TableSpec) -> list[str]:
         return [*self.catalog.parents(spec.name), *self.catalog.sources(spec.name)]
 
@@ -146,7 +160,8 @@ class Definitions:
         columns = [
             c if c.type else replace(c, type=parse_type(known.get(value_field(c.name), "text"))) for c in spec.columns
         ]
-        return layout_of(spec, columns, self.catalog.settings.audit_columns, old, self.business_key_references(spec))
+        audit = self.audit_columns(spec, old.audit if old else ())
+        return layout_of(spec, columns, audit, old, self.business_key_references(spec))
 
     def _stored_layout(self, record: Load, history: History) -> StoredLayout:
         layout = StoredLayout(**(record.layout or {}))

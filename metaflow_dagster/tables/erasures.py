@@ -9,7 +9,7 @@ from typing import Protocol
 import polars as pl
 
 from metaflow_dagster.conform.likeness import bare
-from metaflow_dagster.frames.names import RECORD, UNPARSED, value_field
+from metaflow_dagster.frames.names import FINGERPRINT, RECORD, UNPARSED, value_field
 from metaflow_dagster.frames.text import key_text
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Erasure, Load
@@ -72,12 +72,12 @@ class Erasures:
             self._members[erasure.key, erasure.blank] += erasure.members
 
     def blank(self, rows: pl.DataFrame, chunk: pl.DataFrame) -> pl.DataFrame:
-        """`rows` were conformed from the chunk."""
+        """`rows` were conformed from the chunk. The fingerprint goes too, since it would confirm a guess."""
         for (key, fields), members in self._members.items():
             if set(key) <= set(rows.columns):
-                rows = blanked(rows, is_member(rows, key, members), fields)
+                rows = blanked(rows, is_member(rows, key, members), [*fields, FINGERPRINT])
         for former in self._former_keys:
-            rows = blanked(rows, rows[RECORD].is_in(former.records(chunk).implode()), former.blank)
+            rows = blanked(rows, rows[RECORD].is_in(former.records(chunk).implode()), [*former.blank, FINGERPRINT])
         return rows
 
     def blank_rejects(self, rejects: pl.DataFrame, sensitive: Collection[str]) -> pl.DataFrame:

@@ -8,7 +8,8 @@ from typing import Any
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.ledger.ledger import Ledger
-from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, TEXT, TIMESTAMP
+from metaflow_dagster.merge.unchanged import DIGITS
+from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, TEXT, TIMESTAMP, ColumnType
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 
 AUDIT_TYPES = {
@@ -21,6 +22,7 @@ AUDIT_TYPES = {
     "valid_from": TIMESTAMP,
     "valid_to": TIMESTAMP,
     "is_current": BOOLEAN,
+    "fingerprint": ColumnType("decimal", precision=DIGITS),
 }
 FILE = "file"  # in place of the kind of load, for a file target
 VERSION_ROLES = ("valid_from", "valid_to", "is_current")
@@ -92,7 +94,7 @@ def layout_of(
         tracked=tracked + [name for name in (old.tracked if old else ()) if name not in named],
         references={name: parent for name, parent in (old.references if old else {}).items() if name not in named}
         | {name: column.references.casefold() for name, column in named.items() if column.references},
-        audit={role: audit[role] for role in AUDIT_TYPES if versioned or role not in VERSION_ROLES},
+        audit={role: audit[role] for role in AUDIT_TYPES if role in audit and (versioned or role not in VERSION_ROLES)},
         view=versioned or spec.has_deletes,
         comments=_fingerprint([spec.description, *(f"{n}={c.description}" for n, c in named.items() if c.description)]),
         adopted=bool(old and old.adopted),

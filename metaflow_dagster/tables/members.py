@@ -10,7 +10,7 @@ from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.text import as_text
 from metaflow_dagster.merge.change_set import as_new, opened
 from metaflow_dagster.merge.fields import BEGINNING, IS_INFERRED, KEY, UNKNOWN_KEY, VALID_FROM
-from metaflow_dagster.merge.row_hash import row_hashes
+from metaflow_dagster.merge.row_hash import with_row_hash
 from metaflow_dagster.merge.spec import Stamp
 from metaflow_dagster.merge.versions import instant
 from metaflow_dagster.metadata.specs import ColumnSpec
@@ -235,9 +235,7 @@ class Members:
         rows = keys.with_columns(
             pl.lit(None, kind).alias(f) for f, kind in merge_spec.dtypes.items() if f not in keys.columns
         )
-        rows = rows.with_columns(
-            row_hashes(rows, merge_spec.dtypes), *(opened(pl.lit(BEGINNING)) if merge_spec.versioned else ())
-        )
+        rows = with_row_hash(rows, merge_spec).with_columns(opened(pl.lit(BEGINNING)) if merge_spec.versioned else ())
         unmapped = [field for field in merge_spec.values if field not in keys.columns]
         return as_new(rows.drop(unmapped), self._ancestors.stamp, inferred)
 

@@ -34,6 +34,8 @@ BUCKET_VALUES = 3_000_000  # rows times columns
 _FEW_MEMBERS = 10_000
 _MOST_BUCKETS = 100  # for a delivery that changes every row
 
+Keep = Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]
+
 
 def bucket_rows(merge_spec: MergeSpec) -> int:
     """Gives how many of a table's rows to handle at once."""
@@ -59,10 +61,11 @@ class BucketMerger:
     tally: Tally = field(default_factory=Tally)
     live: int = 0  # of the members merged so far, those that were live at the delivery's time
 
-    def merge(self, incoming: pl.DataFrame, since: datetime) -> None:
+    def merge(self, incoming: pl.DataFrame, since: datetime, keep: Keep | None = None) -> None:
         """Merges the events into the table, one bucket of members at a time.
 
-        Stored rows are fetched for several buckets at once, because each fetch scans the table.
+        Stored rows are fetched for several buckets at once, because each fetch scans the table. `keep` is given the
+        events and those rows, and gives back the events to merge.
         """
         journal, merge_spec = self.txn.journal(self.table.name), self.table.merge_spec
         members = (
@@ -71,6 +74,10 @@ class BucketMerger:
             else incoming[merge_spec.key]
         )
         stored = self._stored(members)
+        if keep and (kept := keep(incoming, stored)).height < incoming.height:
+            incoming, members = kept, kept[merge_spec.key]
+            if kept.is_empty():
+                return
         in_order = not (self.timeline.later or merge_spec.has_changed_at)
         entries = None if self.was_empty else journal.fetch(members, None if in_order else since)
         merge = Merge(

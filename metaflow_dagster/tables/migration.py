@@ -96,7 +96,7 @@ def _references_behind(txn: LoadTransaction, spec: TableSpec, old: TableDefiniti
 
 def _alter(txn: LoadTransaction, spec: TableSpec, mapped: Sequence[ColumnSpec] | None, planner: SchemaPlanner) -> Table:
     columns = planner.declared_columns() if mapped is None else mapped
-    schema = planner.schema(columns, txn.stamp.time)
+    schema = planner.schema(columns, txn.stamp.time, loading=mapped is not None)
     for change in () if spec.target else schema.changes:
         txn.warehouse.alter(change)
         txn.ddl.append(str(change))

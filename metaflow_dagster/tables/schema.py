@@ -19,6 +19,7 @@ from metaflow_dagster.warehouse.schema_changes import (
     Comment,
     CreateTable,
     CreateView,
+    DropColumn,
     DropView,
     RenameColumn,
     SchemaChange,
@@ -98,12 +99,16 @@ class SchemaPlanner:
                 )
         return columns
 
-    def schema(self, mapped: Sequence[ColumnSpec], time: datetime) -> SchemaPlan:
-        """Plans the changes that give the table these columns, or holds it if they could lose values."""
+    def schema(self, mapped: Sequence[ColumnSpec], time: datetime, loading: bool = False) -> SchemaPlan:
+        """Plans the changes that give the table these columns, or holds it if they could lose values.
+
+        A table from before there were fingerprints gets their column when it is next `loading`.
+        """
         columns = [*filter(None, [self.spec.surrogate_key]), *mapped]
-        layout = layout_of(
-            self.spec, columns, self._audit, self.old, self._definitions.business_key_references(self.spec)
-        )
+        adopted = [role for role, name in self._audit.items() if value_field(name) in self._stored]
+        has = [*(self.old.audit if self.old else adopted), *["fingerprint"] * (loading or not self.exists)]
+        audit = self._definitions.audit_columns(self.spec, has)
+        layout = layout_of(self.spec, columns, audit, self.old, self._definitions.business_key_references(self.spec))
         if self.old and self.exists:
             self._refuse_what_the_source_changed(self.old, layout)
         wanted = {KEY if column.key == "surrogate" else value_field(column.name): column for column in columns}
@@ -161,8 +166,11 @@ class SchemaPlanner:
 
     def _keep_unmapped(self, schema: SchemaPlan) -> None:
         used = {value_field(name) for name in schema.names.values()}
+        loses_hash = self.old and "row_hash" in self.old.audit and "row_hash" not in schema.layout.audit
         for field, column in self._stored.items():
-            if field not in used and column.type:
+            if loses_hash and field == value_field(self._audit["row_hash"]):
+                schema.changes.append(DropColumn(self.spec.name, column.name))
+            elif field not in used and column.type:
                 schema.names[field], schema.types[field] = column.name, column.type
 
     def _finish(self, schema: SchemaPlan, columns: Sequence[ColumnSpec]) -> None:

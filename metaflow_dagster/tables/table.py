@@ -7,7 +7,7 @@ from typing import Protocol
 import polars as pl
 
 from metaflow_dagster.frames.dtypes import dtype_of
-from metaflow_dagster.frames.names import value_field
+from metaflow_dagster.frames.names import FINGERPRINT, value_field
 from metaflow_dagster.ledger.blobs import Blobs
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.merge.fields import (
@@ -15,6 +15,7 @@ from metaflow_dagster.merge.fields import (
     IS_DELETED,
     IS_INFERRED,
     KEY,
+    ROW_HASH,
     UNKNOWN_HASH,
     UNKNOWN_KEY,
     VALID_FROM,
@@ -104,6 +105,7 @@ class Table:
             tracked=tuple(field for field, column in values.items() if column.scd == 2),
             versioned=self.layout.versioned,
             has_changed_at=self.spec.changed_at is not None,
+            hashed=ROW_HASH in self.schema.names,
             dropped=tuple(
                 f for f in self.layout.types if f in self.schema.types and f not in (*self.columns, *self.layout.key)
             ),
@@ -150,7 +152,7 @@ class Table:
         return _with_far_ends(rows)
 
     def keep_for_undo(self, fetched: pl.DataFrame) -> None:
-        self.blobs.put("rows", _with_far_ends(fetched)[list(self.schema.names)])
+        self.blobs.put("rows", _with_far_ends(fetched)[[field for field in self.schema.names if field != FINGERPRINT]])
 
     def as_of(self, field: str) -> str | None:
         """The field whose time chooses the version for a reference; None for the latest."""

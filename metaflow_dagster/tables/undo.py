@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from metaflow_dagster.errors import Refused, command
+from metaflow_dagster.frames.names import FINGERPRINT
 from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.blobs import BlobKind
 from metaflow_dagster.ledger.records import Load
-from metaflow_dagster.merge.fields import IS_INFERRED, KEY, LOAD_ID, VALID_FROM
+from metaflow_dagster.merge.fields import IS_DELETED, IS_INFERRED, KEY, LOAD_ID, ROW_HASH, VALID_FROM
 from metaflow_dagster.tables.children import children_of, correct_references, unknown_field
 from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
@@ -49,12 +50,19 @@ def restore_members(txn: LoadTransaction, table: Table, load: Load) -> None:
     if table.has_surrogate:
         table.remove(added)
     _restore_journal(txn, table, load)
+    if table.spec.later_sources and not load.source and FINGERPRINT in table.schema.names:
+        _forget_fingerprints(table)
     members.forget_versions()
     children_of(txn, table.name)  # notes who is kept right, whether or not any is concerned
     _refuse_orphans(txn, table, held)
     correct_references(txn, table.name, pl.concat([*touched, *(_own_parents(table, rows) for rows in restored)]))
     for rows in restored:
         _require_parents(txn, table, rows)
+
+
+def _forget_fingerprints(table: Table) -> None:
+    """The load may have been the first to name a member that another source added, and yet have left its row alone."""
+    table.stored.move(pl.DataFrame({IS_DELETED: [False]}), pl.DataFrame({FINGERPRINT: [None]}))
 
 
 def _kept(table: Table, kind: BlobKind, load: Load) -> Iterator[pl.DataFrame]:
@@ -64,10 +72,12 @@ def _kept(table: Table, kind: BlobKind, load: Load) -> Iterator[pl.DataFrame]:
 
 
 def _before(table: Table, load: Load) -> Iterator[pl.DataFrame]:
+    """Gives the rows as they were. A hash or a fingerprint that was not kept is NULL, so that no later one stays."""
     dtypes = table.stored.empty(table.schema.names).schema
     for rows in _kept(table, "rows", load):
         known = [field for field in rows.columns if field in dtypes]
-        yield table.to_durable_keys(widened(rows[known], dtypes))
+        blanks = (pl.lit(None, dtypes[f]).alias(f) for f in (ROW_HASH, FINGERPRINT) if f in dtypes and f not in known)
+        yield table.to_durable_keys(widened(rows[known], dtypes).with_columns(blanks))
 
 
 def _own_parents(table: Table, rows: pl.DataFrame) -> pl.DataFrame:

@@ -2,11 +2,12 @@
 
 import os
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
+from typing import ClassVar
 from unittest.mock import patch
 
 import polars as pl
@@ -17,9 +18,10 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from metaflow_dagster.errors import Refused
 from metaflow_dagster.loading import unchanged_rows
+from metaflow_dagster.loading.fingerprints import Stage
 from metaflow_dagster.repairs.undo import undo
 from tests.history.model import BAD, File, Rules, members, versions
-from tests.homes import ScratchHome, dimension, in_pieces, reference, scratch_postgres
+from tests.homes import ScratchHome, counting_unchanged, dimension, in_pieces, reference, scratch_postgres
 from tests.servers import server
 
 CODES = ["A", "B", "C", "D"]
@@ -78,10 +80,17 @@ def write_seeds(home, rules):
 class History(RuleBasedStateMachine):
     on_postgres = False
     finished = deliveries = 0  # histories of more than one file, and all files
+    filtered: ClassVar = Counter()  # unchanged rows, by the stage of their fingerprints
 
-    @initialize(rules=RULES, few_rows=st.sampled_from([0, 0, 0, 100]), pieces=st.sampled_from([False, False, True]))
-    def start(self, rules, few_rows, pieces):
-        self.stack = ExitStack()
+    @initialize(
+        rules=RULES,
+        few_rows=st.sampled_from([0, 0, 0, 100]),
+        pieces=st.sampled_from([False, False, True]),
+        spare_column=st.booleans(),
+    )
+    def start(self, rules, few_rows, pieces, spare_column):
+        self.stack, self.has_home = ExitStack(), spare_column or (rules.scoped and rules.has_boss)
+        self.stack.enter_context(counting_unchanged(History.filtered))
         self.stack.enter_context(patch.object(unchanged_rows, "FEW_ROWS", few_rows))
         if pieces:
             self.stack.enter_context(in_pieces())
@@ -125,15 +134,17 @@ class History(RuleBasedStateMachine):
         for row in rows:
             cells = ["" if row[name] is None else spell(row[name]) for name, _, spell in spelt]
             lines.append([*cells, division if row.get("boss") else ""])
-        return "".join(",".join(line) + "\n" for line in lines)
+        return "".join(",".join(line if self.has_home else line[:-1]) + "\n" for line in lines)
 
     @rule(data=st.data(), day=DAYS, letter=st.sampled_from("aab"), division=st.sampled_from("nns"))
     def deliver(self, data, day, letter, division):
+        self.send(day, letter, division, *self.draw_rows(data))
+
+    def send(self, day, letter, division, columns, rows):
         rules = self.rules
         division, letter = division if rules.scoped else "n", "a" if rules.deletes == "missing" else letter
         day = len(self.seen) + 1 if rules.timing == "undated" else day
         name = f"in/{division}/{day if rules.timing == 'undated' else f'2026-03-0{day}_{letter}'}.csv"
-        columns, rows = self.draw_rows(data)
         text = self.text(columns, rows, division)
         loads = self.load("dw.part", name, text)
         assert len(loads) == (self.seen.get(name) != text)
@@ -148,6 +159,14 @@ class History(RuleBasedStateMachine):
     def deliver_too(self, data, day, letter, division):
         """Doubles the share of steps that are deliveries."""
         self.deliver(data, day, letter, division)
+
+    @precondition(lambda self: self.files)
+    @rule(data=st.data(), day=DAYS)
+    def repeat(self, data, day):
+        """Sends the rows of an earlier file again, which gives the filter something to drop."""
+        file = data.draw(st.sampled_from(list(self.files.values())))
+        if file.rows:
+            self.send(day, "a", file.division, [name for name in file.rows[0] if name != "code"], file.rows)
 
     @rule(sales=st.lists(st.tuples(st.sampled_from([*CODES, "Z"]), st.none() | DAYS), min_size=1, max_size=4))
     def sell(self, sales):
@@ -217,6 +236,7 @@ def test_any_history_matches_the_model(on_postgres, histories):
         server("postgres")  # a skip inside the state machine would count as its failure
     histories = int(os.environ.get("MFD_HISTORIES", histories))
     History.on_postgres, History.finished, History.deliveries = on_postgres, 0, 0
+    History.filtered.clear()
     limits = settings(
         max_examples=histories,
         stateful_step_count=int(os.environ.get("MFD_STEPS", 10)),
@@ -228,3 +248,4 @@ def test_any_history_matches_the_model(on_postgres, histories):
     run_state_machine_as_test(seed(int(os.environ.get("MFD_SEED", 1)))(History), settings=limits)
     print(f"{History.finished} histories of more than one file, {History.deliveries} files")
     assert History.deliveries >= histories
+    assert on_postgres or set(+History.filtered) == set(Stage), History.filtered

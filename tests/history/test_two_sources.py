@@ -2,15 +2,17 @@
 
 import os
 import tempfile
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
+from typing import ClassVar
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 from metaflow_dagster.repairs.undo import undo
-from tests.homes import ScratchHome, dimension, in_pieces
+from tests.homes import ScratchHome, counting_unchanged, dimension, in_pieces
 
 COLUMNS = {"erp": ("town", "name"), "crm": ("segment", "phone")}  # the first of each may be type 2
 VALUES = st.sampled_from(["x", "x", "y", None])
@@ -50,6 +52,7 @@ def versions(days):
 
 class TwoSources(RuleBasedStateMachine):
     late_deliveries = 0
+    filtered: ClassVar = Counter()
 
     @initialize(
         versioned=st.sampled_from([True, True, False]),
@@ -59,6 +62,7 @@ class TwoSources(RuleBasedStateMachine):
     )
     def start(self, versioned, deletes, timed, pieces):
         self.stack = ExitStack()
+        self.stack.enter_context(counting_unchanged(TwoSources.filtered))
         if pieces:
             self.stack.enter_context(in_pieces())
         self.home = ScratchHome(Path(self.stack.enter_context(tempfile.TemporaryDirectory())))
@@ -82,6 +86,9 @@ class TwoSources(RuleBasedStateMachine):
         is_delete = st.sampled_from([False, False, source == "erp" and self.deletes.startswith("op")])
         own_day = st.integers(1, 6) if source == "erp" and self.timed else st.none()
         rows = data.draw(st.dictionaries(st.sampled_from("ABC"), st.tuples(VALUES, VALUES, is_delete, own_day)))
+        self.send(source, day, rows)
+
+    def send(self, source, day, rows):
         lines = [
             f"{code},{one or ''},{other or ''},{'UD'[deleted]},2026-03-0{at or day}\n"
             for code, (one, other, deleted, at) in rows.items()
@@ -107,6 +114,12 @@ class TwoSources(RuleBasedStateMachine):
     @rule(data=st.data(), day=st.integers(1, 6))
     def crm_delivers(self, data, day):
         self.deliver(data, "crm", day)
+
+    @precondition(lambda self: self.files and not self.timed)
+    @rule(data=st.data(), day=st.integers(1, 6))
+    def repeat(self, data, day):
+        (source, _), rows = data.draw(st.sampled_from(list(self.files.items())))
+        self.send(source, day, rows)
 
     @precondition(lambda self: len(self.earlier) > 2)
     @rule()
@@ -148,3 +161,4 @@ def test_two_sources_against_the_model():
     )
     run_state_machine_as_test(seed(int(os.environ.get("MFD_SEED", 1)))(TwoSources), settings=limits)
     assert TwoSources.late_deliveries > limits.max_examples
+    assert TwoSources.filtered.total()

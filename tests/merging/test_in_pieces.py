@@ -6,8 +6,6 @@ import polars as pl
 import pytest
 
 from metaflow_dagster.ledger.blobs import Blobs
-from metaflow_dagster.merge.row_hash import stable_hashes
-from metaflow_dagster.merge.unchanged import StoredHashes
 from metaflow_dagster.tables.table import Table
 from tests.homes import DATED, ScratchHome, dimension, in_pieces, reference
 
@@ -116,23 +114,3 @@ def test_facts_keep_their_order_around_a_parent_that_must_be_inferred(any_home):
     with in_pieces():
         any_home.load("sale/1.csv", "id,code " + " ".join(f"{n},{'B' if n == 20 else 'A'}" for n in range(1, 41)))
     assert any_home.rows("sk, id, part", "dw.sale") == [(n, n, 2 if n == 20 else 1) for n in range(1, 41)]
-
-
-def hashes(numbers):
-    return stable_hashes(pl.Series(numbers, dtype=pl.Int64).cast(pl.String))
-
-
-def test_stored_hashes_find_nearly_all_that_are_there_and_none_that_is_not():
-    stored = StoredHashes([hashes(range(50_000)), hashes([None])])
-    assert not stored.match(hashes([None, *range(50_000, 100_000)])).any()
-    found = stored.match(hashes(range(0, 50_000, 2)))
-    assert found.mean() > 0.998
-    (left,) = stored.unmatched([pl.DataFrame({"n": range(50_000), "hash": hashes(range(50_000))})], "hash")
-    assert set(left["n"]) == set(range(50_000)) - set(pl.Series(range(0, 50_000, 2)).filter(found))
-
-
-def test_rows_that_share_a_stored_hash_are_matched_together():
-    stored = StoredHashes([hashes([1] * 100 + [2])])
-    assert stored.match(hashes([1])).all()
-    (left,) = stored.unmatched([pl.DataFrame({"n": [1, 1, 2, None], "hash": hashes([1, 1, 2, None])})], "hash")
-    assert left["n"].to_list() == [2, None]

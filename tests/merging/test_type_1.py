@@ -44,9 +44,9 @@ def test_every_type_survives_and_is_recognised_again(any_home):
     lines = f"code,{','.join(names)} A,{','.join(values.values())} B{',' * len(names)}"
     any_home.load("in/1.csv", lines)
     assert counts(any_home.load("in/2.csv", lines)) == (0, 0, 0, 2)
-    any_home.execute("update dw.part set _row_hash = null")
+    any_home.execute("update dw.part set _fingerprint = null")
     assert counts(any_home.load("in/3.csv", lines)) == (0, 0, 0, 2)
-    assert any_home.rows("count(_row_hash)") == [(2,)]
+    assert any_home.rows("count(_fingerprint)") == [(2,)]
 
 
 @pytest.mark.parametrize("kind", ["int", "decimal(5,1)", "double", "date", "uuid", "binary"])

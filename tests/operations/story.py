@@ -7,7 +7,7 @@ import polars as pl
 from metaflow_dagster import Home
 from tests.homes import dimension, reference
 
-_TIMING = ["_inserted", "_last_updated", "_load_id"]
+_TIMING = ["_inserted", "_last_updated", "_load_id", "_fingerprint", "_row_hash"]
 DATASETS = [
     {"dataset": "customers", "path": "in/customer/{date}.csv"},
     {"dataset": "sales", "path": "in/sale/{date}.csv"},
@@ -98,11 +98,13 @@ STEPS = [(first_days, run), (new_columns, run), (None, undo), (new_mapping, relo
 
 
 def content(home):
-    """All that a user can see, but for the times and numbers of loads. Hidden files count too."""
+    """All that a user can see, but for hashes, and the times and numbers of loads. Hidden files count too."""
     with home.loader() as loader:
         warehouse = loader.ledger.warehouse
         names = [name for name in warehouse.tables() if not name.startswith("_mfd.")]
-        tables = {name: pl.concat(warehouse.query(f"select * from {name}")).drop(_TIMING) for name in names}
+        tables = {
+            name: pl.concat(warehouse.query(f"select * from {name}")).drop(_TIMING, strict=False) for name in names
+        }
     files = {path.relative_to(home.path).as_posix(): path for path in home.path.glob("out/**/*.*")}
     return {
         **{name: (rows.schema, rows.sort(rows.columns).rows()) for name, rows in tables.items()},

@@ -6,12 +6,13 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from metaflow_dagster.errors import Refused
-from tests.homes import ScratchHome, dimension
+from tests.homes import ScratchHome, counting_unchanged, dimension
 from tests.operations import story
 from tests.seed_edits.small_star import follow_remedies, sold, star, status
 
@@ -98,6 +99,21 @@ def test_format_1_is_migrated_with_no_old_file_and_only_by_a_command_that_writes
     home.load("in/5/2026-03-01.csv", "code,town,email A,Ayr,a B,Ely,b")
     assert home.versions("town, email") == [("Ayr", None, 1, 5), ("Ely", "b", 1, 5), ("Rye", None, 5, None)]
     assert (status(home).state, home.rows("version", "_mfd.format")) == ("loaded", [(2,)])
+
+
+@pytest.mark.parametrize("path", ["in/*.csv", "in/{date}.csv"])
+def test_the_next_snapshot_after_format_1_makes_no_false_version(any_home, released, path):
+    home, rows = any_home, "code,town,price A,Ayr,1.50 B,,2 C,Ely,"
+    home.one_table(dimension(town={"scd": "2"}, price={"type": "decimal(5,2)", "scd": "2"}), path, deletes="missing")
+    home.deliver("in/2026-03-01.csv", f"{rows} D,Rye,4")
+    released()
+    untouched = home.rows("sk, _last_updated, _load_id", where="code != 'D'")
+    loads = home.load("in/2026-03-02.csv", f"{rows} D,Wem,4")
+    with counting_unchanged(Counter()) as filtered:
+        loads += home.load("in/2026-03-03.csv", f"{rows} D,Wem,4")
+    assert [(load.counts.updated, load.counts.ignored) for load in loads] == [(1, 3), (0, 4)]
+    assert home.rows("sk, _last_updated, _load_id", where="code != 'D'") == untouched
+    assert (home.rows("count(*), count(_row_hash)"), filtered.total()) == ([(5, 5)], 4)
 
 
 def test_edits_made_with_the_upgrade_are_told_from_the_seeds_that_format_1_had(any_home, released):

@@ -15,7 +15,7 @@ from decimal import Decimal, InvalidOperation
 
 import polars as pl
 
-_OF_THE_LOAD = ("inserted", "last_updated", "row_hash", "load_id")
+_OF_THE_LOAD = ("inserted", "last_updated", "row_hash", "fingerprint", "load_id")
 _FLAGS = ("is_deleted", "is_inferred", "is_current")
 _INTERVAL = ("valid_from", "valid_to")
 

@@ -7,9 +7,13 @@ import polars as pl
 
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.delimited.headers import Head
+from metaflow_dagster.frames.names import FINGERPRINT, PROBLEM, UNPARSED
 from metaflow_dagster.frames.reading import SourceColumn
 
 ORIGIN = "_origin"  # Int64: where a record starts, as its file's index * LINES_PER_FILE + its line
+SKIPPED = "_skipped"  # Int64: how many of the file's records before this one were left out as unchanged
+BOOKKEEPING = (ORIGIN, SKIPPED, FINGERPRINT)
+NOT_VALUES = (*BOOKKEEPING, PROBLEM, UNPARSED)
 LINES_PER_FILE = 2**40
 CHUNK_CELLS = 8_000_000
 

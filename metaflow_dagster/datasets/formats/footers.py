@@ -8,11 +8,11 @@ from typing import Any
 
 import polars as pl
 
-from metaflow_dagster.datasets.formats.base import LINES_PER_FILE, ORIGIN, Part
+from metaflow_dagster.datasets.formats.base import LINES_PER_FILE, NOT_VALUES, ORIGIN, SKIPPED, Part
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.delimited.headers import kind_of
 from metaflow_dagster.errors import Held, NeedsOption
-from metaflow_dagster.frames.names import PROBLEM, UNPARSED
+from metaflow_dagster.frames.names import FINGERPRINT, UNPARSED
 from metaflow_dagster.metadata.specs import DatasetSpec
 
 Row = dict[str, Any]  # by field
@@ -22,7 +22,7 @@ _TOTAL = (
     r"|somme|gesamt\w*|insgesamt|razem|celkem|toplam|yhteensä|i alt|итого|всего|合計|合计|总计|総計|합계)\b"
 )
 _FILE = pl.col(ORIGIN) // LINES_PER_FILE
-_VALUES = pl.exclude(ORIGIN, PROBLEM, UNPARSED)
+_VALUES = pl.exclude(NOT_VALUES)
 _ROUNDING = 1e-4  # by how much of itself a total may miss the sum of rounded values
 
 
@@ -34,14 +34,14 @@ class Footers:
         self._footers: dict[int, list[Row]] = {}  # by file
         self._checked = False
 
-    def data(self) -> Iterator[pl.DataFrame]:
-        """Raises Held at the end, if a file's count is wrong or its last row is a total."""
+    def data(self, frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """Raises Held at the end of the part's `frames`, if a file's count is wrong or its last row is a total."""
         if not self._part.separator:
-            yield from self._part.frames()
+            yield from frames
             return
         last_rows: dict[int, Row] = {}
         counts: Counter[int] = Counter()
-        for frame in filter(len, self._without_footers()):
+        for frame in filter(len, self._without_footers(frames)):
             one_file = frame[ORIGIN][0] // LINES_PER_FILE == frame[ORIGIN][-1] // LINES_PER_FILE
             ends = frame.tail(1) if one_file else frame.filter(_FILE.ne_missing(_FILE.shift(-1)))
             last_rows |= {row[ORIGIN] // LINES_PER_FILE: row for row in ends.to_dicts()}
@@ -50,7 +50,7 @@ class Footers:
             yield frame
         if not self._checked:
             for content in self._part.contents if self._dataset.footer_count else ():
-                self._check_count(content, counts[content.index])
+                self._check_count(content, counts[content.index] + last_rows.get(content.index, {}).get(SKIPPED, 0))
             if self._dataset.skip_footer != 0:
                 self._check_for_totals({file: row for file, row in last_rows.items() if _is_labelled_total(row)})
             self._checked = True
@@ -62,17 +62,17 @@ class Footers:
         schema = {field: pl.Int64 if field == ORIGIN else pl.String for row in rows for field in row}
         return pl.DataFrame(rows, schema)
 
-    def _without_footers(self) -> Iterator[pl.DataFrame]:
+    def _without_footers(self, frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         if not (count := self._dataset.footer_rows):
-            yield from self._part.frames()
+            yield from frames
             return
         waiting: list[pl.DataFrame] = []  # the last rows so far, which may turn out to be a footer
-        for frame in self._part.frames():
+        for frame in frames:
             frame = pl.concat([*waiting, frame], how="diagonal")
             is_data = _FILE.eq_missing(_FILE.shift(-count))
             yield frame.filter(is_data)
             last, footers = frame.filter(~is_data), dict[int, list[Row]]()
-            for row in last.to_dicts():
+            for row in last.drop(FINGERPRINT, SKIPPED, strict=False).to_dicts():
                 footers.setdefault(row[ORIGIN] // LINES_PER_FILE, []).append(row)
             self._footers |= footers
             waiting = [last.filter(_FILE.eq(_FILE.last()))]
@@ -123,7 +123,7 @@ class Footers:
 
 
 def _values(row: Row) -> dict[str, str | None]:
-    return {field: value for field, value in row.items() if field not in (ORIGIN, PROBLEM, UNPARSED)}
+    return {field: value for field, value in row.items() if field not in NOT_VALUES}
 
 
 def _is_labelled_total(row: Row) -> bool:

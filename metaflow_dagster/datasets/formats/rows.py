@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from metaflow_dagster.datasets.formats.base import ORIGIN
+from metaflow_dagster.datasets.formats.base import BOOKKEEPING
 from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
 
 _REPEATED = "the header is repeated; remove it, or deliver each table in its own file"
 
 
 def without_empty(frame: pl.DataFrame) -> pl.DataFrame:
-    names = [name for name in frame.columns if name != ORIGIN]
+    names = [name for name in frame.columns if name not in BOOKKEEPING]
     if not all(frame[name].has_nulls() for name in names):
         return frame
     return frame.filter(pl.any_horizontal(pl.col(names).is_not_null()))

@@ -7,7 +7,7 @@ import polars as pl
 from metaflow_dagster.datasets.formats.base import ORIGIN, numbers
 from metaflow_dagster.datasets.formats.csv import careful, fast
 from metaflow_dagster.datasets.formats.csv.trimming import trim
-from metaflow_dagster.delimited.dialect import LINE_END
+from metaflow_dagster.delimited.dialect import LINE_END, Dialect
 from metaflow_dagster.delimited.layout import Layout
 from metaflow_dagster.delimited.lines import count_line_ends, has_lone_return
 from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
@@ -65,10 +65,13 @@ def _polars_can_read(layout: Layout) -> bool:
 
 def _stand_alone(lines: pl.DataFrame, layout: Layout) -> bool:
     """Whether no line leaves a quote open, so that each is a record."""
-    dialect = layout.dialect
-    unusual = lines[UNPARSED].filter(~lines[_USUAL])
+    return not has_open_quote(lines[UNPARSED].filter(~lines[_USUAL]), layout.dialect)
+
+
+def has_open_quote(records: pl.Series, dialect: Dialect) -> bool:
+    """Whether any of these ends inside a quoted value."""
     left_open = f"^(?:{dialect.field}{dialect.separator})*{dialect.opened}$"
-    return unusual.is_empty() or not unusual.str.contains(left_open).any()
+    return not records.is_empty() and records.str.contains(left_open).any()
 
 
 def _by_parity(lines: pl.DataFrame, data: bytes, layout: Layout) -> Block | None:

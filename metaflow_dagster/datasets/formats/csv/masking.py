@@ -14,18 +14,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from metaflow_dagster.datasets.formats.base import ORIGIN
+from metaflow_dagster.datasets.formats.base import NOT_VALUES
 from metaflow_dagster.datasets.formats.csv.trimming import trimmed
 from metaflow_dagster.delimited.dialect import LINE_END, MASK, MASKED_LINE_END, MASKED_LINE_ENDS, SPACES
 from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
-from metaflow_dagster.frames.names import PROBLEM, UNPARSED
+from metaflow_dagster.frames.names import UNPARSED
 from metaflow_dagster.metadata.specs import DatasetSpec
 
 QUOTED = f"{MASK}\ufdd4"  # stands before a value that its quotes keep from being one of the `null_values`
 _NULL = f"{MASK}\ufdd5"
 _FIRST_FREE = 0xFDD6
 _SEPARATOR = "\x1e"  # stands in for a separator of several characters
-_FIELDS = pl.exclude(ORIGIN, PROBLEM, UNPARSED)
+_FIELDS = pl.exclude(NOT_VALUES)
 
 
 @dataclass(frozen=True)

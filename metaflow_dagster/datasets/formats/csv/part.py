@@ -8,12 +8,13 @@ from itertools import accumulate, islice
 import polars as pl
 
 from metaflow_dagster.datasets.formats import rows
-from metaflow_dagster.datasets.formats.base import CHUNK_CELLS, ORIGIN, origin
+from metaflow_dagster.datasets.formats.base import CHUNK_CELLS, NOT_VALUES, ORIGIN, origin
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.csv.block import parse
 from metaflow_dagster.datasets.formats.csv.careful import without_comments
 from metaflow_dagster.datasets.formats.csv.fast import count_lines
 from metaflow_dagster.datasets.formats.csv.masking import QUOTED, Masking
+from metaflow_dagster.datasets.formats.csv.skipping import RecordFilter, Skipper
 from metaflow_dagster.datasets.formats.csv.trimming import trimmed
 from metaflow_dagster.delimited.dialect import LINE_END, MASKED_LINE_END, literal
 from metaflow_dagster.delimited.headers import HEAD_ROWS, Head
@@ -21,7 +22,7 @@ from metaflow_dagster.delimited.layout import Layout, Options, find_layout, no_h
 from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
 from metaflow_dagster.delimited.lines import count_line_ends
 from metaflow_dagster.frames.ahead import ahead
-from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
+from metaflow_dagster.frames.names import source_field
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.specs import DatasetSpec
 
@@ -87,10 +88,19 @@ class CsvPart:
     def separator(self) -> str:
         return self.dataset.delimiter or self.layout.dialect.delimiter
 
-    def frames(self) -> Iterator[pl.DataFrame]:
-        """With the dataset's `null_values` applied, since only here is it known which values were quoted."""
+    @property
+    def grammar(self) -> str:
+        """All that decides a record's values, besides its text and the dataset's options."""
+        layout = self.layout
+        return repr((layout.dialect, layout.names, layout.width, layout.most, self.masking, self.quotes_matter))
+
+    def frames(self, known: RecordFilter | None = None) -> Iterator[pl.DataFrame]:
+        """With the dataset's `null_values` applied, since only here is it known which values were quoted.
+
+        A part of one file can leave out the records that are `known`, and then fingerprints the others.
+        """
         names = self.names
-        for frame in self._records() if names else ():
+        for frame in self._records(known) if names else ():
             yield rows.mark_headers(frame, names, self.separator) if self.dataset.header else frame
 
     def _leaves_text_unquoted(self, body: str) -> bool:
@@ -131,7 +141,12 @@ class CsvPart:
         self.respelt.update(places)
         return list(map(source_field, places))
 
-    def _records(self) -> Iterator[pl.DataFrame]:
+    def _records(self, known: RecordFilter | None) -> Iterator[pl.DataFrame]:
+        if known:
+            (content,) = self.contents
+            skipper = Skipper(known, spared=self.dataset.footer_rows + 1)
+            yield from self._stream(content, ahead(self._body(content)), skipper)
+            return
         batch: list[tuple[Content, bytes]] = []
         size = 0
         for content in self.contents:
@@ -196,12 +211,14 @@ class CsvPart:
         origins = frame[ORIGIN] + shifts.gather(firsts.search_sorted(frame[ORIGIN], "right") - 1)
         return self._values(frame.with_columns(origins), data)
 
-    def _stream(self, content: Content, blocks: Iterable[bytes]) -> Iterator[pl.DataFrame]:
+    def _stream(
+        self, content: Content, blocks: Iterable[bytes], skipper: Skipper | None = None
+    ) -> Iterator[pl.DataFrame]:
         line, rest = self.layout.line, b""
         for more in _and_end(blocks):
             if not (data := without_comments(rest + more, self.layout.dialect, final=not more)):
                 return
-            block = parse(data, self.layout, final=not more)
+            block = (skipper.parse if skipper else parse)(data, self.layout, final=not more)
             frame, lines = block.frame, block.lines
             if (file_lines := self.masking.file_lines(data)) is not None:
                 frame, lines = frame.with_columns(file_lines.gather(frame[ORIGIN]).alias(ORIGIN)), file_lines[lines]
@@ -257,6 +274,6 @@ def _narrowed(data: bytes, width: int) -> Iterator[bytes]:
 
 
 def _first_long(frame: pl.DataFrame) -> int | None:
-    size = pl.sum_horizontal(pl.exclude(ORIGIN, PROBLEM, UNPARSED).str.len_bytes())
+    size = pl.sum_horizontal(pl.exclude(NOT_VALUES).str.len_bytes())
     long = frame.select(pl.col(ORIGIN).filter(size > MAX_RECORD_BYTES)).to_series()
     return long[0] if len(long) else None
