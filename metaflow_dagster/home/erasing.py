@@ -14,6 +14,7 @@ from metaflow_dagster.conform.sql_engine import SqlFault
 from metaflow_dagster.conform.sql_rewrite import column_names
 from metaflow_dagster.errors import MetaflowError, Unavailable, UsageError, command
 from metaflow_dagster.frames.names import value_field
+from metaflow_dagster.home.erased_files import files_with_values
 from metaflow_dagster.home.member_keys import Identity, Trail, has_member, identities, typed_member
 from metaflow_dagster.home.results import Erased
 from metaflow_dagster.ledger.format import BLOBS, HOLDS, REJECTS
@@ -40,6 +41,7 @@ def erase(loader: Loader, spec: TableSpec, typed: Sequence[str]) -> Erased:
             loader.rename_tables(related)
             columns = eraser.start(spec, typed)
         _purge(loader, list(eraser.rows))
+        eraser.look_in_targets()
     reached = dict.fromkeys([*reach([spec.name], catalog.sources), *eraser.reached])
     files = [place for name in reached for place in eraser.files(catalog.table(name))]
     notes = tuple(dict.fromkeys(eraser.notes))
@@ -62,6 +64,7 @@ class _Eraser:
         self._loader, self._catalog, self._ledger = loader, loader.catalog, loader.ledger
         self._marks = sensitivity(self._catalog, self._ledger)
         self._done: list[tuple[TableSpec, Erasure]] = []
+        self._keyless_targets: list[tuple[TableSpec, Erasure | None, int]] = []  # with the id of the erasure
         self.rows: dict[str, int] = {}
         self.notes: list[str] = []
         self.reached: list[str] = []  # the tables that had the values, blanked or not
@@ -87,6 +90,24 @@ class _Eraser:
         if not any(self.rows.values()):
             self.notes.append("No stored row has this key. Any that comes later will be blanked.")
         return [names[field] for field in blank]
+
+    def look_in_targets(self) -> None:
+        """Fails the erasure while a file that a target wrote before it has the member."""
+        keyed = ((spec, erasure, self._blank_since(spec, erasure)) for spec, erasure in self._done if spec.target)
+        for spec, erasure, since in (*keyed, *self._keyless_targets):
+            try:
+                places = files_with_values(self._loader, spec, erasure, since)
+            except MetaflowError as error:
+                self.is_complete = False
+                self.notes.append(f"The files of {spec.name} could not be searched, so erase again. {error}")
+                continue
+            if places:
+                self.is_complete = False
+                self.notes.append(
+                    f"{spec.name} may have written the values to {', '.join(places)}. Run "
+                    f"`{command('reload', spec.name)}` to write its files without them, and erase again. "
+                    "Delete any file that is still named then."
+                )
 
     def files(self, spec: TableSpec) -> Iterator[str]:
         """All that the table's source and target hold now, whether or not they name the member."""
@@ -155,9 +176,7 @@ class _Eraser:
                 suspects.update(sources_behind(rebind(self._catalog, own, schema), schema, names))
         erasure = replace(erasure, sources=sorted(suspects))
         count = erase_in(self._txn(spec), spec, erasure)
-        if spec.target:
-            self.notes.append(f"`{command('reload', spec.name)}` writes the files of {spec.name} without the values.")
-        else:
+        if not spec.target:
             self.rows[spec.name] = max(self.rows.get(spec.name, 0), count)
         self._done.append((spec, erasure))
         self.reached.append(spec.name)
@@ -304,14 +323,15 @@ class _Eraser:
 
     def _note_copies(self, spec: TableSpec, source: TableSpec, fields: Sequence[str], erasure: Erasure) -> None:
         """Names the tables that have the values but not the key. Only building them again takes the values out."""
-        erasures = erasures_in_force(self._ledger.history(source.name), {}, {})
-        blank_since = min(load.id for load, earlier in erasures if _covers(earlier, erasure))
+        blank_since = self._blank_since(source, erasure)
         copies = [self._catalog.table(name) for name in reach([spec.name], self._marks.takers)]
         copies = [each for each in copies if self._made_from(each, self._inputs(each, self._fields(each)))]
         self.rows |= {each.name: self.rows.get(each.name, 0) for each in copies if not each.target}  # to be purged
         self.reached += [each.name for each in copies]
         for each in copies:
             clear_hold(self._ledger, each.name)
+        rebuilt = (each for each in copies if each.target and self._built_at(each) >= blank_since)
+        self._keyless_targets += [(each, None, blank_since) for each in rebuilt]
         if stale := [each.name for each in copies if self._built_at(each) < blank_since]:
             self.is_complete = False
             self.notes.append(
@@ -319,6 +339,11 @@ class _Eraser:
                 f"column with the member's key. So it may still hold the values: run `{command('rebuild', *stale)}`, "
                 "and erase again."
             )
+
+    def _blank_since(self, spec: TableSpec, erasure: Erasure) -> int:
+        """Gives the id of the first erasure that blanked all this in the table."""
+        erasures = erasures_in_force(self._ledger.history(spec.name), {}, {})
+        return min(load.id for load, earlier in erasures if _covers(earlier, erasure))
 
     def _built_at(self, spec: TableSpec) -> int:
         history = self._ledger.history(spec.name)

@@ -110,6 +110,56 @@ def test_erase_follows_the_key_upstream_however_it_is_spelt(home, key, spelt, ty
     assert home.rows("mail") == [(None,), (None,)]
 
 
+@pytest.mark.parametrize("kind", ["csv", "parquet", "xlsx"])
+@pytest.mark.parametrize("source", ["feed", "dw.part"])
+def test_erase_fails_until_no_file_of_a_target_has_the_values(home, source, kind):
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": DATED}, {"dataset": "out", "path": "out/{date}." + kind}],
+        tables=[
+            {"table": "dw.part", "source": "feed"},
+            {"table": "out.part", "source": source, "load": "replace", "target": "out"},
+        ],
+        columns=dimension(email=EMAIL),
+    )
+    day(home, 1, "B,kept", "code,email")
+    day(home, 2, "A,secret1", "code,email")
+    day(home, 3, "A,secret2", "code,email")
+
+    def named():
+        report = home.erase("dw.part", "A")
+        days = [day for day in (1, 2, 3) if f"out/2026-03-0{day}" in " ".join(report.notes)]
+        assert report.ok == (not days)
+        return days
+
+    assert named() == [2, 3]
+    home.reload("out.part")
+    if source == "dw.part":  # whose past content cannot be had again
+        assert named() == [2]
+        (home.path / f"out/2026-03-02.{kind}").unlink()
+    assert named() == []
+    day(home, 4, "A,secret3", "code,email")
+
+
+def test_the_old_files_of_a_target_without_the_key_are_named_after_its_rebuild(home):
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": DATED}, {"dataset": "out", "path": "out/{date}.csv"}],
+        tables=[
+            {"table": "dw.part", "source": "feed"},
+            {"table": "out.mail", "source": "dw.part", "load": "replace", "target": "out"},
+        ],
+        columns=[*dimension(email=EMAIL), {"table": "out.mail", "column": "email"}],
+    )
+    day(home, 1, "A,secret1 B,kept", "code,email")
+    day(home, 2, "A,secret2 B,kept", "code,email")
+    assert "mfd rebuild out.mail" in " ".join(home.erase("dw.part", "A").notes)
+    home.rebuild("out.mail", lose_history=True)
+    (note,) = home.erase("dw.part", "A").notes
+    assert "out/2026-03-01.csv" in note and "out/2026-03-02.csv" not in note
+    (home.path / "out/2026-03-01.csv").unlink()
+    assert home.erase("dw.part", "A").ok
+    assert "secret" not in (home.path / "out/2026-03-02.csv").read_text()
+
+
 def test_erase_reaches_the_quarantine_and_holds_from_before_the_mark(any_home):
     def seeds(**mark):
         any_home.seeds(

@@ -12,6 +12,10 @@ from metaflow_dagster.metadata.specs import DatasetSpec, FileFormat
 def open_parts(
     files: Sequence[tuple[Content, FileFormat]], dataset: DatasetSpec, expected: Collection[str], shelf: Shelf
 ) -> list[Part]:
+    if len(files) > 1 and all(format == "parquet" for _, format in files):
+        from metaflow_dagster.datasets.formats.parquet import open_together
+
+        return list(open_together([content for content, _ in files], shelf))
     parts: list[Part] = []
     for content, format in files:
         if not (format == "csv" and parts and isinstance(parts[-1], CsvPart) and parts[-1].adopt(content)):

@@ -1,6 +1,6 @@
 """A Parquet file, in its own types."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +12,7 @@ import polars as pl
 from metaflow_dagster.datasets.formats import parquet_by_duckdb as by_duckdb
 from metaflow_dagster.datasets.formats.base import chunk_rows, numbers, origin
 from metaflow_dagster.datasets.formats.content import Content
+from metaflow_dagster.datasets.formats.shelf import Shelf
 from metaflow_dagster.datasets.formats.spelling import as_json, as_text
 from metaflow_dagster.delimited.limits import check_columns
 from metaflow_dagster.errors import Held
@@ -36,10 +37,10 @@ class ParquetPart:
     separator: str = ""
 
     @classmethod
-    def open(cls, content: Content, path: Path) -> "ParquetPart":
+    def open(cls, content: Content, path: Path, described: by_duckdb.Description | None = None) -> "ParquetPart":
         """`path` has the file's bytes, unpacked."""
         with _readable(content):
-            stored, unpacked = by_duckdb.describe(path)
+            stored, unpacked = described or by_duckdb.describe(path)
             _check_size(unpacked, content)
             _refuse_end_of_day(content, path, stored)
             if any(column.is_unusual for column in stored):
@@ -82,6 +83,12 @@ class ParquetPart:
             size = int(batch.estimated_size())
             _check_size(total := total + size, self.contents[0])
             yield from batch.iter_slices(max(1, batch.height * FRAME_BYTES // max(size, FRAME_BYTES)))
+
+
+def open_together(contents: Sequence[Content], shelf: Shelf) -> list[ParquetPart]:
+    paths = list(map(shelf.unpacked, contents))
+    described = by_duckdb.describe_together(paths)
+    return [ParquetPart.open(content, path, described.get(path)) for content, path in zip(contents, paths, strict=True)]
 
 
 def _batches(scan: pl.LazyFrame, rows: int, size: int) -> Iterator[pl.DataFrame]:

@@ -6,6 +6,7 @@ INTERVAL, a VARIANT and a decimal of more than 38 digits.
 
 import glob
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -40,15 +41,36 @@ class Column:
         return self.digits > MAX_PRECISION or _UNUSUAL.search(self.types) is not None
 
 
-def describe(path: Path) -> tuple[list[Column], int]:
-    """The file's columns, and how many bytes its pages unpack to."""
-    query = """SELECT name, concat_ws(' ', type, converted_type, logical_type, duckdb_type), coalesce(precision, 0),
-        coalesce(num_children, 0) FROM parquet_schema($1)"""
+Description = tuple[list[Column], int]  # a file's columns, and how many bytes its pages unpack to
+
+
+def describe(path: Path) -> Description:
+    (description,) = _describe([path]).values()
+    return description
+
+
+def describe_together(paths: Sequence[Path]) -> dict[Path, Description]:
+    """Ten times as fast as one by one. If a file is damaged it gives none, and `describe` finds out which."""
+    try:
+        return _describe(paths)
+    except duckdb.Error:
+        return {}
+
+
+def _describe(paths: Sequence[Path]) -> dict[Path, Description]:
+    schemas = """SELECT file_name, name, concat_ws(' ', type, converted_type, logical_type, duckdb_type),
+        coalesce(precision, 0), coalesce(num_children, 0) FROM parquet_schema($1)"""
+    unpacked = "SELECT file_name, coalesce(sum(total_uncompressed_size), 0) FROM parquet_metadata($1) GROUP BY 1"
+    patterns, fields = list(map(_pattern, dict.fromkeys(paths))), defaultdict(list)
     with _engine().cursor() as cursor:
-        fields = iter(cursor.execute(query, [_pattern(path)]).fetchall())
-        unpacked = "SELECT coalesce(sum(total_uncompressed_size), 0) FROM parquet_metadata($1)"
-        [(size,)] = cursor.execute(unpacked, [_pattern(path)]).fetchall()
-    return [_column(fields) for _ in range(next(fields)[3])], int(size)
+        for file, name, types, digits, count in cursor.execute(schemas, [patterns]).fetchall():
+            fields[file].append((name, types, digits, count))
+        sizes = dict(cursor.execute(unpacked, [patterns]).fetchall())
+    return {Path(file): (_top_columns(iter(own)), int(sizes.get(file, 0))) for file, own in fields.items()}
+
+
+def _top_columns(fields: Iterator[tuple[str, str, int, int]]) -> list[Column]:
+    return [_column(fields) for _ in range(next(fields)[3])]
 
 
 def has_end_of_day(path: Path, position: int) -> bool:

@@ -56,6 +56,17 @@ def test_spark_times_keep_any_year(folder):
     assert (read.names, read.rows) == (["at", "AT.x", "f"], [(times[0], times[0], 0.1), (times[1], times[1], None)])
 
 
+def test_each_of_several_files_is_read_by_its_own_types_and_a_damaged_one_is_named(folder):
+    times = [dt.datetime(2026, 1, 1), dt.datetime(9999, 12, 31)]
+    pq.write_table(pa.table({"at": times[:1]}), folder.root / "a[1].parquet")
+    pq.write_table(pa.table({"at": times[1:]}), folder.root / "b*.parquet", use_deprecated_int96_timestamps=True)
+    pq.write_table(pa.table({"at": times[:1]}).slice(0, 0), folder.root / "c.parquet")
+    assert folder.read().rows == [(time,) for time in times]
+    (folder.root / "c.parquet").write_bytes(b"PAR1 cut short")
+    with pytest.raises(Held, match=r"c\.parquet: this cannot be read as Parquet"):
+        folder.read()
+
+
 ID = "225a77c0-a213-462e-b3e5-6643b0278624"
 
 
