@@ -34,7 +34,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Job:
-    """The task as the other tools get it. `load` is type1, type2, delta, copy or facts."""
+    """The task as the other tools get it. `load` is type1, type2, delta, copy, arrow or facts."""
 
     load: str
     tables: tuple[str, ...]

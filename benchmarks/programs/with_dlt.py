@@ -36,6 +36,10 @@ def hashed_rows(table: str) -> Iterator[pa.Table]:
 
 
 def resource(table: str) -> Any:
+    if LOAD == "arrow":
+        from arrow_source import batches
+
+        return dlt.resource(batches(SOURCE, table), name=table, write_disposition="append")
     if LOAD == "type2":
         history = {"disposition": "merge", "strategy": "scd2", "row_version_column_name": "row_hash"}
         return dlt.resource(hashed_rows(table), name=table, write_disposition=history)

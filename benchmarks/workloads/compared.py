@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
-from benchmarks.rows import CUSTOMER, QUOTED_STREET, day, draw
+from benchmarks.rows import CUSTOMER, QUOTED_STREET, customers, day, draw
 from benchmarks.specs import Files, Job, Step, Workload
+from benchmarks.tools import PROGRAMS
 from benchmarks.workloads.customers import (
     customer_seeds,
     daily_snapshots,
     delta,
     first_load,
+    holds,
     many_files,
     many_tables,
     snapshot,
@@ -81,6 +83,7 @@ def sources(million: int) -> list[Workload]:
         _from_postgres(first_load("source-1m", "1M rows from PostgreSQL", million)),
         _from_postgres(many_tables("source-tables", "200 small tables from PostgreSQL", max(2, million // 5000))),
         replace(files, tools=("mfd", "sql", "dlt")),
+        _from_python("python-1m", "1M rows of Arrow data from Python", million),
     ]
 
 
@@ -91,6 +94,16 @@ def postgres(million: int) -> list[Workload]:
         delta("pg-delta-10m", "Into PostgreSQL: 1% delta into 10M", 10 * million),
     ]
     return [replace(each, tools=("mfd", "dlt", "dbt"), postgres_warehouse=True) for each in workloads]
+
+
+def _from_python(name: str, title: str, count: int) -> Workload:
+    """Both tools copy what one function yields, and learn the columns from it."""
+    seeds = {
+        "datasets": [{"dataset": "feed", "path": f"{PROGRAMS / 'arrow_source.py'}:for_mfd"}],
+        "tables": [{"table": "dw.customer", "source": "feed", "load": "replace"}],
+    }
+    steps, job = (Step((Files("customer/all.parquet", customers(count)),)),), Job("arrow", ("customer",), CUSTOMER)
+    return Workload(name, title, steps, seeds, holds(customers(count)), job=job, tools=("mfd", "dlt"))
 
 
 def _from_postgres(workload: Workload) -> Workload:

@@ -85,7 +85,8 @@ class PythonSource(PolledSource):
             )
         new = super().new_rows(opened, reading)
         assert isinstance(new, SpooledReading) and opened.record.mark
-        opened.record.mark |= {_EXAMPLE: example} if example else {}
+        if example:
+            opened.record.mark = {**opened.record.mark, _EXAMPLE: example}
         reading.columns = new.columns = columns
         return new
 
@@ -97,7 +98,7 @@ class PythonSource(PolledSource):
         return {name: value for name, value in used.items() if name not in own}
 
     def _read(self, opened: OpenDelivery, since: object) -> DatabaseReading:
-        place, key = self._delivery_name, []
+        place, key = self._delivery_name, list[str]()
 
         def frames() -> Generator[pl.DataFrame, None, None]:
             with self._function() as function:

@@ -98,7 +98,7 @@ def _scalar(value: Any, name: str, place: str) -> object:
         return json.dumps(
             value, ensure_ascii=False, separators=(",", ":"), default=lambda item: _text(_scalar(item, name, place))
         )
-    if type(value).__str__ is object.__str__:
+    if not any("__str__" in vars(base) for base in type(value).__mro__[:-1]):
         raise Held(f"{place}: '{name}' has the type {type(value).__name__}. Give text, numbers, times, lists or dicts.")
     return str(value)
 

@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 import paramiko
 from paramiko.hostkeys import InvalidHostKey
+from paramiko.pkey import UnknownKeyType
 
 from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.metadata.secrets import redact
@@ -61,7 +62,7 @@ class SftpClient:
 
     def _session(self) -> paramiko.SFTPClient:
         """A login that failed is not tried again for each table, since servers lock an account out for that."""
-        channel = self._sftp and self._sftp.get_channel()
+        channel = self._sftp.get_channel() if self._sftp else None
         if self._refusal is None and (channel is None or channel.closed):
             try:
                 self._sftp = self._connect()
@@ -104,8 +105,9 @@ class SftpClient:
         if not (file := self._options.get("identity_file")):
             return None
         try:
-            return paramiko.PKey.from_path(file, self._options.get("passphrase", "").encode() or None)
-        except (OSError, ValueError, TypeError, paramiko.SSHException, paramiko.UnknownKeyType) as error:
+            passphrase = self._options.get("passphrase", "").encode() or None
+            return paramiko.PKey.from_path(file, passphrase)  # type: ignore[arg-type]  # it needs bytes
+        except (OSError, ValueError, TypeError, paramiko.SSHException, UnknownKeyType) as error:
             reason = error.strerror if isinstance(error, OSError) else "it is no private key, or its passphrase differs"
         raise Unavailable(
             f"the identity_file {file} cannot be read: {reason}. Give a private key in OpenSSH's format, and its "
