@@ -97,11 +97,17 @@ def lost_input(loader: Loader, tables: Sequence[str]) -> list[tuple[str, Load, s
         else:
             loads = writer_for(was).loads_in_effect(history) if source.replays else []
         lost += [(spec.name, load, needs) for load, needs in source.lost(loads)]
+        if history.last and was.load == "consolidate" and _has_no_files(loader, spec):
+            lost.append((spec.name, history.last, f"{history.last.delivery}, and has no file left"))
         if layout := loader.definitions.stored_layout(spec.name):
             stored = loader.definitions.former_name(spec.name) or spec.name
             foreign = not_from_loads(loader.ledger.warehouse, stored, layout)
             lost += [(spec.name, history.records[0], needs) for needs in foreign]
     return lost
+
+
+def _has_no_files(loader: Loader, spec: TableSpec) -> bool:
+    return bool(spec.dataset and spec.dataset.holds_files) and not loader.connections.files(spec)
 
 
 def _keeps_history(loader: Loader, table: str) -> bool:

@@ -74,7 +74,7 @@ def assess(definitions: Definitions, table: str) -> Assessment:
     for alike in history.by_definition(spec.load in ("replace", "consolidate")):
         then = definitions.stored(table, alike[0])
         changes = compare(then, today, spec, cyclic) if then and then.settings != today.settings else []
-        changes += _appended_twice(definitions, spec, then, today) if changes and then else ()
+        changes += _appended_twice(definitions, spec, then, today, alike[-1]) if changes and then else ()
         changes += _looked_up_too_early(definitions, spec, alike[0])
         if found := _left_in_rows(changes, alike):
             outdated, count = outdated + found, count + sum(load.outcome == "loaded" for load in alike)
@@ -83,20 +83,24 @@ def assess(definitions: Definitions, table: str) -> Assessment:
 
 
 def _appended_twice(
-    definitions: Definitions, spec: TableSpec, then: TableDefinition, today: TableDefinition
+    definitions: Definitions, spec: TableSpec, then: TableDefinition, today: TableDefinition, load: Load
 ) -> Iterator[Change]:
     """Finds an `append` whose new source would give it again the rows that it had from the old one.
 
     Files that only take another way are known by their content, and a reload with a watermark replaces what it had.
     """
-    if spec.load != "append" or spec.watermark or not (then.settings and today.settings):
+    if spec.load != "append" or spec.watermark or not today.settings:
+        return
+    text = "its new source may give the rows that it has already"
+    if not then.settings:  # format 1 kept no source, but a watermark shows that the load read a database
+        yield from [worded(REBUILD, text)] if load.mark and today.settings["source"]["kind"] == "table" else ()
         return
     old, new = then.settings["source"], today.settings["source"]
     if old["kind"] == new["kind"] == "files" or is_same_source(old, new):
         return
     pairs = product(_datasets_behind(definitions, old), _datasets_behind(definitions, new))
     if any(was is None or now is None or is_same_source(was, now) for was, now in pairs):
-        yield worded(REBUILD, "its new source may give the rows that it has already")
+        yield worded(REBUILD, text)
 
 
 def _datasets_behind(definitions: Definitions, source: Json) -> Iterator[Json | None]:

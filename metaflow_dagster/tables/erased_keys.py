@@ -50,7 +50,7 @@ def former_keys(
     today = _columns(txn.definitions.of(spec.name).settings or {}, source) or {}
     for load, erasure in erasures:
         if erasure.blank and (key := _key_if_changed(load, erasure, table, source, today)):
-            if list(erasure.key) == txn.members(spec.name).key:
+            if table.layout.key and list(erasure.key) == txn.members(spec.name).key:
                 key = _normalized(*key, txn.key_parts(spec.name))
             is_gone = not set(erasure.key) <= set(table.columns)
             groups.setdefault((repr(key[0]), tuple(erasure.blank)), (key[0], [], is_gone))[1].extend(key[1])

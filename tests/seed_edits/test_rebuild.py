@@ -105,3 +105,22 @@ def test_on_postgresql_the_users_indexes_stay_while_their_columns_do(tmp_path):
         star(home, dimension(site={}, town={}))
         home.rebuild("dw.part")
         assert home.rows("indexname::text", "pg_indexes", "indexname like 'by_%'") == [("by_town",)]
+
+
+def test_it_does_not_empty_a_consolidated_table_whose_files_are_gone(home):
+    home.one_table([{"table": "dw.part", "column": "code"}], load="consolidate")
+    home.load("in/1.csv", "code A")
+    (home.path / "in/1.csv").unlink()
+    with pytest.raises(Refused, match=r"in/1\.csv, and has no file left"):
+        home.rebuild("dw.part")
+    assert home.rows("code") == [("A",)]
+
+
+def test_erasures_stay_when_the_table_loses_its_key(home):
+    home.one_table(dimension(email={"sensitive": "true"}))
+    home.load("in/1.csv", "code,email A,a B,b")
+    home.erase("dw.part", "A")
+    columns = [{"column": "code"}, {"column": "email", "sensitive": "true"}]
+    home.one_table([{"table": "dw.part", **column} for column in columns], load="append")
+    assert follow_remedies(home) == ["mfd rebuild dw.part"]
+    assert home.rows("code, email") == [("A", None), ("B", "b")]
