@@ -33,7 +33,7 @@ from metaflow_dagster.tables.definition import Definitions
 from metaflow_dagster.tables.erasures import with_erased_masked
 from metaflow_dagster.tables.layout import is_lost, refuse_if_lost
 from metaflow_dagster.tables.migration import migrate, needs_migration
-from metaflow_dagster.tables.renaming import follow_respelling, rename_table
+from metaflow_dagster.tables.renaming import follow_respelling, hold_if_misspelt, rename_table
 from metaflow_dagster.tables.transaction import LoadTransaction
 from metaflow_dagster.warehouse.base import Warehouse
 
@@ -266,6 +266,8 @@ class Loader:
                 if loads is not None and name in tables:
                     last = self.ledger.history(name).records[-1]
                     loads.append(LoadResult(last.id, name, _NEW_SEEDS, now(), Counts(), ddl=tuple(ddl)))
+            elif name in tables:
+                hold_if_misspelt(self.ledger, spec, self.catalog.tables)
 
     def _migrate(self, spec: TableSpec, loads: list[LoadResult], reloading: bool) -> str | None:
         """Applies new seeds to a stored table, without waiting for a delivery. Gives the table that it waits for."""

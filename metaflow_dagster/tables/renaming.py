@@ -1,9 +1,9 @@
 """Renames a table in the warehouse and throughout the ledger, or takes it out of both."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from metaflow_dagster.errors import Held, command
+from metaflow_dagster.errors import Held, command, suggestion
 from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
@@ -34,6 +34,17 @@ def rename_table(ledger: Ledger, former: str, spec: TableSpec) -> list[str]:
     ledger.rename(former, spec.name)
     _in_every_record(ledger, lambda load: _follow_renaming(load, former, spec.name))
     return ddl
+
+
+def hold_if_misspelt(ledger: Ledger, spec: TableSpec, seeded: Iterable[str]) -> None:
+    """Holds a table that would start afresh, without its keys and erasures, only because `renamed_from` has a typo."""
+    if spec.renamed_from and not ledger.history(spec.name).records:
+        left = sorted(set(ledger.tables()) - {name.casefold() for name in seeded})
+        if hint := suggestion(spec.renamed_from, left):
+            raise Held(
+                f"{spec.place}: {spec.name} is renamed from {spec.renamed_from}, which was never loaded.{hint} "
+                "Mend renamed_from, or empty it to start a new table."
+            )
 
 
 def follow_respelling(ledger: Ledger, spec: TableSpec, sources: Sequence[str]) -> None:

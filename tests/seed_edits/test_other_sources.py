@@ -8,7 +8,7 @@ import pytest
 from metaflow_dagster.errors import Refused
 from tests.homes import DATED, dimension
 from tests.seed_edits.remedies import follow_remedies
-from tests.seed_edits.small_star import FEEDS, TRACKED, status
+from tests.seed_edits.small_star import FEEDS, TRACKED, star, status
 from tests.source_databases import scratch_database
 
 ORDERS = [{"dataset": "orders", "connection": "erp", "path": "orders"}]
@@ -124,3 +124,16 @@ def test_a_rebuild_does_not_lose_a_column_of_the_users_own_unasked(any_home):
     home.one_table(dimension(town={}))
     assert status(home).remedy == "mfd rebuild dw.part --lose-history"
     assert "the values of 'notes'" in status(home).reason
+
+
+def test_a_typo_in_renamed_from_does_not_start_the_table_afresh(home):
+    star(home, dimension(town={}))
+    home.deliver("in/2026-03-01.csv", "code,town A,Ayr")
+    home.load("sales/2026-03-01.csv", "id,sold,code 1,2026-03-01,A")
+    (home.path / "in/2026-03-01.csv").unlink()
+    star(home, dimension("dw.item", town={}), "dw.item", {"renamed_from": "dw.prat"})
+    home.deliver("in/2026-03-02.csv", "code,town B,Ely")
+    assert "Did you mean 'dw.part'?" in home.run().tables[0].hold.reason
+    star(home, dimension("dw.item", town={}), "dw.item", {"renamed_from": "dw.part"})
+    home.load()
+    assert home.rows("code", "dw.item") == [("A",), ("B",)]
