@@ -157,10 +157,15 @@ class Home:
 
     def drop(self, table: str) -> Dropped:
         """Removes a table that is no longer in the seeds, with all that the ledger has of it."""
+        from metaflow_dagster.home.harvest import forgetting_if_vanished
         from metaflow_dagster.home.results import Dropped
+        from metaflow_dagster.home.runs import open_loader, options
         from metaflow_dagster.repairs.drop import drop
 
-        with self._existing() as loader:
+        with (
+            forgetting_if_vanished(read_seeds(self.path), table) as catalog,
+            open_loader(catalog, options(_NONE, self._progress), create=False) as loader,
+        ):
             return Dropped(table, drop(loader, table))
 
     def erase(self, table: str, key: Sequence[str] | str) -> Erased:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from metaflow_dagster.errors import Held, StillChanging, Unavailable
 from metaflow_dagster.home.admission import Admission
 from metaflow_dagster.metadata.catalog import Catalog, FoundTable, build_catalog
 from metaflow_dagster.metadata.seeds import Seeds
-from metaflow_dagster.metadata.specs import ConnectionSpec
+from metaflow_dagster.metadata.specs import ConnectionSpec, TableSpec
 
 if TYPE_CHECKING:
     from metaflow_dagster.ledger.records import NotedSchema
@@ -46,6 +46,33 @@ def expand(seeds: Seeds, fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
         return build_catalog(seeds), {}
     with open_repository(seeds) as repository:
         return _expand(seeds, repository, fresh)
+
+
+@contextmanager
+def forgetting_if_vanished(seeds: Seeds, table: str) -> Iterator[Catalog]:
+    """Gives the catalog without a table that a wildcard once found, if its source has it no more.
+
+    The wildcard forgets the table when the block ends without an error.
+    """
+    if not seeds.wildcards:
+        yield build_catalog(seeds)
+        return
+    with open_repository(seeds) as repository:
+        found = {name: list(tables) for name, tables in repository.found(seeds.wildcards).items()}
+
+    def that_table(wildcard: TableSpec, among: Sequence[FoundTable]) -> list[FoundTable]:
+        return [each for each in among if (wildcard.name[:-1] + each.name).casefold() == table.casefold()]
+
+    finders = [wildcard for wildcard in seeds.wildcards if that_table(wildcard, found[wildcard.name])]
+    now, failures = _search(seeds) if finders else ({}, {})
+    searched = (wildcard for wildcard in finders if wildcard.name in now and wildcard.name not in failures)
+    vanished = [(w, each) for w in searched if not that_table(w, now[w.name]) for each in that_table(w, found[w.name])]
+    for wildcard, each in vanished:
+        found[wildcard.name].remove(each)
+    yield build_catalog(seeds, found)
+    with open_repository(seeds) as repository:
+        for wildcard, each in vanished:
+            repository.forget_found(wildcard, each.name)
 
 
 def record_seeds(seeds: Seeds) -> None:

@@ -59,6 +59,13 @@ class Repository:
             snapshot.describe(vault.SAT_FOUND, key, (_search(wildcard), name), name=tables[0].name, found=exact)
         self._write(snapshot)
 
+    def forget_found(self, wildcard: TableSpec, name: str) -> None:
+        """Takes a table out of what the wildcard has found, until it finds it again."""
+        snapshot = Snapshot(_search(wildcard), complete=False)
+        key = snapshot.identify(vault.HUB_DATASET, role="wildcard", name=wildcard.name)
+        snapshot.describe(vault.SAT_FOUND, key, (_search(wildcard), name.casefold()), name=name, found=[])
+        self._write(snapshot)
+
     def found(self, wildcards: Sequence[TableSpec]) -> Mapping[str, Sequence[FoundTable]]:
         """By wildcard name, every table that it has ever found in the place where it now looks."""
         rows = views.current(vault.SAT_FOUND)

@@ -15,7 +15,6 @@ from metaflow_dagster.errors import Refused
 from tests.homes import ScratchHome, counting_unchanged, dimension
 from tests.operations import story
 from tests.seed_edits.small_star import follow_remedies, sold, star, status
-from tests.source_databases import scratch_database
 
 ROOT = Path(__file__).parents[2]
 RELEASED = ["5489d61"]  # add each release's commit here

@@ -1,12 +1,16 @@
 """Edits of tables whose rows cannot simply be read again: from a database, from a query, or adopted."""
 
+import os
 import re
+import subprocess
+import sys
 from datetime import datetime
 
 import pytest
 
 from metaflow_dagster.errors import Refused
 from tests.homes import DATED, dimension
+from tests.operations.test_formats import RELEASED, code_of
 from tests.seed_edits.remedies import follow_remedies
 from tests.seed_edits.small_star import FEEDS, TRACKED, star, status
 from tests.source_databases import scratch_database
@@ -137,3 +141,31 @@ def test_a_typo_in_renamed_from_does_not_start_the_table_afresh(home):
     star(home, dimension("dw.item", town={}), "dw.item", {"renamed_from": "dw.part"})
     home.load()
     assert home.rows("code", "dw.item") == [("A",), ("B",)]
+
+
+def test_a_table_that_a_wildcard_found_can_be_dropped_once_its_source_has_gone(home, erp):
+    erp.run("create table old (id int); insert into old values (1)")
+    home.seeds(
+        datasets=[{**ORDERS[0], "path": "main.{table}"}],
+        tables=[{"table": "stage.*", "source": "orders", "load": "replace"}],
+    )
+    home.load()
+    with pytest.raises(Refused, match="still in the seeds"):
+        home.drop("stage.old")
+    erp.run("drop table old")
+    assert home.drop("stage.old").rows == 1
+    assert [table.table for table in home.run().tables] == ["stage.orders"]
+    erp.run("create table old (id int); insert into old values (2)")
+    home.load()
+    assert home.rows("id", "stage.old") == [(2,)]
+
+
+def test_staging_that_comes_with_the_upgrade_does_not_double_an_append_from_a_database(home, erp, tmp_path_factory):
+    home.seeds(datasets=ORDERS, tables=[{"table": "dw.part", **READ}])
+    code = code_of(RELEASED[0], tmp_path_factory.mktemp("code"))
+    command = [sys.executable, "-m", "metaflow_dagster", "--home", home.path, "run"]
+    subprocess.run(command, cwd=code, env={**os.environ, "PYTHONPATH": str(code)}, check=True)
+    home.seeds(tables=through("stage.part", **READ))
+    home.run()
+    assert follow_remedies(home) == ["mfd rebuild dw.part --lose-history"]
+    assert home.rows("id") == [(1,), (2,)]
