@@ -11,6 +11,7 @@ from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.load import writer_for
 from metaflow_dagster.loading.loader import Loader
+from metaflow_dagster.loading.rebinding import rebind
 from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, ReloadState, Source
@@ -146,7 +147,18 @@ class ReloadScope:
         if spec.load == "replace" and not (self.is_staging(spec) or keeps_each_date(spec)):
             return [load for load in history.newest_by_scope() if load.at >= since]
         outdated = {load.id: load for load in history.by_path.values() if load.outcome == "outdated"}
-        return [load for load in (*history.standing, *outdated.values()) if load.at >= since]
+        later = [load for load in (*history.standing, *outdated.values()) if load.at >= since]
+        return later or (self._still_in_force(source) if self._catalog.table(spec.name).later_sources else [])
+
+    def _still_in_force(self, source: Source) -> list[Load]:
+        """For one source of several that has delivered nothing since: the loads that its present values come from.
+
+        They are made again if they can be, since no other source's delivery gives those columns.
+        """
+        newest = source.history.newest_by_scope()
+        lost = {load.id for load, _ in source.lost(newest)}
+        fitting = (x for x in newest if not x.schema or rebind(self._catalog, source.spec, x.schema, lenient=False))
+        return [load for load in fitting if load.id not in lost]
 
     def _gets_news(self, source: Source) -> bool:
         """Whether a database upstream is read again, which makes a new delivery and no correction."""

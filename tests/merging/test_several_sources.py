@@ -3,6 +3,7 @@
 import itertools
 import sqlite3
 from contextlib import closing
+from datetime import datetime
 
 import pytest
 
@@ -269,6 +270,25 @@ def test_a_source_is_added_without_a_reload_and_taken_away_by_a_rebuild(home):
     assert state(home) == ("held", "mfd rebuild dw.part --lose-history")
     home.rebuild(["dw.part"], lose_history=True)
     assert home.rows("code, town", "dw.part_current") == [("A", "Rye"), ("B", "Ely")]
+
+
+@pytest.mark.parametrize("source", ["erp|crm", "erp|stage.crm", "stage.erp|stage.crm"])
+@pytest.mark.parametrize("edit, code, segment", [("value", "0A", "GOLD"), ("key", "A", "gold")])
+def test_one_sources_archived_file_does_not_keep_new_seeds_from_another(home, source, edit, code, segment):
+    rows = columns(source.split("|")[1])
+    seeds(home, rows, source)
+    home.deliver("crm/2026-03-01.csv", "id,segment 0a,gold")
+    home.deliver("erp/2026-03-02.csv", "code,town 0A,Ayr")
+    home.load("erp/2026-03-03.csv", "code,town 0A,Rye")
+    (home.path / "erp/2026-03-02.csv").unlink()
+    rows[1] |= {"normalize": "zeros|upper"} if edit == "key" else {}
+    rows[3] |= {"expression": "upper(segment)"} if edit == "value" else {}
+    seeds(home, rows, source)
+    remedy, _, since = state(home)[1].partition(" --from ")
+    assert remedy == "mfd reload dw.part"
+    home.reload(["dw.part"], datetime.fromisoformat(since))
+    assert (current(home), state(home)[0]) == ([(code, "Rye", segment)], "loaded")
+    assert home.load() == []
 
 
 def test_sources_change_places_by_a_rebuild(home):
