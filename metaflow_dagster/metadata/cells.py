@@ -135,6 +135,14 @@ def several(text: str) -> tuple[str, ...]:
     return tuple(value.strip() for value in text.split("|") if value.strip())
 
 
+def asset_keys(text: str) -> tuple[str, ...]:
+    """Dagster's UI shows a key with spaces around its slashes, so those are dropped."""
+    keys = [[part.strip() for part in key.split("/")] for key in several(text)]
+    if not keys or not all(map(all, keys)):
+        raise ValueError(f"'{text}' is no asset key. Write its parts with / between them, such as airbyte/customers.")
+    return tuple(map("/".join, keys))
+
+
 def normalizing_steps(text: str) -> tuple[str, ...]:
     """In the order in which they are applied, so that listing them in another is no edit."""
     known = ("unicode", "trim", "zeros", "upper", "lower")

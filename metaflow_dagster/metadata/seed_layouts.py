@@ -91,6 +91,12 @@ DATASETS = Layout(
             "`keep` does not.",
             one_of("escape", "keep"),
         ),
+        Field(
+            "asset",
+            "The key of your own Dagster asset that produces the dataset, such as `airbyte/{table}`, or several with "
+            "`|` between. Its materialization triggers the load.",
+            cells.asset_keys,
+        ),
         Field("description", "Shown in Dagster."),
     ),
     required=True,

@@ -50,6 +50,7 @@ class DatasetSpec:
     timezone: str = "UTC"
     ready: str | None = None
     formulas: Literal["escape", "keep"] = "escape"
+    asset: tuple[str, ...] = ()  # the keys of the user's Dagster assets that produce it, such as `airbyte/{table}`
     description: str = ""
     extras: Mapping[str, str] = field(default_factory=dict)  # the user's own x_* columns
     place: str = field(default="", compare=False)

@@ -14,6 +14,7 @@ def table_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
     """`given` are the parameters as the row spells them."""
     yield from _load_faults(table)
     yield from _parameter_faults(table, given)
+    yield from _asset_faults(table)
     if table.source_table or (table.dataset and is_known(table.dataset)):
         yield from _source_faults(table)
         yield from _wildcard_faults(table, given)
@@ -50,6 +51,13 @@ def _source_faults(table: TableSpec) -> Iterator[str]:
 
 def appends_again(source: str | None) -> str:
     return f"load=append would add all rows of '{source}' again on every run. Set 'watermark', or use replace."
+
+
+def _asset_faults(table: TableSpec) -> Iterator[str]:
+    for dataset in table.datasets:
+        for name in sorted(placeholder_names("|".join(dataset.asset)) - {"table", *table.parameters}):
+            remedy = suggestion(name, ["table", *table.parameters]) or " Set it in 'parameters', or take it out."
+            yield f"the asset of '{dataset.name}' has {{{name}}}, which is no parameter of this table.{remedy}"
 
 
 def _wildcard_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:

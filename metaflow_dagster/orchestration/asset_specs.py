@@ -10,6 +10,7 @@ from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
 from metaflow_dagster.orchestration import markdown
 from metaflow_dagster.orchestration.names import Names, identifier
+from metaflow_dagster.orchestration.producers import producer_keys
 
 _KINDS = {"postgresql": "postgres", "az": "azure", "abfss": "azure", "xlsx": "excel", "jsonl": "json", "mssql": "sql"}
 _FORMATS = {"csv", "parquet", "json", "jsonl", "xlsx"}
@@ -27,8 +28,9 @@ _AUDIT_COLUMNS = {
 
 
 def table_spec(table: TableSpec, catalog: Catalog, names: Names) -> dg.AssetSpec:
-    """A delivery has no counterpart in the tables upstream, so each partition depends on all of theirs."""
-    parents = [dg.AssetDep(key, partition_mapping=dg.AllPartitionMapping()) for key in _parents(table, catalog, names)]
+    """A delivery has no counterpart in the assets upstream, so each partition depends on all of theirs."""
+    upstream = (*_parents(table, catalog, names), *producer_keys(table))
+    parents = [dg.AssetDep(key, partition_mapping=dg.AllPartitionMapping()) for key in upstream]
     return dg.AssetSpec(
         names.table_key(table.name),
         deps=[*parents, *(spec.key for spec in _source_of(table, catalog, names))],
@@ -47,11 +49,12 @@ def source_specs(tables: Iterable[TableSpec], catalog: Catalog, names: Names) ->
 
 
 def source_keys(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.AssetKey]:
-    """The external assets that the table reads. A table that reads only other tables has none."""
+    """The external assets that the table reads. Other tables, and the user's own assets, are not among them."""
     return [spec.key for spec in _source_of(table, catalog, names)]
 
 
 def upstream_keys(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.AssetKey]:
+    """The home's own assets that the table depends on."""
     return [*_parents(table, catalog, names), *source_keys(table, catalog, names)]
 
 
@@ -78,9 +81,9 @@ def _source_of(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.Asse
     if table.later_sources:
         return [spec for own in table.by_source for spec in _source_of(own, catalog, names)]
     dataset = table.dataset
-    if dataset is None or (
-        dataset.connection.kind == "warehouse" and catalog.with_one_source(table).sources(table.name)
-    ):
+    if dataset is None or dataset.asset:
+        return []
+    if dataset.connection.kind == "warehouse" and catalog.with_one_source(table).sources(table.name):
         return []
     used = PathPattern(dataset.path).parameters if dataset.query is None else _query_parameters(table, dataset.query)
     given = {name: table.parameters[name] for name in used if name in table.parameters}

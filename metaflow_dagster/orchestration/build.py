@@ -14,6 +14,7 @@ from metaflow_dagster.orchestration import jobs
 from metaflow_dagster.orchestration.asset_specs import source_specs
 from metaflow_dagster.orchestration.assets import table_asset
 from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration.producers import refuse_own_keys
 from metaflow_dagster.orchestration.resources import DatasetsResource, RepositoryResource, WarehouseResource
 from metaflow_dagster.orchestration.sensing.seeds import problems_asset, version
 from metaflow_dagster.orchestration.sensing.sensor import home_sensor
@@ -44,6 +45,7 @@ def code_location() -> dg.Definitions:
 
 def _definitions(home: Path, names: Names, alone: bool) -> dg.Definitions:
     catalog = Home(home).catalog()
+    refuse_own_keys(catalog, names)
     tables, cron = catalog.select(()), catalog.settings.schedule
     load, its_resources = _load_job(catalog, names)
     sensed = [load, jobs.harvest_job(names)]

@@ -1,7 +1,7 @@
 """All that the package uses of Dagster beyond its documented API. tests/orchestration covers each function."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 import dagster as dg
@@ -13,6 +13,14 @@ def last_evaluation(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> dg
     """The result that the UI shows for a check. None if there is none, or if a run has planned a newer one."""
     record = instance.get_latest_asset_check_evaluation_record(check)
     return record.evaluation if record and isinstance(record.evaluation, dg.AssetCheckEvaluation) else None
+
+
+def last_attempts(
+    instance: dg.DagsterInstance, assets: Sequence[dg.AssetKey]
+) -> Iterator[tuple[dg.AssetKey, dg.EventLogEntry | None, str | None]]:
+    """Gives each asset's last materialization, and the id of the last run that planned one or made one."""
+    for record in instance.get_asset_records(assets) if assets else ():
+        yield record.asset_entry.asset_key, record.asset_entry.last_materialization, record.asset_entry.last_run_id
 
 
 def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, reason: str) -> None:
@@ -39,10 +47,14 @@ def event_log_kept_open(instance: dg.DagsterInstance, run_id: str) -> Iterator[N
         yield
 
 
-def never_unsynced(parents: Iterable[dg.AssetKey]) -> dict[str, str]:
-    """Tags that keep a partition from reading "Unsynced" once a parent gets a delivery, which does not outdate it."""
+def in_sync_with(parents: Mapping[dg.AssetKey, dg.AssetMaterialization | None]) -> dict[str, str]:
+    """Tags that keep a partition from reading "Unsynced" once a parent gets a delivery, which does not outdate it.
+
+    Only a user's asset has data versions, and the partition is in sync with that of its last materialization.
+    """
     tags = {"dagster/code_version": "ledger"}
-    for parent in parents:
-        tags[f"dagster/input_data_version/{parent.to_user_string()}"] = "INITIAL"
+    for parent, last in parents.items():
+        version = last and last.tags and last.tags.get("dagster/data_version")
+        tags[f"dagster/input_data_version/{parent.to_user_string()}"] = version or "INITIAL"
         tags[f"dagster/input_event_pointer/{parent.to_user_string()}"] = _LAST_EVENT
     return tags

@@ -44,7 +44,7 @@ CLASSES: Mapping[type, Mapping[str, Change | None]] = {
         **dict.fromkeys(["load", "watermark", "on_drift", "keeps_text"], None),
     },
     DatasetSpec: {
-        **dict.fromkeys(["name", "description", "extras", "ready", "footer_count"], COSMETIC),
+        **dict.fromkeys(["name", "description", "extras", "ready", "footer_count", "asset"], COSMETIC),
         **dict.fromkeys(["format", "delimiter", "quote", "encoding", "header", "sheet"], OTHER_MEMBERS),
         **dict.fromkeys(["skip_rows", "skip_footer", "null_values", "escape", "comment", "records"], OTHER_MEMBERS),
         **dict.fromkeys(["decimal", "timezone", "formulas"], FROM_NOW_ON),

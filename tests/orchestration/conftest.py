@@ -1,7 +1,11 @@
+import time
+from types import SimpleNamespace
+
 import dagster as dg
 import pytest
 
 from metaflow_dagster import build_definitions
+from metaflow_dagster.orchestration.sensing import sensor as sensor_module
 from tests.orchestration.homes import Scratch
 from tests.orchestration.shown import Shown, key
 
@@ -54,3 +58,35 @@ def materialize(scratch, instance):
         )
 
     return run
+
+
+class Daemon:
+    """Does with a tick's result what Dagster's daemon does."""
+
+    def __init__(self, scratch, instance):
+        self.scratch, self.instance, self.cursor, self.ahead = scratch, instance, None, 0
+        self.definitions = self.skipped = None
+
+    def tick(self, after=5):
+        self.ahead += after
+        self.definitions = self.definitions or build_definitions(self.scratch.path)
+        context = dg.build_sensor_context(self.instance, self.cursor, definitions=self.definitions)
+        tick = self.definitions.resolve_sensor_def("mfd_sensor").evaluate_tick(context)
+        self.cursor, self.skipped = tick.cursor, tick.skip_message
+        return tick.run_requests[0] if tick.run_requests else None
+
+    def launch(self, request):
+        job = self.definitions.resolve_job_def(request.job_name)
+        job.execute_in_process(request.run_config, self.instance, tags=request.tags, raise_on_error=False)
+        return sorted(request.run_config.get("select", [])) or request.job_name
+
+    def settle(self, ticks=4, after=5):
+        """The tables of each run that the next ticks launch."""
+        return [self.launch(request) for _ in range(ticks) if (request := self.tick(after))]
+
+
+@pytest.fixture
+def daemon(scratch, instance, monkeypatch):
+    daemon = Daemon(scratch, instance)
+    monkeypatch.setattr(sensor_module, "time", SimpleNamespace(time=lambda: time.time() + daemon.ahead))
+    return daemon

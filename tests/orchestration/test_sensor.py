@@ -4,13 +4,12 @@ import re
 import socket
 import threading
 import time
-from types import SimpleNamespace
 
 import dagster as dg
 import duckdb
 import pytest
 
-from metaflow_dagster import Home, build_definitions
+from metaflow_dagster import Home
 from metaflow_dagster.datasets.stores.folder import FolderStore
 from metaflow_dagster.orchestration.build import code_location
 from metaflow_dagster.orchestration.sensing import sensor as sensor_module
@@ -21,38 +20,6 @@ STOCK = {
     "datasets": "dataset,path,connection\nerp,main.stock,erp",
     "tables": "table,source,load\nraw.stock,erp,replace",
 }
-
-
-class Daemon:
-    """Does with a tick's result what Dagster's daemon does."""
-
-    def __init__(self, scratch, instance):
-        self.scratch, self.instance, self.cursor, self.ahead = scratch, instance, None, 0
-        self.definitions = self.skipped = None
-
-    def tick(self, after=5):
-        self.ahead += after
-        self.definitions = self.definitions or build_definitions(self.scratch.path)
-        context = dg.build_sensor_context(self.instance, self.cursor, definitions=self.definitions)
-        tick = self.definitions.resolve_sensor_def("mfd_sensor").evaluate_tick(context)
-        self.cursor, self.skipped = tick.cursor, tick.skip_message
-        return tick.run_requests[0] if tick.run_requests else None
-
-    def launch(self, request):
-        job = self.definitions.resolve_job_def(request.job_name)
-        job.execute_in_process(request.run_config, self.instance, tags=request.tags, raise_on_error=False)
-        return sorted(request.run_config.get("select", [])) or request.job_name
-
-    def settle(self, ticks=4, after=5):
-        """The tables of each run that the next ticks launch."""
-        return [self.launch(request) for _ in range(ticks) if (request := self.tick(after))]
-
-
-@pytest.fixture
-def daemon(scratch, instance, monkeypatch):
-    daemon = Daemon(scratch, instance)
-    monkeypatch.setattr(sensor_module, "time", SimpleNamespace(time=lambda: time.time() + daemon.ahead))
-    return daemon
 
 
 @pytest.fixture

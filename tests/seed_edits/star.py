@@ -139,7 +139,7 @@ class Star(SimpleNamespace):
         checks = [{"table": self.sale_name[0], **self.check, **label}] if self.check and self.has_sale else []
         return {
             "checks.csv": checks,
-            "datasets.csv": [row | label for row in self.datasets],
+            "datasets.csv": [row | label | ({"asset": "upstream/{table}"} if label else {}) for row in self.datasets],
             "tables.csv": [row | label for row in self.tables[:: step["tables"]]],
             "columns.csv": [row | label for row in self.columns[:: step["columns"]]],
             "data_types.csv": [{"name": self.house_type[0], "type": self.house_type[1], **label}],

@@ -17,6 +17,7 @@ from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.orchestration import undocumented
 from metaflow_dagster.orchestration.asset_specs import source_keys, upstream_keys
 from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration.producers import producer_keys
 from metaflow_dagster.orchestration.reporting import checks, materializations, seed_checks
 from metaflow_dagster.orchestration.reporting.materializations import Metadata
 from metaflow_dagster.orchestration.slow_sources import Unanswered, has_files
@@ -34,6 +35,7 @@ class Reporter:
     ) -> None:
         self._instance, self._emit, self._catalog, self._names = instance, emit, catalog, names
         sources = {key for name in tables for key in source_keys(catalog.tables[name], catalog, names)}
+        sources |= {key for name in tables for key in producer_keys(catalog.tables[name])}
         records = instance.get_asset_records([*map(names.table_key, tables), *sources]) if tables else ()
         events = (record.asset_entry.last_materialization for record in records)
         latest = filter(None, (event.asset_materialization for event in events if event))
@@ -135,7 +137,8 @@ class Reporter:
         return materializations.still_fit_to_show(shown, table)
 
     def _materialize(self, table: Overview, key: str | None, metadata: Metadata) -> None:
-        tags = undocumented.never_unsynced(upstream_keys(table.spec, self._catalog, self._names))
+        parents = dict.fromkeys(upstream_keys(table.spec, self._catalog, self._names))
+        tags = undocumented.in_sync_with(parents | {key: self._shown.get(key) for key in producer_keys(table.spec)})
         asset = self._names.table_key(table.spec.name)
         self._emit(dg.AssetMaterialization(asset, partition=key, metadata=metadata, tags=tags))
 

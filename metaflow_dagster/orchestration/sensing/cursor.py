@@ -4,8 +4,9 @@ The ledger says what is pending. The cursor adds only what the sensor has alread
 for ever.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from pydantic import BaseModel, ValidationError
 
@@ -21,6 +22,7 @@ class TableState:
 
     status: TableStatus
     last_record: int
+    last_reads: Mapping[str, datetime]  # when each source's last load began, by `source_name`
 
     @property
     def can_load(self) -> bool:
@@ -30,6 +32,9 @@ class TableState:
         return status.state == "failed" or (
             (status.state == "pending" or status.pending > 0) and not status.pending_until
         )
+
+    def was_read_since(self, source: str, timestamp: float) -> bool:
+        return source in self.last_reads and self.last_reads[source].replace(tzinfo=UTC).timestamp() >= timestamp
 
     def was_loaded_since(self, time: datetime) -> bool:
         return self.status.last_loaded_at is not None and self.status.last_loaded_at >= time
@@ -44,13 +49,16 @@ class Tries(BaseModel):
     last_record: int = 0
     runs: int = 0  # since the ledger last moved
     asked_at: float = 0
-    owed: bool = False  # a run failed before it came to this table, and the ledger cannot show what it missed
+    owed: bool = False  # work that the ledger cannot show: a failed run missed it, or the source's asset has news
+    produced_at: float = 0  # the last materialization of its sources' assets that has been dealt with
     cancelled: bool = False
 
     def is_quiet(self, now: float) -> bool:
         return now - self.changed_at >= QUIET_SECONDS
 
     def note(self, state: TableState) -> None:
+        if state.last_record < self.last_record:  # a new warehouse
+            self.produced_at = 0
         if state.last_record != self.last_record:
             self.last_record, self.runs = state.last_record, 0
         if not (state.can_load or self.owed):
@@ -64,6 +72,9 @@ class Tries(BaseModel):
     def next_run_at(self) -> float | None:
         """None if the sensor has given up."""
         return None if self.cancelled or self.runs >= len(WAIT_SECONDS) else self.asked_at + WAIT_SECONDS[self.runs]
+
+    def owe_a_read(self) -> None:
+        self.owed, self.runs, self.cancelled = True, 0, False
 
     def ask(self, now: float) -> None:
         self.untried, self.runs, self.asked_at = False, self.runs + 1, now

@@ -83,11 +83,17 @@ def _read_and_report(
                 reporter.report(
                     table, again=_red_keys(instance, name, names) if names.table_key(name) in failed else ()
                 )
-                last_record = table.history.records[-1].id if table.history.records else 0
-                states[name] = TableState(table.status, last_record)
+                states[name] = _state(table)
             if time.monotonic() > deadline:
                 break
     return states
+
+
+def _state(table: Overview) -> TableState:
+    history = table.history
+    lasts = (history.of_source(own.source_name).last for own in table.spec.by_source)
+    last_reads = {load.source: load.loaded_at for load in lasts if load}
+    return TableState(table.status, history.records[-1].id if history.records else 0, last_reads)
 
 
 def _red_keys(instance: dg.DagsterInstance, table: str, names: Names) -> list[str]:

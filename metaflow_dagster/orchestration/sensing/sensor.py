@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,9 +14,11 @@ from metaflow_dagster.errors import MetadataError, MetaflowError
 from metaflow_dagster.home import Home, scheduling
 from metaflow_dagster.home.results import TableStatus
 from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.orchestration import undocumented
 from metaflow_dagster.orchestration.liveness import has_died
 from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration.producers import Producers, producer_keys, refuse_own_keys
 from metaflow_dagster.orchestration.reporting import checks
 from metaflow_dagster.orchestration.resources import RepositoryResource
 from metaflow_dagster.orchestration.runs import files_only_tag
@@ -56,6 +59,7 @@ def home_sensor(
         cursor, repository = Cursor.read(context.cursor), RepositoryResource(path=str(home))
         try:
             catalog = repository.catalog()
+            refuse_own_keys(catalog, names)
         except MetadataError as error:
             outcome: dg.RunRequest | str = _show_broken_seeds(context, repository.home, error, names, cursor, memory)
         else:
@@ -143,6 +147,7 @@ class _Tick:
                 return " ".join([*self._reasons, str(error)])
         for run in ended:
             self._follow_up(run)
+        self._note_producers()
         self.cursor.followed, self.cursor.followed_until = recent, self._now
         if self._needs_harvest(seeds.unharvested(self.catalog, wildcards, sources.listings)):
             return dg.RunRequest(job_name=self.names.job("harvest"))
@@ -198,6 +203,8 @@ class _Tick:
             tries = self.cursor.tables[name]
             tries.cancelled = ended.run.status == dg.DagsterRunStatus.CANCELED
             tries.owed = ended.run.is_failure and self._was_missed(name, ended, crashed)
+            if ended.run.is_failure and self._waits_for_another(name):
+                tries.produced_at = 0  # the ledger will tell whether its source was read
 
     def _was_missed(self, table: str, failed: HomeRun, crashed: bool) -> bool:
         """Whether a failed run left work that the ledger does not show as pending."""
@@ -212,6 +219,35 @@ class _Tick:
     def _is_blocked(self, table: str) -> bool:
         upstream = scheduling.tables_in_step(self.catalog, [table])
         return any(self._states[name].status.state == "held" for name in upstream if name in self._states)
+
+    def _waits_for_another(self, table: str) -> bool:
+        others = (self._states.keys() - {table}).intersection(scheduling.tables_in_step(self.catalog, [table]))
+        return any(self._states[name].status.state in ("held", "failed") for name in others)
+
+    def _note_producers(self) -> None:
+        """Keeps a table out while its source's asset may be half written, and has a database read once it is whole.
+
+        It comes after the files were listed, so that a run which began to write them meanwhile is seen.
+        """
+        tables = [table for table in self.catalog.select(()) if producer_keys(table)]
+        producers, waiting = Producers.read(self.context.instance, tables), defaultdict[str, list[str]](list)
+        for table in (table for table in tables if table.name not in self._unready):
+            if why := producers.why_wait(table):
+                waiting[why].append(table.name)
+                self._unready.add(table.name)
+            else:
+                self._note_materializations(table, producers)
+        self._reasons += [f"{why}: {_some(names)}." for why, names in waiting.items()]
+
+    def _note_materializations(self, table: TableSpec, producers: Producers) -> None:
+        """Files need no such note, since the ledger shows them as pending."""
+        polled = [own for own in table.by_source if scheduling.is_scheduled(own, self.catalog)]
+        times = {own.source_name: producers.last_materialized_at(own) for own in polled}
+        tries, state = self.cursor.tables[table.name], self._states.get(table.name)
+        if (newest := max(times.values(), default=0)) > tries.produced_at and not self._waits_for_another(table.name):
+            tries.produced_at = newest
+            if any(at and not (state and state.was_read_since(source, at)) for source, at in times.items()):
+                tries.owe_a_read()
 
     def _needs_harvest(self, new: list[str]) -> bool:
         """Once for each set of new tables, so that a harvest that fails is not repeated."""
@@ -238,7 +274,7 @@ class _Tick:
         return dg.RunRequest(job_name=self.names.job("load"), run_config={"select": tables}, tags=tags)
 
     def _must_read_database(self, table: str) -> bool:
-        """Databases are left to the schedule, unless its run was held or has failed."""
+        """Databases are left to the schedule, unless its run was held or has failed, or their asset has news."""
         state = self._states.get(table)
         in_trouble = self.cursor.tables[table].owed or (state is not None and state.status.state in ("held", "failed"))
         return in_trouble and scheduling.is_scheduled(self.catalog.tables[table], self.catalog)
@@ -255,9 +291,11 @@ class _Tick:
 
     def _why_unread(self, state: TableState) -> str | None:
         table = self.catalog.tables[state.status.table]
-        if state.status.state == "empty" and scheduling.is_scheduled(table, self.catalog):
-            return "Not read yet, since the sensor leaves databases to the job `load`"
-        return None
+        if state.status.state != "empty" or not scheduling.is_scheduled(table, self.catalog):
+            return None
+        if producer_keys(table):
+            return "Not read yet, and waiting for a materialization of the source's asset"
+        return "Not read yet, since the sensor leaves databases to the job `load`"
 
     def _why_not_due(self, table: str) -> str:
         tries = self.cursor.tables[table]
