@@ -143,11 +143,13 @@ def _description(declared: ColumnSpec) -> str:
 
 
 def _dataset_kinds(dataset: DatasetSpec) -> set[str]:
+    if dataset.kind == "python":
+        return {"python"}
     if not dataset.holds_files:
         return {"sql" if dataset.connection.kind == "warehouse" else _url_kind(dataset.connection.url)}
     form = dataset.format or PurePosixPath(dataset.path.lower().removesuffix(".gz")).suffix[1:]
     kinds = {_KINDS.get(form, form) if form in _FORMATS else "file"}
-    return kinds | {_url_kind(dataset.connection.url)} if dataset.connection.kind == "object_store" else kinds
+    return kinds | {_url_kind(dataset.connection.url)} if dataset.kind != "folder" else kinds
 
 
 def _url_kind(url: str) -> str:
