@@ -13,7 +13,6 @@ from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.lineage import names_read, warehouse_dialect
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.placeholders import fill_known, fill_sql, placeholder_names
-from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.metadata.sql import double_quoted, tables_read, without_semicolon
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
@@ -106,18 +105,6 @@ class TableQuerySource(ContentSource, QuerySource):
         if name not in memo:
             memo[name] = digest_of(self._result())
         return bool(memo[name] != self.history.settled[-1].digest)
-
-    def _is_outranked(self, delivery: Delivery) -> bool:
-        """An earlier text of the query may have read other tables, whose files went on to a later date."""
-        sources = self.catalog.sources(self.spec.name)
-        latest = max(self.history.standing, key=lambda load: load.at, default=None)
-        if not (latest and delivery.date and latest.at > delivery.date and self._had_other_tables(latest)):
-            return False
-        upstream = reach(sources, self.catalog.sources)
-        return not any(self.context.pending(self.catalog.table(name)) for name in upstream)
-
-    def _had_other_tables(self, load: Load) -> bool:
-        return not {key for key in load.upstream if " -> " not in key} <= set(self.catalog.sources(self.spec.name))
 
     def lost(self, loads: Sequence[Load]) -> list[tuple[Load, str]]:
         """A load cannot be made again if its date came from a table that the query no longer reads."""

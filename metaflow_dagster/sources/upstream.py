@@ -77,8 +77,21 @@ class ContentSource(UpstreamSource):
         return False
 
     def _is_outranked(self, delivery: Delivery) -> bool:
-        """Whether a load that is dated later, and will not be corrected, would hide the sources' present content."""
-        return False
+        """Whether the table once read other tables, whose later dates would hide the present content of today's.
+
+        Staging that only passes files on is another matter: an earlier date there is a late file.
+        """
+        if self.spec.source_table and self.replays:
+            return False
+        sources = self.catalog.sources(self.spec.name)
+        latest = max(self.history.standing, key=lambda load: load.at, default=None)
+        if not (latest and delivery.date and latest.at > delivery.date and self._had_other_tables(latest)):
+            return False
+        upstream = reach(sources, self.catalog.sources)
+        return not any(self.context.pending(self.catalog.table(name)) for name in upstream)
+
+    def _had_other_tables(self, load: Load) -> bool:
+        return not {key for key in load.upstream if " -> " not in key} <= set(self.catalog.sources(self.spec.name))
 
     def _as_due(self, delivery: Delivery) -> Delivery:
         undated_again = self.spec.name in self.reload.last_only and not delivery.date

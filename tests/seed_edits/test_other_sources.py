@@ -169,3 +169,21 @@ def test_staging_that_comes_with_the_upgrade_does_not_double_an_append_from_a_da
     home.run()
     assert follow_remedies(home) == ["mfd rebuild dw.part --lose-history"]
     assert home.rows("id") == [(1,), (2,)]
+
+
+def test_another_source_table_gives_the_present_although_the_former_had_later_dates(home):
+    def seeds(source):
+        sources = {"dw.new": "feed", "dw.old": "sales", "dw.part": source}
+        home.seeds(
+            datasets=FEEDS,
+            tables=[{"table": table, "source": source} for table, source in sources.items()],
+            columns=[row for table in sources for row in dimension(table, town=TRACKED)],
+        )
+
+    seeds("dw.old")
+    home.deliver("in/2026-03-01.csv", "code,town A,Ayr")
+    home.load("sales/2026-03-05.csv", "code,town A,Ely")
+    seeds("dw.new")
+    follow_remedies(home)
+    assert home.rows("town, _is_current") == [("Ayr", False), ("Ayr", True), ("Ely", False)]
+    assert home.load() == []
