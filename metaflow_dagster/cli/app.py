@@ -7,7 +7,7 @@ import click
 
 from metaflow_dagster.cli import completion, failures, terminal
 from metaflow_dagster.cli.arguments import PATH
-from metaflow_dagster.cli.commands import inspecting, loading, repairing, starting
+from metaflow_dagster.cli.commands import exporting, inspecting, loading, repairing, starting
 from metaflow_dagster.cli.invocation import Invocation
 
 SHARED_OPTIONS = ("home", "json", "debug")
@@ -80,7 +80,7 @@ def mfd() -> None:
     """
 
 
-for module in (starting, loading, inspecting, repairing):
+for module in (starting, loading, inspecting, exporting, repairing):
     for command in module.commands.commands.values():
         command.params.extend(option for option in _OPTIONS if option.name in SHARED_OPTIONS)
         mfd.add_command(command)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from metaflow_dagster.home.adf.importing import MappingImport
     from metaflow_dagster.home.comparing import Comparison
     from metaflow_dagster.home.discovery.discover import Drafted
+    from metaflow_dagster.home.exports.files import Exported
     from metaflow_dagster.home.harvest import Harvested
     from metaflow_dagster.home.history import SchemaEvent
     from metaflow_dagster.home.hooks import Hooks
@@ -261,6 +262,20 @@ class Home:
         from metaflow_dagster.home.diagram import diagram
 
         return diagram(self.catalog(), _listed(select))
+
+    def export_dbt(self, select: Select = (), to: Path | str | None = None, prefix: str = "") -> Exported:
+        """Writes the tables as dbt sources, by default to the home's sources.yml. Opens no warehouse."""
+        from metaflow_dagster.home.exports.dbt import export_dbt
+
+        return export_dbt(self.catalog(), _listed(select), Path(to or self.path / "sources.yml"), prefix)
+
+    def export_docs(self, select: Select = (), to: Path | str | None = None) -> Exported:
+        """Writes a data dictionary in Markdown, by default to the home's dictionary.md."""
+        from metaflow_dagster.home.exports.dictionary import export_dictionary
+
+        with self._existing() as loader:
+            path = Path(to or self.path / "dictionary.md")
+            return export_dictionary(loader.catalog, loader.ledger, _listed(select), path)
 
     def files(self, table: TableSpec, params: Params = _NONE) -> list[SourceFile]:
         """The files that the table's dataset holds now, loaded or not. Needs no warehouse."""

@@ -1,4 +1,7 @@
-"""`${NAME}` in settings, from the environment or the home's `.env`. `$${NAME}` stands for the text `${NAME}`."""
+"""`${NAME}` and `${NAME:-default}` in settings, from the environment or the home's `.env`.
+
+`$${NAME}` stands for the text `${NAME}`.
+"""
 
 import os
 import re
@@ -20,7 +23,7 @@ class Variables:
 
     def expand(self, text: str) -> str:
         """A value in the place of a URL's password is escaped, so that it may hold `@`, `/` or `%`."""
-        password = _PASSWORD.search(text)
+        password = _PASSWORD.search(_VARIABLE.sub(lambda found: "$" * len(found[0]), text))  # a default may hold : or @
 
         def value(found: re.Match[str]) -> str:
             if found[1]:
@@ -30,10 +33,14 @@ class Variables:
 
         return _VARIABLE.sub(value, text)
 
-    def _value(self, name: str) -> str:
-        if not name.isidentifier():  # not shown: ${NAME:-default} could hold a password
-            raise ValueError("${...} must hold the name of a variable and nothing else. Write $${ for the text ${.")
+    def _value(self, inside: str) -> str:
+        """As in a shell, the default also serves for a variable that is empty."""
+        name, has_default, default = inside.partition(":-")
+        if not name.isidentifier():  # not shown, since it could hold a password
+            raise ValueError("Write ${NAME} or ${NAME:-default} for a variable, and $${ for the text ${.")
         value = os.environ[name] if name in os.environ else self._from_file.get(name)
+        if has_default:
+            return value or default
         if value is None and self.lenient:
             return UNSET
         if value is None:

@@ -102,7 +102,7 @@ def test_celery_on_shared_servers(tmp_path):
         f'[connections.a]\nurl = "Server=db;Pwd={SECRET}"',
         f'[connections.a]\nurl = "a"\npassword = "{SECRET}"',
         f'[connections.a]\nurl = "a"\noptions = "{SECRET}"',
-        f'[connections.a]\nurl = "${{WORD:-{SECRET}}}"',
+        f'[connections.a]\nurl = "${{WORD:{SECRET}}}"',
         f'[connections]\na = "postgresql://u:{SECRET}@db"',
         f'executor = "redis://:{SECRET}@queue"',
         *(f'{name} = "${{MFD_WORD}}"' for name in ("parallel", "schedule", "lock_timeout", "executor", "repository")),
@@ -147,3 +147,19 @@ def test_credential_options(tmp_path):
     expected = {"account_name": "acme", "account_key": "***", "connect_args": {"password": "***"}}
     assert public_options(settings.connections["a"].options) == expected
     assert redact(f"acme expects {SECRET}, not x", settings) == "acme expects ***, not ***"
+
+
+@pytest.mark.parametrize(
+    ("url", "value", "expected"),
+    [
+        ("${MFD_WORD:-postgresql://u:p%40@db/dev}", None, "postgresql://u:p%40@db/dev"),
+        ("${MFD_WORD:-postgresql://u:p@db/dev}", "postgresql://v:q@db/prod", "postgresql://v:q@db/prod"),
+        ("postgresql://${MFD_WORD:-u}:p@db/dw", "", "postgresql://u:p@db/dw"),
+        ("postgresql://u:${MFD_WORD:-p@ss}@db:${MFD_PORT:-5433}/dw", None, "postgresql://u:p%40ss@db:5433/dw"),
+        ("postgresql://u:p@db/dw${MFD_WORD:-}", None, "postgresql://u:p@db/dw"),
+    ],
+)
+def test_a_variable_that_is_unset_or_empty_takes_its_default(tmp_path, monkeypatch, url, value, expected):
+    if value is not None:
+        monkeypatch.setenv("MFD_WORD", value)
+    assert settings_of(tmp_path, f'warehouse = "{url}"').warehouse.replace("+psycopg", "") == expected

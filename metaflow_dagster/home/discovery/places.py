@@ -15,7 +15,7 @@ from metaflow_dagster.metadata.specs import ConnectionSpec
 from metaflow_dagster.metadata.variables import Variables
 
 _DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db", ".duckdb", ".ddb")
-_VARIABLE = re.compile(r"\$\{\w+\}")
+_VARIABLE = re.compile(r"\$\{\w+\}")  # with no default, which may be the secret itself
 
 
 @dataclass(frozen=True)
