@@ -6,7 +6,8 @@ from typing import Literal
 
 import polars as pl
 
-from metaflow_dagster.ledger.format import BLOBS, frame
+from metaflow_dagster.ledger.deferred import DeferredWrites
+from metaflow_dagster.ledger.format import BLOBS
 from metaflow_dagster.ledger.ledger import of_table
 from metaflow_dagster.metadata.column_types import BIGINT, BINARY
 from metaflow_dagster.warehouse.base import Condition, Warehouse, Where
@@ -27,10 +28,10 @@ _PLACE = {"load_id": BIGINT, "part": BIGINT}
 class Blobs:
     """One table's blobs, as one load reads and writes them."""
 
-    def __init__(self, warehouse: Warehouse, table: str, load_id: int) -> None:
+    def __init__(self, warehouse: Warehouse, table: str, load_id: int, shared: DeferredWrites | None = None) -> None:
         self._warehouse, self._table, self._load_id = warehouse, table, load_id
         self._parts = 0
-        self._waiting: list[tuple[str, int, BlobKind, int, bytes]] = []
+        self._waiting = shared or DeferredWrites(warehouse)
 
     def put(self, kind: BlobKind, rows: pl.DataFrame) -> None:
         if rows.is_empty():
@@ -43,14 +44,12 @@ class Blobs:
         parquet, table = _parquet(rows), self._table.casefold()
         first = part * _SPLIT if len(parquet) > _PIECE_BYTES else part
         for number, start in enumerate(range(0, len(parquet), _PIECE_BYTES), first):
-            self._waiting.append((table, load_id, kind, number, parquet[start : start + _PIECE_BYTES]))
-        if len(self._waiting) * _PIECE_BYTES > _PART_BYTES // 4:
+            self._waiting.blobs.append((table, load_id, kind, number, parquet[start : start + _PIECE_BYTES]))
+        if len(self._waiting.blobs) * _PIECE_BYTES > _PART_BYTES // 4:
             self.flush()
 
     def flush(self) -> None:
-        if self._waiting:
-            self._warehouse.insert(BLOBS, frame(BLOBS, self._waiting))
-            self._waiting = []
+        self._waiting.write_blobs()
 
     def get(self, kind: BlobKind, load_id: int | None = None) -> Iterator[pl.DataFrame]:
         """Oldest first; of all loads, unless one is named."""
@@ -65,17 +64,17 @@ class Blobs:
         self.flush()
 
     def forget_undo(self, load_id: int, window_of: int | None = None) -> None:
-        """Of this load and earlier ones. Its window stays, since undoing the next load goes back to it.
+        """Deletes, with the next flush, the undo data of this load and earlier ones.
 
+        Its window stays, since undoing the next load goes back to it.
         With several sources, that is the window of the first source's last load, `window_of`.
         """
-        self.flush()
         for kinds, last in ((("rows", "entries"), load_id), (("window", "left_out"), (window_of or load_id) - 1)):
-            self._delete(Condition("kind", "in", kinds), Condition("load_id", "<=", last))
+            where = [of_table(self._table), Condition("kind", "in", kinds), Condition("load_id", "<=", last)]
+            self._waiting.expired[self._table, kinds] = where
 
     def discard(self, kind: BlobKind) -> None:
         """Those that this load has put."""
-        self.flush()
         self._delete(Condition("kind", "=", kind), Condition("load_id", "=", self._load_id))
 
     def forget(self, *kinds: BlobKind) -> None:
@@ -87,6 +86,7 @@ class Blobs:
         self._delete(Condition("kind", "in", kinds), Condition("load_id", "=", load_id))
 
     def _delete(self, *where: Condition) -> None:
+        self.flush()
         self._warehouse.delete(BLOBS, [of_table(self._table), *where])
 
     def _parts_of(self, kind: BlobKind, load_id: int | None) -> Iterator[tuple[int, int, Where]]:

@@ -9,6 +9,7 @@ import polars as pl
 
 from metaflow_dagster.errors import Overtaken
 from metaflow_dagster.ledger import format as stored
+from metaflow_dagster.ledger.deferred import DeferredWrites
 from metaflow_dagster.ledger.format import COLUMNS, COMMITS, FORMAT, HOLDS, LOADS, REJECTS
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import HoldRecord, Load, NotedSchema, drift_of, schema_of
@@ -33,6 +34,7 @@ class Ledger:
 
     def __init__(self, warehouse: Warehouse) -> None:
         self.warehouse = warehouse
+        self.deferred: DeferredWrites | None = None  # set within `shared_transaction`
         self._histories: dict[str, History] = {}
         self._holds: dict[str, HoldRecord] = {}
         self._unparsed: dict[str, pl.DataFrame] = {}
@@ -78,11 +80,13 @@ class Ledger:
 
     def tables(self) -> list[str]:
         """Lists the tables that have records, in lower case, whether or not they are in the seeds."""
+        self._write_deferred()
         names = self.warehouse.read(LOADS, {"table_name": TEXT}).to_series() if self.exists else ()
         return sorted(set(names))
 
     def rename(self, former: str, name: str) -> None:
         """Moves all that the ledger has of a table to another name."""
+        self._write_deferred()
         hold = self.hold(former)
         self.release(former)
         self.release(name)
@@ -96,6 +100,7 @@ class Ledger:
 
     def forget(self, name: str) -> None:
         """Deletes all that the ledger has of a table."""
+        self._write_deferred()
         self.release(name)
         for table in _BY_TABLE:
             self.warehouse.delete(table, [of_table(name)])
@@ -134,6 +139,7 @@ class Ledger:
     def _read_history(self, name: str) -> History:
         rows, writes = self._unparsed.get(name), self._read_writes(name)  # first, so that it is never the newer
         if self.exists and (name in self._stale or self.warehouse.parallel_processes):
+            self._write_deferred()
             rows = self.warehouse.read(LOADS, COLUMNS[LOADS], [of_table(name)])
         if rows is None:
             return History()
@@ -171,12 +177,30 @@ class Ledger:
             with self.warehouse.transaction(commit):
                 yield
         except BaseException:
+            if self.deferred:
+                self.deferred.spoilt = True
             self._stale.update(self._written)
             for name, hold in self._written.items():
                 self._remember(name, hold)
             raise
         finally:
             self._written |= outer
+
+    @contextmanager
+    def shared_transaction(self) -> Iterator[DeferredWrites]:
+        """A transaction for several loads, whose records and blobs are written together at its end."""
+        with self.transaction():
+            self.deferred = DeferredWrites(self.warehouse)
+            try:
+                yield self.deferred
+                self._write_deferred()
+            finally:
+                self.deferred = None
+
+    def _write_deferred(self) -> None:
+        if self.deferred:
+            self.deferred.write_records()
+            self.deferred.write_blobs()
 
     def _writing(self, table: str) -> str:
         self._written.setdefault(table.casefold(), self.hold(table))
@@ -189,11 +213,15 @@ class Ledger:
         history.add(load)
         self.written_tables.append(load.table)
         history.revision = max(history.revision, load.id)
-        self.warehouse.insert(LOADS, stored.frame(LOADS, [stored.load_row(load, previous, load.id)]))
+        writes = self.deferred or DeferredWrites(self.warehouse)
+        writes.records.append((load, previous))
+        if not self.deferred:
+            writes.write_records()
 
     def amend(self, table: str, loads: Sequence[Load]) -> None:
         """Stores changes that were made to these records of the table."""
         with self.transaction():
+            self._write_deferred()
             self._count_write(table, history := self.history(self._writing(table)))
             records, amended = history.records, {load.id for load in loads}
             revision, pairs = self.warehouse.next_id(), zip(records, [None, *records], strict=False)

@@ -7,14 +7,21 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from graphlib import TopologicalSorter
+from itertools import groupby
+from math import ceil
 from queue import SimpleQueue
 from threading import Event
 
+from metaflow_dagster.errors import MetaflowError
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.results import Progress, RunResult, TableResult
+from metaflow_dagster.loading.shared_commits import in_one_commit
 from metaflow_dagster.metadata.relatives import followers, reach
 
 Batch = Callable[[Sequence[str]], list[TableResult]]
+
+SHARING_TABLES = 25  # the most that share a commit
+_SMALL_BYTES, _FEW_FILES = 2**20, 10  # a table with more than this to load has a commit of its own
 
 
 def run_batches(loader: Loader, tables: Sequence[str], batch: Batch) -> RunResult:
@@ -38,8 +45,11 @@ def run_batches(loader: Loader, tables: Sequence[str], batch: Batch) -> RunResul
 @contextmanager
 def batch_runner(loader: Loader, tables: Sequence[str]) -> Iterator[Batch]:
     threads = min(loader.catalog.settings.parallel, len(tables))
-    if threads < 2 or any(map(loader.definitions.former_name, loader.catalog.tables)):  # a renaming touches them all
+    if any(map(loader.definitions.former_name, loader.catalog.tables)):  # a renaming touches them all
         yield lambda names: [loader.load(name) for name in names]
+        return
+    if threads < 2:
+        yield partial(_one_thread, loader)
         return
     loader.ledger.create()
     written = {
@@ -48,6 +58,62 @@ def batch_runner(loader: Loader, tables: Sequence[str]) -> Iterator[Batch]:
     loader.ledger.warehouse.prepare(sorted({name.partition(".")[0] for name in written}))
     with ExitStack() as stack:
         yield _Parallel(loader, threads, stack)
+
+
+def _one_thread(loader: Loader, tables: Sequence[str]) -> list[TableResult]:
+    results = []
+    for small, neighbours in groupby(tables, partial(_has_little_to_load, loader)):
+        names = list(neighbours)
+        for group in _groups(names, SHARING_TABLES if small else 1):
+            results += _load_together(loader, group)
+    return results
+
+
+def _groups(tables: Sequence[str], size: int) -> list[Sequence[str]]:
+    return [tables[start : start + size] for start in range(0, len(tables), size)]
+
+
+def _may_share_a_commit(loader: Loader, table: str) -> bool:
+    """Whether a step of the table touches only files that it reads and a warehouse that no other process is using."""
+    spec = loader.catalog.table(table)
+    if loader.ledger.warehouse.parallel_processes or not (spec.dataset and spec.dataset.holds_files):
+        return False
+    if loader.catalog.views_of(table):  # a view is made by the step that first sees all its tables committed
+        return False
+    return spec.dataset.connection.active and not (
+        spec.target or spec.later_sources or loader.catalog.checks(table) or loader.ledger.hold(table)
+    )
+
+
+def _has_little_to_load(loader: Loader, table: str) -> bool:
+    """Whether the table may share a commit, and its new or touched files are few and small."""
+    try:
+        files = loader.connections.files(loader.catalog.table(table)) if _may_share_a_commit(loader, table) else None
+    except (MetaflowError, OSError):  # its own step reports that
+        return False
+    if files is None:
+        return False
+    loaded = loader.ledger.history(table).by_path
+    new = [file for file in files if file.path not in loaded or loaded[file.path].files[file.path][1] != file.signature]
+    return len(new) <= _FEW_FILES and sum(file.size for file in new) <= _SMALL_BYTES
+
+
+def _load_together(loader: Loader, tables: Sequence[str]) -> list[TableResult]:
+    """Makes one step of each table. They share a commit, but for any that is held or fails."""
+
+    def steps(names: Sequence[str]) -> Iterator[TableResult | None]:
+        for name in names:
+            result = loader.step(loader.catalog.table(name))
+            yield None if result.hold or result.failure else result
+
+    results: list[TableResult] = []
+    loader.ledger.create()
+    while len(results) < len(tables):
+        for result in in_one_commit(loader.ledger, tables[len(results) :], steps, least=2):
+            loader.progress(Progress("finished", result.table))
+            results.append(result)
+        results += map(loader.load, tables[len(results) :][:1])
+    return results
 
 
 class _Parallel:
@@ -74,23 +140,37 @@ class _Parallel:
             raise KeyboardInterrupt
         self._loader.progress(progress)
 
-    def _load(self, table: str) -> TableResult:
+    def _load(self, tables: Sequence[str]) -> list[TableResult]:
+        """Of several tables, it leaves those that turn out to have much to load."""
         worker = self._idle.get()
         try:
-            return worker.load(table)
+            return _load_together(worker, [t for t in tables if len(tables) == 1 or _has_little_to_load(worker, t)])
         finally:
             self._idle.put(worker)
 
     def __call__(self, tables: Sequence[str]) -> list[TableResult]:
         order = self._order(tables)
-        running: dict[Future[TableResult], str] = {}
-        results = []
+        running: dict[Future[list[TableResult]], Sequence[str]] = {}
+        results: list[TableResult] = []
+        left_out: list[str] = []
         while order.is_active():
-            running |= {self._pool.submit(self._load, table): table for table in order.get_ready()}
+            groups = [*_groups(left_out, 1), *self._grouped(order.get_ready())]
+            running |= {self._pool.submit(self._load, group): group for group in groups}
+            left_out = []
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                results.append(future.result())
-                order.done(running.pop(future))
+                loaded = [result.table for result in future.result()]
+                results += future.result()
+                left_out += [table for table in running.pop(future) if table not in loaded]
+                order.done(*loaded)
         return results
+
+    def _grouped(self, ready: Sequence[str]) -> list[Sequence[str]]:
+        """Puts the tables that may share a commit in groups, as many for each thread."""
+        sharing = {table: _may_share_a_commit(self._loader, table) for table in ready}
+        together, threads = [table for table in ready if sharing[table]], len(self._warehouses)
+        groups = threads * ceil(len(together) / (threads * SHARING_TABLES))
+        alone = _groups([table for table in ready if not sharing[table]], 1)
+        return alone + (_groups(together, ceil(len(together) / groups)) if together else [])
 
     def _order(self, tables: Sequence[str]) -> TopologicalSorter[str]:
         """Tables that may write the same table keep their load order, so that keys do not depend on timing."""

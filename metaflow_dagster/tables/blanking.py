@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import reduce
+from operator import and_
 
 import polars as pl
 
@@ -12,6 +14,8 @@ from metaflow_dagster.merge.fields import IS_INFERRED, VALID_FROM, VALID_TO
 from metaflow_dagster.merge.spec import in_scope
 from metaflow_dagster.tables.table import Table, live_rows
 from metaflow_dagster.warehouse.base import Condition
+
+_HAS = "_has"
 
 
 @dataclass
@@ -28,14 +32,22 @@ class Blanking:
             return
         key = list(table.layout.key)
         fields = [name for name in table.columns if name not in key]
-        old = self._has_values(table, fields, changes.before, changes.removed)
-        new = self._has_values(table, fields, changes.after, changes.inserted)
-        self._gained.update({name: int(new[name].sum()) - int(old[name].sum()) for name in fields})
-        if suspects := [name for name in fields if old[name].any() and not new[name].all()]:
-            lacking = new.select(*key, *suspects).filter(~pl.all_horizontal(suspects))
-            both = old.select(*key, pl.struct(suspects).alias("old")).join(lacking, on=key, nulls_equal=True)
-            had = both["old"].struct.unnest()
-            self.blanked.update({name: int((had[name] & ~both[name]).sum()) for name in suspects})
+        old, new = (
+            [(rows, self._counts(rows, table)) for rows in parts if rows.height]
+            for parts in ((changes.before, changes.removed), (changes.after, changes.inserted))
+        )
+        had, have = _with_a_value(old, fields), _with_a_value(new, fields)
+        self._gained.update({name: have[name] - had[name] for name in fields})
+        counted = sum(int(counts.sum()) for _, counts in new)
+        if suspects := [name for name in fields if had[name] and have[name] < counted]:
+            flags = [*key, pl.struct(pl.col(name).is_not_null() for name in suspects).alias(_HAS)]
+            before, after = (
+                pl.concat(rows.lazy().filter(counts).select(flags) for rows, counts in parts) for parts in (old, new)
+            )
+            lacking = after.filter(~pl.all_horizontal(pl.col(_HAS).struct.unnest()))
+            both = before.join(lacking, on=key, nulls_equal=True).collect()
+            was, now = both[_HAS].struct.unnest(), both[f"{_HAS}_right"].struct.unnest()
+            self.blanked.update({name: int((was[name] & ~now[name]).sum()) for name in suspects})
 
     def had_a_value(self, name: str, table: Table, scope: Mapping[str, str] | None) -> int:
         """Counts the live members that had a value before the load, among those that the delivery speaks for."""
@@ -55,12 +67,19 @@ class Blanking:
         begun = [Condition(IS_INFERRED, "=", False), Condition(VALID_FROM, "<=", self.at)]
         return [[*begun, Condition(VALID_TO, "=", None)], [*begun, Condition(VALID_TO, ">", self.at)]]
 
-    def _has_values(self, table: Table, fields: list[str], *parts: pl.DataFrame) -> pl.DataFrame:
-        """Gives the key of each row that counts, and for each field whether it has a value."""
-        if self.at is None:
-            counts = [pl.col(flag.column) == flag.value for flag in live_rows(table.layout.versioned)]
-        else:
-            counts = [~pl.col(IS_INFERRED), pl.col(VALID_FROM) <= self.at, (pl.col(VALID_TO) > self.at).fill_null(True)]
-        flags = [*table.layout.key, *(pl.col(name).is_not_null() for name in fields)]
-        found = [rows.lazy().filter(counts).select(flags).collect() for rows in parts if rows.height]
-        return pl.concat(found) if found else table.stored.empty([*table.layout.key, *fields]).select(flags)
+    def _counts(self, rows: pl.DataFrame, table: Table) -> pl.Series:
+        """Tells which of these rows count. Calls on series cost a small load much less than queries do."""
+        if self.at is not None:
+            return ~rows[IS_INFERRED] & (rows[VALID_FROM] <= self.at) & (rows[VALID_TO] > self.at).fill_null(True)
+        flags = live_rows(table.layout.versioned)
+        return reduce(and_, (rows[flag.column] if flag.value else ~rows[flag.column] for flag in flags))
+
+
+def _with_a_value(parts: list[tuple[pl.DataFrame, pl.Series]], fields: list[str]) -> Counter[str]:
+    """For each field, how many of the rows that count have a value in it."""
+    total: Counter[str] = Counter()
+    for rows, counts in parts:
+        every = int(counts.sum())
+        for values in map(rows.get_column, fields):
+            total[values.name] += int((counts & values.is_not_null()).sum()) if values.has_nulls() else every
+    return total

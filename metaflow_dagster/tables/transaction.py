@@ -111,7 +111,7 @@ class LoadTransaction:
         return self.members(table) if self.definitions.has_version_keys(table) else None
 
     def blobs(self, table: str) -> Blobs:
-        return self._blobs.setdefault(table, Blobs(self.warehouse, table, self.stamp.load_id))
+        return self._blobs.setdefault(table, Blobs(self.warehouse, table, self.stamp.load_id, self.ledger.deferred))
 
     def journal(self, table: str) -> Journal:
         if table not in self._journals:
@@ -128,16 +128,21 @@ class LoadTransaction:
             self.warehouse.alter(index)
         if load and load.table not in self._tables:
             self.ledger.record(load)
-        for blobs in self._blobs.values():
-            blobs.flush()
+        self.save_blobs_and_keys()
         for name, table in self._tables.items():
-            if name in self.keeping_keys and table.spec.load == "merge" and table.keys.spare is not None:
-                self._spare_keys[name] = table.keys.spare
             if load and load.table == name:
                 self.ledger.record(self.defined(_with_state(load, table)))
             elif name in self.migrating or _has_changed(table):
                 moved = replace(self.event(name, "altered"), counts=Counts(corrected=table.moved_references))
                 self.ledger.record(self.defined(_with_state(moved, table)))
+
+    def save_blobs_and_keys(self) -> None:
+        """Writes the blobs, unless a shared commit will, and hands the spare keys on to the next load."""
+        for blobs in () if self.ledger.deferred else self._blobs.values():
+            blobs.flush()
+        for name, table in self._tables.items():
+            if name in self.keeping_keys and table.spec.load == "merge" and table.keys.spare is not None:
+                self._spare_keys[name] = table.keys.spare
 
     def event(self, table: str, outcome: Outcome) -> Load:
         """Starts the record of something that happened to a table, and is not a delivery."""
