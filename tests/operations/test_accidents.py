@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -158,7 +159,7 @@ def run_until_interrupted(path):
     """Stays in the middle of the second file's transaction, still reporting progress as a long read does."""
     original = loader.Loader.__init__
 
-    def slowly(self, catalog, warehouse, sources, progress, *rest):
+    def slowly(self, catalog, warehouse, connections, options):
         def report(event):
             if event.text == "in/2.csv" and event.rows:
                 print("in the middle", flush=True)
@@ -166,7 +167,7 @@ def run_until_interrupted(path):
                     threading.Event().wait(60)
                 wait_until(lambda: (path / "interrupted").exists())
 
-        original(self, catalog, warehouse, sources, report, *rest)
+        original(self, catalog, warehouse, connections, replace(options, progress=report))
 
     loader.Loader.__init__ = slowly
     return mfd(path, "run")
