@@ -25,7 +25,8 @@ def attempts(text: pl.Expr, conversion: Conversion) -> Iterator[pl.Expr]:
 
 def from_accounts(text: pl.Expr, conversion: Conversion) -> pl.Expr:
     """Like `with_point`, for numbers that may have a currency sign, brackets or a minus at the end."""
-    return with_point(with_minus(text), replace(conversion, canonical=False))
+    declared = with_point(with_minus(text), replace(conversion, canonical=False))
+    return _unless_canonical(text, declared) if conversion.canonical else declared
 
 
 def with_minus(text: pl.Expr) -> pl.Expr:
@@ -41,8 +42,11 @@ def with_point(text: pl.Expr, conversion: Conversion) -> pl.Expr:
         return text
     plain = text.str.replace_all(numbers.group_marks(conversion.decimal), "").str.replace(",", ".", literal=True)
     declared = pl.when(text.str.contains(f"^{numbers.declared_shape(conversion.decimal)}$")).then(plain)
-    if not conversion.canonical:
-        return declared
+    return _unless_canonical(text, declared) if conversion.canonical else declared
+
+
+def _unless_canonical(text: pl.Expr, declared: pl.Expr) -> pl.Expr:
+    """A typed cell's `1.001` has a decimal point, whatever mark the dataset declares."""
     return pl.when(text.cast(pl.Float64, strict=False).is_not_null()).then(text).otherwise(declared)
 
 

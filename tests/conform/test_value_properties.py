@@ -113,6 +113,10 @@ def test_quick_numbers_agree_with_the_rules(texts, kind, mark, canonical, random
     assert_attempts_agree(texts, Conversion(parse_type(kind), decimal=mark, canonical=canonical))
 
 
+def test_the_point_of_a_typed_cell_never_groups_thousands():
+    assert_attempts_agree(["1.001", "(1.001)"], Conversion(parse_type("int"), decimal=",", canonical=True))
+
+
 @seeded
 @given(
     some(st.datetimes()),
