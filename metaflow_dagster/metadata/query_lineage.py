@@ -20,6 +20,17 @@ def query_result(query: str, dialect: str, default_schema: str) -> Result:
     return _Tracer(default_schema).trace(parse(query, dialect), {}, {})
 
 
+def view_result(definition: str, dialect: str, default_schema: str) -> Result:
+    """The same for a view. DuckDB gives its definition as a CREATE VIEW, and PostgreSQL as the query alone."""
+    parsed = parse(definition, dialect)
+    if not isinstance(parsed, exp.Create):
+        return _Tracer(default_schema).trace(parsed, {}, {})
+    query, names = parsed.expression, [column.name for column in parsed.this.expressions]
+    if isinstance(query, exp.Select) and len(names) == len(query.selects) and not query.is_star:
+        query = query.select(*map(exp.alias_, (each.unalias() for each in query.selects), names), append=False)
+    return _renamed(_Tracer(default_schema).trace(query, {}, {}), names)
+
+
 Relations = Mapping[str, Result]  # by the name that the query uses
 
 

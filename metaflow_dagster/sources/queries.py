@@ -18,6 +18,7 @@ from metaflow_dagster.metadata.sql import double_quoted, tables_read, without_se
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 from metaflow_dagster.sources.databases import PolledSource
 from metaflow_dagster.sources.origins import origins
+from metaflow_dagster.sources.own_views import hold_if_it_hides_a_mark
 from metaflow_dagster.sources.query_faults import held_if_it_fails, query_place
 from metaflow_dagster.sources.repeats import digest_of
 from metaflow_dagster.sources.upstream import ContentSource
@@ -30,12 +31,13 @@ class QuerySource(PolledSource):
         return self._read(opened)
 
     def _read(self, opened: OpenDelivery, since: object = None) -> Reading:
-        spool, schema = opened.spool(), pl.Schema()
+        place, spool, schema = query_place(self.spec, self.connections.parameters), opened.spool(), pl.Schema()
+        hold_if_it_hides_a_mark(self.spec, place, self.context)
         for chunk in self._result(since=since):
             schema = chunk.schema
             spool.append(as_chunk(chunk, spool.rows))
         columns = tuple(SourceColumn(name, type_of(dtype)) for name, dtype in schema.items())
-        return SpooledReading(query_place(self.spec, self.connections.parameters), columns, spool)
+        return SpooledReading(place, columns, spool)
 
     def _chunks_again(
         self, first: Reading, watermark: object, positions: Sequence[int] | None = None, only_new: bool = False

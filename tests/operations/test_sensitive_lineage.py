@@ -78,6 +78,20 @@ def test_a_column_that_is_named_like_its_table_is_no_whole_row(home):
     assert home.rows("code, copy", "mart.part") == [("A", "AYR")]
 
 
+def test_a_query_may_not_take_the_values_through_a_view(any_home):
+    home = any_home
+    layers(home, MARKS["by name"], "select code, town from dw.part")
+    home.load("in/1.csv", FILE)
+    home.execute("create view inner_v as select * from dw.part")
+    home.execute("create view outer_v (code, town, contact) as select code, town, lower(mail) from inner_v")
+    for columns in ("*", "code, contact"):
+        home.put("mart.sql", f"select {columns} from outer_v")
+        assert "sensitive values of dw.part through the view" in home.held()
+    home.put("mart.sql", "select code, town from outer_v")
+    home.load()
+    assert home.rows("code, town", "mart.part") == [("A", "Ayr")]
+
+
 def test_bad_rows_of_unmarked_staging_are_masked(home):
     staged = [{"table": "stg.part", "column": "email", "type": "varchar(3)"}, {"table": "stg.part", "column": "*"}]
     layers(home, staged + dimension(mail={"source": "email", **HIDDEN}, town={}), QUERY)
