@@ -29,7 +29,8 @@ def join_parents(first: StagedTable, follows: Callable[[StagedTable], bool]) -> 
         table = path[-1].parent if path else first
         if len(paths) <= MOST_JOINS + 1:
             paths += [(*path, each) for each in table.relationships if _goes_on(table, each, path, follows)]
-    joined = {(): Joined(first, first.name, f"from {quoted(first.current)} as {quoted(first.name)}")}
+    start = Joined(first, first.name, f"from {quoted(first.current)} as {quoted(first.name)}")
+    joined = {start.path: start}
     taken = paths[1 : MOST_JOINS + 1]
     for path, alias in zip(taken, _aliases(first, taken), strict=True):
         child, parent = joined[path[:-1]].alias, path[-1].parent
