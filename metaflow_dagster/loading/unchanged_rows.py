@@ -139,11 +139,11 @@ class UnchangedRows:
             times.scatter(found.filter(found.is_duplicated()), 2)
         return times
 
-    def _members(self) -> Iterator[tuple[pl.DataFrame, int, pl.Series]]:
-        """Gives the live members in chunks, each with its first place and its part of `_times`."""
+    def _members(self) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
+        """Gives the live members in chunks, each with its part of `_times`."""
         first = 0
         for keys in self._live:
-            yield keys, first, self._times.slice(first, keys.height)
+            yield keys, self._times.slice(first, keys.height)
             first += keys.height
 
     def take_back_repeated(self, key_hash: Callable[[pl.DataFrame], pl.Series], others: pl.Series) -> pl.Series:
@@ -151,15 +151,12 @@ class UnchangedRows:
 
         `others` are the hashes of the keys of the rows that were not dropped.
         """
-        repeated, places = [others.clear()], []
-        for keys, first, times in self._members() if any(map(len, self._found)) else ():
-            hashes = key_hash(self._durable(keys))
-            again = (times > 1) | ((times == 1) & hashes.is_in(others.implode()))
-            repeated.append(hashes.filter(again))
-            places.append(again.arg_true() + first)
-        if any(map(len, places)):
-            self._times.scatter(pl.concat(places), 0)
-        return pl.concat(repeated)
+        if not any(map(len, self._found)):
+            return others.clear()
+        hashes, times = pl.concat(key_hash(self._durable(keys)) for keys in self._live), self._times
+        again = (times > 1) | ((times == 1) & hashes.is_in(others.implode()))
+        times.scatter(again.arg_true(), 0)
+        return hashes.filter(again)
 
     def without_stored(self, events: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
         """Drops the events whose fingerprint is in their member's fetched row."""
@@ -181,9 +178,9 @@ class UnchangedRows:
 
     def same(self) -> Iterator[pl.DataFrame]:
         """Gives the keys of the members that have been found unchanged."""
-        yield from (self._durable(keys.filter(times > 0)) for keys, _, times in self._members())
+        yield from (self._durable(keys.filter(times > 0)) for keys, times in self._members())
         yield from self._fetched_same
 
     def unmatched(self) -> pl.DataFrame:
         """Gives the keys of the live members for which no row was dropped while the delivery was read."""
-        return self._durable(pl.concat(keys.filter(times == 0) for keys, _, times in self._members()))
+        return self._durable(pl.concat(keys.filter(times == 0) for keys, times in self._members()))

@@ -11,7 +11,7 @@ from metaflow_dagster.frames.names import FINGERPRINT
 # 28 digits hold 93 bits, and are the most that .NET clients such as Power BI can read. With a billion stored rows and
 # a billion changed ones, the chance that any change goes unseen is one in ten billion.
 DIGITS = 28
-_UNUSED_BITS = 128 - 93
+_BITS = 93
 _LEVELS = 6  # after which about one fingerprint in 2,500 has no slot
 
 
@@ -33,7 +33,7 @@ def _is_scaled(dtype: pl.DataType) -> bool:
 def _fingerprint(fields: tuple[str, ...] | None, salt: int) -> pl.Expr:
     """XXH3 of a row's encoding or of one text. Unlike Polars' own hash, it is the same in every release."""
     data = polars_hash.hash_rows(*fields, version=1) if fields else polars_hash.col(FINGERPRINT)
-    number = data.nchash.xxh3_128(seed=salt) // pl.lit(2**_UNUSED_BITS, pl.UInt128)
+    number = data.nchash.xxh3_128(seed=salt) & pl.lit(2**_BITS - 1, pl.UInt128)
     return number.cast(pl.Decimal(DIGITS, 0)).alias(FINGERPRINT)
 
 
@@ -64,14 +64,14 @@ class StoredFingerprints:
 
     def find(self, fingerprints: pl.Series) -> pl.Series:
         """Gives the place of each, or NULL."""
-        found = pl.repeat(None, fingerprints.len(), dtype=pl.UInt32, eager=True)
-        left, rows = fingerprints.to_physical().drop_nulls(), fingerprints.is_not_null().arg_true()
-        for level in self._levels:
-            places = level.gather(_slots(left, level))
-            equal = self._stored.gather(places).eq_missing(left)
-            found.scatter(rows.filter(equal), places.filter(equal))
-            left, rows = left.filter(~equal), rows.filter(~equal)
-        return found
+        return self._find(fingerprints.to_physical(), self._levels)
+
+    def _find(self, fingerprints: pl.Series, levels: list[pl.Series]) -> pl.Series:
+        if not levels or fingerprints.is_empty():
+            return pl.repeat(None, fingerprints.len(), dtype=pl.UInt32, eager=True)
+        places = levels[0].gather(_slots(fingerprints, levels[0]))
+        others = (self._stored.gather(places) != fingerprints).fill_null(True).arg_true()
+        return places.scatter(others, self._find(fingerprints.gather(others), levels[1:]))
 
 
 def _slots(fingerprints: pl.Series, level: pl.Series) -> pl.Series:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import sqlite3
 import tempfile
 from collections import Counter
@@ -15,6 +16,11 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from metaflow_dagster.conform.stability import is_stable
+from metaflow_dagster.datasets.formats.base import ORIGIN
+from metaflow_dagster.datasets.formats.csv.block import parse
+from metaflow_dagster.datasets.formats.csv.skipping import Skipper
+from metaflow_dagster.delimited.layout import Options, find_layout
+from metaflow_dagster.frames.names import FINGERPRINT, PROBLEM
 from metaflow_dagster.loading import unchanged_rows
 from metaflow_dagster.loading.fingerprints import Stage
 from metaflow_dagster.merge.unchanged import StoredFingerprints, fingerprints_of_rows, fingerprints_of_texts
@@ -115,6 +121,57 @@ def test_no_result_depends_on_the_filter(filtered):
 
     compare()
     assert set(filtered) == set(Stage)
+
+
+class Knowing:
+    """A filter that knows the fingerprints in a list."""
+
+    def __init__(self, known):
+        self.known, self.skipped = known, []
+
+    def fingerprints(self, records):
+        return fingerprints_of_texts(records, salt=1)
+
+    def find(self, fingerprints):
+        return pl.Series([self.known.index(f) if f in self.known else None for f in fingerprints], dtype=pl.UInt32)
+
+    def note_skipped(self, found):
+        self.skipped += found.to_list()
+
+
+def test_skipping_leaves_out_only_whole_records_that_were_read_before():
+    layout, pick, skipped = find_layout("code,town,qty\nA,b,1\n", "", Options(",", '"')), random.Random(1), 0
+    lines = [*GOOD, *GOOD, *ODD, 'D,"two\r\nlines",4', 'lines",4', 'N,"a ""b""",1', 'O, "pad" ,1', '"']
+
+    def read(parse, blocks):
+        rows, rest, line = [], b"", 0
+        for more in [*blocks, b""]:
+            if rest + more:
+                block = parse(rest + more, layout, not more)
+                rows += [{PROBLEM: None} | row | {ORIGIN: row[ORIGIN] + line} for row in block.frame.to_dicts()]
+                rest, line = block.rest, line + block.lines
+        return [row for row in rows if row["s0"] or row[PROBLEM]]
+
+    def values(row):
+        return row["s0"], row["s1"], row["s2"], row[PROBLEM]
+
+    def blocks():
+        end = pick.choice(["\n", "\n", "\r\n"])
+        text = "".join(line + end for line in pick.choices(pick.choice([GOOD, lines]), k=9)).encode().splitlines(True)
+        cut = pick.randrange(1, len(text))
+        return [b"".join(text[:cut]), b"".join(text[cut:])]
+
+    stored = {}
+    for _ in range(int(os.environ.get("MFD_HISTORIES", 60))):
+        text, known = blocks(), Knowing(list(stored))
+        expected, rows = read(parse, text), read(Skipper(known, spared=1).parse, text)
+        kept = {row[ORIGIN]: values(row) for row in rows}
+        assert kept == {row[ORIGIN]: values(row) for row in expected if row[ORIGIN] in kept}
+        left_out = [values(row) for row in expected if row[ORIGIN] not in kept]
+        assert left_out == [stored[known.known[place]] for place in known.skipped]
+        stored |= {row[FINGERPRINT]: values(row) for row in rows if not row[PROBLEM]}
+        skipped += len(left_out)
+    assert skipped > 100
 
 
 @pytest.mark.parametrize("extension", ["csv", "parquet", "jsonl", "xlsx"])
