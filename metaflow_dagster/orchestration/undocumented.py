@@ -9,9 +9,16 @@ import dagster as dg
 _LAST_EVENT = str(2**31 - 1)
 
 
-def last_evaluation(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> dg.AssetCheckEvaluation | None:
-    """The result that the UI shows for a check. None if there is none, or if a run has planned a newer one."""
+def last_evaluation(
+    instance: dg.DagsterInstance, check: dg.AssetCheckKey, materialized: dg.EventLogEntry | None = None
+) -> dg.AssetCheckEvaluation | None:
+    """The result that the UI shows for a check.
+
+    It shows none if a run has planned a newer one, or if another run has `materialized` the asset since.
+    """
     record = instance.get_latest_asset_check_evaluation_record(check)
+    if record and materialized and record.run_id != materialized.run_id:
+        record = record if materialized.timestamp < record.create_timestamp else None
     return record.evaluation if record and isinstance(record.evaluation, dg.AssetCheckEvaluation) else None
 
 

@@ -41,6 +41,12 @@ def test_a_run_that_loads_nothing_writes_nothing(parts, instance, launch):
     assert [event for event in events if "ASSET" in event.event_type_value] == []
 
 
+def test_a_check_that_a_later_materialization_hides_is_reported_again(parts, instance, launch):
+    """Two runs at once can leave the one's check before the other's materialization."""
+    instance.report_runless_asset_event(instance.get_latest_materialization_event(key("dw.part")).asset_materialization)
+    assert [each.asset_key for each in launch().get_asset_check_evaluations()] == [key("dw.part")]
+
+
 def test_a_name_that_comes_again_is_numbered_and_a_correction_keeps_its_key(scratch, shown, launch):
     scratch.seeds(
         datasets="dataset,path\nlist,in/a, b.csv\ndays,in/{date}.csv".replace("in/a, b.csv", '"in/a, b.csv"'),

@@ -69,8 +69,10 @@ def evaluation(asset: dg.AssetKey, check: str, findings: list[Finding]) -> dg.As
     )
 
 
-def is_shown(new: dg.AssetCheckEvaluation, instance: dg.DagsterInstance) -> bool:
-    old = undocumented.last_evaluation(instance, dg.AssetCheckKey(new.asset_key, new.check_name))
+def is_shown(
+    new: dg.AssetCheckEvaluation, instance: dg.DagsterInstance, materialized: dg.EventLogEntry | None = None
+) -> bool:
+    old = undocumented.last_evaluation(instance, dg.AssetCheckKey(new.asset_key, new.check_name), materialized)
     return old is not None and (old.passed, old.description, old.metadata) == (
         new.passed,
         new.description,

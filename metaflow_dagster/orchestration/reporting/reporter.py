@@ -36,9 +36,9 @@ class Reporter:
         self._instance, self._emit, self._catalog, self._names = instance, emit, catalog, names
         sources = {key for name in tables for key in source_keys(catalog.tables[name], catalog, names)}
         sources |= {key for name in tables for key in producer_keys(catalog.tables[name])}
-        records = instance.get_asset_records([*map(names.table_key, tables), *sources]) if tables else ()
-        events = (record.asset_entry.last_materialization for record in records)
-        latest = filter(None, (event.asset_materialization for event in events if event))
+        attempts = undocumented.last_attempts(instance, [*map(names.table_key, tables), *sources])
+        self._events = {key: event for key, event, _ in attempts if event}
+        latest = filter(None, (event.asset_materialization for event in self._events.values()))
         self._shown = {materialization.asset_key: materialization for materialization in latest}
 
     def report(
@@ -164,7 +164,7 @@ class Reporter:
     def _report_checks(self, table: Overview, materialized: bool) -> None:
         """The UI takes a result that is older than the latest materialization for outdated."""
         for evaluation in (*checks.evaluations(table, self._names), *seed_checks.evaluations(table, self._names)):
-            if materialized or not checks.is_shown(evaluation, self._instance):
+            if materialized or not checks.is_shown(evaluation, self._instance, self._events.get(evaluation.asset_key)):
                 self._emit(evaluation)
 
 
