@@ -15,6 +15,8 @@ def dagster(million: int) -> list[Workload]:
     return [
         *_both_ways(1, "one small table"),
         *_both_ways(20, "20 small tables"),
+        *_both_ways(1, "one small table, PostgreSQL", postgres=True),
+        *_both_ways(20, "20 small tables, PostgreSQL", postgres=True),
         _definitions("definitions-1", "Definitions for one table", 1),
         _definitions("definitions-1000", "Definitions for 1,000 tables", million // 1000),
         _tick("sensor-10k", "Those for one table, and a sensor tick over 10,000 new files", million // 100),
@@ -33,12 +35,13 @@ def _tick(name: str, title: str, files: int) -> Workload:
     return replace(waiting, steps=steps, checks=(), says=(r"1 runs|to stop changing",), base="definitions-1")
 
 
-def _both_ways(count: int, title: str) -> list[Workload]:
+def _both_ways(count: int, title: str, postgres: bool = False) -> list[Workload]:
     """The second load is timed, so Dagster's instance already exists. It is a lasting one, on SQLite."""
-    plain = many_tables(f"run-{count}", f"`mfd run`, {title}", count, loads=2)
+    size = f"pg-{count}" if postgres else count
+    plain = replace(many_tables(f"run-{size}", f"`mfd run`, {title}", count, loads=2), postgres_warehouse=postgres)
     steps = tuple(replace(step, command=_JOB) for step in plain.steps)
     title = f"`dagster job execute`, {title}"
-    return [plain, replace(plain, name=f"dagster-{count}", title=title, steps=steps, base=plain.name)]
+    return [plain, replace(plain, name=f"dagster-{size}", title=title, steps=steps, base=plain.name)]
 
 
 def startup(million: int) -> list[Workload]:
