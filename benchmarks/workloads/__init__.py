@@ -1,7 +1,7 @@
 """Every workload, by group."""
 
 from benchmarks.specs import Workload
-from benchmarks.workloads import compared, overheads, shapes, variants
+from benchmarks.workloads import backfills, compared, overheads, shapes, variants
 
 Groups = dict[str, list[Workload]]
 
@@ -17,6 +17,7 @@ def all_workloads(scale: float) -> Groups:
         "postgres": compared.postgres(million),
         "formats": variants.formats(million),
         "history": variants.history(million),
+        "backfills": backfills.backfills(million),
         "memory": variants.memory(million),
         "dagster": overheads.dagster(million),
         "startup": overheads.startup(million),

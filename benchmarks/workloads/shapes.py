@@ -71,22 +71,6 @@ def _reload(count: int) -> Workload:
     return replace(_then(first_load("", "", count), "reload", "dw.customer"), says=(r"dw\.customer",))
 
 
-def _reload_snapshots(count: int) -> Workload:
-    """More snapshots of the same size. Each changes a member's row every ten days."""
-    days = max(2, count // 20_000)
-    values = {"code": "'C' || i % 10000", "part": f"date '{day(0)}' + (i // 10000)::int"}
-    values["visits"] = "((i // 10000 + i % 10) // 10)::int"
-    columns = {"code": "text", "visits": "int"}
-    query = f"select code, visits, part from ({customers(days * 10_000, values=values)})"
-    check = Check(
-        "select code, visits, _valid_from::date from dw.customer",
-        f"select code, visits, min(part) from ({query}) group by all",
-    )
-    seeds = customer_seeds("{table}/{date}.csv", columns, scd="2", deletes="missing")
-    loaded = Workload("", "", (Step((Files("customer/{}.csv", query),)),), seeds, (check,))
-    return replace(_then(loaded, "reload", "dw.customer"), says=(r"dw\.customer",))
-
-
 def _profile(count: int) -> Workload:
     return replace(_then(first_load("", "", count), "profile", "dw.customer", "--json"), says=(f"C{count - 1:09}",))
 
@@ -111,6 +95,5 @@ _SHAPES: dict[str, tuple[str, Callable[[int], Workload]]] = {
     "plan": ("`plan` of a 1M snapshot", _plan),
     "undo": ("`undo` of a 1M snapshot", _undo),
     "reload": ("`reload` of 1M rows", _reload),
-    "reload-snapshots": ("`reload` of 50 dated snapshots, type 2", _reload_snapshots),
     "profile": ("`profile` of 1M rows", _profile),
 }

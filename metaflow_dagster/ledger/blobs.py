@@ -18,6 +18,7 @@ from metaflow_dagster.warehouse.base import Condition, Warehouse, Where
 # `hashed`: the business key behind every hash key that was given.
 BlobKind = Literal["rows", "entries", "keys", "retired", "window", "left_out", "hashed"]
 
+_UNDO_DATA = ("rows", "entries")
 _PART_BYTES = 32 * 2**20
 # DuckDB reads 2,048 values at once, so a larger part is stored in pieces, numbered on from its own number times _SPLIT.
 _PIECE_BYTES = 2**14
@@ -31,10 +32,11 @@ class Blobs:
     def __init__(self, warehouse: Warehouse, table: str, load_id: int, shared: DeferredWrites | None = None) -> None:
         self._warehouse, self._table, self._load_id = warehouse, table, load_id
         self._parts = 0
+        self.keeps_undo_data = True
         self._waiting = shared or DeferredWrites(warehouse)
 
     def put(self, kind: BlobKind, rows: pl.DataFrame) -> None:
-        if rows.is_empty():
+        if rows.is_empty() or (kind in _UNDO_DATA and not self.keeps_undo_data):
             return
         for part in rows.iter_slices(max(1, int(rows.height * _PART_BYTES / max(rows.estimated_size(), 1)))):
             self._parts += 1
@@ -69,7 +71,7 @@ class Blobs:
         Its window stays, since undoing the next load goes back to it.
         With several sources, that is the window of the first source's last load, `window_of`.
         """
-        for kinds, last in ((("rows", "entries"), load_id), (("window", "left_out"), (window_of or load_id) - 1)):
+        for kinds, last in ((_UNDO_DATA, load_id), (("window", "left_out"), (window_of or load_id) - 1)):
             where = [of_table(self._table), Condition("kind", "in", kinds), Condition("load_id", "<=", last)]
             self._waiting.expired[self._table, kinds] = where
 

@@ -37,9 +37,10 @@ class History:
             self.add(load)
 
     def add(self, load: Load) -> None:
-        for name in INHERITED:
-            if self.records and getattr(load, name) is None:
-                setattr(load, name, getattr(self.records[-1], name))
+        for name in INHERITED if self.records else ():
+            own, before = getattr(load, name), getattr(self.records[-1], name)
+            if own is None or own == before:  # one object for both makes them quick to compare
+                setattr(load, name, before)
         self.records.append(load)
         self._has_later_sources |= bool(load.source)
         self.by_id[load.id] = load

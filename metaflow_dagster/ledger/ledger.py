@@ -229,6 +229,14 @@ class Ledger:
             self.warehouse.update(LOADS, stored.frame(LOADS, rows), on=["load_id", "table_name"])
             self._histories[table.casefold()] = History(records, revision, history.writes)
 
+    def complete(self, table: str, loads: Sequence[Load]) -> None:
+        """Like `amend`, for records of this transaction, which may not have been written yet."""
+        unwritten = {load.id for load, _ in self.deferred.records} if self.deferred else set()
+        if not unwritten.issuperset(load.id for load in loads):
+            return self.amend(table, loads)
+        history = self.history(table)
+        self._histories[table.casefold()] = History(history.records, history.revision, history.writes)
+
     def clear_quarantine(self, table: str, load_ids: Sequence[int]) -> None:
         """Deletes the bad rows of these loads."""
         if load_ids:

@@ -1,6 +1,6 @@
 """Holds deliveries that look damaged: a column gone blank, a snapshot cut short, a data row where the footer was."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from metaflow_dagster.conform.sources import listed
@@ -12,9 +12,18 @@ from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.intake import Intake
 from metaflow_dagster.loading.writer import Written
 from metaflow_dagster.sources.base import OpenDelivery
+from metaflow_dagster.tables.blanking import Blanking
+from metaflow_dagster.tables.table import Table
 
 BLANK_GUARD, CUT_GUARD, FOOTER_GUARD = "blank_column", "cut_file", "footer"
 _USUAL_BLANKS, _USUAL_SHARE = 10, 0.9  # a column that goes blank for more than both is held
+
+
+def emptied_columns(blanking: Blanking, table: Table, scope: Mapping[str, str] | None) -> dict[str, tuple[int, int]]:
+    """Finds the fields that went blank for too many members, each with how many, and how many had a value."""
+    many = {name: count for name, count in blanking.blanked.items() if count > _USUAL_BLANKS}
+    had = {name: blanking.had_a_value(name, table, scope) for name in many}
+    return {name: (count, had[name]) for name, count in many.items() if count > _USUAL_SHARE * had[name]}
 
 
 @dataclass(frozen=True)
@@ -62,13 +71,12 @@ class DamageGuards:
                 f"{cut} ends without a line end, although the previous file had one, and would delete "
                 f"{tally.deleted:,} of the members of {table.name}. It was probably cut. Get it again; if it is whole",
             )
-        many = {name: count for name, count in tally.blanking.blanked.items() if count > _USUAL_BLANKS}
-        had = {name: tally.blanking.had_a_value(name, table, written.scope) for name in many}
-        if emptied := [name for name, count in many.items() if count > _USUAL_SHARE * had[name]]:
+        if emptied := emptied_columns(tally.blanking, table, written.scope):
+            blanked, had = next(iter(emptied.values()))
             first, *others = (table.columns[name].name for name in emptied)
             self._hold(
                 BLANK_GUARD,
-                f"{self.reading.place} would set '{first}' to NULL for {many[emptied[0]]:,} of the {had[emptied[0]]:,} "
+                f"{self.reading.place} would set '{first}' to NULL for {blanked:,} of the {had:,} "
                 f"members of {table.name} that have a value in it{f', and likewise {listed(others)}' * bool(others)}. "
                 "Check the source and the mapping; if that is right",
             )

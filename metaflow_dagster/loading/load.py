@@ -10,8 +10,9 @@ from metaflow_dagster.conform.mapping import Mapping, bind
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.frames.reading import Reading
-from metaflow_dagster.ledger.records import Counts, Load, drift_of, drift_texts, schema_of, schema_texts
+from metaflow_dagster.ledger.records import Load, drift_of, drift_texts, schema_of, schema_texts
 from metaflow_dagster.loading.checks import TableChecks, as_recorded
+from metaflow_dagster.loading.combined_writer import CombinedWriter
 from metaflow_dagster.loading.file_writer import FileWrite
 from metaflow_dagster.loading.guards import DamageGuards
 from metaflow_dagster.loading.intake import BadRows, Intake
@@ -20,7 +21,7 @@ from metaflow_dagster.loading.one_source import as_fed_by
 from metaflow_dagster.loading.references import References
 from metaflow_dagster.loading.results import CheckResult, LoadResult
 from metaflow_dagster.loading.row_writer import AppendWriter, ConsolidateWriter, ReplaceWriter, RowWriter
-from metaflow_dagster.loading.writer import Writer, Written
+from metaflow_dagster.loading.writer import Writer, Written, counts_of
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 from metaflow_dagster.sources.future import guard_date
@@ -31,7 +32,6 @@ from metaflow_dagster.tables.migration import migrate, migrate_relatives
 from metaflow_dagster.tables.sensitivity import sensitivity
 from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
-from metaflow_dagster.tables.writing import Tally
 
 _WRITERS: dict[str, type[Writer]] = {
     "merge": MergeWriter,
@@ -78,6 +78,7 @@ class DeliveryLoad:
     progress: Callable[[int], None]
     write_before_validation: bool
     is_last: bool  # of the table's pending deliveries
+    combined: CombinedWriter | None = None  # which merges it later, together with others
     record: Load = field(init=False)
 
     def __post_init__(self) -> None:
@@ -128,6 +129,8 @@ class DeliveryLoad:
         sensitive = [at for at, name in enumerate(names) if marked and marks.of_source_column(fed.source_label, name)]
         stored, stores_nul = txn.planner(spec).stored_types(), bool(spec.target) or txn.warehouse.stores_nul
         mapping = bind(fed, reading, stored, parts, audit, self.accepted, sensitive, stores_nul)
+        if self.combined:
+            self.combined.make_room(mapping.columns)
         table = migrate(txn, spec, marks.applied(spec.name, mapping.columns) if marked else mapping.columns)
         references = References(txn, table, set(map(value_field, mapping.absent)), self.accepted)
         bad = BadRows(spec, reading, mapping, self.accepted, opened.spool())
@@ -144,6 +147,8 @@ class DeliveryLoad:
         return Erasures([erasure for _, erasure in in_force], list(former))
 
     def _write(self, opened: OpenDelivery, intake: Intake) -> Written:
+        if self.combined and not intake.table.created:
+            return self.combined.write(opened, intake)
         if not self.spec.target:
             return self._writer.write(opened, intake)
         assert isinstance(self._writer, RowWriter)
@@ -165,7 +170,8 @@ class DeliveryLoad:
 
     def _record(self, delivery: Delivery, intake: Intake, written: Written) -> None:
         record, corrects, tally, floor = self.record, delivery.corrects, written.tally, self._history.undo_floor
-        record.counts, record.scope, record.output = self._counts(intake, tally), written.scope, written.output
+        record.counts = counts_of(self.spec, tally, intake.read, intake.bad.rows.rows, self.txn.inferred)
+        record.scope, record.output = written.scope, written.output
         renewed = not self._history.version or bool(corrects or self.txn.reloading)
         record.changed = tally.changed or (renewed and not self.spec.target)
         record.outcome = "outdated" if delivery.outdated else "loaded"
@@ -181,13 +187,6 @@ class DeliveryLoad:
         self._forget_old_undo_data()
         self.txn.finish(record)
         self._writer.prune(self.txn.ledger, floor)
-
-    def _counts(self, intake: Intake, tally: Tally) -> Counts:
-        rejected = intake.bad.rows.rows
-        written = tally.inserted + tally.updated + (tally.deleted if self.spec.deletes_where else 0)
-        changes = tally.inserted, tally.updated, tally.deleted
-        ignored = max(0, intake.read - rejected - written)
-        return Counts(intake.read, *changes, ignored, rejected, self.txn.inferred, tally.corrected)
 
     def _forget_old_undo_data(self) -> None:
         """Keeps that of the last few loads, and none after a reload."""

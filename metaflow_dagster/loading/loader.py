@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -13,6 +14,8 @@ import polars as pl
 from metaflow_dagster.errors import Held, MetaflowError, ShortOfMemory, StillChanging, Unavailable, command
 from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.ledger.records import Counts, Load, Outcome, now
+from metaflow_dagster.loading.combined_writer import CombinedWriter
+from metaflow_dagster.loading.combining import Backfill, ReloadWriters
 from metaflow_dagster.loading.holds import Holds, is_stale
 from metaflow_dagster.loading.load import DeliveryLoad, new_record
 from metaflow_dagster.loading.results import LoadResult, OnProgress, Progress, TableResult
@@ -61,6 +64,7 @@ class Loader:
         self.lineage = Lineage(catalog, self.definitions.is_versioned)
         self.targets = FileTargets(catalog, connections, options.one_transaction)
         self.sources = Sources(catalog, self.ledger, connections, self.targets, options.read_databases_after)
+        self._reload_writers = ReloadWriters()
 
     def on(self, warehouse: Warehouse) -> "Loader":
         """The same run, for another thread."""
@@ -187,17 +191,41 @@ class Loader:
     def _take(self, spec: TableSpec, pending: list[Delivery], loads: list[LoadResult]) -> TableResult:
         """Loads the deliveries that are due, and tells how many are left, not counting one that is held."""
         due, first = Staging(self.sources, self.lineage).due(spec, pending)
-        first_record = len(self.ledger.history(spec.name).records)
-        for done, delivery in enumerate(due, 1):
-            if spec.later_sources:
-                delivery = at_one_moment(delivery, self.ledger.history(spec.name).records[first_record:])
-            if not self._attempt(spec, delivery, loads, is_last=done == len(pending)):
-                return TableResult(spec.name, pending=len(pending) - done)
+        attempt = partial(self._attempt, spec, is_last=False)  # only checks ask, and none run on a combined merge
+        done = self._reload_writers.load(spec, self.sources, attempt, due, loads)
+        if done is None:
+            done = self._take_in_turn(spec, due, len(pending), loads, Backfill(spec, self.sources, attempt))
+        if done < len(due):
+            return TableResult(spec.name, pending=len(pending) - done - 1)
         (self.holds.queue if len(due) < len(pending) else self.holds.release)(spec)
         left = len(pending) - len(due)
         return TableResult(spec.name, pending=left, pending_until=first if left else None)
 
-    def _attempt(self, spec: TableSpec, delivery: Delivery, loads: list[LoadResult], is_last: bool) -> bool:
+    def _take_in_turn(
+        self, spec: TableSpec, due: list[Delivery], pending: int, loads: list[LoadResult], backfill: Backfill
+    ) -> int:
+        """Loads the deliveries up to one that is held, and counts them."""
+        first_record, done = len(self.ledger.history(spec.name).records), 0
+        while done < len(due):
+            if not self.options.one_transaction and (taken := backfill.load(due[done:], loads)):
+                done += taken
+                continue
+            delivery = due[done]
+            if spec.later_sources:
+                delivery = at_one_moment(delivery, self.ledger.history(spec.name).records[first_record:])
+            if not self._attempt(spec, delivery, loads, None, is_last=done + 1 == pending):
+                break
+            done += 1
+        return done
+
+    def _attempt(
+        self,
+        spec: TableSpec,
+        delivery: Delivery,
+        loads: list[LoadResult],
+        combined: CombinedWriter | None,
+        is_last: bool,
+    ) -> bool:
         accepted = self.holds.lifted(
             spec, delivery, self.options.accepting == spec.name, bool(self.sources.reload.tables)
         )
@@ -210,7 +238,7 @@ class Loader:
                 last = self.ledger.history(spec.name).records[-1]
                 loads.append(LoadResult(last.id, spec.name, last.delivery, last.at, Counts(), notes=(delivery.note,)))
             return True
-        if not (result := self._load_or_hold(spec, delivery, accepted, is_last)):
+        if not (result := self._load_or_hold(spec, delivery, accepted, is_last, combined)):
             return False
         loads.append(result)
         if self.sources.reload.loads:
@@ -220,7 +248,7 @@ class Loader:
         return True
 
     def _load_or_hold(
-        self, spec: TableSpec, delivery: Delivery, accepted: set[str], is_last: bool
+        self, spec: TableSpec, delivery: Delivery, accepted: set[str], is_last: bool, combined: CombinedWriter | None
     ) -> LoadResult | None:
         def progress(rows: int) -> None:
             self.progress(Progress("working", spec.name, delivery.name, rows))
@@ -233,7 +261,7 @@ class Loader:
             with self.ledger.transaction():
                 txn = self.transaction_for(spec)
                 loading = DeliveryLoad(
-                    txn, masked, delivery, accepted, self.sources, progress, write_before_validation, is_last
+                    txn, masked, delivery, accepted, self.sources, progress, write_before_validation, is_last, combined
                 )
                 result = loading.run()
                 self.holds.end(spec, delivery)

@@ -1,6 +1,6 @@
 """The writer for `merge`."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
@@ -158,10 +158,11 @@ class _DeliveryMerge:
         if table.spec.watermark and table.spec.deletes_missing and not self._delivery.source:
             note_left_out(table, pl.concat([bad, self._source_keys.left_out]) if self._source_keys else bad)
         readable &= not self._source_keys or self._source_keys.readable
-        current = replace(self._timeline.current, scope=self._scope(readable))
+        scope = snapshot_scope(self._txn, table, self._delivery, readable, self.tally) if self._is_snapshot else None
+        current = replace(self._timeline.current, scope=scope)
         if current.scope is not None:
             self._timeline = self._timeline.with_current(current)
-        live = table.stored.count(live_rows(table.layout.versioned)) if self._limits_a_feed() else 0
+        live = table.stored.count(live_rows(table.layout.versioned)) if limits_a_feed(table.spec) else 0
         buckets = BucketMerger(self._txn, table, self._timeline, self._journalled, was_empty, self.tally)
         others = self._others(bad)
         chunks = self._incoming(others, buckets.fetch_size(intake.spool.rows + others.height))
@@ -172,7 +173,8 @@ class _DeliveryMerge:
         if twins:
             twins.hold(intake.reading.place, bool(self._delivery.corrects))
         live = max(live, buckets.live + self._unchanged.count)
-        self._guard(self.tally.deleted, self._source_keys.live if self._source_keys else live)
+        live = self._source_keys.live if self._source_keys else live
+        guard_member_deletes(table.spec, intake.reading.place, self.tally.deleted, live, self._accepted)
         self._note_unchanged()
         return None if current.scope is None else dict(current.scope)
 
@@ -181,11 +183,6 @@ class _DeliveryMerge:
             return None
         same = self._unchanged.same() if self._table.spec.later_sources else ()  # none of them is new, or inferred
         return NewTwins(self._txn, self._table, chain(self._intake.kept(), same))
-
-    def _guard(self, deleted: int, live: int) -> None:
-        spec, place = self._table.spec, self._intake.reading.place
-        unusual = spec.deletes_missing and (deleted >= live or deleted > max(_USUAL_DELETES, _USUAL_SHARE * live))
-        guard_deletes(spec, place, deleted, live, self._accepted, by_default=unusual, verb="delete")
 
     def _guard_future(self) -> None:
         """Holds a `changed_at` past `max_ahead`, unless the table already has that change."""
@@ -211,17 +208,6 @@ class _DeliveryMerge:
         if self._intake.taken_back:
             self._table.empty_again()
             self.tally = Tally()
-
-    def _scope(self, keys_readable: bool) -> dict[str, str] | None:
-        if not self._is_snapshot:
-            return None
-        if not keys_readable:
-            self.tally.notes.append("A bad row's key could not be read, so no member was deleted for being missing.")
-            return None
-        return scope_values(self._txn, self._table, self._delivery)
-
-    def _limits_a_feed(self) -> bool:
-        return bool(self._table.spec.deletes_where and self._table.spec.max_deletes)
 
     def _others(self, bad: pl.DataFrame) -> pl.DataFrame:
         """Events for members that may have no row here: bad, missing, or just to be replayed."""
@@ -314,6 +300,26 @@ class _DeliveryMerge:
             marker = [pl.lit(current.at).alias(AT), kind(Kind.SAME), *ids]
             for same in regrouped(self._unchanged.same(), 1_000_000):
                 self._journal.add(same.with_columns(marker))
+
+
+def limits_a_feed(spec: TableSpec) -> bool:
+    """Whether a change feed's deletes are limited, and so measured against all the live members."""
+    return bool(spec.deletes_where and spec.max_deletes)
+
+
+def guard_member_deletes(spec: TableSpec, place: str, deleted: int, live: int, accepted: Collection[str]) -> None:
+    unusual = spec.deletes_missing and (deleted >= live or deleted > max(_USUAL_DELETES, _USUAL_SHARE * live))
+    guard_deletes(spec, place, deleted, live, accepted, by_default=unusual, verb="delete")
+
+
+def snapshot_scope(
+    txn: LoadTransaction, table: Table, delivery: Delivery, keys_readable: bool, tally: Tally
+) -> dict[str, str] | None:
+    """Gives the scope of a snapshot, unless a bad row keeps it from saying who is missing."""
+    if keys_readable:
+        return scope_values(txn, table, delivery)
+    tally.notes.append("A bad row's key could not be read, so no member was deleted for being missing.")
+    return None
 
 
 def scope_values(txn: LoadTransaction, table: Table, delivery: Delivery) -> dict[str, str] | None:

@@ -9,7 +9,7 @@ from typing import ClassVar
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.ledger import Ledger
-from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.ledger.records import Counts, Load
 from metaflow_dagster.loading.intake import Intake
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import OpenDelivery
@@ -69,6 +69,12 @@ class Writer(ABC):
         history = ledger.history(self.spec.name)
         final = [load for load in recent if floor_before < load.id <= history.undo_floor and load.outcome == "loaded"]
         return [history.by_id[corrected] for load in final for corrected in load.corrects]
+
+
+def counts_of(spec: TableSpec, tally: Tally, read: int, rejected: int, inferred: int) -> Counts:
+    written = tally.inserted + tally.updated + (tally.deleted if spec.deletes_where else 0)
+    ignored = max(0, read - rejected - written)
+    return Counts(read, tally.inserted, tally.updated, tally.deleted, ignored, rejected, inferred, tally.corrected)
 
 
 def guard_deletes(

@@ -27,6 +27,8 @@ from metaflow_dagster.merge.states import ALIVE, WAS_ALIVE, WAS_LISTED, is_kind,
 from metaflow_dagster.merge.stored_events import pins, stored_events
 from metaflow_dagster.merge.versions import OLD, wanted_rows
 
+WAS_LIVE = WAS_LISTED | (WAS_ALIVE & ~pl.col(ALIVE))  # at a played event, as the counts and guards have it
+
 
 @dataclass(frozen=True)
 class Merged:
@@ -63,6 +65,7 @@ class Merge:
     came, so the replay would still end Ely on 5 March, and start a second Ayr there.
 
     Two shortcuts skip the playing where it could change nothing: for a new member, and for a table with no history.
+    `combined.CombinedMerge` gives the same three steps the events of several deliveries at once.
     """
 
     spec: MergeSpec
@@ -183,27 +186,37 @@ class Merge:
     ) -> Merged:
         """Runs the three steps of the algorithm."""
         spec, timeline = self.spec, self.timeline
-        stored = stored.sort([MEMBER, VALID_FROM] if spec.versioned else MEMBER).with_row_index(OLD)
-        past = expand_implied_events(self._past(stored, journal), incoming, spec, timeline, self.since)
-        corrected = pl.col(DELIVERY).is_in(list(timeline.corrected))
-        current = pl.lit(timeline.current.id, pl.Int64).alias(DELIVERY)
-        events = [
-            past.filter(~corrected),
-            incoming.select(MEMBER, AT, KIND, *sequence_of(incoming), *spec.values, current),
-        ]
-        played = play(
-            pl.concat(events + ([pins(stored, spec)] if spec.versioned else []), how="diagonal"),
-            *self._spec_and_timeline,
-        )
-        last = self._last_records(incoming, events[0])
+        incoming = incoming.with_columns(pl.lit(timeline.current.id, pl.Int64).alias(DELIVERY))
+        stored, past, corrected, played = self._play(incoming, stored, journal)
+        last = self._last_records(incoming, past)
         wanted = self._with_fingerprints(wanted_rows(played, stored, spec), stored, last)
         changes = reconcile(self._keyed(wanted, members), stored, spec, self.stamp)
         real = stored.filter(~pl.col(IS_INFERRED))[MEMBER]
-        merged = _counted(changes, played, real, past.filter(corrected, is_kind(Kind.ROW))[MEMBER], timeline)
+        merged = _counted(changes, played, real, corrected.filter(is_kind(Kind.ROW))[MEMBER], timeline)
         if not self.journalled:
             return merged
         added = pl.concat([entries(played, spec, timeline), tombstones(played, real)], how="diagonal")
-        added = self._without_needless(added, last, journal)
+        return self._with_entries(merged, self._without_needless(added, last, journal), members, journal)
+
+    def _play(
+        self, incoming: pl.DataFrame, stored: pl.DataFrame, journal: pl.DataFrame | None
+    ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+        """Gives the stored rows in order, the past events that stand, those that are corrected, and all as played."""
+        spec, timeline = self._spec_and_timeline
+        stored = stored.sort([MEMBER, VALID_FROM] if spec.versioned else MEMBER).with_row_index(OLD)
+        past = expand_implied_events(self._past(stored, journal), incoming, spec, timeline, self.since)
+        is_corrected = pl.col(DELIVERY).is_in(list(timeline.corrected))
+        past, corrected = (
+            (past.filter(~is_corrected), past.filter(is_corrected)) if timeline.corrected else (past, past.clear())
+        )
+        events = [past, incoming.select(MEMBER, AT, KIND, *sequence_of(incoming), *spec.values, DELIVERY)]
+        events += [pins(stored, spec)] if spec.versioned else []
+        return stored, past, corrected, play(pl.concat(events, how="diagonal"), spec, timeline)
+
+    def _with_entries(
+        self, merged: Merged, added: pl.DataFrame, members: pl.DataFrame, journal: pl.DataFrame | None
+    ) -> Merged:
+        """Adds the changes that turn the members' journal entries into those that they should have."""
         if journal is not None:
             identity = [MEMBER, *ENTRY, *sequence_of(journal)]
             merged = replace(merged, entries_removed=journal.join(added, identity, "anti", nulls_equal=True))
@@ -238,8 +251,7 @@ def _counted(
     `were_here` are the members that the corrected delivery had, which count as live at its time.
     """
     member = pl.col(MEMBER)
-    was_live = WAS_LISTED | (WAS_ALIVE & ~pl.col(ALIVE))
-    journalled = played.select(MEMBER, KIND, DELIVERY, live=was_live | member.is_in(were_here.implode()))
+    journalled = played.select(MEMBER, KIND, DELIVERY, live=WAS_LIVE | member.is_in(were_here.implode()))
     live = journalled.filter(pl.col(DELIVERY) == timeline.current.id, "live")
     deleted = live.filter(is_kind(Kind.DELETE))[MEMBER].unique()
     written = (changes.inserted[MEMBER], changes.after.filter(CHANGED)[MEMBER], changes.removed[MEMBER])

@@ -63,16 +63,21 @@ class Timeline:
     deliveries: tuple[DeliveryInfo, ...]
     current: DeliveryInfo
     corrected: frozenset[int] = frozenset()  # those that the one in hand replaces
+    alongside: frozenset[int] = frozenset()  # the others that are merged with it, none of which is earlier
+
+    @cached_property
+    def in_hand(self) -> frozenset[int]:
+        return self.alongside | {self.current.id}
 
     def with_current(self, current: DeliveryInfo) -> "Timeline":
         """The same order, with more known of the delivery in hand."""
         deliveries = tuple(current if info.id == current.id else info for info in self.deliveries)
-        return Timeline(deliveries, current, self.corrected)
+        return Timeline(deliveries, current, self.corrected, self.alongside)
 
     @cached_property
     def snapshots(self) -> tuple[DeliveryInfo, ...]:
         """The other complete deliveries that still stand."""
-        gone = {*self.corrected, self.current.id}
+        gone = self.corrected | self.in_hand
         return tuple(info for info in self.deliveries if info.scope is not None and info.id not in gone)
 
     @cached_property
@@ -82,7 +87,7 @@ class Timeline:
     @cached_property
     def later(self) -> list[int]:
         """The other deliveries that are not older than the one in hand. Empty when it arrives in order."""
-        others = (info for info in self.deliveries if info.id != self.current.id)
+        others = (info for info in self.deliveries if info.id not in self.in_hand)
         return [info.id for info in others if info.at >= self.current.at or info.id in self.corrected]
 
     @cached_property

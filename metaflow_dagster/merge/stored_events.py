@@ -73,7 +73,7 @@ def _of_rows(rows: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> list[pl
 
 def _when(field: str, timeline: Timeline) -> tuple[pl.Expr, pl.Expr]:
     """A version's start or end, and the delivery of that time: the row's own load, if several share it."""
-    earlier = {info.at: info.id for info in timeline.deliveries if info.id != timeline.current.id}
+    earlier = {info.at: info.id for info in timeline.deliveries if info.id not in timeline.in_hand}
     times, ids = pl.Series(list(earlier), dtype=pl.Datetime("us")), pl.Series(list(earlier.values()), dtype=pl.Int64)
     own = pl.col(LOAD_ID).replace_strict(timeline.ids, timeline.times, default=None) == pl.col(field)
     by_time = pl.col(field).replace_strict(times, ids, default=NO_DELIVERY, return_dtype=pl.Int64)

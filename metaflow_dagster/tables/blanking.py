@@ -24,7 +24,7 @@ class Blanking:
 
     at: datetime | None = None  # a late delivery's time: the versions in force then count, and not the current ones
     blanked: Counter[str] = field(default_factory=Counter)  # members that had a value, and now have NULL
-    _gained: Counter[str] = field(default_factory=Counter)  # how many more members have a value than before
+    gained: Counter[str] = field(default_factory=Counter)  # how many more members have a value than before
 
     def note(self, changes: ChangeSet, table: Table) -> None:
         """Takes in one change set. A new version and a row that is written over count alike."""
@@ -37,7 +37,7 @@ class Blanking:
             for parts in ((changes.before, changes.removed), (changes.after, changes.inserted))
         )
         had, have = _with_a_value(old, fields), _with_a_value(new, fields)
-        self._gained.update({name: have[name] - had[name] for name in fields})
+        self.gained.update({name: have[name] - had[name] for name in fields})
         counted = sum(int(counts.sum()) for _, counts in new)
         if suspects := [name for name in fields if had[name] and have[name] < counted]:
             flags = [*key, pl.struct(pl.col(name).is_not_null() for name in suspects).alias(_HAS)]
@@ -58,7 +58,7 @@ class Blanking:
                 count += members.filter(in_scope(scope, table.merge_spec)).height
             else:
                 count += table.stored.count(where)
-        return count - self._gained[name]
+        return count - self.gained[name]
 
     def _in_force(self, table: Table) -> list[list[Condition]]:
         """The rows that count are those that meet one of these lists of conditions."""

@@ -94,13 +94,7 @@ class BucketMerger:
             self._write(merged)
 
     def _stored(self, members: pl.DataFrame) -> pl.DataFrame:
-        """Fetches the members' rows. A small table is read whole, which costs less than a join."""
-        table = self.table
-        if self.was_empty:
-            return table.stored.empty(table.schema.names)
-        if table.rows <= min(_FEW_MEMBERS, 2 * members.height):
-            return table.to_durable_keys(table.stored.read(table.schema.names))
-        return table.fetch(members)
+        return self.table.stored.empty(self.table.schema.names) if self.was_empty else stored_rows(self.table, members)
 
     def _split(self, incoming: pl.DataFrame, members: pl.DataFrame, size: int) -> Iterator[pl.DataFrame]:
         if not self.table.merge_spec.has_changed_at or members.height <= size:
@@ -144,6 +138,13 @@ class BucketMerger:
         self.live += merged.live
 
 
+def stored_rows(table: Table, members: pl.DataFrame) -> pl.DataFrame:
+    """Fetches the members' rows. A small table is read whole, which costs less than a join."""
+    if table.rows <= min(_FEW_MEMBERS, 2 * members.height):
+        return table.to_durable_keys(table.stored.read(table.schema.names))
+    return table.fetch(members)
+
+
 def rebuild_history(txn: LoadTransaction, table: Table) -> None:
     """Gives a column that has become type 2 the history that the journal has of it."""
     now = DeliveryInfo(txn.stamp.load_id, txn.stamp.time)
@@ -182,24 +183,34 @@ def remove_delivery(txn: LoadTransaction, table: Table, load: Load) -> Tally:
 
 
 _natural = cache(natural_key)
+_Rank = tuple[datetime, tuple[str | int, ...], int]
 
 
 def timeline_of(
     table: Table, current: DeliveryInfo, name: str = "", date: datetime | None = None, corrects: Sequence[Load] = ()
 ) -> Timeline:
-    """Lists the table's deliveries for the merge, with the current one, which has this name and date.
-
-    Ties in time go by date, then by name, as they would had the deliveries arrived together.
-    """
-    history, absences = table.history, _Absences(table)
+    """Lists the table's deliveries for the merge, with the current one, which has this name and date."""
     current = replace(current, absent=current.absent.union(table.merge_spec.dropped))
-    ranked = [((date or datetime.min, _natural(name), current.id), current)]
-    for load in history.standing:
+    deliveries = _ranked(table, table.history.standing, [((date or datetime.min, _natural(name), current.id), current)])
+    return Timeline(deliveries, current, frozenset(load.id for load in corrects))
+
+
+def timeline_of_all(table: Table, in_hand: Sequence[Load], corrected: Sequence[Load]) -> Timeline:
+    """The same for several deliveries, which the ledger has recorded already."""
+    deliveries, (first, *others) = _ranked(table, [*corrected, *table.history.standing], []), in_hand
+    current = next(info for info in deliveries if info.id == first.id)
+    return Timeline(deliveries, current, *(frozenset(load.id for load in loads) for loads in (corrected, others)))
+
+
+def _ranked(table: Table, loads: Sequence[Load], ranked: list[tuple[_Rank, DeliveryInfo]]) -> tuple[DeliveryInfo, ...]:
+    """Adds the loads. Ties in time go by date, then by name, as they would had the deliveries arrived together."""
+    absences = _Absences(table)
+    for load in loads:
         scope = load.scope and {absences.renamer(load)(field): text for field, text in load.scope.items()}
         info = DeliveryInfo(load.id, load.at, absences.of(load), scope, load.source)
         ranked.append(((load.date or datetime.min, _natural(load.delivery), load.id), info))
     ranked.sort(key=lambda pair: pair[0])
-    return Timeline(tuple(info for _, info in ranked), current, frozenset(load.id for load in corrects))
+    return tuple(info for _, info in ranked)
 
 
 class _Absences:
