@@ -121,7 +121,7 @@ class TableChecks:
 
     def _is_unread(self, check: CheckSpec) -> bool:
         """Whether the check asks one of the table's other sources, a database that this run does not read."""
-        own = (dataset.connection for dataset in self.context.catalog.table(self.spec.name).datasets)
+        own = [dataset.connection for dataset in self.context.catalog.table(self.spec.name).datasets]
         return check.asks_a_database and self.context.read_databases_after is None and check.connection in own
 
     def _holding(self, results: Sequence[CheckResult]) -> list[CheckResult]:

@@ -14,11 +14,12 @@ def constraints(table: Table) -> SetPrimaryKey:
 
 
 def _primary_key(table: Table) -> list[str]:
-    """A business key serves only if it has one part, since any of several may be NULL, and if it is no reference,
-    since those are rewritten in place."""
+    """A business key serves only if no part may be NULL, nor is a reference, since those are rewritten in place."""
     layout = table.layout
     if table.has_surrogate:
         is_numbered = table.schema.types[KEY].kind != "text"  # and so each version has a key of its own
         return [KEY] if is_numbered or not layout.versioned else []
     one_row_each = layout.load == "merge" and not layout.versioned
-    return layout.key if one_row_each and len(layout.key) == 1 and layout.key[0] not in layout.references else []
+    required = [part.required for own in table.spec.by_source for part in own.business_key]
+    never_null = len(layout.key) == 1 or (bool(required) and all(required))
+    return layout.key if one_row_each and never_null and set(layout.key).isdisjoint(layout.references) else []

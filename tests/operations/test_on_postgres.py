@@ -163,3 +163,18 @@ def test_a_rebuild_keeps_who_may_see_what(home):
     assert home.rows("code", "public.seen") == [("A",)]
     for role, table in [("public", "dw.part"), ("pg_monitor", "dw.part_current")]:
         assert not home.query(f"select has_table_privilege('{role}', '{table}', 'select')").item()
+
+
+def test_a_key_of_several_parts_is_a_primary_key_while_all_are_required(tmp_path):
+    def load(name, rows, required):
+        key = [row | {"required": required} for row in dimension(key="site code")[1:]]
+        home.one_table(key, deletes="op = 'D'")
+        home.load(name, f"site,code,op {rows}")
+        return home.rows("pg_get_constraintdef(oid)", "pg_constraint", "conrelid = 'dw.part'::regclass")
+
+    with scratch_postgres() as url:
+        home = ScratchHome(tmp_path, url)
+        assert load("in/1.csv", "N,A,I ,B,D", "true") == [("PRIMARY KEY (site, code)",)]
+        assert load("in/2.csv", ",C,I", "") == []
+        assert load("in/3.csv", "S,A,I", "true") == []  # a stored row has no site
+        assert home.rows("site, code") == [(None, "C"), ("N", "A"), ("S", "A")]
