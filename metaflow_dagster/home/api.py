@@ -10,6 +10,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
+from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.metadata.catalog import Catalog, build_catalog
 from metaflow_dagster.metadata.seeds import read_seeds
 from metaflow_dagster.metadata.settings import read_settings
@@ -123,14 +124,22 @@ class Home:
     def undo(self, table: str, delivery: str | None = None) -> Settled:
         """Takes back the table's last load, or else the dated delivery that is named, and skips it."""
         from metaflow_dagster.home.results import Settled
+        from metaflow_dagster.loading.publishing import publish
         from metaflow_dagster.repairs.undo import undo
         from metaflow_dagster.repairs.undo_delivery import undo_delivery
 
-        with self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
-            loader.rename_tables([name])
-            place = loader.catalog, loader.ledger, loader.catalog.table(name)
-            load = undo(*place) if delivery is None else undo_delivery(*place, delivery)
-        return Settled(name, load.delivery, load.counts, read_again=not (load.files or load.upstream))
+        with self._existing() as loader:
+            spec = loader.catalog.table(table)
+            with loader.locked([spec.name]):
+                loader.rename_tables([spec.name])
+                place = loader.catalog, loader.ledger, spec
+                load = undo(*place) if delivery is None else undo_delivery(*place, delivery)
+            if failures := publish(loader, [spec.name]):
+                done = f"The load of {load.delivery} was taken back, so do not undo it again."
+                raise Unavailable("\n".join([done, *failures.values()]))
+        dataset = spec.for_source(load.source).dataset
+        is_skipped = load.files or load.upstream or (dataset and dataset.kind == "delta")
+        return Settled(spec.name, load.delivery, load.counts, read_again=not is_skipped)
 
     def reload(
         self, select: Select, since: datetime | None = None, params: Params = _NONE, progress: OnProgress | None = None
@@ -292,7 +301,7 @@ class Home:
     def loader(
         self, params: Params = _NONE, progress: OnProgress | None = None, read_databases_after: datetime | None = None
     ) -> AbstractContextManager[Loader]:
-        """Holds the warehouse for an orchestrator, which calls `load(table)` for each step of a batch."""
+        """Holds the warehouse for an orchestrator, which calls `load(table)` for each step. That publishes nothing."""
         from metaflow_dagster.home.runs import open_loader, options
 
         return open_loader(

@@ -17,10 +17,12 @@ from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.home.erased_files import files_with_values
 from metaflow_dagster.home.member_keys import Identity, Trail, has_member, identities, typed_member
 from metaflow_dagster.home.results import Erased
+from metaflow_dagster.ledger.copies import Copies
 from metaflow_dagster.ledger.format import BLOBS, HOLDS, REJECTS
 from metaflow_dagster.ledger.ledger import noted_schemas
 from metaflow_dagster.ledger.records import Erasure, schema_texts
 from metaflow_dagster.loading.loader import Loader
+from metaflow_dagster.loading.publishing import former_copies, is_there, publish
 from metaflow_dagster.loading.rebinding import rebind, sources_behind
 from metaflow_dagster.metadata.origins import ANY, Origin
 from metaflow_dagster.metadata.relatives import reach
@@ -40,8 +42,11 @@ def erase(loader: Loader, spec: TableSpec, typed: Sequence[str]) -> Erased:
         with loader.ledger.transaction():
             loader.rename_tables(related)
             columns = eraser.start(spec, typed)
+            for name in eraser.rows:
+                Copies(loader.ledger.warehouse).note_erased(name)
         _purge(loader, list(eraser.rows))
         eraser.look_in_targets()
+    eraser.purge_copies()
     reached = dict.fromkeys([*reach([spec.name], catalog.sources), *eraser.reached])
     files = [place for name in reached for place in eraser.files(catalog.table(name))]
     notes = tuple(dict.fromkeys(eraser.notes))
@@ -109,12 +114,30 @@ class _Eraser:
                     "Delete any file that is still named then."
                 )
 
+    def purge_copies(self) -> None:
+        """Publishes the blanked tables again, without their old files. Fails the erasure while any copy is left."""
+        for name, failure in publish(self._loader, self.rows).items():
+            self.is_complete &= name not in self.rows
+            self.notes.append(
+                f"The copy of {name} may still hold the values. {failure}" if name in self.rows else failure
+            )
+        for name in self.rows:
+            for copy in former_copies(self._loader, self._catalog.table(name)):
+                was = f"{name} was published to {copy.place}, which is not kept up to date and may hold the values."
+                if is_there(self._loader, copy):
+                    self.is_complete = False
+                    self.notes.append(f"{was} Delete it or publish to it, and erase again.")
+                else:
+                    self.notes.append(f"{was} settings.toml no longer leads there, so see to it yourself.")
+
     def files(self, spec: TableSpec) -> Iterator[str]:
         """All that the table's source and target hold now, whether or not they name the member."""
         read = ((dataset, spec.parameters) for dataset in spec.datasets)
         for dataset, parameters in (*read, (spec.target, spec.target_parameters)):
             if dataset and dataset.connection.kind == "database":
                 self.notes.append(f"The connection '{dataset.connection.name}' may still hold the values.")
+            elif dataset and dataset.kind == "delta":
+                self.notes.append(f"The Delta table of '{dataset.name}' may still hold the values.")
             elif dataset and dataset.kind == "python":
                 self.notes.append(f"What {dataset.path} reads may still hold the values.")
             elif dataset and dataset.holds_files:

@@ -14,6 +14,7 @@ from metaflow_dagster.home.results import TableStatus
 from metaflow_dagster.home.runs import warehouse_or_stand_in
 from metaflow_dagster.home.status import table_status
 from metaflow_dagster.ledger import format as stored
+from metaflow_dagster.ledger.copies import Copies
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load, drift_of
 from metaflow_dagster.loading.loader import Loader, RunOptions
@@ -47,7 +48,8 @@ def ledger_mark(settings: Settings) -> object:
         if warehouse.describe(stored.LOADS) is None:
             return None
         holds = warehouse.count(stored.HOLDS), warehouse.maximum(stored.HOLDS, "tried_at")
-        return warehouse.count(stored.LOADS), warehouse.maximum(stored.LOADS, "revision"), holds
+        loads = warehouse.count(stored.LOADS), warehouse.maximum(stored.LOADS, "revision")
+        return loads, holds, Copies(warehouse).mark()
 
 
 def _signature(path: Path) -> tuple[int, int, int] | None:

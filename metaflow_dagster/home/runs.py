@@ -14,6 +14,7 @@ from metaflow_dagster.home.hooks import Hooks
 from metaflow_dagster.ledger.records import now
 from metaflow_dagster.loading.batches import batch_runner, run_batches
 from metaflow_dagster.loading.loader import Loader, RunOptions
+from metaflow_dagster.loading.publishing import with_copies_published
 from metaflow_dagster.loading.results import OnProgress, Progress, RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.functions import may_take
@@ -83,11 +84,10 @@ def run(
     read_databases: bool = True,
 ) -> RunResult:
     read_after = now() if read_databases else None
-    with (
-        open_loader(catalog, options(params, progress, read_databases_after=read_after)) as loader,
-        batch_runner(loader, tables) as batch,
-    ):
-        return run_batches(loader, tables, batch)
+    with open_loader(catalog, options(params, progress, read_databases_after=read_after)) as loader:
+        with batch_runner(loader, tables) as batch:
+            result = run_batches(loader, tables, batch)
+        return with_copies_published(loader, result)
 
 
 def plan(catalog: Catalog, tables: Sequence[str], params: Mapping[str, str], progress: OnProgress | None) -> RunResult:
@@ -107,16 +107,19 @@ def plan(catalog: Catalog, tables: Sequence[str], params: Mapping[str, str], pro
 def accept(catalog: Catalog, table: str, params: Mapping[str, str], progress: OnProgress | None) -> RunResult:
     spec = catalog.table(table)
     accepting = options(params, progress, read_databases_after=now(), accepting=spec.name)
-    with open_loader(catalog, accepting) as loader, loader.locked([spec.name]):
-        hold = held_delivery(loader, spec)
-        if hold.guard is None:
-            raise Refused(f"What holds {spec.name} is no guard that could be lifted.\n{hold.reason}")
-        if not loader.holds.gone(spec):
-            find_held(loader, spec, hold)
-        result = loader.step(spec)
-    if result.ok and not result.loads:
-        raise Refused(f"Other tables must catch up before {spec.name} can take {hold.delivery}. Use `mfd run` first.")
-    return RunResult((result,), 1, sum(load.seconds for load in result.loads))
+    with open_loader(catalog, accepting) as loader:
+        with loader.locked([spec.name]):
+            hold = held_delivery(loader, spec)
+            if hold.guard is None:
+                raise Refused(f"What holds {spec.name} is no guard that could be lifted.\n{hold.reason}")
+            if not loader.holds.gone(spec):
+                find_held(loader, spec, hold)
+            result = loader.step(spec)
+        if result.ok and not result.loads:
+            raise Refused(
+                f"Other tables must catch up before {spec.name} can take {hold.delivery}. Use `mfd run` first."
+            )
+        return with_copies_published(loader, RunResult((result,), 1, sum(load.seconds for load in result.loads)))
 
 
 def with_hooks(settings: Settings, tables: Sequence[str], load: Callable[[], RunResult]) -> RunResult:

@@ -8,10 +8,12 @@ from typing import Literal
 from metaflow_dagster.errors import Held, StillChanging, Unavailable, command
 from metaflow_dagster.home.rejects import quarantining
 from metaflow_dagster.home.results import TableStatus
+from metaflow_dagster.ledger.copies import Copy
 from metaflow_dagster.ledger.records import HoldRecord
 from metaflow_dagster.loading.checks import last_results
 from metaflow_dagster.loading.holds import gone_reason, is_stale
 from metaflow_dagster.loading.loader import Loader
+from metaflow_dagster.loading.publishing import current_copy, is_published, is_stored
 from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.reload_scope import ReloadScope
@@ -69,9 +71,11 @@ class _Diagnosis:
             self._broken()
             or self._held()
             or self._waiting()
+            or self._publishing_failed()
             or self._stale()
             or self._to_reload()
             or self._behind()
+            or self._to_publish()
             or self.status
         )
 
@@ -104,6 +108,22 @@ class _Diagnosis:
         blocker, catalog = self.loader.holds.blocker(self.spec), self.loader.catalog
         has_work = self.pending or catalog.sources(self.spec.name) or self._assessment.changes
         return self._waits_for(blocker) if blocker and has_work else None
+
+    @cached_property
+    def _copy(self) -> Copy | None:
+        wanted = is_published(self.spec) and is_stored(self.loader, self.spec)
+        return current_copy(self.loader, self.spec) if wanted else None
+
+    def _publishing_failed(self) -> TableStatus | None:
+        if not (self._copy and self._copy.failure):
+            return None
+        return replace(self.status, state="failed", reason=self._copy.failure, remedy=self._command("run"))
+
+    def _to_publish(self) -> TableStatus | None:
+        if not (self._copy and self._copy.is_behind):
+            return None
+        reason = f"It has yet to be published to {self._copy.place}."
+        return replace(self.status, state="pending", reason=reason, remedy="mfd run")
 
     def _stale(self) -> TableStatus | None:
         if not is_stale(self.spec, self.loader.ledger):

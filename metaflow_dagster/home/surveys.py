@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,8 @@ class Surveyor:
 
     def names(self, dataset: DatasetSpec, parameters: Mapping[str, str]) -> Sequence[FoundTable]:
         """The values of {table} that the dataset holds."""
+        if dataset.kind == "delta":
+            dataset = replace(dataset, path=f"{dataset.path.rstrip('/')}/_delta_log/*.json", format="json")
         if not dataset.holds_files:
             return self._databases.tables(dataset, parameters)
         files = open_store(dataset.connection).files(dataset, parameters)

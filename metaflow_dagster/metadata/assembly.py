@@ -12,6 +12,7 @@ from metaflow_dagster.metadata.lineage import source_result, source_tables
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX, check_names
 from metaflow_dagster.metadata.origins import ANY
 from metaflow_dagster.metadata.problems import Problems
+from metaflow_dagster.metadata.publishing import check_copies
 from metaflow_dagster.metadata.references import References
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import TableSpec
@@ -44,6 +45,7 @@ def assemble(
     sources = {table.name: source_tables(table, tables, settings, problems) for table in tables.values()}
     _check_appended_queries(tables, sources, problems)
     check_targets(resolved, sources, problems)
+    check_copies(resolved, sources, problems)
     graph = build_graph(resolved, sources, problems)
     return _with_staging_marked({name: resolved[name] for name in graph.order}, settings), graph
 

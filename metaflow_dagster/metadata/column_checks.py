@@ -26,7 +26,8 @@ def check_columns(table: TableSpec, settings: Settings, problems: Problems) -> N
 def lacks_business_key(table: TableSpec) -> bool:
     """A database table can still give its primary key when it is read."""
     dataset = table.dataset
-    needs_one = (dataset.holds_files and is_known(dataset)) or bool(dataset.query) if dataset else table.source_table
+    has_no_key = dataset and (dataset.holds_files or dataset.kind == "delta") and is_known(dataset)
+    needs_one = has_no_key or bool(dataset.query) if dataset else table.source_table
     return (
         bool(needs_one or table.later_sources) and table.load == "merge" and not table.target and not table.business_key
     )

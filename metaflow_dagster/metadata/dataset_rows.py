@@ -60,9 +60,14 @@ def _dataset(row: Row, connections: dict[str, ConnectionSpec], home: Path, probl
     if is_known(dataset) and dataset.kind == "python":
         for fault in _function_faults(dataset, row):
             problems.add(row.place, fault)
+    elif is_known(dataset) and dataset.format == "delta":
+        for fault in _delta_faults(dataset, row):
+            problems.add(row.place, fault)
     elif is_known(dataset):
         for fault in _file_faults(dataset) if dataset.holds_files else _database_faults(dataset, row):
             problems.add(row.place, fault)
+    if "retention" in row.cells and dataset.format != "delta":
+        problems.add(row.place, "'retention' is for the format 'delta'. Empty the cell.")
     if not dataset.holds_files and dataset.path.lower().endswith(".sql"):
         per_table = has_placeholders(dataset.path)
         return replace(dataset, query="" if per_table else read_query(home, dataset.path, row.place, problems))
@@ -109,6 +114,18 @@ def _option_faults(dataset: DatasetSpec) -> Iterator[str]:
     for name, formats in _FORMATS_WITH.items():
         if getattr(dataset, name) and dataset.format not in (None, *formats):
             yield f"'{name}' is not for the format '{dataset.format}'. Empty one of the two cells."
+
+
+def _delta_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:
+    if dataset.kind != "delta":
+        yield f"a Delta table lies in a folder, Azure or S3, and '{dataset.connection.name}' is none of them."
+    for name in (name for name in _FILE_OPTIONS if name in row.cells and name != "format"):
+        yield f"'{name}' is not for the format 'delta'. Empty the cell."
+    try:
+        if PathPattern(dataset.path).dated or set(dataset.path) & set("*?"):
+            yield f"path: '{dataset.path}' has a glob or a date. Name the one folder that has _delta_log."
+    except ValueError as error:
+        yield f"path: {error}"
 
 
 def _function_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:

@@ -54,7 +54,7 @@ DATASETS = Layout(
         Field("connection", "A connection of settings.toml, or `warehouse`. Default: the home folder."),
         Field(
             "format",
-            "`csv`, `fixed`, `parquet`, `json`, `jsonl`, `xlsx`, `xls`, `xlsb` or `ods`. "
+            "`csv`, `fixed`, `parquet`, `json`, `jsonl`, `xlsx`, `xls`, `xlsb`, `ods` or [`delta`](publishing.md). "
             "Default: what the file's extension says.",
             one_of(*get_args(FileFormat)),
         ),
@@ -92,6 +92,11 @@ DATASETS = Layout(
             one_of("escape", "keep"),
         ),
         Field(
+            "retention",
+            "How long a published Delta table keeps the files of its earlier versions, such as `48h`. Default: `7d`.",
+            cells.duration,
+        ),
+        Field(
             "asset",
             "The key of your own Dagster asset that produces the dataset, such as `airbyte/{table}`, or several with "
             "`|` between. Its materialization triggers the load.",
@@ -117,7 +122,8 @@ TABLES = Layout(
             one_of("merge", "append", "replace", "consolidate"),
         ),
         Field("target", "A file dataset to write instead of a warehouse table. Not for `merge`."),
-        Field("parameters", "`name=value`, or `target.name=value` for the target alone.", cells.assignments),
+        Field("publish", "A `delta` or `parquet` dataset that is kept as a [copy of the whole table](publishing.md)."),
+        Field("parameters", "`name=value`, or `target.name=value` for `target` or `publish` alone.", cells.assignments),
         Field("where", "A SQL condition on source columns. A database source runs it, in its own dialect.", sql=True),
         Field("project", "A group of tables, to select and to show in Dagster."),
         Field("stage", "A whole number. Within a project, lower stages load first.", cells.integer),

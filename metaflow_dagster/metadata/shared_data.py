@@ -22,8 +22,8 @@ class SharedData:
             if table.dataset:
                 self._reads[table.source_label] = address = _address(table.dataset, table.parameters)
                 self._readers[address].append(table.source_label)
-            if table.target:
-                self._writes[table.name] = address = _address(table.target, table.target_parameters)
+            if written := table.target or table.publish:
+                self._writes[table.name] = address = _address(written, table.target_parameters)
                 self._writers[address].append(table.name)
 
     def readers_of_source(self, table: str) -> list[str]:

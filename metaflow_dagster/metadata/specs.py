@@ -9,7 +9,7 @@ from typing import Literal
 
 from metaflow_dagster.metadata.column_types import ColumnType
 
-FileFormat = Literal["csv", "parquet", "json", "jsonl", "xlsx", "xls", "xlsb", "ods", "fixed"]
+FileFormat = Literal["csv", "parquet", "json", "jsonl", "xlsx", "xls", "xlsb", "ods", "fixed", "delta"]
 WORKBOOK_FORMATS = ("xlsx", "xls", "xlsb", "ods")
 LoadKind = Literal["merge", "append", "replace", "consolidate"]
 OnMissing = Literal["infer", "unknown", "reject"]
@@ -50,6 +50,7 @@ class DatasetSpec:
     timezone: str = "UTC"
     ready: str | None = None
     formulas: Literal["escape", "keep"] = "escape"
+    retention: timedelta = timedelta(days=7)  # of the files that have left a published Delta table
     asset: tuple[str, ...] = ()  # the keys of the user's Dagster assets that produce it, such as `airbyte/{table}`
     description: str = ""
     extras: Mapping[str, str] = field(default_factory=dict)  # the user's own x_* columns
@@ -57,7 +58,9 @@ class DatasetSpec:
 
     @property
     def kind(self) -> str:
-        """`python` for a function in the home, and otherwise the kind of its connection."""
+        """`python` for a function in the home, `delta` for a Delta table, and otherwise the kind of its connection."""
+        if self.format == "delta" and self.connection.kind in ("folder", "object_store"):
+            return "delta"
         return "python" if _FUNCTION.fullmatch(self.path) else self.connection.kind
 
     @property
@@ -66,8 +69,8 @@ class DatasetSpec:
 
     @property
     def is_polled(self) -> bool:
-        """Whether it is a database or a function, which must be read to learn whether it has news."""
-        return self.kind in ("database", "python")
+        """Whether it is a database, a function or a Delta table, which must be asked to learn whether it has news."""
+        return self.kind in ("database", "python", "delta")
 
     @property
     def footer_rows(self) -> int:
@@ -163,8 +166,9 @@ class TableSpec:
     source_name: str = ""  # set only by `for_source`
     load: LoadKind = "merge"
     target: DatasetSpec | None = None
+    publish: DatasetSpec | None = None  # where a copy of it is kept
     parameters: Mapping[str, str] = field(default_factory=dict)  # for the source, `schema` and `table` included
-    target_parameters: Mapping[str, str] = field(default_factory=dict)  # all that the target's path may use
+    target_parameters: Mapping[str, str] = field(default_factory=dict)  # for the paths of `target` and `publish`
     columns: tuple[ColumnSpec, ...] = ()  # named columns, glob rows applied
     rules: tuple[ColumnSpec, ...] = ()  # the `*` rows
     where: str | None = None

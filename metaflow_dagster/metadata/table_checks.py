@@ -41,7 +41,7 @@ def _load_faults(table: TableSpec) -> Iterator[str]:
 def _source_faults(table: TableSpec) -> Iterator[str]:
     kind = table.dataset.kind if table.dataset else "table"
     source = table.dataset.name if table.dataset else table.source_table
-    if table.watermark and kind not in ("database", "warehouse", "python"):
+    if table.watermark and kind not in ("database", "warehouse", "python", "delta"):
         yield f"'watermark' is for database sources, and '{source}' is none. Empty the cell: only what is new loads."
     if table.load == "append" and table.dataset and table.dataset.is_polled and not table.watermark:
         yield appends_again(source)
@@ -78,7 +78,9 @@ def _wildcard_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str
 def _target_faults(table: TableSpec, target: DatasetSpec) -> Iterator[str]:
     if table.load == "merge":
         yield "a file target cannot be merged into. Set load to 'replace', 'consolidate' or 'append'."
-    if not target.holds_files:
+    if target.format == "delta":
+        yield f"the target '{target.name}' is a Delta table. Name it in 'publish' instead."
+    elif not target.holds_files:
         what = "a function" if target.kind == "python" else "in a database"
         yield f"the target '{target.name}' is {what}. Name a file dataset, or none to write to the warehouse."
     elif set(target.path) & set("*?"):
@@ -99,14 +101,15 @@ def _reading_only_faults(target: DatasetSpec) -> Iterator[str]:
 
 def _parameter_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
     """A parameter that no path uses may serve columns.csv, unless it looks like one that a path lacks."""
-    used = _names(table.target).union(*map(_names, table.datasets))
+    written = _names(table.target) | _names(table.publish)
+    used = written.union(*map(_names, table.datasets))
     lacking = used - table.target_parameters.keys() - {"date", "table"}
     for spelt in given:
         name = spelt.removeprefix("target.")
         if name == "date":
             yield "{date} comes from each delivery and cannot be set. Give the parameter another name."
-        elif name != spelt and name not in _names(table.target):
-            remedy = suggestion(name, _names(table.target)) or " Remove it."
+        elif name != spelt and name not in written:
+            remedy = suggestion(name, written) or " Remove it."
             yield f"'{spelt}' sets nothing, since no target of this table has {{{name}}} in its path.{remedy}"
         elif name not in used and (nearest := suggestion(name, lacking)):
             yield f"no path of this table has the parameter '{name}'.{nearest}"

@@ -32,6 +32,7 @@ def _table(row: Row, datasets: Mapping[str, DatasetSpec], tables: Sequence[str],
         where=sql.foreign_condition if foreign else sql.expression,
         deletes=_deletes,
         target=lambda name: _dataset(name, datasets),
+        publish=lambda name: _dataset(name, datasets),
     )
     readable = len(values) == len(row.cells)
     name, _, given = values.pop("table", row.cells["table"]), values.pop("source"), values.pop("parameters", {})

@@ -27,16 +27,21 @@ def check_targets(tables: Mapping[str, TableSpec], sources: Mapping[str, Sequenc
 def overwrites_input(table: TableSpec, path: str, tables: Mapping[str, TableSpec], sources: Sources) -> str | None:
     """The fault, if the target's file at `path` is one that the table, or a table upstream of it, reads."""
     assert table.target
-    upstream = [table.name]
-    for name in upstream:
-        upstream += [source for source in sources(name) if source not in upstream]
-        reader = tables[name]
+    for reader in map(tables.__getitem__, with_upstream(table.name, sources)):
         for dataset in (d for d in reader.datasets if is_among(table.target.connection, path, d, reader.parameters)):
             return (
                 f"{table.name} would write '{path}', which {reader.name} reads as '{dataset.path}'. That would "
                 "overwrite its own source, or load its own output. Give the target another path."
             )
     return None
+
+
+def with_upstream(table: str, sources: Sources) -> list[str]:
+    """Lists the table, and all that feed it through any number of others."""
+    found = [table]
+    for name in found:
+        found += [source for source in sources(name) if source not in found]
+    return found
 
 
 def is_among(connection: ConnectionSpec, path: str, dataset: DatasetSpec, parameters: Mapping[str, str]) -> bool:
@@ -47,14 +52,15 @@ def is_among(connection: ConnectionSpec, path: str, dataset: DatasetSpec, parame
         matcher = PathPattern(dataset.path).matcher(parameters)
     except (ValueError, Held):  # reported elsewhere
         return False
-    folder = _location(dataset.connection, matcher.folder).removesuffix("/") + "/"
-    file = posixpath.join(_location(connection, posixpath.dirname(path)), posixpath.basename(path))
+    folder = location(dataset.connection, matcher.folder).removesuffix("/") + "/"
+    file = posixpath.join(location(connection, posixpath.dirname(path)), posixpath.basename(path))
     any_case = connection.kind == "folder" and sys.platform in ("win32", "darwin")
     inside = file.casefold().startswith(folder.casefold()) if any_case else file.startswith(folder)
     return inside and matcher.whole(any_case).fullmatch(matcher.folder + file[len(folder) :]) is not None
 
 
-def _location(connection: ConnectionSpec, folder: str) -> str:
+def location(connection: ConnectionSpec, folder: str) -> str:
+    """Gives one spelling for a place, whichever connection leads to it."""
     if connection.kind == "folder":
         return Path(connection.url, folder).resolve().as_posix()
     return f"{connection.url.rstrip('/')}/{folder}"

@@ -5,6 +5,7 @@ Their configuration is the home's path alone. Addresses and secrets are read fro
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from pydantic import Field
 from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.home import Home
 from metaflow_dagster.home.harvest import Harvested, expand, record_seeds
-from metaflow_dagster.loading.results import TableResult
+from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.seeds import read_seeds
 from metaflow_dagster.metadata.specs import TableSpec
@@ -72,8 +73,11 @@ class WarehouseResource(_HomeResource):
 
     def load(self, table: str) -> TableResult:
         """Loads the deliveries that the ledger says are next, without calling hooks."""
+        from metaflow_dagster.loading.publishing import with_copies_published
+
         with self.home.loader() as loader:
-            return loader.load(table)
+            own, *others = with_copies_published(loader, RunResult((loader.load(table),), 1, 0)).tables
+        return replace(own, failure=others[0].failure) if others and own.ok else own
 
     def query(self, sql: str) -> "pl.DataFrame":
         return self.home.query(sql)

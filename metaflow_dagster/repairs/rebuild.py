@@ -14,6 +14,7 @@ from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.batches import run_batches
 from metaflow_dagster.loading.load import writer_for
 from metaflow_dagster.loading.loader import Loader
+from metaflow_dagster.loading.publishing import with_copies_published
 from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.merge.fields import KEY
 from metaflow_dagster.metadata.relatives import reach
@@ -130,7 +131,8 @@ def rebuild(loader: Loader, selected: Sequence[str], lose_history: bool) -> RunR
                 f"A rebuild would lose what cannot be loaded again: {describe_loss(lost)}. Put back any file that is "
                 f"gone, or run `{command('rebuild', *selected, '--lose-history')}` to do without. Nothing was changed."
             )
-        return checked(loader, _Rebuild(loader.limited_to(scope), scope).run())
+        result = checked(loader, _Rebuild(loader.limited_to(scope), scope).run())
+    return with_copies_published(loader, result, also=children)
 
 
 class _Rebuild:

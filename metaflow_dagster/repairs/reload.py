@@ -12,6 +12,7 @@ from metaflow_dagster.loading.batches import run_batches
 from metaflow_dagster.loading.checks import TableChecks, as_recorded
 from metaflow_dagster.loading.load import writer_for
 from metaflow_dagster.loading.loader import Loader
+from metaflow_dagster.loading.publishing import with_copies_published
 from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.merge.fields import LOAD_ID
 from metaflow_dagster.metadata.relatives import reach
@@ -32,7 +33,8 @@ def reload(loader: Loader, selected: Sequence[str], since: datetime | None) -> R
     """Reloads the tables. `loader` makes all its loads in one transaction, so if one fails, nothing changes."""
     scope = ReloadScope(loader, selected, since)
     with all_or_nothing(loader, scope.tables):
-        return checked(loader, _Reload(loader, scope).run())
+        result = checked(loader, _Reload(loader, scope).run())
+    return with_copies_published(loader, result)
 
 
 @contextmanager

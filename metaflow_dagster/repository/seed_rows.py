@@ -14,7 +14,7 @@ from metaflow_dagster.repository.snapshot import Snapshot
 _STORED_APART = frozenset({"name", "description", "extras", "place"})
 _DATASET_APART = _STORED_APART | {"connection", "query"}
 _TABLE_APART = _STORED_APART | {"dataset", "source_table", "target", "columns", "rules", "project", "stage", "active"}
-_TABLE_APART |= {"later_sources"}
+_TABLE_APART |= {"later_sources", "publish"}
 _CHECK_APART = _STORED_APART | {"table", "sql", "severity", "connection", "reads"}
 _COLUMN_APART = _STORED_APART | {"type", "key", "hashed", "source"}
 
@@ -56,10 +56,9 @@ def _add_dataset(snapshot: Snapshot, dataset: DatasetSpec) -> None:
     key = snapshot.identify(vault.HUB_DATASET, role="dataset", name=dataset.name)
     link_to_connection(snapshot, key, dataset.connection.name)
     snapshot.describe(vault.SAT_OPTIONS, key, **_described(dataset, _DATASET_APART))
-    detail = {"format": dataset.format} if dataset.holds_files else {"query": dataset.query}
-    snapshot.describe(
-        vault.SAT_KINDS[dataset.kind], key, path=dataset.path, **({} if dataset.kind == "python" else detail)
-    )
+    kind = dataset.connection.kind if dataset.kind == "delta" else dataset.kind
+    detail = {"format": dataset.format} if dataset.holds_files or dataset.kind == "delta" else {"query": dataset.query}
+    snapshot.describe(vault.SAT_KINDS[kind], key, path=dataset.path, **({} if dataset.kind == "python" else detail))
 
 
 def _add_table(snapshot: Snapshot, role: str, table: TableSpec) -> str:
@@ -73,8 +72,8 @@ def _add_table(snapshot: Snapshot, role: str, table: TableSpec) -> str:
     for dataset in table.datasets:
         source = snapshot.identify(vault.HUB_DATASET, role="dataset", name=dataset.name)
         _add_dependency(snapshot, key, "source", source)
-    if table.target:
-        target = snapshot.identify(vault.HUB_DATASET, role="dataset", name=table.target.name)
+    if written := table.target or table.publish:
+        target = snapshot.identify(vault.HUB_DATASET, role="dataset", name=written.name)
         _add_dependency(snapshot, target, "target", key)
     return key
 

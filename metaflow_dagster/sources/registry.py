@@ -53,4 +53,8 @@ def _kind_of(spec: TableSpec, catalog: Catalog) -> type[Source]:
         from metaflow_dagster.sources.python import PythonSource  # a plain load does without its imports
 
         return PythonSource
+    if spec.dataset.kind == "delta":
+        from metaflow_dagster.sources.delta import DeltaSource
+
+        return DeltaSource
     return FileSource if spec.dataset.holds_files else DatabaseSource

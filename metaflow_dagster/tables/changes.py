@@ -45,6 +45,7 @@ CLASSES: Mapping[type, Mapping[str, Change | None]] = {
     },
     DatasetSpec: {
         **dict.fromkeys(["name", "description", "extras", "ready", "footer_count", "asset"], COSMETIC),
+        "retention": COSMETIC,
         **dict.fromkeys(["format", "delimiter", "quote", "encoding", "header", "sheet"], OTHER_MEMBERS),
         **dict.fromkeys(["skip_rows", "skip_footer", "null_values", "escape", "comment", "records"], OTHER_MEMBERS),
         **dict.fromkeys(["decimal", "timezone", "formulas"], FROM_NOW_ON),

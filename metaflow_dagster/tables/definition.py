@@ -22,7 +22,7 @@ Json = Mapping[str, Any]
 # These fields of the specs are stored in a part of their own, or not at all. Every other is stored under its name.
 STORED_APART: dict[type, frozenset[str]] = {
     TableSpec: frozenset(
-        {"name", "place", "renamed_from", "case_collisions", "columns", "rules"}
+        {"name", "place", "renamed_from", "case_collisions", "columns", "rules", "publish"}
         | {"dataset", "source_table", "later_sources", "source_name", "parameters", "target", "target_parameters"}
     ),
     DatasetSpec: frozenset({"place", "connection", "path", "query"}),
@@ -323,7 +323,7 @@ def _place(dataset: DatasetSpec, parameters: Mapping[str, str]) -> dict[str, Any
     elif dataset.kind == "python":  # only running it would tell which parameters it takes
         used, place["kind"] = placeholder_names(dataset.path) | (set(parameters) - {"schema", "table"}), "python"
     else:
-        used, place["kind"] = placeholder_names(dataset.query or dataset.path), dataset.connection.kind
+        used, place["kind"] = placeholder_names(dataset.query or dataset.path), dataset.kind
         place |= {"query": dataset.query} if dataset.query else {}
     values = {name: parameters[name] for name in sorted(used) if name in parameters}
     return place | {

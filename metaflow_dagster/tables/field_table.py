@@ -7,6 +7,7 @@ from functools import lru_cache
 import polars as pl
 
 from metaflow_dagster.frames.dtypes import dtype_of
+from metaflow_dagster.ledger.copies import TableWrites
 from metaflow_dagster.merge.fields import ROW_HASH
 from metaflow_dagster.metadata.column_types import ColumnType
 from metaflow_dagster.warehouse.base import Condition, Warehouse, Where
@@ -23,6 +24,7 @@ class FieldTable:
     name: str
     names: Mapping[str, str]  # field: column
     types: Mapping[str, ColumnType]  # by field
+    writes: TableWrites | None = None  # for a table that may be published
 
     def empty(self, fields: Iterable[str]) -> pl.DataFrame:
         return self._from_stored(_no_rows(tuple((field, self.types[field]) for field in fields)).clone())
@@ -52,17 +54,20 @@ class FieldTable:
         """Fields that the table lacks are left out, here and in `update`."""
         if not rows.is_empty():
             self.warehouse.insert(self.name, self._to_stored(rows))
+            if self.writes:
+                self.writes.added(rows.height)
 
     def update(self, rows: pl.DataFrame, on: Sequence[str]) -> int:
         if rows.is_empty():
             return 0
-        return self.warehouse.update(self.name, self._to_stored(rows), [self.names[field] for field in on])
+        return self._changed(self.warehouse.update(self.name, self._to_stored(rows), [self.names[f] for f in on]))
 
     def overwrite(self, rows: pl.DataFrame, on: Sequence[str], changed: Iterable[str]) -> None:
         """Each row is whole, and matches exactly one that is stored."""
         columns = [self.names[field] for field in changed if field in self.names and field not in on]
         if columns and not rows.is_empty():
             self.warehouse.overwrite(self.name, self._to_stored(rows), [self.names[field] for field in on], columns)
+            self._changed(rows.height)
 
     def move(self, old: pl.DataFrame, new: pl.DataFrame) -> int:
         """Writes each row of `new` to the rows that match its counterpart in `old`, whose fields it may change."""
@@ -72,12 +77,18 @@ class FieldTable:
         prefix = "_" * (1 + max(len(name) - len(name.lstrip("_")) for name in match.columns))
         to = {f"{prefix}{number}": name for number, name in enumerate(values.columns)}
         values.columns = list(to)
-        return self.warehouse.update(self.name, match.hstack(values), match.columns, to)
+        return self._changed(self.warehouse.update(self.name, match.hstack(values), match.columns, to))
 
     def delete(self, where: Where = (), keys: pl.DataFrame | None = None) -> int:
         if keys is not None and keys.is_empty():
             return 0
-        return self.warehouse.delete(self.name, self._where(where), None if keys is None else self._to_stored(keys))
+        wanted = None if keys is None else self._to_stored(keys)
+        return self._changed(self.warehouse.delete(self.name, self._where(where), wanted))
+
+    def _changed(self, rows: int) -> int:
+        if rows and self.writes:
+            self.writes.changed()
+        return rows
 
     def _columns(self, fields: Sequence[str]) -> dict[str, ColumnType]:
         return {self.names[field]: self.types[field] for field in fields}

@@ -8,6 +8,7 @@ import polars as pl
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.frames.text import as_text, widened
+from metaflow_dagster.ledger.copies import Copies
 from metaflow_dagster.merge.fields import KEY, UNKNOWN_KEY
 from metaflow_dagster.metadata.column_types import DOUBLE, TEXT, ColumnType
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
@@ -100,6 +101,8 @@ def _alter(txn: LoadTransaction, spec: TableSpec, mapped: Sequence[ColumnSpec] |
     for change in () if spec.target else schema.changes:
         txn.warehouse.alter(change)
         txn.ddl.append(str(change))
+    if schema.changes:
+        Copies(txn.warehouse).note_changed(spec.name)
     table = txn.open(planner, columns, schema)
     if not spec.target and (not (planner.exists and planner.old) or spec.name in txn.migrating):
         _constrain(txn, table, planner.old if planner.exists else None)
@@ -188,6 +191,7 @@ def _replace_business_keys(
 
     stored = next(each.name for each in txn.warehouse.describe(spec.name) or () if value_field(each.name) == field)
     _convert_column(txn, spec.name, stored, old, column.type, keys)
+    Copies(txn.warehouse).note_changed(spec.name)
     txn.ddl.append(f"update {spec.name}: {stored} now holds the surrogate key of {column.references}")
     if txn.warehouse.describe(journal_name(spec.name)) is not None:
         _convert_column(txn, journal_name(spec.name), journal_column(field), old, column.type, keys)

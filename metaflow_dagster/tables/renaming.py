@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from metaflow_dagster.errors import Held, command, suggestion
+from metaflow_dagster.ledger.copies import Copies
 from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
@@ -32,6 +33,7 @@ def rename_table(ledger: Ledger, former: str, spec: TableSpec) -> list[str]:
     if warehouse.describe(journal_name(former)) is not None:
         warehouse.alter(RenameTable(journal_name(former), journal_name(spec.name)))
     ledger.rename(former, spec.name)
+    Copies(warehouse).rename(former, spec.name)
     _in_every_record(ledger, lambda load: _follow_renaming(load, former, spec.name))
     return ddl
 
@@ -70,6 +72,7 @@ def drop_table(ledger: Ledger, table: str) -> None:
 def forget_table(ledger: Ledger, table: str) -> None:
     """Deletes all that the ledger has of a table. A table that takes its name later is another to its old children."""
     ledger.forget(table)
+    Copies(ledger.warehouse).forget(table)
     _in_every_record(ledger, lambda load: _follow_renaming(load, table, f"{table} (dropped)"))
 
 

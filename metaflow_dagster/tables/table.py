@@ -9,6 +9,7 @@ import polars as pl
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import FINGERPRINT, value_field
 from metaflow_dagster.ledger.blobs import Blobs
+from metaflow_dagster.ledger.copies import TableWrites
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.merge.fields import (
     IS_CURRENT,
@@ -84,7 +85,7 @@ class Table:
         self.spec, self.schema, self.history = spec, schema, history
         self.name, self.layout = spec.name, schema.layout
         self.columns = {value_field(column.name): column for column in columns}
-        self.stored = FieldTable(warehouse, spec.name, schema.names, schema.types)
+        self.stored = FieldTable(warehouse, spec.name, schema.names, schema.types, TableWrites(warehouse, spec.name))
         self.blobs = blobs
         self.created = False
         self.undo_floor = 0  # set by a change that earlier loads' undo data would not fit

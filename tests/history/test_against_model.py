@@ -19,9 +19,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from metaflow_dagster.errors import Refused
 from metaflow_dagster.loading import unchanged_rows
 from metaflow_dagster.loading.fingerprints import Stage
+from metaflow_dagster.loading.publishing import publish
 from metaflow_dagster.repairs.undo import undo
 from tests.history.model import BAD, File, Rules, members, versions
 from tests.homes import ScratchHome, counting_unchanged, dimension, in_pieces, reference, scratch_postgres
+from tests.publishing.copies import assert_equal, read_delta
 from tests.servers import server
 
 CODES = ["A", "B", "C", "D"]
@@ -62,10 +64,14 @@ def write_seeds(home, rules):
         "max_rejects": "100%",
     }
     home.seeds(
-        datasets=[{"dataset": "parts", "path": f"in/{{division}}/{name}.csv"}, {"dataset": "sales", "path": "s/*.csv"}],
+        datasets=[
+            {"dataset": "parts", "path": f"in/{{division}}/{name}.csv"},
+            {"dataset": "sales", "path": "s/*.csv"},
+            {"dataset": "lake", "path": "lake/{table}", "format": "delta"},
+        ],
         tables=[
-            {"table": "dw.part", "source": "parts", **part},
-            {"table": "dw.sale", "source": "sales", "load": "append"},
+            {"table": "dw.part", "source": "parts", "publish": "lake", **part},
+            {"table": "dw.sale", "source": "sales", "load": "append", "publish": "lake"},
         ],
         columns=[
             *dimension(key="division code" if rules.scoped else "code", **{c: cells[c] for c in rules.columns}),
@@ -174,7 +180,7 @@ class History(RuleBasedStateMachine):
         lines = (f"{n},n,{code},{f'2026-03-0{day}' if day else ''}\n" for n, (code, day) in enumerate(sales, first))
         self.load("dw.sale", f"s/{first}.csv", "id,division,code,sold\n" + "".join(lines))
         self.sales += sales
-        self.check()
+        self.check("dw.sale")
 
     @precondition(lambda self: self.earlier)
     @rule()
@@ -191,7 +197,16 @@ class History(RuleBasedStateMachine):
     def read(self, table):
         return pl.concat(self.loader.ledger.warehouse.query(f"select * from {table}")).to_dicts()
 
-    def check(self):
+    def check_copies(self, table):
+        """Publishes as a command on that table would, so the other's copy has to follow without being asked for."""
+        assert publish(self.loader, [table]) == {}
+        for name in ("part", "sale")[: 1 + bool(self.sales)]:
+            if (self.home.path / "lake" / name).exists() or f"dw.{name}" == table:
+                stored = pl.concat(self.loader.ledger.warehouse.query(f"select * from dw.{name}"))
+                assert_equal(read_delta(self.home.path / "lake" / name), stored)
+
+    def check(self, table="dw.part"):
+        self.check_copies(table)
         rows, stored = self.read("dw.part"), defaultdict(list)
         for row in sorted(rows, key=lambda row: row.get("_valid_from", 0)):
             key = row.get("division", "n"), row["code"]

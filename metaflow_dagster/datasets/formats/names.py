@@ -48,6 +48,6 @@ def format_of(name: str, dataset: DatasetSpec, place: str) -> FileFormat:
     if found is None:
         raise Held(
             f"{place}: the name does not tell the format. Set format for '{dataset.name}' in datasets.csv "
-            f"({', '.join(get_args(FileFormat))}), or narrow its path."
+            f"({', '.join(name for name in get_args(FileFormat) if name != 'delta')}), or narrow its path."
         )
     return found

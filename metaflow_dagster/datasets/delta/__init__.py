@@ -1,0 +1,1 @@
+"""Delta Lake tables. `deltalake` is imported only when a table has to be opened."""
