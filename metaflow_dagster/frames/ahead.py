@@ -27,6 +27,8 @@ def ahead(items: Iterator[T]) -> Generator[T, None, None]:
 
 
 def _is_small(item: object) -> bool:
+    if isinstance(item, tuple):
+        return _is_small(item[0])
     if isinstance(item, pl.DataFrame):
         return item.estimated_size() < _SMALL_BYTES
     return isinstance(item, bytes | memoryview) and len(item) < _SMALL_BYTES

@@ -8,6 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from metaflow_dagster.conform.mapping import Mapping
+from metaflow_dagster.conform.rows import Conformed
 from metaflow_dagster.conform.rules import Breach, ColumnRules
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.ahead import ahead
@@ -145,9 +146,11 @@ class Intake:
         return ahead(self.unchanged.chunks(whole) if self.unchanged else self.reading.chunks())
 
     def _good_rows(self) -> Frames:
-        for chunk in self._chunks(whole=False):
+        converted = ((chunk, self.mapping.conform(chunk)) for chunk in self._chunks(whole=False))
+        # Looking up parents needs the warehouse, and so this thread. Another converts the next chunk meanwhile.
+        for chunk, conformed in ahead(converted) if self.references.all else converted:
             self.bad.check(total=None)
-            rows, bad = self._conformed(chunk)
+            rows, bad = self._checked(chunk, conformed)
             self.read += rows.height + bad.height
             self.bad.add(bad, chunk)
             self.references.note(rows)
@@ -168,7 +171,10 @@ class Intake:
         self.references.guard(self.reading.place)
 
     def _conformed(self, chunk: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        conformed = self.mapping.conform(chunk)
+        return self._checked(chunk, self.mapping.conform(chunk))
+
+    def _checked(self, chunk: pl.DataFrame, conformed: Conformed) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Looks up the parents of a converted chunk and applies the rules. Gives its good rows and its bad ones."""
         rows, rejected = self.references.look_up(conformed.rows)
         for breach in self._rules.breaches(conformed.rows):
             rejected.append(self._breaking(breach, rows, chunk))

@@ -10,7 +10,7 @@ from metaflow_dagster.errors import Held, command
 from metaflow_dagster.merge.fields import IS_DELETED, IS_INFERRED
 from metaflow_dagster.metadata.column_types import TEXT
 from metaflow_dagster.metadata.specs import ColumnSpec
-from metaflow_dagster.tables.members import is_named, shown_key
+from metaflow_dagster.tables.members import Members, is_named, shown_key
 from metaflow_dagster.tables.merging import members_where
 from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
@@ -45,8 +45,12 @@ class NewTwins:
     """
 
     def __init__(self, txn: LoadTransaction, table: Table, rows: Iterable[pl.DataFrame]) -> None:
-        self._txn, self._table, self._key, self._members = txn, table, table.layout.key, txn.members(table.name)
+        self._txn, self._table, self._key = txn, table, table.layout.key
         self._twins = self._find(rows)
+
+    @property
+    def _members(self) -> Members:
+        return self._txn.members(self._table.name)
 
     def hold(self, place: str, corrects: bool) -> None:
         """A correction that takes the other spelling away is no fault."""

@@ -162,19 +162,22 @@ class UnchangedRows:
         """Drops the events whose fingerprint is in their member's fetched row."""
         if not self._trusted or FINGERPRINT not in events:
             return events
-        key = self._table.layout.key
+        key, on = self._table.layout.key, [*self._table.layout.key, FINGERPRINT]
         if not stored[FINGERPRINT].is_in(events[FINGERPRINT].implode()).any():
             return events
         live = (pl.col(flag.column) == flag.value for flag in live_rows(self._table.layout.versioned))
-        known = stored.filter(*live, pl.col(FINGERPRINT).is_not_null()).select(*key, FINGERPRINT)
-        known = known.join(self._changed_later, on=key, how="anti", nulls_equal=True)
-        self._fetched_same.append(events.join(known, on=known.columns, how="semi", nulls_equal=True).select(key))
-        return events.join(known, on=known.columns, how="anti", nulls_equal=True, maintain_order="left")
+        known = stored.lazy().filter(*live, pl.col(FINGERPRINT).is_not_null()).select(*on, same=True)
+        if self._changed_later.height:
+            known = known.join(self._changed_later.lazy(), on=key, how="anti", nulls_equal=True)
+        found = events[on].lazy().join(known.unique(), on=on, how="left", nulls_equal=True, maintain_order="left")
+        same = found.select(pl.col("same").is_not_null()).collect().to_series()
+        self._fetched_same.append(pl.DataFrame([events[field].filter(same) for field in key]))
+        return events.filter(~same)
 
     @property
     def count(self) -> int:
         """Counts the members that have been found unchanged."""
-        return int(self._times.sum() or 0) + self._fetched_same.rows
+        return (int(self._times.sum() or 0) if self._found else 0) + self._fetched_same.rows
 
     def same(self) -> Iterator[pl.DataFrame]:
         """Gives the keys of the members that have been found unchanged."""

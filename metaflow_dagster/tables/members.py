@@ -12,7 +12,6 @@ from metaflow_dagster.merge.change_set import as_new, opened
 from metaflow_dagster.merge.fields import BEGINNING, IS_INFERRED, KEY, UNKNOWN_KEY, VALID_FROM
 from metaflow_dagster.merge.row_hash import with_row_hash
 from metaflow_dagster.merge.spec import Stamp
-from metaflow_dagster.merge.versions import instant
 from metaflow_dagster.metadata.specs import ColumnSpec
 from metaflow_dagster.tables.table import Table
 
@@ -51,7 +50,7 @@ class Members:
     def forget_versions(self) -> None:
         """Drops what was read of the versions, which have changed. There, VALID_FROM is NULL for a retired key."""
         self._versions = pl.DataFrame(schema={KEY: pl.Int64, DURABLE_KEY: pl.Int64, VALID_FROM: pl.Datetime("us")})
-        self._starts: pl.DataFrame | None = None
+        self._starts: tuple[pl.DataFrame, pl.DataFrame] | None = None
 
     def business_keys(self, parts: pl.DataFrame, infer: bool = False) -> tuple[pl.DataFrame, pl.Series]:
         """The keys that these parts spell, and which of them name an ancestor that is not there."""
@@ -161,12 +160,13 @@ class Members:
         self._starts = None
         return rows
 
-    def _learn_keys(self, keys: pl.Series) -> None:
+    def _learn_keys(self, keys: pl.Series) -> bool:
         new = keys.filter(~keys.is_in(self._versions[KEY].implode()) & (keys != UNKNOWN_KEY)).unique().to_frame(KEY)
         if not new.is_empty():
             stored = self.table.to_durable_keys(self.table.stored.read(self.key, keys=new)).select(self.key)
             retired = self.table.keys.retired.join(new, on=KEY, how="semi").select(self.key)
             self._learn(pl.concat([stored, retired]).unique())
+        return not new.is_empty()
 
     def durable_keys(self, keys: pl.Series) -> pl.Series:
         """Gives the durable key for each key of a version."""
@@ -183,21 +183,31 @@ class Members:
     def version_keys(self, durable_keys: pl.Series, as_of: pl.Series | None) -> pl.Series:
         """Finds the last version to start by `as_of`; the first if none had, and the latest for no time."""
         durable_keys = durable_keys.cast(pl.Int64)
-        self._learn_keys(durable_keys)
-        starts = self._sorted_starts()
-        if starts.is_empty():
-            return durable_keys
-        time = pl.lit(datetime.max) if as_of is None else pl.lit(as_of.cast(pl.Datetime("us"))).fill_null(datetime.max)
-        wanted = durable_keys.to_frame(DURABLE_KEY).select(instant(pl.col(DURABLE_KEY), time)).to_series()
-        found = starts.select(KEY, DURABLE_KEY)[starts["start"].search_sorted(wanted, side="right").clip(1) - 1]
-        return found[KEY].zip_with(found[DURABLE_KEY].eq_missing(durable_keys), durable_keys)
+        first, last = self._spans_of(durable_keys)
+        if first.null_count() > durable_keys.null_count() and self._learn_keys(durable_keys.filter(first.is_null())):
+            first, last = self._spans_of(durable_keys)
+        versions, _ = self._sorted_versions()
+        if as_of is None or first.null_count() == first.len():
+            return versions[KEY].gather(last).fill_null(durable_keys)
+        times, starts = as_of.cast(pl.Datetime("us")).fill_null(datetime.max), versions[VALID_FROM]
+        # A binary search within each member's own versions, for all the rows at once
+        for bit in reversed(range(int((last - first).max()).bit_length())):  # type: ignore[arg-type]
+            further = (first + 2**bit).zip_with(first + 2**bit <= last, last)
+            first = further.zip_with(starts.gather(further) <= times, first)
+        return versions[KEY].gather(first).fill_null(durable_keys)
 
-    def _sorted_starts(self) -> pl.DataFrame:
+    def _spans_of(self, durable_keys: pl.Series) -> list[pl.Series]:
+        """Gives the places of each member's first and last version, or NULL if none is known."""
+        _, spans = self._sorted_versions()
+        found = durable_keys.to_frame(DURABLE_KEY).join(spans, on=DURABLE_KEY, how="left", maintain_order="left")
+        return found.get_columns()[1:]
+
+    def _sorted_versions(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Gives the versions by member and start, and for each member its first and last place among them."""
         if self._starts is None:
-            live = self._versions.drop_nulls(VALID_FROM).sort(DURABLE_KEY, VALID_FROM)
-            first = pl.col(DURABLE_KEY).ne_missing(pl.col(DURABLE_KEY).shift())
-            start = instant(pl.col(DURABLE_KEY), pl.when(first).then(datetime.min).otherwise(VALID_FROM))
-            self._starts = live.select(KEY, DURABLE_KEY, start=start.set_sorted())
+            live = self._versions.drop_nulls(VALID_FROM).sort(DURABLE_KEY, VALID_FROM).with_row_index("place")
+            spans = live.group_by(DURABLE_KEY).agg(first=pl.col("place").min(), last=pl.col("place").max())
+            self._starts = live, spans
         return self._starts
 
     def reserve(self, keys: pl.DataFrame) -> None:

@@ -44,6 +44,8 @@ class Tally:
         if before is None or after is None or IS_DELETED not in after.columns:
             return self._keep(table, before, after, deleted=False)
         is_deleted = (after[IS_DELETED] & ~before[IS_DELETED]).fill_null(False)
+        if not is_deleted.any():
+            return self._keep(table, before, after, deleted=False)
         for deleted in (False, True):
             first = (is_deleted == deleted).arg_true().head(_EXAMPLES)
             self._keep(table, before[first], after[first], deleted)
