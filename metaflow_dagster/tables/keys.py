@@ -28,13 +28,18 @@ class Keys:
         self, table: FieldTable, merge_spec: MergeSpec | None, blobs: Blobs, last_given: int, new: bool
     ) -> None:
         """A table that is `new` has no keys but those given here."""
-        self._table, self._blobs, self._last_given, self._new = table, blobs, last_given, new
+        self._table, self._blobs, self._last_given = table, blobs, last_given
+        self._highest_stored: object = 0 if new else None
         self._owner = (
             {field: merge_spec.dtypes[field] for field in merge_spec.key} if merge_spec else {RECORD: pl.Int64()}
         )
         self._versioned = bool(merge_spec and merge_spec.versioned)
         self.spare: pl.DataFrame | None = None  # keys that wait for their owner; BEGINNING stands for any start
         self.last = 0  # the last key that this load gave
+
+    def note_all_stored(self, keys: pl.Series) -> None:
+        """Takes the keys of the whole table, which spares a query for the highest."""
+        self._highest_stored = keys.max() or 0
 
     def assign(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Adds KEY to the rows, which are in source order."""
@@ -84,7 +89,9 @@ class Keys:
 
     def _fresh(self, count: int) -> pl.Series:
         if not self.last and count:
-            stored = 0 if self._new else self._table.warehouse.maximum(self._table.name, self._table.names[KEY])
+            stored = self._highest_stored
+            if stored is None:
+                stored = self._table.warehouse.maximum(self._table.name, self._table.names[KEY])
             self.last = max(self._last_given, int(stored or 0))  # type: ignore[call-overload]
         self.last += count
         if self._table.types[KEY] == INT and self.last >= 2**31:

@@ -16,6 +16,7 @@ from metaflow_dagster.merge.fields import (
     BEGINNING,
     DELIVERY,
     IS_CURRENT,
+    KEY,
     LOAD_ID,
     VALID_FROM,
     VALID_TO,
@@ -141,7 +142,10 @@ class BucketMerger:
 def stored_rows(table: Table, members: pl.DataFrame) -> pl.DataFrame:
     """Fetches the members' rows. A small table is read whole, which costs less than a join."""
     if table.rows <= min(_FEW_MEMBERS, 2 * members.height):
-        return table.to_durable_keys(table.stored.read(table.schema.names))
+        rows = table.stored.read(table.schema.names)
+        if table.has_surrogate:
+            table.keys.note_all_stored(rows[KEY])
+        return table.to_durable_keys(rows)
     return table.fetch(members)
 
 
