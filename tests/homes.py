@@ -4,7 +4,7 @@ import csv
 import io
 import textwrap
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest.mock import patch
 
 import duckdb
@@ -12,6 +12,7 @@ import duckdb
 from metaflow_dagster import Home
 from metaflow_dagster.loading.merge_writer import _DeliveryMerge
 from tests.servers import server
+from tests.sql_server import run_tsql, scratch_sql_server
 
 DATED = "in/{date}.csv"
 
@@ -72,6 +73,9 @@ def scratch_postgres():
             admin.execute(f"drop database {name} with (force)")
 
 
+WAREHOUSES = {"duckdb": nullcontext, "postgres": scratch_postgres, "mssql": scratch_sql_server}  # each gives a URL
+
+
 class ScratchHome(Home):
     def __init__(self, path, postgres=None):
         super().__init__(path)
@@ -123,7 +127,9 @@ class ScratchHome(Home):
 
     def execute(self, sql):
         """Changes the warehouse behind the product's back."""
-        if self.postgres:
+        if self.postgres and self.postgres.startswith("mssql"):
+            run_tsql(self.postgres, *sql.split(";"))
+        elif self.postgres:
             import psycopg
 
             with psycopg.connect(self.postgres.replace("+psycopg", ""), autocommit=True) as connection:
@@ -132,7 +138,7 @@ class ScratchHome(Home):
             with duckdb.connect(self.path / "warehouse.duckdb") as connection:
                 connection.execute(sql)
 
-    def rows(self, columns, table="dw.part", where="true"):
+    def rows(self, columns, table="dw.part", where="1 = 1"):
         """Sorted, with NULL first."""
         rows = self.query(f"select {columns} from {table} where {where}").rows()
         return sorted(rows, key=lambda row: [(value is not None, value) for value in row])

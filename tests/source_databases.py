@@ -1,4 +1,4 @@
-"""Scratch databases to read from: real SQLite, DuckDB, PostgreSQL and MariaDB."""
+"""Scratch databases to read from: real SQLite, DuckDB, PostgreSQL, MariaDB and SQL Server."""
 
 import sqlite3
 import uuid
@@ -14,8 +14,9 @@ from pymysql.constants import CLIENT
 from metaflow_dagster.datasets.databases import Databases
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
 from tests.servers import server
+from tests.sql_server import run_tsql, scratch_sql_server
 
-KINDS = ("sqlite", "duckdb", "postgres", "mariadb")
+KINDS = ("sqlite", "duckdb", "postgres", "mariadb", "mssql")
 
 
 class Erp:
@@ -34,6 +35,8 @@ class Erp:
             options = {"autocommit": True, "client_flag": CLIENT.MULTI_STATEMENTS, "sql_mode": "ANSI_QUOTES"}
             with pymysql.connect(**arguments, **options) as database, database.cursor() as cursor:
                 cursor.execute(script)
+        elif self.kind == "mssql":
+            run_tsql(self.url, *script.split(";"))
         elif self.kind == "postgres":
             with psycopg.connect(self.url, autocommit=True) as database:
                 database.execute(script)
@@ -65,6 +68,10 @@ def scratch_database(kind, folder):
         erp = Erp(kind, f"{kind}:///{(folder / 'erp source.db').as_posix()}", "main")
         erp.run("select 1")
         yield erp
+        return
+    if kind == "mssql":
+        with scratch_sql_server() as url:
+            yield Erp(kind, url, "dbo")
         return
     name = f"erp_{uuid.uuid4().hex}"
     url = sa.make_url(server(kind))

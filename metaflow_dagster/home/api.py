@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from metaflow_dagster.loading.loader import Loader
     from metaflow_dagster.loading.results import Checked, OnProgress, RunResult
     from metaflow_dagster.metadata.specs import TableSpec
+    from metaflow_dagster.repairs.migrate import Migrated
 
 Params = Mapping[str, str]
 Select = Sequence[str] | str
@@ -191,6 +192,12 @@ class Home:
 
         return compact(self.catalog(), self._progress)
 
+    def migrate(self, to: str, dry_run: bool = False, progress: OnProgress | None = None) -> Migrated:
+        """Copies the warehouse to the empty database at this URL. It changes neither the origin nor settings.toml."""
+        from metaflow_dagster.home.migrating import migrate
+
+        return migrate(self.catalog(), to, dry_run, progress or self._progress)
+
     def status(self, select: Select = ()) -> Status:
         from metaflow_dagster.home.results import Status
         from metaflow_dagster.home.status import table_status
@@ -229,9 +236,10 @@ class Home:
         from metaflow_dagster.tables.sensitivity import sensitivity
 
         with self._existing() as loader:
-            audit = list(loader.catalog.settings.audit_columns.values())
             spec, marks = loader.catalog.table(table), sensitivity(loader.catalog, loader.ledger)
-            return profile(loader.ledger.warehouse, spec, lambda name: marks.of_column(spec.name, name), audit)
+            return profile(
+                loader.ledger.warehouse, loader.catalog.settings, spec, lambda name: marks.of_column(spec.name, name)
+            )
 
     def harvest(self) -> Harvested:
         """Records in the repository the seeds, what the connections hold, and the schemas that loads have seen."""

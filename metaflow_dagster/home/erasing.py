@@ -44,7 +44,7 @@ def erase(loader: Loader, spec: TableSpec, typed: Sequence[str]) -> Erased:
             columns = eraser.start(spec, typed)
             for name in eraser.rows:
                 Copies(loader.ledger.warehouse).note_erased(name)
-        _purge(loader, list(eraser.rows))
+        eraser.notes += filter(None, [_purge(loader, list(eraser.rows))])
         eraser.look_in_targets()
     eraser.purge_copies()
     reached = dict.fromkeys([*reach([spec.name], catalog.sources), *eraser.reached])
@@ -53,10 +53,10 @@ def erase(loader: Loader, spec: TableSpec, typed: Sequence[str]) -> Erased:
     return Erased(spec.name, tuple(columns), eraser.rows, tuple(dict.fromkeys(files)), notes, eraser.is_complete)
 
 
-def _purge(loader: Loader, tables: list[str]) -> None:
+def _purge(loader: Loader, tables: list[str]) -> str | None:
     """Rows that were deleted long ago may still lie in the files of tables that this erasure did not change."""
     try:
-        loader.ledger.warehouse.purge([*tables, *map(journal_name, tables), BLOBS, HOLDS, REJECTS])
+        return loader.ledger.warehouse.purge([*tables, *map(journal_name, tables), BLOBS, HOLDS, REJECTS])
     except Unavailable as error:
         error.add_note("The values are blank, but their old bytes may be in the warehouse's files. Erase again.")
         raise

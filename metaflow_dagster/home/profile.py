@@ -1,7 +1,7 @@
 """Null share, distinct count and range for each column of a table, computed in the warehouse."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,10 @@ import polars as pl
 
 from metaflow_dagster.errors import UsageError
 from metaflow_dagster.home.time_text import time_text
+from metaflow_dagster.metadata.column_types import BOOLEAN
+from metaflow_dagster.metadata.engines import Engine
 from metaflow_dagster.metadata.secrets import MASK
+from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.metadata.sql import double_quoted
 from metaflow_dagster.warehouse.base import StoredColumn, Warehouse
@@ -31,41 +34,49 @@ class ColumnProfile:
 
 
 def profile(
-    warehouse: Warehouse | None, spec: TableSpec, is_sensitive: Callable[[str], bool], audit: Collection[str] = ()
+    warehouse: Warehouse | None, settings: Settings, spec: TableSpec, is_sensitive: Callable[[str], bool]
 ) -> tuple[ColumnProfile, ...]:
-    """Covers every stored row, old versions and deleted members too. The columns named in `audit` are left out."""
+    """Covers every stored row, old versions and deleted members too. The audit columns are left out."""
     if spec.target:
         raise UsageError(f"{spec.name} is written to files, and only a warehouse table can be profiled.")
     if warehouse is None or (stored := warehouse.describe(spec.name)) is None:
         raise UsageError(f"{spec.name} is not in the warehouse yet. Load it with `mfd run`.")
     table = next((name for name in warehouse.tables() if name.casefold() == spec.name.casefold()), spec.name)
-    left_out = {name.casefold() for name in audit}
+    left_out = {name.casefold() for name in settings.audit_columns.values()}
     columns = [column for column in stored if column.name.casefold() not in left_out]
     groups = (columns[start : start + _COLUMNS_PER_QUERY] for start in range(0, len(columns), _COLUMNS_PER_QUERY))
-    return tuple(result for group in groups for result in _measure(warehouse, table, is_sensitive, group))
+    return tuple(
+        result for group in groups for result in _measure(warehouse, settings.engine, table, is_sensitive, group)
+    )
 
 
 def _measure(
-    warehouse: Warehouse, table: str, is_sensitive: Callable[[str], bool], columns: Sequence[StoredColumn]
+    warehouse: Warehouse,
+    engine: Engine,
+    table: str,
+    is_sensitive: Callable[[str], bool],
+    columns: Sequence[StoredColumn],
 ) -> Iterator[ColumnProfile]:
-    measures = ["count(*)", *(measure for column in columns for measure in _measures(column))]
+    measures = ["count(*)", *(measure for column in columns for measure in _measures(column, engine.text_type))]
     select = ", ".join(f"{measure} as m{n}" for n, measure in enumerate(measures))
     answer = pl.concat(warehouse.query(f"select {select} from {'.'.join(map(double_quoted, table.split('.', 1)))}"))
     rows, *values = (_value(column) for column in answer)
     for n, column in enumerate(columns):
         filled, distinct, low, high = values[n * _MEASURES : (n + 1) * _MEASURES]
+        if filled and column.type == BOOLEAN:
+            low, high = bool(low), bool(high)
         if filled and is_sensitive(column.name):
             low = high = MASK
         share = (rows - filled) / rows if rows else 0.0
         yield ColumnProfile(column.name, str(column.type or "other"), rows, rows - filled, share, distinct, low, high)
 
 
-def _measures(column: StoredColumn) -> tuple[str, ...]:
-    """In SQL that both warehouses take: PostgreSQL has no min() of a boolean, a UUID or bytes."""
+def _measures(column: StoredColumn, text_type: str) -> tuple[str, ...]:
+    """In SQL that every warehouse takes: the servers have no min() of a boolean, a UUID or bytes."""
     name, kind = double_quoted(column.name), column.type.kind if column.type else None
-    value = f"cast({name} as text)" if kind in (None, "uuid") else name
-    low, high = ("bool_and", "bool_or") if kind == "boolean" else ("min", "max")
-    ends = ("cast(null as text)",) * 2 if kind in (None, "binary") else (f"{low}({value})", f"{high}({value})")
+    text = f"cast({name} as {text_type})"
+    value = {None: text, "uuid": f"lower({text})", "boolean": f"cast({name} as int)"}.get(kind, name)
+    ends = ("cast(null as int)",) * 2 if kind in (None, "binary") else (f"min({value})", f"max({value})")
     return (f"count({name})", f"count(distinct {value})", *ends)
 
 

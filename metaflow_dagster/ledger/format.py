@@ -49,6 +49,11 @@ COLUMNS: dict[str, Columns] = {
     COMMITS: {"table_name": TEXT, "writes": BIGINT},  # how often each table's records were written, on a server
     FORMAT: {"version": BIGINT},
 }
+INDEXES: tuple[CreateIndex | SetPrimaryKey, ...] = (
+    *(CreateIndex(table, ("table_name", "load_id")) for table in (LOADS, BLOBS, REJECTS)),
+    CreateIndex(LOADS, ("table_name", "revision")),
+    SetPrimaryKey(COMMITS, ("table_name",)),
+)
 
 
 def version(warehouse: Warehouse) -> int:
@@ -67,10 +72,8 @@ def version(warehouse: Warehouse) -> int:
 def create(warehouse: Warehouse) -> None:
     for table, columns in COLUMNS.items():
         warehouse.alter(CreateTable(table, columns))
-    for table in (LOADS, BLOBS, REJECTS):
-        warehouse.alter(CreateIndex(table, ("table_name", "load_id")))
-    warehouse.alter(CreateIndex(LOADS, ("table_name", "revision")))
-    warehouse.alter(SetPrimaryKey(COMMITS, ("table_name",)))
+    for index in INDEXES:
+        warehouse.alter(index)
     warehouse.insert(FORMAT, frame(FORMAT, [(VERSION,)]))
 
 

@@ -31,6 +31,7 @@ from metaflow_dagster.metadata.sql import tables_read
 from metaflow_dagster.sources.base import Context
 from metaflow_dagster.tables.sensitivity import sensitivity
 from metaflow_dagster.warehouse.obstacles import FailedOnValue
+from metaflow_dagster.warehouse.seed_queries import run_seed_query
 
 _GUARD = "check "  # followed by the names of the failed checks, with | between them
 _SHOWN_ROWS, _SHOWN_COLUMNS = 5, 8
@@ -191,7 +192,7 @@ class TableChecks:
 
     def _on_warehouse(self, check: CheckSpec, sql: str) -> tuple[pl.DataFrame, int]:
         with self._explained(check, sql):
-            return _first_rows(self.context.ledger.warehouse.query(sql))
+            return _first_rows(run_seed_query(self.context.ledger.warehouse, self.context.catalog.settings, sql))
 
     def _on_source(self, check: CheckSpec) -> tuple[pl.DataFrame, int]:
         assert check.connection

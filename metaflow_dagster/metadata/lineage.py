@@ -37,15 +37,16 @@ def source_result(table: TableSpec, settings: Settings) -> Result:
         return whole_table(*names_read(dataset, table.parameters, settings))
     from metaflow_dagster.metadata.query_lineage import query_result  # sqlglot is slow to import
 
-    return query_result(_filled(dataset.query, table.parameters), *warehouse_dialect(settings))
+    return query_result(with_parameters(dataset.query, table.parameters), *warehouse_dialect(settings))
 
 
 def warehouse_dialect(settings: Settings) -> tuple[str, str]:
-    """The warehouse's SQL dialect, and its default schema."""
-    return ("postgres", "public") if settings.on_postgresql else ("duckdb", "main")
+    """The SQL dialect of the queries on the warehouse, and its default schema."""
+    return settings.query_engine.dialect, settings.query_engine.default_schema
 
 
-def _filled(query: str, parameters: Mapping[str, str]) -> str:
+def with_parameters(query: str, parameters: Mapping[str, str]) -> str:
+    """Fills in the table's parameters, and a stand-in for each that only a run gives."""
     left_to_the_run = {name: f"_{name}" for name in placeholder_names(query)}
     return fill_sql(query, {**left_to_the_run, **parameters})
 
@@ -54,7 +55,7 @@ def words_of(dataset: DatasetSpec, parameters: Mapping[str, str], settings: Sett
     """Gives the names of the columns that a query spells out, in lower case."""
     if not (dataset.query or "").strip():
         return set()
-    return sql.column_names(_filled(dataset.query or "", parameters), warehouse_dialect(settings)[0])
+    return sql.column_names(with_parameters(dataset.query or "", parameters), warehouse_dialect(settings)[0])
 
 
 def names_read(dataset: DatasetSpec, parameters: Mapping[str, str], settings: Settings) -> list[str]:
@@ -64,5 +65,5 @@ def names_read(dataset: DatasetSpec, parameters: Mapping[str, str], settings: Se
         return [name if "." in name else f"{default_schema}.{name}"]
     if not dataset.query.strip():
         return []
-    query = _filled(dataset.query, parameters)
+    query = with_parameters(dataset.query, parameters)
     return [f"{schema or default_schema}.{name}" for schema, name in sql.tables_read(query, dialect)]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
+from metaflow_dagster.metadata.engines import POSTGRESQL
 from metaflow_dagster.metadata.placeholders import fill_known
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.settings import Settings
@@ -22,7 +23,7 @@ def check_names(tables: Mapping[str, TableSpec], settings: Settings, problems: P
             problems.add(table.place, f"the schemas '{first}' and '{schema}' differ only in case. Spell them alike.")
         for fault in _table_faults(table, tables):
             problems.add(table.place, fault)
-        if settings.on_postgresql and not table.target:
+        if settings.engine == POSTGRESQL and not table.target:
             _check_lengths(table, problems)
     _check_targets(tables, problems)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from metaflow_dagster.metadata import cells, urls
+from metaflow_dagster.metadata.engines import ENGINES, POSTGRESQL, Engine
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.seed_layouts import Field
 from metaflow_dagster.metadata.settings_file import SettingsFile
@@ -36,7 +37,13 @@ def _wait(text: str) -> timedelta:
 
 
 SETTINGS = (
-    Field("warehouse", f"A DuckDB or PostgreSQL URL. Default: `{_DEFAULT_URLS['warehouse']}`."),
+    Field("warehouse", f"A DuckDB, PostgreSQL or SQL Server URL. Default: `{_DEFAULT_URLS['warehouse']}`."),
+    Field(
+        "query_dialect",
+        "The SQL in which queries on the warehouse are written: `duckdb`, `postgresql` or `mssql`. Default: the "
+        "warehouse's own. Another is [translated](migrating.md#queries).",
+        cells.one_of(*ENGINES),
+    ),
     Field("repository", f"Any SQLAlchemy URL. Default: `{_DEFAULT_URLS['repository']}`."),
     Field("schedule", "When Dagster reads database sources, as cron: `0 2 * * *`.", cells.cron),
     Field("parallel", "How many independent tables load at once. Default: the number of cores.", _at_least_one),
@@ -62,14 +69,21 @@ class Settings:
     executor: Literal["local", "celery"] = "local"
     broker: str | None = field(default=None, repr=False)
     dagster_storage: str | None = field(default=None, repr=False)
+    query_dialect: str | None = None
 
     @property
     def urls(self) -> tuple[str, ...]:
         return tuple(url for url in (self.warehouse, self.repository, self.broker, self.dagster_storage) if url)
 
     @property
-    def on_postgresql(self) -> bool:
-        return urls.scheme(self.warehouse) == "postgresql"
+    def engine(self) -> Engine:
+        """The kind of database that the warehouse is."""
+        return ENGINES[urls.scheme(self.warehouse)]
+
+    @property
+    def query_engine(self) -> Engine:
+        """The one for which the seeds' queries on the warehouse are written."""
+        return ENGINES[self.query_dialect] if self.query_dialect else self.engine
 
     @property
     def all_connections(self) -> dict[str, ConnectionSpec]:
@@ -156,7 +170,7 @@ def _hooks(file: SettingsFile) -> dict[str, tuple[str, ...]]:
 
 
 def _check_together(settings: Settings, file: SettingsFile) -> None:
-    if settings.on_postgresql:
+    if settings.engine == POSTGRESQL:
         for role, name in settings.audit_columns.items():
             if len(name.encode()) > 63:
                 file.report(("audit_columns", role), f"PostgreSQL would cut '{name}' to 63 bytes. Shorten it.")
@@ -170,7 +184,7 @@ def _check_together(settings: Settings, file: SettingsFile) -> None:
 def _celery_faults(settings: Settings, file: SettingsFile) -> list[str]:
     faults = {
         "Celery workers cannot share a DuckDB warehouse, which one process at a time may open. "
-        "Set warehouse to a postgresql:// URL.": not settings.on_postgresql,
+        "Set warehouse to a postgresql:// URL, or an mssql:// one.": not settings.engine.is_server,
         "Celery workers on several hosts cannot share a SQLite or DuckDB repository, which is a local file. "
         "Set repository to a database server's URL.": urls.scheme(settings.repository) in ("sqlite", "duckdb"),
         "Celery needs a broker. Set broker to a URL such as redis://queue:6379/0.": not file.raw(("broker",)),

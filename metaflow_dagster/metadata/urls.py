@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote, unquote
 
+from metaflow_dagster.metadata.engines import ENGINES
+
 _SCHEME = re.compile(r"([A-Za-z][\w-]+)(?:\+\w+)?://")
 _FILE_DATABASE = re.compile(r"((?:sqlite|duckdb)(?:\+\w+)?:///)([^?]+)(.*)", re.DOTALL)
 _SFTP = re.compile(r"\w+://[^:/?#\[\]]+(:[^/?#\[\]]*)?@([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,7})?(/[^?#]*)?")
@@ -58,8 +60,11 @@ def database_url(url: str, home: Path) -> str:
 
 def warehouse_url(url: str, home: Path) -> str:
     """DuckDB is opened without SQLAlchemy, so what follows its three slashes is the path itself, with no escapes."""
-    if scheme(url) not in ("duckdb", "postgresql", "postgres"):
-        raise ValueError("the warehouse is DuckDB or PostgreSQL. Write duckdb:///warehouse.duckdb or postgresql://...")
+    if scheme(url) not in (*ENGINES, "postgres"):
+        raise ValueError(
+            "the warehouse is DuckDB, PostgreSQL or SQL Server. Write duckdb:///warehouse.duckdb, postgresql://... "
+            "or mssql://..."
+        )
     if scheme(url) != "duckdb":
         return database_url(url, home)
     if "?" in url:

@@ -41,7 +41,7 @@ def _config(settings: Settings) -> dict[str, object]:
         "run_monitoring": {"enabled": True, "start_timeout_seconds": 300},
         "retention": {"sensor": {"purge_after_days": {"skipped": 1, "failure": 30, "success": -1}}},
     }
-    if not settings.on_postgresql:  # a backfill's other runs would only wait for DuckDB's lock
+    if not settings.engine.is_server:  # a backfill's other runs would only wait for DuckDB's lock
         limits = [{"key": tag, "limit": 1} for tag in ("dagster/backfill", "dagster/schedule_name")]
         config["concurrency"] = {"runs": {"tag_concurrency_limits": limits}}
     if settings.dagster_storage:

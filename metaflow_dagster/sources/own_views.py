@@ -5,14 +5,11 @@ from contextlib import suppress
 
 from metaflow_dagster.conform.sensitivity import table_of
 from metaflow_dagster.errors import Held
-from metaflow_dagster.metadata.lineage import source_result, warehouse_dialect
+from metaflow_dagster.metadata.lineage import source_result
 from metaflow_dagster.metadata.origins import ANY, Origin
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Context
 from metaflow_dagster.tables.sensitivity import sensitivity
-
-_VIEWS = """SELECT lower(schemaname || '.' || viewname), definition FROM pg_catalog.pg_views
-    WHERE schemaname NOT IN ('pg_catalog', 'information_schema')"""  # DuckDB has this catalog too
 
 
 def hold_if_it_hides_a_mark(spec: TableSpec, place: str, context: Context) -> None:
@@ -22,7 +19,7 @@ def hold_if_it_hides_a_mark(spec: TableSpec, place: str, context: Context) -> No
     read = source_result(spec, catalog.settings).everything()
     if not (outside := sorted((o for o in read if not table_of(catalog, o)), key=str)):
         return
-    views = dict(row for chunk in context.ledger.warehouse.query(_VIEWS) for row in chunk.rows())
+    views = {name.lower(): sql for name, sql in context.ledger.warehouse.views().items()}
     marks = sensitivity(catalog, context.ledger)
     for origin in outside:
         for behind in _behind([origin], views, context):
@@ -43,6 +40,7 @@ def _behind(origins: Iterable[Origin], views: Mapping[str, str], context: Contex
             yield origin
         elif origin.table in views:
             with suppress(ValueError):
-                result = view_result(views[origin.table], *warehouse_dialect(context.catalog.settings))
+                engine = context.catalog.settings.engine
+                result = view_result(views[origin.table], engine.dialect, engine.default_schema)
                 inner = result.everything() if origin.column == ANY else result.origins(origin.column)
                 yield from _behind(inner, {name: sql for name, sql in views.items() if name != origin.table}, context)

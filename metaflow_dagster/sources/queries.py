@@ -22,6 +22,7 @@ from metaflow_dagster.sources.own_views import hold_if_it_hides_a_mark
 from metaflow_dagster.sources.query_faults import held_if_it_fails, query_place
 from metaflow_dagster.sources.repeats import digest_of
 from metaflow_dagster.sources.upstream import ContentSource
+from metaflow_dagster.warehouse.seed_queries import run_seed_query
 
 
 class QuerySource(PolledSource):
@@ -60,7 +61,7 @@ class QuerySource(PolledSource):
                 f"from (\n{without_semicolon(sql, warehouse_dialect(settings)[0])}\n) as result"
             ) + (f" where {mark} >= {since} or {mark} is null" if isinstance(since, int) else "")
         with held_if_it_fails(self.spec, sql, self.context):
-            for chunk in self.ledger.warehouse.query(sql):
+            for chunk in run_seed_query(self.ledger.warehouse, settings, sql):
                 yield chunk.with_columns(pl.when(~text.is_in(null_values)).then(text)) if null_values else chunk
 
 
@@ -157,7 +158,7 @@ def changes_unseen(spec: TableSpec, catalog: Catalog, run: Mapping[str, str]) ->
         return False
     if unset := placeholder_names(spec.dataset.query) - set(spec.parameters):
         return unset <= set(run)
-    dialect, default = ("postgres", "public") if catalog.settings.on_postgresql else ("duckdb", "main")
+    dialect, default = warehouse_dialect(catalog.settings)
     read = {f"{schema or default}.{name}".casefold() for schema, name in tables_read(query_text(spec, run), dialect)}
     known = {name.casefold() + suffix for name in catalog.sources(spec.name) for suffix in ("", VIEW_SUFFIX)}
     return not read <= known

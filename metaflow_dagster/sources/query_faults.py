@@ -38,7 +38,7 @@ def held_if_it_fails(spec: TableSpec, sql: str, context: Context) -> Iterator[No
 def _sensitive_column(spec: TableSpec, sql: str, context: Context) -> str | None:
     """Find a sensitive or erased column that the query may read, or that it feeds."""
     catalog = context.catalog
-    dialect = "postgres" if catalog.settings.on_postgresql else "duckdb"
+    dialect = catalog.settings.query_engine.dialect
     marks = sensitivity(catalog, context.ledger)
     for name in (*catalog.sources(spec.name), spec.name):
         table = with_erased_masked(catalog.table(name), context.ledger.history(name))

@@ -50,6 +50,11 @@ class StoredLayout:
     def versioned(self) -> bool:
         return "valid_from" in self.audit
 
+    @property
+    def has_numbered_key(self) -> bool:
+        """Whether each row has a number of its own. A hash key is the member's, and singles out no row."""
+        return self.surrogate is not None and not self.hashed
+
     def stored(self) -> dict[str, Any]:
         return dict(vars(self))
 

@@ -9,7 +9,7 @@ from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.frames.text import as_text, widened
 from metaflow_dagster.ledger.copies import Copies
-from metaflow_dagster.merge.fields import KEY, UNKNOWN_KEY
+from metaflow_dagster.merge.fields import UNKNOWN_KEY
 from metaflow_dagster.metadata.column_types import DOUBLE, TEXT, ColumnType
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.relatives import reach
@@ -18,7 +18,7 @@ from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.tables.adoption import adopt, adopt_keys, adopt_unknown_member, start_versions
 from metaflow_dagster.tables.assessment import Assessment, assess
 from metaflow_dagster.tables.children import catch_up, has_unknown_member, parents_missed
-from metaflow_dagster.tables.constraints import constraints
+from metaflow_dagster.tables.constraints import constraints, lookups
 from metaflow_dagster.tables.definition import Definitions, TableDefinition
 from metaflow_dagster.tables.journal import journal_column, journal_name
 from metaflow_dagster.tables.layout import StoredLayout
@@ -28,7 +28,6 @@ from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
 from metaflow_dagster.warehouse.schema_changes import (
     AddColumn,
-    CreateIndex,
     DropColumn,
     DropView,
     RenameColumn,
@@ -113,7 +112,8 @@ def _alter(txn: LoadTransaction, spec: TableSpec, mapped: Sequence[ColumnSpec] |
         if table.layout.hashed:
             txn.hash_keys(table.name).adopt()
     if not spec.target and (table.created or not planner.old):
-        txn.indexes += _lookups(txn, table)
+        parents = {name.casefold() for name in txn.catalog.parents(spec.name) if txn.definitions.has_version_keys(name)}
+        txn.indexes += lookups(table.name, table.layout, schema.names, parents)
     return table
 
 
@@ -121,7 +121,7 @@ def _constrain(txn: LoadTransaction, table: Table, old: StoredLayout | None) -> 
     """Declares the table's key when the rows are in. A business key that no longer identifies a row goes at once."""
     if old and not old.surrogate and (table.has_surrogate or table.layout.versioned):
         txn.warehouse.alter(SetPrimaryKey(table.name, ()))
-    txn.indexes.append(constraints(table))
+    txn.indexes.append(constraints(table.name, table.layout, table.schema.names, table.spec))
 
 
 def _migrate_rows(txn: LoadTransaction, table: Table, old: StoredLayout) -> None:
@@ -225,12 +225,3 @@ def _convert_column(
     warehouse.update(table, pairs, [column])
     warehouse.alter(DropColumn(table, column))
     warehouse.alter(RenameColumn(table, spare, column))
-
-
-def _lookups(txn: LoadTransaction, table: Table) -> list[CreateIndex]:
-    """Lists the columns by which loads will look rows up."""
-    lookups = [table.layout.key] if table.spec.load == "merge" else []
-    lookups += [[KEY]] if table.layout.surrogate else []
-    references = ((field, column.references) for field, column in table.columns.items() if column.references)
-    lookups += [[field] for field, parent in references if txn.definitions.has_version_keys(parent)]
-    return [CreateIndex(table.name, tuple(table.schema.names[f] for f in fields)) for fields in lookups]

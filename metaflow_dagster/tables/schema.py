@@ -11,6 +11,7 @@ from metaflow_dagster.merge.fields import BEGINNING, KEY, NO_DELIVERY
 from metaflow_dagster.metadata.column_types import INT, TEXT, ColumnType
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 from metaflow_dagster.metadata.type_names import parse_type
+from metaflow_dagster.tables.constraints import current_view
 from metaflow_dagster.tables.definition import Definitions
 from metaflow_dagster.tables.layout import AUDIT_TYPES, StoredLayout, layout_of
 from metaflow_dagster.warehouse.base import StoredColumn
@@ -18,7 +19,6 @@ from metaflow_dagster.warehouse.schema_changes import (
     AddColumn,
     Comment,
     CreateTable,
-    CreateView,
     DropColumn,
     DropView,
     RenameColumn,
@@ -176,9 +176,7 @@ class SchemaPlanner:
     def _finish(self, schema: SchemaPlan, columns: Sequence[ColumnSpec]) -> None:
         old, layout, view = self.old if self.exists else None, schema.layout, f"{self.spec.name}_current"
         if layout.view and (schema.changes or not (old and old.view) or self.view_is_gone):
-            flags = {schema.names["_is_deleted"]: False}
-            flags |= {schema.names["_is_current"]: True} if layout.versioned else {}
-            schema.changes.append(CreateView(view, self.spec.name, flags))
+            schema.changes.append(current_view(self.spec.name, layout, schema.names))
         elif old and old.view and not layout.view:
             schema.changes.insert(0, DropView(view))
         if layout.comments != (old.comments if old else ""):

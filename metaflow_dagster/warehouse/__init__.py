@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from metaflow_dagster.metadata.engines import DUCKDB, SQL_SERVER
+
 if TYPE_CHECKING:
     from metaflow_dagster.metadata.settings import Settings
     from metaflow_dagster.warehouse.base import Warehouse
@@ -10,10 +12,14 @@ if TYPE_CHECKING:
 
 def open_warehouse(settings: "Settings", waiting: Callable[[str], None], create: bool = True) -> "Warehouse | None":
     """The home's warehouse; None only if it is a file that does not exist and `create` is false."""
-    if not settings.on_postgresql:
+    if settings.engine == DUCKDB:
         from metaflow_dagster.warehouse.duck.warehouse import open_duckdb
 
         return open_duckdb(settings, waiting, create)
+    if settings.engine == SQL_SERVER:
+        from metaflow_dagster.warehouse.mssql.server import open_sql_server
+
+        return open_sql_server(settings)
     from metaflow_dagster.warehouse.postgres.server import open_postgres
 
     return open_postgres(settings)

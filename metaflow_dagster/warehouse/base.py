@@ -53,10 +53,10 @@ class Warehouse(Protocol):
         before they start, too.
         """
 
-    def purge(self, also: Sequence[str] = ()) -> None:
+    def purge(self, also: Sequence[str] = ()) -> str | None:
         """Has the engine clear old values from its files: of the tables that this connection has changed, and `also`.
 
-        Call it outside any transaction.
+        Call it outside any transaction. Where only an administrator can do that, it gives a note that says how.
         """
 
     def compact(self) -> tuple[int, int]:
@@ -82,11 +82,17 @@ class Warehouse(Protocol):
     def next_id(self) -> int:
         """A positive number greater than any that a committed load has used."""
 
+    def start_ids_after(self, last: int) -> None:
+        """Has `next_id` go on from another warehouse's numbers. Call it in a transaction, before any load."""
+
     def describe(self, table: str) -> tuple[StoredColumn, ...] | None:
         """The table's columns in order, or None if there is no such table. Case is ignored in the table's name."""
 
     def tables(self) -> list[str]:
         """Every table, the bookkeeping ones included, in name order. Views are left out."""
+
+    def views(self) -> dict[str, str]:
+        """Every view, whoever made it, with its query or the statement that created it."""
 
     def alter(self, change: SchemaChange) -> None: ...
 

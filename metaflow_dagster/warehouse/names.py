@@ -20,6 +20,18 @@ def storable(name: str) -> str:
     return name
 
 
+def spelt_as_stored(wanted: str, names: Iterable[str]) -> str | None:
+    """Finds a name among the warehouse's own, whatever its case."""
+    alike = sorted(name for name in names if name.casefold() == wanted.casefold())
+    if wanted in alike:
+        return wanted
+    if len(alike) > 1:
+        raise Held(
+            f"The warehouse has {' and '.join(alike)}, which differ only in case. Spell {wanted} as one of them."
+        )
+    return alike[0] if alike else None
+
+
 def renamed(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
     """The frame under new column names, given by position so that Polars takes none for a pattern."""
     frame = frame.clone()

@@ -22,9 +22,8 @@ from metaflow_dagster.loading.fingerprints import Stage
 from metaflow_dagster.loading.publishing import publish
 from metaflow_dagster.repairs.undo import undo
 from tests.history.model import BAD, File, Rules, members, versions
-from tests.homes import ScratchHome, counting_unchanged, dimension, in_pieces, reference, scratch_postgres
+from tests.homes import WAREHOUSES, ScratchHome, counting_unchanged, dimension, in_pieces, reference
 from tests.publishing.copies import assert_equal, read_delta
-from tests.servers import server
 
 CODES = ["A", "B", "C", "D"]
 DAYS = st.integers(1, 6)
@@ -84,7 +83,7 @@ def write_seeds(home, rules):
 
 
 class History(RuleBasedStateMachine):
-    on_postgres = False
+    warehouse = "duckdb"
     finished = deliveries = 0  # histories of more than one file, and all files
     filtered: ClassVar = Counter()  # unchanged rows, by the stage of their fingerprints
 
@@ -100,7 +99,7 @@ class History(RuleBasedStateMachine):
         self.stack.enter_context(patch.object(unchanged_rows, "FEW_ROWS", few_rows))
         if pieces:
             self.stack.enter_context(in_pieces())
-        url = self.stack.enter_context(scratch_postgres()) if self.on_postgres else None
+        url = self.stack.enter_context(WAREHOUSES[self.warehouse]())
         self.home = ScratchHome(Path(self.stack.enter_context(tempfile.TemporaryDirectory())), url)
         write_seeds(self.home, rules)
         self.rules, self.loader = rules, self.stack.enter_context(self.home.loader())
@@ -245,12 +244,11 @@ class History(RuleBasedStateMachine):
         return values, start, end, row["_is_deleted"]
 
 
-@pytest.mark.parametrize(("on_postgres", "histories"), [(False, 60), (True, 12)], ids=["duckdb", "postgres"])
-def test_any_history_matches_the_model(on_postgres, histories):
-    if on_postgres:
-        server("postgres")  # a skip inside the state machine would count as its failure
-    histories = int(os.environ.get("MFD_HISTORIES", histories))
-    History.on_postgres, History.finished, History.deliveries = on_postgres, 0, 0
+@pytest.mark.parametrize("warehouse", WAREHOUSES)
+def test_any_history_matches_the_model(warehouse):
+    with WAREHOUSES[warehouse]():  # a skip inside the state machine would count as its failure
+        histories = int(os.environ.get("MFD_HISTORIES", 60 if warehouse == "duckdb" else 12))
+    History.warehouse, History.finished, History.deliveries = warehouse, 0, 0
     History.filtered.clear()
     limits = settings(
         max_examples=histories,
@@ -263,4 +261,4 @@ def test_any_history_matches_the_model(on_postgres, histories):
     run_state_machine_as_test(seed(int(os.environ.get("MFD_SEED", 1)))(History), settings=limits)
     print(f"{History.finished} histories of more than one file, {History.deliveries} files")
     assert History.deliveries >= histories
-    assert on_postgres or set(+History.filtered) == set(Stage), History.filtered
+    assert warehouse != "duckdb" or set(+History.filtered) == set(Stage), History.filtered

@@ -4,7 +4,6 @@ from decimal import Decimal
 
 import polars as pl
 import pytest
-import sqlalchemy as sa
 
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.home.profile import profile
@@ -13,7 +12,7 @@ from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.warehouse import open_warehouse
 from metaflow_dagster.warehouse.schema_changes import CreateTable
-from tests.servers import server
+from tests.homes import WAREHOUSES
 
 LOW, HIGH = str(uuid.UUID(int=1)), str(uuid.UUID(int=2))
 COLUMNS = {
@@ -28,27 +27,21 @@ COLUMNS = {
 }
 
 
-@pytest.fixture(params=["duckdb", "postgres"])
+@pytest.fixture(params=WAREHOUSES)
 def url(request, tmp_path):
-    if request.param == "duckdb":
-        yield f"duckdb:///{(tmp_path / 'w.duckdb').as_posix()}"
-        return
-    admin = sa.create_engine(server("postgres"), isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
-    name = f"profile_{uuid.uuid4().hex}"
-    with admin.connect() as connection:
-        connection.exec_driver_sql(f"create database {name}")
-        yield admin.url.set(database=name).render_as_string(hide_password=False)
-        connection.exec_driver_sql(f"drop database {name} with (force)")
+    with WAREHOUSES[request.param]() as url:
+        yield url or f"duckdb:///{(tmp_path / 'w.duckdb').as_posix()}"
 
 
 def test_every_type_is_profiled_and_sensitive_columns_are_masked(url, tmp_path):
-    warehouse = open_warehouse(Settings(tmp_path, url, ""), print)
+    settings = Settings(tmp_path, url, "", audit_columns={"load_id": "c0"})
+    warehouse = open_warehouse(settings, print)
     types = {name: parse_type(kind) for name, (kind, _) in COLUMNS.items()}
     rows = pl.DataFrame([pl.Series(name, values, dtype_of(types[name])) for name, (_, values) in COLUMNS.items()])
     with warehouse.transaction():
         warehouse.alter(CreateTable("dw.My.Part", types))
         warehouse.insert("dw.My.Part", rows)
-    columns = profile(warehouse, TableSpec("dw.my.part"), lambda name: name.startswith("phone"), audit=["c0"])
+    columns = profile(warehouse, settings, TableSpec("dw.my.part"), lambda name: name.startswith("phone"))
     warehouse.close()
     assert [(column.nulls, column.distinct, column.low, column.high) for column in columns] == [
         (1, 2, "x", "y"),

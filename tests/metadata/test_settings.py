@@ -67,7 +67,7 @@ def test_variables_come_from_the_environment_and_then_from_dotenv(tmp_path, monk
         ('schedule = "0 0 2 * * *"', 1, "cron"),
         ("parallel = 0", 1, "1 or more"),
         ("lock_timeout = 600", 1, "90s"),
-        ('warehouse = "mysql://db/dw"', 1, "DuckDB or PostgreSQL"),
+        ('warehouse = "mysql://db/dw"', 1, "DuckDB, PostgreSQL or SQL Server"),
         ('warehouse = "duckdb:///:memory:"', 1, "names no file"),
         ('repository = "meta.db"', 1, "not a database URL"),
         ('[connections.a]\nurl = "a"\n[connections.b]\nurl = "${MFD_UNSET}"', 4, "${MFD_UNSET} is not set"),

@@ -5,12 +5,12 @@ import random
 import shutil
 import time
 from collections import Counter
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from itertools import pairwise
 
 import pytest
 
-from tests.homes import ScratchHome, scratch_postgres
+from tests.homes import WAREHOUSES, ScratchHome
 from tests.operations import story
 from tests.operations.processes import Child, unix_only
 
@@ -20,7 +20,7 @@ MOST_PER_STEP = 2 if KILLS < 50 else 8
 
 @contextmanager
 def new_home(folder, warehouse):
-    with scratch_postgres() if warehouse == "postgres" else nullcontext() as url:
+    with WAREHOUSES[warehouse]() as url:
         yield ScratchHome(folder, url)
     shutil.rmtree(folder)
 
@@ -49,7 +49,7 @@ def disturbed(home, expected, chance, kills):
 
 
 @unix_only
-@pytest.mark.parametrize("warehouse", ["duckdb", "postgres"])
+@pytest.mark.parametrize("warehouse", WAREHOUSES)
 def test_killed_commands_end_as_undisturbed_ones(tmp_path, warehouse):
     with new_home(tmp_path / "calm", warehouse) as home:
         expected = list(undisturbed(home))

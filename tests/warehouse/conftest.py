@@ -8,6 +8,7 @@ import pytest
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.warehouse import open_warehouse
 from tests.servers import server, through_pgbouncer
+from tests.sql_server import run_tsql, scratch_sql_server
 
 
 class Site:
@@ -15,7 +16,7 @@ class Site:
 
     def __init__(self, home, url):
         self.home, self.url, self.products_url = home, url, url
-        self.is_duckdb = url.startswith("duckdb")
+        self.is_duckdb, self.is_sql_server = url.startswith("duckdb"), url.startswith("mssql")
         self.messages, self.opened = [], []
 
     def open(self, timeout=5, create=True, url=None):
@@ -33,6 +34,8 @@ class Site:
     def sql(self, statements):
         """Closes the product's connections first."""
         self.close()
+        if self.is_sql_server:
+            return run_tsql(self.url, *statements.split(";"))
         with self.connect() as connection:
             result = connection.execute(statements)
             return result.fetchall() if result.description else None
@@ -76,6 +79,14 @@ def postgres(tmp_path):
 
 
 @pytest.fixture
+def mssql(tmp_path):
+    with scratch_sql_server() as url:
+        site = Site(tmp_path, url)
+        yield site
+        site.close()
+
+
+@pytest.fixture
 def pooled(postgres):
     """The product goes through PgBouncer in transaction mode, and other programs straight to the server."""
     postgres.products_url = through_pgbouncer(postgres.url)
@@ -87,8 +98,14 @@ def any_server(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["duck", "postgres"])
+@pytest.fixture(params=["duck", "postgres", "mssql"])
 def site(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["duck", "postgres"])
+def ansi_site(request):
+    """For tests whose own SQL is not T-SQL. test_sql_server.py has their counterparts."""
     return request.getfixturevalue(request.param)
 
 

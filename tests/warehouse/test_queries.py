@@ -18,11 +18,11 @@ def test_ordinary_ways_to_write_a_select(warehouse):
     for sql in [
         "select '5%; :x --'",
         "select '5%; :x --'; -- done\n",
-        "with a as (select '5%; :x --') select * from a --",
+        "with a as (select '5%; :x --' as b) select * from a --",
     ]:
         assert result(warehouse, sql).item() == "5%; :x --"
     assert result(warehouse, "select * from (values (1), (3), (2)) t (a) order by a desc")["a"].to_list() == [3, 2, 1]
-    assert result(warehouse, "select 1 as a where false").schema == {"a": pl.Int32}
+    assert result(warehouse, "select 1 as a where 1 = 0").schema == {"a": pl.Int32}
 
 
 def test_repeated_names_are_made_distinct(warehouse):
@@ -30,13 +30,13 @@ def test_repeated_names_are_made_distinct(warehouse):
     assert (frame.columns, frame.row(0)) == (["a", "a_2", "a_1", "*"], (1, 2, 3, 4))
 
 
-def test_huge_numbers_and_odd_types_are_exact(site):
+def test_huge_numbers_and_odd_types_are_exact(ansi_site):
     huge = "170141183460469231731687303715884105727"
     sql = f"""select sum(a), {huge}, interval '1 day', array[1, 2], null
               from (values (9223372036854775807), (9223372036854775807)) t (a)"""
-    total, number, *others = result(site.open(), sql).row(0)
+    total, number, *others = result(ansi_site.open(), sql).row(0)
     assert (total, str(number)) == (Decimal(2**64 - 2), huge)
-    assert others == ["1 day", "[1, 2]" if site.is_duckdb else "{1,2}", None]
+    assert others == ["1 day", "[1, 2]" if ansi_site.is_duckdb else "{1,2}", None]
 
 
 @pytest.mark.parametrize("kind", ["time", "time_ns"])

@@ -1,5 +1,6 @@
 """Reading and writing rows, on every back end."""
 
+import sys
 from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import product
@@ -14,7 +15,14 @@ from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import BIGINT, BINARY, INT, TEXT, ColumnType
 from metaflow_dagster.warehouse.base import Condition
-from metaflow_dagster.warehouse.schema_changes import AddColumn, Comment, CreateIndex, CreateTable, CreateView
+from metaflow_dagster.warehouse.schema_changes import (
+    AddColumn,
+    Comment,
+    CreateIndex,
+    CreateTable,
+    CreateView,
+    SetPrimaryKey,
+)
 
 PART = {"id": INT, "code": TEXT, "size": INT}
 EXTREMES = {
@@ -42,6 +50,12 @@ def part(*rows):
     return pl.DataFrame(list(rows), schema={name: dtype_of(kind) for name, kind in PART.items()}, orient="row")
 
 
+@pytest.fixture
+def extremes(site):
+    finite = {types.DOUBLE: [sys.float_info.max, -sys.float_info.max, sys.float_info.min, 0.1 + 0.2]}
+    return EXTREMES | finite if site.is_sql_server else EXTREMES
+
+
 def ids(frame):
     return sorted(frame["id"])
 
@@ -54,9 +68,9 @@ def parts(warehouse):
 
 
 @pytest.mark.parametrize("repeats", [1, 500])
-def test_extreme_values_of_every_type_come_back_and_match_as_keys(warehouse, repeats):
+def test_extreme_values_of_every_type_come_back_and_match_as_keys(warehouse, extremes, repeats):
     columns = {kind.kind: kind for kind in EXTREMES}
-    rows = pl.DataFrame([pl.Series(k.kind, [*values, None] * repeats, dtype_of(k)) for k, values in EXTREMES.items()])
+    rows = pl.DataFrame([pl.Series(k.kind, [*values, None] * repeats, dtype_of(k)) for k, values in extremes.items()])
     rows = rows.with_columns(id=pl.int_range(pl.len()))
     every = {**columns, "id": BIGINT}
     warehouse.alter(CreateTable("dw.every", every))
@@ -141,6 +155,37 @@ def test_columns_without_a_type_and_columns_left_out_are_null(parts):
     assert ids(parts.read("dw.part", PART, keys=pl.DataFrame({"size": [None]}))) == [1, 2, 5, 6]
 
 
+@pytest.mark.parametrize("padding", [0, 3000])
+def test_text_keys_differ_by_case_accent_width_and_trailing_space(warehouse, padding):
+    alike = [
+        "a",
+        "A",
+        "a ",
+        "a  ",
+        "\N{FULLWIDTH LATIN SMALL LETTER A}",
+        "á",
+        "a\u200b",
+        "",
+        " ",
+        "ss",
+        "ß",
+        "😀",
+        "😁",
+    ]
+    rows = pl.DataFrame({"code": alike}).with_columns(id=pl.int_range(pl.len(), dtype=pl.Int32), size=0)
+    warehouse.alter(CreateTable("dw.part", PART))
+    warehouse.insert("dw.part", rows)
+    warehouse.alter(SetPrimaryKey("dw.part", ("code",)))
+    warehouse.alter(CreateIndex("dw.part", ("code",)))
+    keys = pl.DataFrame({"code": [*alike[::2], *map(str, range(padding))]})
+    assert ids(warehouse.read("dw.part", PART, keys=keys)) == list(range(0, len(alike), 2))
+    assert ids(warehouse.read("dw.part", PART, [Condition("code", "in", ["a ", ""])])) == [2, 7]
+    assert warehouse.count("dw.part", [Condition("code", "!=", "a")]) == len(alike) - 1
+    assert warehouse.update("dw.part", keys.with_columns(size=1), ["code"]) == 7
+    assert warehouse.delete("dw.part", keys=keys) == 7
+    assert warehouse.read("dw.part", PART).sort("id").rows() == [(n, alike[n], 0) for n in range(1, len(alike), 2)]
+
+
 def test_a_long_stream_comes_in_order_in_several_chunks(warehouse):
     warehouse.alter(CreateTable("dw.long", {"id": BIGINT}))
     warehouse.insert("dw.long", pl.select(id=pl.int_range(700_000, 0, -1)))
@@ -215,9 +260,9 @@ def test_keys_with_every_pattern_of_nulls(warehouse):
 
 
 @pytest.mark.parametrize("offset", [1, 3, 13])
-def test_slices_of_frames_in_several_pieces_are_written_whole(warehouse, offset):
+def test_slices_of_frames_in_several_pieces_are_written_whole(warehouse, extremes, offset):
     columns = {kind.kind: kind for kind in EXTREMES}
-    piece = pl.DataFrame([pl.Series(k.kind, [*values, None] * 60, dtype_of(k)) for k, values in EXTREMES.items()])
+    piece = pl.DataFrame([pl.Series(k.kind, [*values, None] * 60, dtype_of(k)) for k, values in extremes.items()])
     for rows in [piece.slice(offset, 250), pl.concat([piece, piece], rechunk=False).slice(offset, 400)]:
         with warehouse.transaction(commit=False):
             warehouse.alter(CreateTable("dw.every", columns))

@@ -87,10 +87,8 @@ def test_a_view_follows_its_table(site):
         warehouse.alter(RenameColumn("warehouse.t", "id", "code"))
         warehouse.alter(RenameColumn("warehouse.t", "gone", "deleted"))
     assert rows(warehouse, "select code, note from warehouse.t_current") == [("1", "it's 5%")]
-    site.close()
-    with site.connect() as other:
-        other.execute("use warehouse.warehouse" if site.is_duckdb else "set search_path = warehouse")
-        assert other.execute("select * from t_current").fetchall() == [("1", datetime(2026, 3, 1), False, "it's 5%")]
+    schema = "warehouse.warehouse" if site.is_duckdb else "warehouse"
+    assert site.sql(f"select * from {schema}.t_current") == [("1", datetime(2026, 3, 1), False, "it's 5%")]
     warehouse = site.open()
     for view in ["warehouse.t_current", "warehouse.t_current", "none.v"]:
         warehouse.alter(DropView(view))
@@ -98,14 +96,14 @@ def test_a_view_follows_its_table(site):
 
 
 @pytest.mark.parametrize("new_name", ["dw.u", "dw.T", "mart.u", "fresh.t"])
-def test_a_table_is_renamed_with_its_rows_view_comments_indexes_and_grants(site, new_name):
-    site.sql("""create schema dw; create schema mart;
+def test_a_table_is_renamed_with_its_rows_view_comments_indexes_and_grants(ansi_site, new_name):
+    ansi_site.sql("""create schema dw; create schema mart;
         create table dw.t (id integer primary key, "a (b)" integer default 7, live boolean);
         create unique index by_size on dw.t ("a (b)"); comment on column dw.t.id is 'The key';
         create table mart.t (id integer primary key); insert into dw.t values (1, 1, true)""")
-    site.open().alter(CreateView("dw.t_current", "dw.t", {"live": True}))
-    site.sql("select 1" if site.is_duckdb else "grant select on dw.t, dw.t_current to public")
-    warehouse, (schema, name) = site.open(), new_name.split(".")
+    ansi_site.open().alter(CreateView("dw.t_current", "dw.t", {"live": True}))
+    ansi_site.sql("select 1" if ansi_site.is_duckdb else "grant select on dw.t, dw.t_current to public")
+    warehouse, (schema, name) = ansi_site.open(), new_name.split(".")
     table, view = f'{schema}."{name}"', f'{schema}."{name}_current"'
     for commit in (False, True):
         assert warehouse.tables() == ["dw.t", "mart.t"]
@@ -117,12 +115,12 @@ def test_a_table_is_renamed_with_its_rows_view_comments_indexes_and_grants(site,
     assert warehouse.count(new_name) == 3
     with pytest.raises(Unavailable, match="constraint"):
         warehouse.insert(new_name, pl.DataFrame({"id": [4]}))
-    assert site.sql(f"select * from {view} order by id") == [(1, 1, True), (3, 7, True)]
-    if site.is_duckdb:
-        assert site.sql("select table_name from duckdb_columns() where comment = 'The key'") == [(name,)]
+    assert ansi_site.sql(f"select * from {view} order by id") == [(1, 1, True), (3, 7, True)]
+    if ansi_site.is_duckdb:
+        assert ansi_site.sql("select table_name from duckdb_columns() where comment = 'The key'") == [(name,)]
     else:
         for relation in (table, view):
-            assert site.sql(f"select has_table_privilege('public', '{relation}', 'select')") == [(True,)]
+            assert ansi_site.sql(f"select has_table_privilege('public', '{relation}', 'select')") == [(True,)]
 
 
 def test_a_table_is_not_renamed_over_another(warehouse):
@@ -134,39 +132,39 @@ def test_a_table_is_not_renamed_over_another(warehouse):
     assert warehouse.tables() == ["dw.t", "dw.u", "mart.u"]
 
 
-def test_a_column_is_dropped_under_its_view_and_index(site):
-    site.sql("""create schema dw; create table dw.t (bold integer, old integer, live boolean);
+def test_a_column_is_dropped_under_its_view_and_index(ansi_site):
+    ansi_site.sql("""create schema dw; create table dw.t (bold integer, old integer, live boolean);
         create index by_bold on dw.t (bold)""")
-    warehouse = site.open()
+    warehouse = ansi_site.open()
     warehouse.alter(CreateView("dw.t_current", "dw.t", {"live": True}))
     with warehouse.transaction():
         warehouse.insert("dw.t", pl.DataFrame({"old": [1], "bold": 2, "live": True}))
         warehouse.alter(DropColumn("dw.t", "old"))
         warehouse.insert("dw.t", pl.DataFrame({"bold": [3], "live": True}))
     assert [column.name for column in warehouse.describe("dw.t")] == ["bold", "live"]
-    assert site.sql("select * from dw.t_current order by bold") == [(2, True), (3, True)]
+    assert ansi_site.sql("select * from dw.t_current order by bold") == [(2, True), (3, True)]
     indexes = (
-        "index_name from duckdb_indexes()" if site.is_duckdb else "indexname from pg_indexes where tablename = 't'"
+        "index_name from duckdb_indexes()" if ansi_site.is_duckdb else "indexname from pg_indexes where tablename = 't'"
     )
-    assert site.sql(f"select {indexes}") == [("by_bold",)]
+    assert ansi_site.sql(f"select {indexes}") == [("by_bold",)]
 
 
-def test_comments_are_stored(site):
-    warehouse = site.open()
+def test_comments_are_stored(ansi_site):
+    warehouse = ansi_site.open()
     warehouse.alter(CreateTable("dw.t", {"id": INT}))
     warehouse.alter(Comment("dw.t", None, "It's all"))
     warehouse.alter(Comment("dw.t", "id", "100% \\n"))
     duck = "select t.comment, c.comment from duckdb_tables() t join duckdb_columns() c using (table_oid)"
     postgres = "select obj_description('dw.t'::regclass), col_description('dw.t'::regclass, 1)"
-    assert site.sql(duck if site.is_duckdb else postgres) == [("It's all", "100% \\n")]
+    assert ansi_site.sql(duck if ansi_site.is_duckdb else postgres) == [("It's all", "100% \\n")]
 
 
 @pytest.mark.parametrize("size", [1, 1000])
-def test_an_adopted_table_with_odd_types_and_defaults(site, size):
-    site.sql("""create schema dw; create type mood as enum ('glad', 'sad');
+def test_an_adopted_table_with_odd_types_and_defaults(ansi_site, size):
+    ansi_site.sql("""create schema dw; create type mood as enum ('glad', 'sad');
         create table dw.t (id smallint primary key, r real, seen timestamptz, s timestamp(0), m mood, tags integer[],
                            n numeric(5, 2) not null default 1.5)""")
-    warehouse = site.open()
+    warehouse = ansi_site.open()
     assert warehouse.describe("dw.t") == (
         StoredColumn("id", INT, exact=False),
         StoredColumn("r", DOUBLE, exact=False),
@@ -188,14 +186,14 @@ def test_an_adopted_table_with_odd_types_and_defaults(site, size):
         warehouse.insert("dw.t", frame.with_columns(pl.col("id") + 70_000))
 
 
-def test_an_adopted_star_with_keys_and_indexes_can_be_altered_and_updated(site):
-    site.sql("""create schema dw;
+def test_an_adopted_star_with_keys_and_indexes_can_be_altered_and_updated(ansi_site):
+    ansi_site.sql("""create schema dw;
         create table dw.parent (id integer primary key, code text not null unique, size integer);
         create table dw.child (id integer primary key, parent integer references dw.parent (id), size integer,
                                weight integer);
         create index by_size on dw.child (size); create index by_parent_size on dw.parent (size);
         insert into dw.parent values (1, 'a', 1), (2, 'b', 1); insert into dw.child values (1, 1, 1, 1)""")
-    warehouse = site.open()
+    warehouse = ansi_site.open()
     with warehouse.transaction():
         for table in ["dw.parent", "dw.child"]:
             warehouse.alter(AddColumn(table, "gone", BOOLEAN, False))
@@ -206,16 +204,16 @@ def test_an_adopted_star_with_keys_and_indexes_can_be_altered_and_updated(site):
         warehouse.alter(RenameColumn("dw.child", "gone", "deleted"))
     with pytest.raises(Unavailable, match=r"(?i)foreign key"):
         warehouse.insert("dw.child", pl.DataFrame({"id": [2], "parent": 9}))
-    assert site.sql("select * from dw.parent order by id") == [(1, "a", 1, True), (2, "b", 1, False)]
-    assert site.sql("select id, parent, size, deleted from dw.child") == [(1, 2, 3, False)]
-    indexes = "duckdb_indexes() where index_name" if site.is_duckdb else "pg_indexes where indexname"
-    assert site.sql(f"select count(*) from {indexes} like 'by%size'") == [(2,)]
+    assert ansi_site.sql("select * from dw.parent order by id") == [(1, "a", 1, True), (2, "b", 1, False)]
+    assert ansi_site.sql("select id, parent, size, deleted from dw.child") == [(1, 2, 3, False)]
+    indexes = "duckdb_indexes() where index_name" if ansi_site.is_duckdb else "pg_indexes where indexname"
+    assert ansi_site.sql(f"select count(*) from {indexes} like 'by%size'") == [(2,)]
 
 
 @pytest.mark.parametrize("table", ["dw.parent", "dw.child"])
 def test_a_broken_constraint_shows_no_value(site, table):
-    site.sql("""create schema dw; create table dw.parent (email text primary key);
-        create table dw.child (email text references dw.parent); insert into dw.parent values ('secret1')""")
+    site.sql("""create schema dw; create table dw.parent (email varchar(40) primary key);
+        create table dw.child (email varchar(40) references dw.parent); insert into dw.parent values ('secret1')""")
     with pytest.raises(Unavailable, match="constraint") as failure:
         site.open().insert(table, pl.DataFrame({"email": ["secret1", 'secret"\nsecret']}))
     assert "secret" not in str(failure.value)

@@ -79,12 +79,21 @@ def test_ids_rise_across_connections(site):
     assert 0 < first < second < site.open().next_id()
 
 
-def test_another_connection_sees_only_what_is_committed(stocked):
+def test_ids_go_on_from_those_of_another_warehouse(site):
+    warehouse = site.open()
+    with warehouse.transaction():
+        warehouse.start_ids_after(2**40)
+    site.close()
+    assert site.open().next_id() == 2**40 + 1
+
+
+def test_another_connection_sees_only_what_is_committed(stocked, site):
     with closing(stocked.another()) as other:
         with stocked.transaction():
             stocked.insert("dw.t", ONE)
             stocked.alter(CreateTable("dw.new", {"id": INT}))
-            assert (other.count("dw.t"), other.describe("dw.new")) == (0, None)
+            assert other.count("dw.t") == 0
+            assert site.is_sql_server or other.describe("dw.new") is None  # whose catalog has no versions
         stocked.alter(AddColumn("dw.t", "note", TEXT))
         assert (other.count("dw.t"), other.count("dw.new"), len(other.describe("dw.t"))) == (1, 0, 2)
 

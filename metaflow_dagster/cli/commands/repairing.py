@@ -160,6 +160,25 @@ def compact(call: Invocation) -> None:
     call.report(compacted, repairs.show_compacted)
 
 
+@commands.command()
+@click.option("--to", required=True, metavar="URL", help="An empty database, written as `warehouse` is in settings.")
+@click.option("--dry-run", is_flag=True, help="Copy nothing, and only list the queries that would not run there.")
+@click.pass_obj
+def migrate(call: Invocation, to: str, dry_run: bool) -> None:
+    """Copy the warehouse to another database, with all its history.
+
+    It copies the tables, the ledger, views and indexes in one transaction, and compares each table's rows. It exits 1
+    if a query on the warehouse would not work there. It changes neither the origin nor settings.toml.
+
+    \b
+    Examples:
+      mfd migrate --to 'postgresql://loader:${DW_PASSWORD}@db/dw'
+    """
+    with progress.shown("Migrating") as on_progress:
+        migrated = call.home.migrate(to, dry_run, on_progress)
+    call.report(migrated, repairs.show_migrated)
+
+
 def _utc_time(text: str) -> datetime:
     try:
         time = datetime.fromisoformat(text)

@@ -9,6 +9,7 @@ from metaflow_dagster.cli.terminal import one_line, say
 
 if TYPE_CHECKING:
     from metaflow_dagster.home.results import Compacted, Dropped, Erased, Reject, Settled
+    from metaflow_dagster.repairs.migrate import Migrated
 
 
 def show_rejects(rejects: Sequence["Reject"], limit: int) -> None:
@@ -38,6 +39,27 @@ def show_dropped(dropped: "Dropped") -> None:
 
 def show_compacted(compacted: "Compacted") -> None:
     say(f"The warehouse took {compacted.bytes_before / 1e6:,.1f} MB, and now takes {compacted.bytes_after / 1e6:,.1f}.")
+
+
+def show_migrated(migrated: "Migrated") -> None:
+    rows = [count for table, count in migrated.rows.items() if not table.startswith("_mfd.")]
+    what = f"the ledger and {counted(len(rows), 'table')} with {counted(sum(rows), 'row')}"
+    say(
+        {
+            "copied": f"Copied {what} to {migrated.to}, and found them equal there.",
+            "already there": f"{migrated.to} already has {what}, and they are equal.",
+            "dry run": f"Would copy {what} to {migrated.to}.",
+        }[migrated.outcome]
+    )
+    if migrated.left_behind:
+        say("These are not from the seeds, and cannot be copied. Make them there yourself:", "yellow")
+        say("\n".join(map(one_line, migrated.left_behind)), indent=2)
+    if migrated.queries:
+        say("These queries do not work there:", "red")
+        say("\n".join(one_line(f"{place}: {fault}") for place, fault in migrated.queries.items()), indent=2)
+    if migrated.outcome != "dry run":
+        dialect = f', and query_dialect to "{migrated.query_dialect}"' if migrated.query_dialect else ""
+        say(f"To load there, set warehouse in settings.toml to that URL{dialect}. The old warehouse is unchanged.")
 
 
 def show_erased(erased: "Erased") -> None:

@@ -106,12 +106,20 @@ class DuckDBWarehouse:
         self._session.compacting.note_load(number)
         return number
 
+    def start_ids_after(self, last: int) -> None:
+        ddl.create_schema(self._session, BOOKKEEPING_SCHEMA)
+        self._session.run(f"CREATE OR REPLACE SEQUENCE {_SEQUENCE} START {last + 1}")
+
     def describe(self, table: str) -> tuple[StoredColumn, ...] | None:
         found = self._session.find(table)
         return found.columns if found else None
 
     def tables(self) -> list[str]:
         return sorted(table.name for table in self._session.tables())
+
+    def views(self) -> dict[str, str]:
+        sql = f"SELECT schema_name || '.' || view_name, sql FROM duckdb_views() WHERE database_name = '{DATABASE}'"
+        return {str(view): str(text) for view, text in self._session.run(sql + " AND NOT internal")}
 
     def alter(self, change: SchemaChange) -> None:
         with self.transaction():

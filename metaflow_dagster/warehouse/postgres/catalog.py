@@ -1,9 +1,6 @@
 """Finds schemas and tables, whatever the case of their names."""
 
-from collections.abc import Iterable
-
-from metaflow_dagster.errors import Held
-from metaflow_dagster.warehouse.names import split, storable
+from metaflow_dagster.warehouse.names import spelt_as_stored, split, storable
 from metaflow_dagster.warehouse.postgres.driver import run
 from metaflow_dagster.warehouse.postgres.types import stored_column
 from metaflow_dagster.warehouse.sql.server import ServerTable
@@ -46,10 +43,13 @@ class Catalog:
         return split(found[0]) if found else None
 
     def find_schema(self, schema: str) -> str | None:
-        return _spelling(schema, (name for (name,) in run(self._session, "SELECT nspname FROM pg_namespace")))
+        return spelt_as_stored(schema, (name for (name,) in run(self._session, "SELECT nspname FROM pg_namespace")))
 
     def tables(self) -> list[str]:
         return [name for name, _ in run(self._session, _RELATIONS, [_TABLES])]
+
+    def views(self) -> dict[str, str]:
+        return dict(run(self._session, f"SELECT name, pg_get_viewdef(id) FROM ({_RELATIONS}) v (name, id)", [_VIEWS]))
 
     def _after_transaction(self, committed: bool) -> None:
         if not (committed and self._session.holds_locks):
@@ -57,21 +57,10 @@ class Catalog:
 
     def _relation(self, table: str, kinds: list[str]) -> tuple[str, int] | None:
         oids = dict(run(self._session, _RELATIONS + _NAMED, [kinds, storable(split(table)[1])]))
-        name = _spelling(table, oids)
+        name = spelt_as_stored(table, oids)
         return (name, oids[name]) if name else None
 
     def _read(self, table: str, oid: int) -> ServerTable:
         rows = run(self._session, _COLUMNS, [oid])
         columns = tuple(stored_column(name, native, modifier) for name, native, modifier, _ in rows)
         return ServerTable(*split(table), columns, {name: spelling for name, _, _, spelling in rows})
-
-
-def _spelling(wanted: str, names: Iterable[str]) -> str | None:
-    alike = sorted(name for name in names if name.casefold() == wanted.casefold())
-    if wanted in alike:
-        return wanted
-    if len(alike) > 1:
-        raise Held(
-            f"The warehouse has {' and '.join(alike)}, which differ only in case. Spell {wanted} as one of them."
-        )
-    return alike[0] if alike else None

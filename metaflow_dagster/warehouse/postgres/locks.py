@@ -1,14 +1,12 @@
 """Advisory locks on tables, which the server frees when their holder's connection ends."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from datetime import timedelta
-from hashlib import sha256
-from threading import Event
 
 from metaflow_dagster.errors import Unavailable
-from metaflow_dagster.warehouse.holders import Patience
 from metaflow_dagster.warehouse.postgres.driver import run
+from metaflow_dagster.warehouse.sql.locks import Locks
 from metaflow_dagster.warehouse.sql.session import LOCKS_LOST, Session
 
 _HOLDER = """
@@ -19,45 +17,10 @@ _HOLDER = """
 """
 
 
-class Locks:
-    """Locks that belong to the session's own connection."""
-
-    def __init__(self, session: Session, timeout: timedelta) -> None:
-        self._session, self._timeout = session, timeout
-        self.stopping = Event()
-        self._held: list[int] = []
-        self._finished: list[int] = []  # kept until the transaction that they guard has ended
-        session.after_transaction.append(lambda _: self._release())
-
-    @contextmanager
-    def holding(self, tables: Sequence[str], waiting: Callable[[str], None]) -> Iterator[None]:
-        patience, before = Patience(self._timeout, waiting), len(self._held)
-        try:
-            for table in sorted(tables, key=str.casefold):
-                self._take(table, patience)
-            yield
-        finally:
-            self._finished += self._held[before:]
-            del self._held[before:]
-            self._session.stream.abandon()
-            if not self._session.in_transaction:
-                self._release()
-
-    def _take(self, table: str, patience: Patience) -> None:
-        key = int.from_bytes(sha256(f"metaflow_dagster {table.casefold()}".encode()).digest()[:8]) >> 1
-        while not self._try_lock(key):
-            if self.stopping.is_set():
-                raise KeyboardInterrupt
-            if holder := _ask(self._session, _HOLDER, [key]):
-                patience.wait_for(f"the table {table}", str(holder))
-        self._held.append(key)
-        self._session.holds_locks = True
-
-    def _release(self) -> None:
-        keys, self._finished = self._finished, []
-        self._session.holds_locks = bool(self._held)
-        with suppress(Unavailable):  # the connection is gone, and its locks with it
-            self._unlock(keys)
+class AdvisoryLocks(Locks):
+    def _holder(self, key: int) -> str | None:
+        holder = _ask(self._session, _HOLDER, [key])
+        return str(holder) if holder else None
 
     def _try_lock(self, key: int) -> bool:
         return bool(_ask(self._session, "SELECT pg_try_advisory_lock(%s)", [key]))
@@ -67,7 +30,7 @@ class Locks:
             _ask(self._session, "SELECT count(pg_advisory_unlock(key)) FROM unnest(%s::int8[]) AS key", [keys])
 
 
-class PooledLocks(Locks):
+class PooledLocks(AdvisoryLocks):
     """Locks behind a connection pooler, which may give each transaction another connection to the server.
 
     They belong to a transaction that a second session keeps open, and are all freed when the last is released. That

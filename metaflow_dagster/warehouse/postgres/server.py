@@ -1,30 +1,28 @@
 """Puts the parts together as a `Server`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import polars as pl
 import sqlalchemy as sa
-from sqlalchemy.types import TypeEngine
 
-from metaflow_dagster.metadata.column_types import ColumnType
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns
 from metaflow_dagster.warehouse.postgres.catalog import Catalog
+from metaflow_dagster.warehouse.postgres.clauses import PostgresClauses
 from metaflow_dagster.warehouse.postgres.connecting import connect, create_engine, is_pooled, reported
 from metaflow_dagster.warehouse.postgres.copy_in import Staging, copy_in
 from metaflow_dagster.warehouse.postgres.copy_out import copy_out
 from metaflow_dagster.warehouse.postgres.ddl import SchemaEditor
 from metaflow_dagster.warehouse.postgres.driver import quoted, run
 from metaflow_dagster.warehouse.postgres.indexes import Indexes
-from metaflow_dagster.warehouse.postgres.locks import Locks, PooledLocks
+from metaflow_dagster.warehouse.postgres.locks import AdvisoryLocks, PooledLocks
 from metaflow_dagster.warehouse.postgres.purging import rewrite
 from metaflow_dagster.warehouse.postgres.queries import users_query
-from metaflow_dagster.warehouse.postgres.types import spelling
 from metaflow_dagster.warehouse.schema_changes import SchemaChange
-from metaflow_dagster.warehouse.sql.clauses import NativeType
+from metaflow_dagster.warehouse.sql.clauses import Clauses
 from metaflow_dagster.warehouse.sql.server import ServerTable
 from metaflow_dagster.warehouse.sql.warehouse import ServerWarehouse
 
@@ -38,7 +36,6 @@ def open_postgres(settings: Settings) -> ServerWarehouse:
 
 
 class Postgres:
-    bytewise_collation = "C"
     stores_nul = False
 
     def __init__(self, settings: Settings, engine: sa.Engine) -> None:
@@ -51,7 +48,7 @@ class Postgres:
         self._locks = (
             PooledLocks(self.session, settings.lock_timeout, partial(connect, settings, engine))
             if is_pooled(self.session)
-            else Locks(self.session, settings.lock_timeout)
+            else AdvisoryLocks(self.session, settings.lock_timeout)
         )
 
     def another(self) -> "Postgres":
@@ -75,6 +72,9 @@ class Postgres:
     def tables(self) -> list[str]:
         return self._catalog.tables()
 
+    def views(self) -> dict[str, str]:
+        return self._catalog.views()
+
     def prepare(self, schemas: Sequence[str]) -> None:
         self._create_sequence()
         for schema in sorted(set(schemas)):
@@ -87,11 +87,15 @@ class Postgres:
         self._create_sequence()
         return int(run(self.session, "SELECT nextval(%s)", [_SEQUENCE])[0][0])
 
+    def start_ids_after(self, last: int) -> None:
+        self._create_sequence()
+        run(self.session, f"ALTER SEQUENCE {_SEQUENCE} RESTART {last + 1}")
+
     def purge(self, tables: Sequence[ServerTable]) -> None:
         rewrite(self.session, list(map(_quoted, tables)), self._settings.lock_timeout)
 
-    def sql_type(self, column_type: ColumnType) -> TypeEngine[Any]:
-        return NativeType(spelling(column_type))
+    def clauses(self, table: ServerTable, staging: ExitStack) -> Clauses:
+        return PostgresClauses(self, table, staging)
 
     def before_lookup(self, table: ServerTable) -> None:
         self._indexes.settle(_quoted(table))

@@ -1,6 +1,7 @@
 """The parts of one statement about one stored table."""
 
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from typing import Any, cast
@@ -10,14 +11,13 @@ import sqlalchemy as sa
 from sqlalchemy.types import UserDefinedType
 
 from metaflow_dagster.errors import Unavailable
-from metaflow_dagster.metadata.column_types import TEXT, UUID, ColumnType
 from metaflow_dagster.warehouse.base import Columns, Condition, Where
 from metaflow_dagster.warehouse.sql.server import Server, ServerTable
 
 Expression = sa.ColumnElement[Any]
 
 _LONGEST_LIST = 8
-_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 class NativeType(UserDefinedType[Any]):
@@ -32,32 +32,53 @@ class NativeType(UserDefinedType[Any]):
         return self.name
 
 
-class Clauses:
-    """`staging` keeps the frames that the clauses mention on the server."""
+def table_clause(stored: ServerTable) -> sa.TableClause:
+    columns: list[sa.ColumnClause[Any]] = [sa.column(sa.quoted_name(each.name, True)) for each in stored.columns]
+    return sa.table(sa.quoted_name(stored.name, True), *columns, schema=sa.quoted_name(stored.schema, True))
+
+
+def untyped(value: object) -> Expression:
+    """A parameter without a type, so that the server reads it as that of the column or cast around it."""
+    return sa.type_coerce(value, sa.types.NullType())
+
+
+class Clauses(ABC):
+    """Each kind of server adds how it compares, sorts and converts values.
+
+    `staging` keeps the frames that the clauses mention on the server.
+    """
 
     def __init__(self, server: Server, stored: ServerTable, staging: ExitStack) -> None:
         self._server, self._staging, self.stored = server, staging, stored
         self._types = {column.name: column.type for column in stored.columns}
-        columns: list[sa.ColumnClause[Any]] = [sa.column(sa.quoted_name(name, True)) for name in self._types]
-        self.table = sa.table(sa.quoted_name(stored.name, True), *columns, schema=sa.quoted_name(stored.schema, True))
+        self.table = table_clause(stored)
+
+    @abstractmethod
+    def select(self, columns: Columns) -> sa.Select[Any]:
+        """Selects the columns as c0, c1 and so on, for `Server.copy_out`."""
+
+    @abstractmethod
+    def order_by(self, name: str) -> list[Expression]: ...
+
+    @abstractmethod
+    def maximum(self, name: str) -> Expression: ...
+
+    @abstractmethod
+    def assignable(self, values: pl.Series, staged: Expression, column: str) -> Expression:
+        """The staged values in a type that the column takes."""
+
+    @abstractmethod
+    def _match(self, values: pl.Series, staged: Expression) -> Expression:
+        """Whether the stored column of the same name equals the staged values, of which some are not NULL."""
+
+    @abstractmethod
+    def _compare(self, name: str, operator: str, value: object) -> Expression:
+        """A `Condition` on one value that is not NULL."""
 
     def column(self, name: str) -> Expression:
         if name not in self._types:
             raise Unavailable(f"The warehouse's table {self.stored} has no column {name!r}.")
         return self.table.c[name]
-
-    def ordered(self, name: str) -> Expression:
-        """Text sorts by code point, whatever the database's language."""
-        column = self.column(name)
-        return self._cast(column, TEXT).collate(self._server.bytewise_collation) if self._is_text(name) else column
-
-    def maximum(self, name: str) -> Expression:
-        greatest, column_type = sa.func.max(self.ordered(name)), self._types[name]
-        return self._cast(greatest, column_type) if column_type else greatest
-
-    def select(self, columns: Columns) -> sa.Select[Any]:
-        values = (self._cast(self.column(name), column_type) for name, column_type in columns.items())
-        return sa.select(*(value.label(f"c{position}") for position, value in enumerate(values)))
 
     def count(self) -> sa.Select[Any]:
         return sa.select(sa.func.count()).select_from(self.table)
@@ -74,48 +95,29 @@ class Clauses:
         return sa.exists().select_from(staged).where(*matches).correlate(self.table)
 
     def matching(self, rows: pl.DataFrame, staged: sa.FromClause, on: Sequence[str]) -> list[Expression]:
-        return [self._match(rows.get_column(name), staged.c[rows.get_column_index(name)]) for name in on]
-
-    def assignable(self, values: pl.Series, staged: Expression, column: str) -> Expression:
-        """A server converts text to another type only when told to."""
-        if values.dtype == pl.Null:
-            return sa.null()
-        native = NativeType(self.stored.native_types[column])
-        return sa.cast(staged, native) if values.dtype == pl.String else staged
-
-    def _cast(self, value: Expression, column_type: ColumnType) -> Expression:
-        """A cast to a length would cut the value."""
-        return sa.cast(value, self._server.sql_type(TEXT if column_type.kind == "text" else column_type))
+        pairs = ((rows.get_column(name), staged.c[rows.get_column_index(name)]) for name in on)
+        return [
+            sa.and_(self.column(values.name).is_(None), value.is_(None))
+            if values.null_count() == len(values)
+            else self._match(values, value)
+            for values, value in pairs
+        ]
 
     def _is_text(self, name: str) -> bool:
         column_type = self._types[name]
         return column_type is not None and column_type.kind == "text"
 
-    def _match(self, values: pl.Series, staged: Expression) -> Expression:
-        stored = self.column(values.name)
-        if values.null_count() == len(values):
-            return sa.and_(stored.is_(None), staged.is_(None))
-        stand_in = _value(values.alias("key").drop_nulls()[0]) if values.has_nulls() else None
-        if values.dtype == pl.String and self._types[values.name] == UUID:
-            staged = self._cast(staged, UUID)
-        elif values.dtype == pl.String:
-            stored = self._cast(stored, TEXT)
-        if stand_in is None:
-            return stored == staged
-        equal = sa.func.coalesce(stored, stand_in) == sa.func.coalesce(staged, stand_in)  # this can be hashed
-        return sa.and_(equal, stored.is_(None) == staged.is_(None))
-
     def _test(self, condition: Condition) -> Expression:
         column = self.column(condition.column)
         match condition.operator, condition.value:
-            case "=", value:
-                return column.is_(None) if value is None else column == _value(value)
-            case "!=", value:
-                return column.is_not(None) if value is None else column.is_distinct_from(_value(value))
+            case "=", None:
+                return column.is_(None)
+            case "!=", None:
+                return column.is_not(None)
             case "in", values:
                 return self._listed(condition.column, list(cast(Collection[object], values)))
-            case ordering, value:
-                return cast(Expression, _ORDERINGS[ordering](self.ordered(condition.column), _value(value)))
+            case comparison, value:
+                return self._compare(condition.column, comparison, value)
 
     def _listed(self, name: str, values: list[object]) -> Expression:
         if len(values) <= _LONGEST_LIST:
@@ -123,8 +125,3 @@ class Clauses:
         keys = pl.Series("key", values)
         present = self.among(keys.drop_nulls().alias(name).to_frame()) if keys.null_count() < len(keys) else sa.false()
         return sa.or_(present, self.column(name).is_(None)) if keys.has_nulls() else present
-
-
-def _value(value: object) -> Expression:
-    """Without a type, so that the server reads it as that of the column beside it."""
-    return sa.type_coerce(value, sa.types.NullType())

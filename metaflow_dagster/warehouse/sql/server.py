@@ -1,18 +1,19 @@
 """What SQLAlchemy cannot say for every server."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import polars as pl
 import sqlalchemy as sa
-from sqlalchemy.types import TypeEngine
 
-from metaflow_dagster.metadata.column_types import ColumnType
 from metaflow_dagster.warehouse.base import Columns, StoredColumn
 from metaflow_dagster.warehouse.schema_changes import SchemaChange
 from metaflow_dagster.warehouse.sql.session import Session
+
+if TYPE_CHECKING:
+    from metaflow_dagster.warehouse.sql.clauses import Clauses
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,6 @@ class Server(Protocol):
     """Every method but `another`, `locked`, `stop_waiting` and `purge` is called inside a transaction of `session`."""
 
     session: Session
-    bytewise_collation: str
     stores_nul: bool
 
     def another(self) -> "Server": ...
@@ -45,15 +45,19 @@ class Server(Protocol):
 
     def tables(self) -> list[str]: ...
 
+    def views(self) -> dict[str, str]: ...
+
     def prepare(self, schemas: Sequence[str]) -> None: ...
 
     def alter(self, change: SchemaChange) -> None: ...
 
     def next_id(self) -> int: ...
 
-    def purge(self, tables: Sequence[ServerTable]) -> None: ...
+    def start_ids_after(self, last: int) -> None: ...
 
-    def sql_type(self, column_type: ColumnType) -> TypeEngine[Any]: ...
+    def purge(self, tables: Sequence[ServerTable]) -> str | None: ...
+
+    def clauses(self, table: ServerTable, staging: ExitStack) -> "Clauses": ...
 
     def before_lookup(self, table: ServerTable) -> None:
         """Brings the table's indexes and statistics up to date."""

@@ -35,11 +35,11 @@ class ServerWarehouse:
         with self._session.working():
             self._server.prepare(schemas)
 
-    def purge(self, also: Sequence[str] = ()) -> None:
+    def purge(self, also: Sequence[str] = ()) -> str | None:
         changed, self._changed = {*self._changed, *also}, set()
         with self._session.working():
             tables = [found for table in sorted(changed) if (found := self._server.find(table))]
-        self._server.purge(tables)
+        return self._server.purge(tables)
 
     def compact(self) -> tuple[int, int]:
         raise Refused("Only a DuckDB warehouse can be compacted. A server looks after its own files.")
@@ -57,6 +57,10 @@ class ServerWarehouse:
         with self._session.working():
             return self._server.next_id()
 
+    def start_ids_after(self, last: int) -> None:
+        with self._session.working():
+            self._server.start_ids_after(last)
+
     def describe(self, table: str) -> tuple[StoredColumn, ...] | None:
         with self._session.working():
             found = self._server.find(table)
@@ -65,6 +69,10 @@ class ServerWarehouse:
     def tables(self) -> list[str]:
         with self._session.working():
             return sorted(self._server.tables())
+
+    def views(self) -> dict[str, str]:
+        with self._session.working():
+            return self._server.views()
 
     def alter(self, change: SchemaChange) -> None:
         with self._session.working():
@@ -127,7 +135,8 @@ class ServerWarehouse:
 
     def _stream(self, table: str, columns: Columns, where: Where, order_by: Sequence[str]) -> Chunks:
         with self._about(table) as clauses:
-            select = clauses.select(columns).where(*clauses.tests(where)).order_by(*map(clauses.ordered, order_by))
+            order = [part for name in order_by for part in clauses.order_by(name)]
+            select = clauses.select(columns).where(*clauses.tests(where)).order_by(*order)
             yield from self._server.copy_out(select, columns)
 
     @contextmanager
@@ -135,7 +144,7 @@ class ServerWarehouse:
         with self._session.working(), ExitStack() as staging:
             if not (stored := self._server.find(table)):
                 raise Unavailable(f"The warehouse has no table {table}.")
-            yield Clauses(self._server, stored, staging)
+            yield self._server.clauses(stored, staging)
 
     def _choices(self, clauses: Clauses, where: Where, keys: pl.DataFrame | None) -> Iterator[list[Expression]]:
         """The tests of each statement that it takes to reach the rows. No row passes two of them."""

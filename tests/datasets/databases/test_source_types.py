@@ -108,6 +108,18 @@ CASES = {
         ("set('a','b')", ["'b,a'"], "text", ["a,b"]),
         ("varchar(3) character set utf8mb4", ["'é😀 '"], "text(3)", ["é😀 "]),
     ],
+    "mssql": [
+        *SQL_STANDARD[:4],
+        ("real", ["1.1", "16777215"], "double", [1.1, 16777215.0]),
+        ("uniqueidentifier", [f"'{UUID.upper()}'"], "uuid", [UUID]),
+        ("tinyint", ["255"], "int", [255]),
+        ("bit", ["1", "0"], "boolean", [True, False]),
+        ("money", ["-0.0001"], "decimal(19,4)", [D("-0.0001")]),
+        ("datetime2(6)", ["'2026-03-01 12:00:00.000001'"], "timestamp", [NOON.replace(microsecond=1)]),
+        ("datetimeoffset(6)", ["'2026-03-01 13:00:00 +01:00'"], "timestamp", [ZONED]),
+        ("nvarchar(4)", ["N'é😀 '"], "text(4)", ["é😀 "]),
+        ("varbinary(max)", ["0x00ff"], "binary", [b"\0\xff"]),
+    ],
 }
 
 
