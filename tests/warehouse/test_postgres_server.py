@@ -113,6 +113,25 @@ def test_an_infinite_date_is_an_error_and_not_null(postgres):
         postgres.open().read("public.t", {"day": DATE})
 
 
+def test_an_error_after_many_rows_is_not_taken_for_their_end(postgres):
+    postgres.sql("create view t as select 1 / (5000 - i) as n from generate_series(1, 9000) i")
+    warehouse = postgres.open()
+    with pytest.raises(Unavailable, match="division by zero"):
+        list(warehouse.query("select n from t"))
+    assert pl.concat(warehouse.query("select n from t limit 4999")).height == 4999
+
+
+def test_a_bulk_insert_in_which_every_column_is_constant(postgres):
+    postgres.sql("create table t (n bigint, flag boolean, day date)")
+    warehouse, rows = (
+        postgres.open(),
+        pl.DataFrame({"n": [-7] * 300, "flag": True, "day": pl.Series([None] * 300, dtype=pl.Date)}),
+    )
+    with warehouse.transaction():
+        warehouse.insert("public.t", rows)
+    assert warehouse.read("public.t", {"n": BIGINT, "flag": BOOLEAN, "day": DATE}).equals(rows)
+
+
 @pytest.fixture
 def role(postgres):
     """A role that may log in, and has no rights yet."""

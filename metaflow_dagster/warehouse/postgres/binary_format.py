@@ -4,7 +4,8 @@ A row is its number of fields, then each field's length (-1 for NULL) and bytes.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import polars as pl
@@ -19,6 +20,7 @@ _EPOCH_MICROSECONDS = _EPOCH_DAYS * 86_400_000_000
 _NEGATIVE = 0x4000
 _INT64_DIGITS = 18
 _INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32)
+_OFTEN_CONSTANT = (pl.Int64, pl.Boolean, pl.Datetime)
 _INTEGER_TYPES = {"smallint": pl.Int16(), "integer": pl.Int32(), "bigint": pl.Int64()}
 
 Bytes = Any  # an Arrow array of large_binary, or one scalar for all rows
@@ -27,7 +29,11 @@ Bytes = Any  # an Arrow array of large_binary, or one scalar for all rows
 def encode(rows: pl.DataFrame, native_types: Sequence[str]) -> memoryview:
     parts = [_constant(rows.width.to_bytes(2))]
     for values, native in zip(rows.get_columns(), native_types, strict=True):
-        parts += _field(values.alias("value"), native)
+        for part in _field(values.alias("value"), native):
+            both_constant = isinstance(part, pa.Scalar) and isinstance(parts[-1], pa.Scalar)
+            parts.append(_constant(parts.pop().as_py() + part.as_py()) if both_constant else part)
+    if len(parts) == 1:
+        return memoryview(parts[0].as_py() * rows.height)
     joined = pc.binary_join_element_wise(*parts, _constant(b""), null_handling="replace", null_replacement="")
     return memoryview(joined.buffers()[2])[: pc.sum(pc.binary_length(joined)).as_py()]
 
@@ -44,8 +50,12 @@ def can_encode(values: pl.Series, native: str) -> bool:
 
 
 def _field(values: pl.Series, native: str) -> list[Bytes]:
-    if values.dtype == pl.Null:
-        return [_big_endian(pl.repeat(-1, len(values), dtype=pl.Int32, eager=True))]
+    """A column with one value throughout, as most audit columns have, is encoded once."""
+    if values.null_count() == values.len():
+        return [_constant((-1).to_bytes(4, signed=True))]
+    if isinstance(values.dtype, _OFTEN_CONSTANT) and not values.has_nulls() and (values == values.head(1)).all():
+        value = _ENCODERS[native][1](values.head(1))[0].as_py()
+        return [_constant(len(value).to_bytes(4) + value)]
     content = _ENCODERS[native][1](values)
     lengths = pc.binary_length(content)
     extremes = pc.min_max(lengths).as_py()
@@ -79,21 +89,23 @@ def _numeric(values: pl.Series) -> Bytes:
     assert isinstance(values.dtype, pl.Decimal)
     precision, scale = values.dtype.precision, values.dtype.scale
     unscaled = values.to_physical().cast(pl.Int64 if precision <= _INT64_DIGITS else pl.Int128)
-    weights = range((precision - scale - 1) // 4, -scale // 4 - 1, -1)
-    magnitude = unscaled.abs()
-    digits = [_big_endian(_digit(magnitude, scale + 4 * weight).cast(pl.Int16)) for weight in weights]
-    sign = _big_endian((values < 0).cast(pl.Int16) * _NEGATIVE)
-    head = _constant(len(weights).to_bytes(2) + weights[0].to_bytes(2, signed=True))
+    lowest, highest = -scale // 4, (precision - scale - 1) // 4  # weights of digits
+    weights, magnitude = range(lowest, highest + 1, 4), unscaled.abs()
+    digits = [_big_endian(_four_digits(magnitude, scale + 4 * weight)) for weight in reversed(weights)]
+    sign = _big_endian((unscaled < 0).cast(pl.Int16) * _NEGATIVE)
+    head = _constant((4 * len(weights)).to_bytes(2) + (weights[-1] + 3).to_bytes(2, signed=True))
     return pc.binary_join_element_wise(head, sign, _constant(scale.to_bytes(2)), *digits, _constant(b""))
 
 
-def _digit(magnitude: pl.Series, place: int) -> pl.Series:
-    """The four decimal digits from `place` upwards. Places below zero hold zeros."""
+def _four_digits(magnitude: pl.Series, place: int) -> pl.Series:
+    """The 16 decimal places from `place` upwards, as four digits of 16 bits each. Places below zero hold zeros."""
 
-    def number(exponent: int) -> pl.Series:
+    def power(exponent: int) -> pl.Series:
         return pl.Series([10**exponent], dtype=magnitude.dtype)
 
-    return magnitude % number(4 + place) * number(-place) if place < 0 else magnitude // number(place) % number(4)
+    part = magnitude % power(16 + place) * power(-place) if place < 0 else magnitude // power(place) % power(16)
+    part = part.cast(pl.Int64)
+    return reduce(add, (part // 10_000**digit % 10_000 * 2 ** (16 * digit) for digit in range(4)))
 
 
 def _integer(dtype: pl.DataType, values: pl.Series) -> Bytes:
