@@ -11,7 +11,7 @@ from benchmarks.specs import Failed, Workload
 
 
 def verify(workload: Workload, warehouse: Path | str, current: str, output: str) -> None:
-    """`warehouse` is a DuckDB file or a PostgreSQL URL. `current` is the tool's condition for a current version."""
+    """`warehouse` is a DuckDB file, a lake or a PostgreSQL URL. `current` is the tool's mark of a current version."""
     for pattern in workload.says:
         if not re.search(pattern, output):
             raise Failed(f"wrong result: the output lacks /{pattern}/\n{output[-1000:]}")
@@ -44,7 +44,20 @@ def _expected(query: str) -> str:
 def _in_duckdb(file: Path, query: str) -> str:
     if not file.exists():
         raise Failed("wrong result: there is no warehouse")
+    if file.is_dir():
+        return _in_lake(file, query)
     with duckdb.connect(file, read_only=True) as db:
+        return _fingerprint(db, query)
+
+
+def _in_lake(lake: Path, query: str) -> str:
+    from deltalake import DeltaTable
+
+    with duckdb.connect() as db:
+        db.execute("create schema dw")
+        for log in lake.glob("dw/*/_delta_log"):
+            files = DeltaTable(log.parent).file_uris()
+            db.execute(f"create view dw.{log.parent.name} as from read_parquet({files})")
         return _fingerprint(db, query)
 
 

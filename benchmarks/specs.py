@@ -34,13 +34,14 @@ class Check:
 
 @dataclass(frozen=True)
 class Job:
-    """The task as the other tools get it. `load` is type1, type2, delta, copy, arrow or facts."""
+    """The task as the other tools get it. `load` is type1, type2, delta, append, copy, arrow or facts."""
 
     load: str
     tables: tuple[str, ...]
     columns: Mapping[str, str]
     unmapped: Mapping[str, str] = field(default_factory=dict)  # the files' last columns, which are not to be loaded
     extension: str = "csv"
+    to_delta: bool = False  # the result is a Delta table for each, in lake/dw
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,7 @@ def _write_seeds(seeds: Seeds, places: Places) -> None:
 
 
 Tool = Mfd | Program
-_DLT = ("dlt[duckdb,parquet,postgres,sql-database]>=1.31,<2", "connectorx", "adbc-driver-postgresql")
+_DLT = ("dlt[deltalake,duckdb,parquet,postgres,sql-database]>=1.31,<2", "connectorx", "adbc-driver-postgresql")
 _DBT = ("dbt-core<1.12", "dbt-duckdb>=1.12,<2", "dbt-postgres")
 _TOOLS: tuple[Tool, ...] = (
     Mfd(),

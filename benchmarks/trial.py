@@ -45,9 +45,11 @@ class Trial:
         self._keep(folder, "before", command)
         taken = measure(command, folder)
         stored = database.megabytes() if database else megabytes(folder, "warehouse.duckdb*")
+        lake = folder / "lake" if self.workload.job and self.workload.job.to_delta else None
+        stored += sum(file.stat().st_size for file in lake.rglob("*.*")) / 1e6 if lake else 0
         if check:
             warehouse = database.url if database else folder / "warehouse.duckdb"
-            verify(self.workload, warehouse, self.tool.current, taken.output)
+            verify(self.workload, lake or warehouse, self.tool.current, taken.output)
         size = megabytes(input_folder(self.workload.steps[-1].files))
         figures = round(taken.peak_mb), round(stored, 1), round(size, 3)
         return Result(self.tool.versions, describe_machine(), [round(taken.seconds, 3)], *figures)

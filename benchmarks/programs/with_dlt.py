@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import dlt
 import pyarrow as pa
 import pyarrow.csv
-from task import COLUMNS, LOAD, SOURCE, STEP, TABLES, WAREHOUSE, files, pattern, read_files
+from task import COLUMNS, LOAD, SOURCE, STEP, TABLES, TO_DELTA, WAREHOUSE, files, pattern, read_files
 
 _TYPES = {
     "text": pa.string(),
@@ -43,6 +43,10 @@ def resource(table: str) -> Any:
     if LOAD == "type2":
         history = {"disposition": "merge", "strategy": "scd2", "row_version_column_name": "row_hash"}
         return dlt.resource(hashed_rows(table), name=table, write_disposition=history)
+    if TO_DELTA:  # upsert is its one merge for a Delta table
+        how = "append" if STEP == 0 or LOAD == "append" else {"disposition": "merge", "strategy": "upsert"}
+        key = None if LOAD == "append" else "code"
+        return dlt.resource(rows(table), name=table, write_disposition=how, primary_key=key, table_format="delta")
     if STEP == 0:
         index = {"code": {"unique": True}} if WAREHOUSE and LOAD == "delta" else {}
         return dlt.resource(rows(table), name=table, write_disposition="append", columns=index)
@@ -73,5 +77,7 @@ destination = (
     if WAREHOUSE
     else dlt.destinations.duckdb(str(Path("warehouse.duckdb").resolve()))
 )
+if TO_DELTA:
+    destination = dlt.destinations.filesystem(Path("lake").resolve().as_uri())
 pipeline = dlt.pipeline("bench", pipelines_dir="pipelines", destination=destination, dataset_name="dw")
 pipeline.run(source(), loader_file_format="parquet")

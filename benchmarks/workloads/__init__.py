@@ -1,7 +1,7 @@
 """Every workload, by group."""
 
 from benchmarks.specs import Workload
-from benchmarks.workloads import backfills, compared, overheads, shapes, variants
+from benchmarks.workloads import backfills, compared, overheads, publishing, shapes, variants
 
 Groups = dict[str, list[Workload]]
 
@@ -15,6 +15,7 @@ def all_workloads(scale: float) -> Groups:
         "size": compared.size(million),
         "sources": compared.sources(million),
         "postgres": compared.postgres(million),
+        "publishing": publishing.publishing(million),
         "formats": variants.formats(million),
         "history": variants.history(million),
         "backfills": backfills.backfills(million),
