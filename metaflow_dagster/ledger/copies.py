@@ -5,6 +5,7 @@ knows whether the copy is current, lacks only some new rows, or has to be writte
 """
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 
 import polars as pl
@@ -23,10 +24,11 @@ _COLUMNS = {"table_name": TEXT, "place": TEXT, "detail": TEXT}
 class Copy:
     """One table's copy in one place. The field names are part of the stored format."""
 
-    place: str  # as a message shows it
-    connection: str
-    path: str
+    place: str  # as a message shows it; a Delta table's ends in a slash
     format: str
+    connection: str
+    path: str  # as in datasets.csv
+    parameters: Mapping[str, str]
 
     # What it holds
     version: str = ""  # changes with its content: a Delta table's version, or a file's signature. Empty if unwritten.

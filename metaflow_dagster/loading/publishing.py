@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -10,12 +11,12 @@ import polars as pl
 
 from metaflow_dagster.datasets.delta.folder import DeltaFolder
 from metaflow_dagster.datasets.stores.base import Store
-from metaflow_dagster.errors import MetaflowError, command
+from metaflow_dagster.errors import MetaflowError, Unavailable, command
 from metaflow_dagster.ledger.copies import Copies, Copy
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.results import Progress, RunResult, TableResult
 from metaflow_dagster.metadata.column_types import TEXT, ColumnType
-from metaflow_dagster.metadata.publishing import copy_path
+from metaflow_dagster.metadata.publishing import copy_path, rendered
 from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
 from metaflow_dagster.warehouse.base import Condition, Where
 from metaflow_dagster.warehouse.schema_changes import CreateIndex
@@ -61,16 +62,23 @@ def is_stored(loader: Loader, spec: TableSpec) -> bool:
 def current_copy(loader: Loader, spec: TableSpec) -> Copy:
     """Gives the record of the copy that the seeds ask for, or a new one. It touches no store."""
     assert spec.publish
-    path, form = copy_path(spec), spec.publish.format or "parquet"
-    new = Copy(loader.connections.store(spec.publish).place(path), spec.publish.connection.name, path, form)
-    copies = Copies(loader.ledger.warehouse).of(spec.name)
-    known = next((copy for copy in copies if (copy.place, copy.format) == (new.place, form)), new)
-    return replace(known, connection=new.connection, path=path)
+    dataset, parameters = spec.publish, dict(spec.target_parameters)
+    place, form = _place(loader, dataset, parameters), dataset.format or "parquet"
+    known = next((copy for copy in Copies(loader.ledger.warehouse).of(spec.name) if copy.place == place), None)
+    way = dataset.connection.name, dataset.path, parameters
+    return replace(known, connection=way[0], path=way[1], parameters=way[2]) if known else Copy(place, form, *way)
+
+
+def _place(loader: Loader, dataset: DatasetSpec, parameters: Mapping[str, str]) -> str:
+    return loader.connections.store(dataset).place(rendered(dataset, parameters)) + "/" * (dataset.format == "delta")
 
 
 def _is_newly_behind(loader: Loader, spec: TableSpec) -> bool:
     """A copy that has failed before is left to the runs of its own table."""
-    return any(copy.is_behind and not copy.failure for copy in Copies(loader.ledger.warehouse).of(spec.name))
+    with suppress(Unavailable):
+        copy = current_copy(loader, spec)
+        return copy.is_behind and not copy.failure
+    return False
 
 
 @dataclass
@@ -91,6 +99,7 @@ class _Publication:
         described = self._warehouse.describe(self.spec.name) or ()
         self._columns: Mapping[str, ColumnType] = {column.name: column.type or TEXT for column in described}
         self._load_id = next(name for name in self._columns if name.casefold() == load_id)
+        self._last_load = 0  # the highest among the rows that the copy is getting
 
     @property
     def _store(self) -> Store:
@@ -137,7 +146,7 @@ class _Publication:
         from metaflow_dagster.datasets.writers import write_file
 
         if self._copy.is_behind or self._signature() != self._copy.version:
-            path, self._last_load = self._copy.path, 0
+            path = copy_path(self.spec)
             hidden = f".mfd-{hashlib.sha256(path.encode()).hexdigest()[:32]}.tmp"
             with self._store.stage(path, hidden) as local:
                 write_file(local, path, replace(self._dataset, format="parquet"), self._columns, self._rows())
@@ -168,7 +177,7 @@ class _Publication:
                 if new:
                     writer.join_small_files()
                 elif self.spec.load == "append":
-                    self._warehouse.alter(CreateIndex(self.spec.name, (self._load_id,)))
+                    self._index_load_ids()
             if copy.erased or self._is_vacuum_due():
                 writer.vacuum(at_once=copy.erased)
                 too_young = time.time() - self._copy.written_at <= writer.retention.total_seconds()
@@ -176,9 +185,15 @@ class _Publication:
             self._copy = replace(self._copy, version=str(writer.version))
 
     def _only_the_new_rows(self) -> Where:
-        """Gives the condition for the added rows. None serves if some have old load ids, as after an undo."""
+        """Gives the condition for the added rows. It gives none if some have old load ids, as after an undo."""
+        self._index_load_ids()
         new = [Condition(self._load_id, ">", self._copy.last_load)]
         return new if self._warehouse.count(self.spec.name, new) == self._copy.added else ()
+
+    def _index_load_ids(self) -> None:
+        """A server would otherwise read the whole table to find the new rows."""
+        with self._warehouse.transaction():
+            self._warehouse.alter(CreateIndex(self.spec.name, (self._load_id,)))
 
     def _is_vacuum_due(self) -> bool:
         pause = min(self._dataset.retention, _BETWEEN_VACUUMS).total_seconds()
@@ -201,10 +216,10 @@ def is_there(loader: Loader, copy: Copy) -> bool | None:
     connection = loader.catalog.settings.all_connections.get(copy.connection)
     if not (connection and connection.active):
         return None
-    dataset = DatasetSpec(copy.connection, "{copy}", connection)
-    store = loader.connections.store(dataset)
-    if store.place(copy.path) != copy.place:
+    dataset = DatasetSpec("copy", copy.path, connection, format="delta" if copy.format == "delta" else "parquet")
+    if _place(loader, dataset, copy.parameters) != copy.place:
         return None
+    store = loader.connections.store(dataset)
     if copy.format == "delta":
-        return bool(DeltaFolder(store, dataset, {"copy": copy.path}).files())
-    return store.exists(copy.path)
+        return bool(DeltaFolder(store, dataset, copy.parameters).files())
+    return store.exists(rendered(dataset, copy.parameters))

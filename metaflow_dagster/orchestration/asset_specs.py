@@ -146,6 +146,8 @@ def _description(declared: ColumnSpec) -> str:
 def _dataset_kinds(dataset: DatasetSpec) -> set[str]:
     if dataset.kind == "python":
         return {"python"}
+    if dataset.kind == "delta":
+        return {"deltalake"}
     if not dataset.holds_files:
         return {"sql" if dataset.connection.kind == "warehouse" else _url_kind(dataset.connection.url)}
     form = dataset.format or PurePosixPath(dataset.path.lower().removesuffix(".gz")).suffix[1:]

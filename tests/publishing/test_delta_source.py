@@ -75,6 +75,13 @@ def test_a_held_version_can_be_skipped_and_a_missing_table_fails_until_it_is_bac
     assert home.load() == [] and home.status().ok
 
 
+def test_discover_does_not_take_a_delta_table_for_parquet_files(home):
+    write(home, code=["A"])
+    home.deliver("lake/town.csv", "code,town A,Ayr")
+    assert "dataset of format 'delta'" in " ".join(home.discover("lake").notes)
+    assert [name.partition(".")[2] for name in home.catalog().tables] == ["town"]
+
+
 def test_erase_reaches_a_table_that_reads_a_copy(home):
     home.seeds(
         datasets=[{"dataset": "feed", "path": "in/*.csv"}, {"dataset": "lake", "path": "lake/part", **DELTA}],

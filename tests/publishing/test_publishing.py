@@ -261,12 +261,13 @@ def test_erase_leaves_no_file_with_the_values(home, lake):
 
 @FORMATS
 def test_erase_fails_while_a_former_copy_is_there(home, lake):
+    is_delta, lake = lake is DELTA, {**lake, "path": f"{home.path}/{lake['path']}"}
     start(home, lake)
     star(home, lake, {"table": "dw.item", "renamed_from": "dw.part"})
     home.load()
     erased = home.erase("dw.item", "A")
     assert not erased.ok and "lake/part" in " ".join(erased.notes)
-    shutil.rmtree(home.path / "lake/part") if lake is DELTA else (home.path / "lake/part.parquet").unlink()
+    shutil.rmtree(home.path / "lake/part") if is_delta else (home.path / "lake/part.parquet").unlink()
     assert home.erase("dw.item", "A").ok
     assert files_with(home, "Auchtermuchty") == []
 

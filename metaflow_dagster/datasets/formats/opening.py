@@ -39,6 +39,8 @@ def _open(content: Content, format: FileFormat, dataset: DatasetSpec, expected: 
             from metaflow_dagster.datasets.formats.json.part import open_json
 
             return open_json(content, format, dataset, expected, shelf)
+        case "delta":
+            raise AssertionError("A Delta table is not read file by file: see sources/delta.py.")
         case "xlsx" | "xls" | "xlsb" | "ods":
             from metaflow_dagster.datasets.formats.workbook.part import open_workbook
 

@@ -111,7 +111,9 @@ def _declared(home: Path, seeds: Seeds | None) -> list[Declared]:
     """The file datasets that no table reads or writes."""
     if seeds is None:
         return []
-    used = {dataset.name for table in seeds.tables for dataset in (*table.datasets, table.target) if dataset}
+    used = {
+        dataset.name for table in seeds.tables for dataset in (*table.datasets, table.target, table.publish) if dataset
+    }
     rows = {row.cells["dataset"]: row.cells for row in read_rows(home, DATASETS, Problems()) or ()}
     return [
         Declared(dataset, {name: cell for name, cell in rows[dataset.name].items() if name not in _NOT_OPTIONS})

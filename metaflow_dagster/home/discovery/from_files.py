@@ -82,15 +82,16 @@ class _Folder:
         is_folder = not self._inside or self._inside.endswith("/")
         files = self._store.files(self._dataset(escaped(self._inside) + "**/*" * is_folder), {})
         files = [file for file in files if not file.path.startswith(f"{FOLDER}/")]
+        files = self._outside_delta_tables(files)
         files = [file for file in files if not (is_folder and _NO_DATA.search(file.path))]
         used = {
             file.path
             for table in existing
             for dataset, parameters in (
                 *((each, table.parameters) for each in table.datasets),
-                (table.target, table.target_parameters),
+                (table.target or table.publish, table.target_parameters),
             )
-            if dataset and dataset.connection.name == self._connection.name
+            if dataset and dataset.kind != "delta" and dataset.connection.name == self._connection.name
             for file in self._store.files(dataset, parameters)
         }
         if left := sum(file.path in used for file in files):
@@ -101,6 +102,14 @@ class _Folder:
                 f"Left out: {listed(unknown, 5)}. The name does not tell the format: set format in datasets.csv."
             )
         return [file for file in files if self._format(file)]
+
+    def _outside_delta_tables(self, files: list[SourceFile]) -> list[SourceFile]:
+        """A Delta table's Parquet files include those of its old versions, so they are no dataset of their own."""
+        tables = tuple(sorted({file.path.partition("_delta_log/")[0] for file in files if "_delta_log/" in file.path}))
+        if tables:
+            names = listed([table or "./" for table in tables], 5)
+            self._draft.notes.append(f"Left out: {names}. To read a Delta table, give it a dataset of format 'delta'.")
+        return [file for file in files if not file.path.startswith(tables)]
 
     def _format(self, file: SourceFile) -> FileFormat | None:
         try:
