@@ -11,7 +11,7 @@ import polars as pl
 from metaflow_dagster.conform.brought import Bringer
 from metaflow_dagster.conform.declared import Binder, names_used
 from metaflow_dagster.conform.faults import Faults
-from metaflow_dagster.conform.feeds import BoundColumn
+from metaflow_dagster.conform.feeds import BoundColumn, Feed
 from metaflow_dagster.conform.inference import sound_chunks
 from metaflow_dagster.conform.likeness import bare
 from metaflow_dagster.conform.rows import Conformed, Conformer
@@ -53,6 +53,15 @@ class Mapping:
     def ordering(self) -> list[str]:
         """The fields that order one member's rows: CHANGED_AT and SEQUENCE, as far as the rows have them."""
         return [feed.field for feed in self._conformer.feeds if feed.field in (CHANGED_AT, SEQUENCE)]
+
+    @property
+    def feeds(self) -> tuple[Feed, ...]:
+        return self._conformer.feeds
+
+    @property
+    def deletes_positions(self) -> tuple[int, ...]:
+        """The source columns that the `deletes` condition reads."""
+        return self._conformer.deletes.positions if self._conformer.deletes else ()
 
     def as_written(self, table: TableSpec) -> dict[str, Notation]:
         """Lists the fields that hold their source's text, or a value that gives it back, with how it is written."""

@@ -134,6 +134,8 @@ class Home:
             with loader.locked([spec.name]):
                 loader.rename_tables([spec.name])
                 place = loader.catalog, loader.ledger, spec
+                if delivery is None and (last := loader.ledger.history(spec.name).last):
+                    loader.sources.of(spec).require_undoable(last)
                 load = undo(*place) if delivery is None else undo_delivery(*place, delivery)
             if failures := publish(loader, [spec.name]):
                 done = f"The load of {load.delivery} was taken back, so do not undo it again."
@@ -177,7 +179,7 @@ class Home:
             forgetting_if_vanished(read_seeds(self.path), table) as catalog,
             open_loader(catalog, options(_NONE, self._progress), create=False) as loader,
         ):
-            return Dropped(table, drop(loader, table))
+            return Dropped(table, *drop(loader, table))
 
     def erase(self, table: str, key: Sequence[str] | str) -> Erased:
         """Blanks a member's sensitive columns for good. `key` has one value per part of the business key."""
@@ -201,10 +203,12 @@ class Home:
     def status(self, select: Select = ()) -> Status:
         from metaflow_dagster.home.results import Status
         from metaflow_dagster.home.status import table_status
+        from metaflow_dagster.sources.slots import slot_statuses
 
         with self._existing() as loader:
             names = _selected(loader.catalog, select) if select else loader.catalog.tables
-            return Status(tuple(table_status(loader, loader.catalog.table(name)) for name in names))
+            tables = tuple(table_status(loader, loader.catalog.table(name)) for name in names)
+            return Status(tables, tuple(slot_statuses(loader.catalog, loader.ledger, loader.connections)))
 
     def check(self, select: Select = (), record: bool = False) -> Checked:
         """Runs checks.csv on what is stored. A failure is in the result, and raises nothing.

@@ -7,6 +7,7 @@ from typing import Literal
 
 from metaflow_dagster.ledger.records import Counts, Hold
 from metaflow_dagster.loading.results import CheckResult
+from metaflow_dagster.sources.slots import SlotStatus
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class TableStatus:
 @dataclass(frozen=True)
 class Status:
     tables: tuple[TableStatus, ...]
+    slots: tuple[SlotStatus, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -77,3 +79,4 @@ class Compacted:
 class Dropped:
     table: str
     rows: int | None
+    note: str | None = None  # what became of its replication slot, if it was the last to use one

@@ -25,6 +25,7 @@ class History:
         self.by_path: dict[str, Load] = {}  # the last record that settled each file
         self.settled: list[Load] = []  # those that dealt with a delivery, one way or another
         self.erasures: list[Load] = []
+        self.log: Mapping[str, Any] | None = None  # of the last record that has one
         self.last_key = 0
         self.undo_floor = 0
         self.rebuilt_at = 0  # the record from which the table was last built anew
@@ -54,6 +55,8 @@ class History:
             self._standing[load.id] = load
         if load.outcome == "rebuilt":
             self._set_loads_aside(load.id)
+        if load.log is not None:
+            self.log = load.log
         if load.erased:
             self.erasures.append(load)
         if load.renamed:

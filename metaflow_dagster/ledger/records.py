@@ -87,6 +87,9 @@ class Load:
     digest: str = ""
     extends: bool = False  # for `append`: it added only the new rows of a file that grew
     mark: Mapping[str, Any] | None = None  # the watermark
+    # For changes=log: the table's replication slot, and in a load also its `Position` and the source's shape.
+    # Empty once the table has given its slot up.
+    log: Mapping[str, Any] | None = None
     output: str | None = None  # the file that it wrote
 
     # How it was read

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import polars as pl
@@ -16,6 +16,7 @@ from metaflow_dagster.frames.names import RECORD, value_field
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.ledger.format import COLUMNS, REJECTS
+from metaflow_dagster.loading.left_out import StoredValues
 from metaflow_dagster.loading.references import References, shown
 from metaflow_dagster.loading.unchanged_rows import UnchangedRows
 from metaflow_dagster.merge.duplicates import OTHER, find_duplicates
@@ -99,6 +100,7 @@ class Intake:
     write_before_validation: bool  # whether rows may be written before the whole delivery has been checked
     once_read: Callable[[], None] = lambda: None  # may hold the delivery, once all of it has been read
     unchanged: UnchangedRows | None = None  # a merge's filter, which fingerprints the rows and drops some
+    stored_values: StoredValues | None = None  # set if the delivery leaves out values that have not changed
     read: int = 0  # records that passed `where`
     given: int = 0  # rows that `early` gave, less any that it took back
     taken_back: bool = False
@@ -175,6 +177,8 @@ class Intake:
 
     def _checked(self, chunk: pl.DataFrame, conformed: Conformed) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Looks up the parents of a converted chunk and applies the rules. Gives its good rows and its bad ones."""
+        if self.stored_values:
+            conformed = replace(conformed, rows=self.stored_values.fill(conformed.rows, chunk))
         rows, rejected = self.references.look_up(conformed.rows)
         for breach in self._rules.breaches(conformed.rows):
             rejected.append(self._breaking(breach, rows, chunk))
@@ -278,8 +282,8 @@ class Intake:
         )
 
     def prefetched(self, made_from_rows: Frames) -> Frames:
-        """Makes the frames in another thread, unless references need the warehouse."""
-        return made_from_rows if self.references.all else ahead(made_from_rows)
+        """Makes the frames in another thread, unless that needs the warehouse."""
+        return made_from_rows if self.references.all or self.stored_values else ahead(made_from_rows)
 
     def bad_keys(self) -> tuple[pl.DataFrame, bool]:
         """The members whose rows were bad, and whether every bad row's key could be read."""

@@ -16,6 +16,7 @@ from metaflow_dagster.loading.combined_writer import CombinedWriter
 from metaflow_dagster.loading.file_writer import FileWrite
 from metaflow_dagster.loading.guards import DamageGuards
 from metaflow_dagster.loading.intake import BadRows, Intake
+from metaflow_dagster.loading.left_out import StoredValues
 from metaflow_dagster.loading.merge_writer import MergeWriter
 from metaflow_dagster.loading.one_source import as_fed_by
 from metaflow_dagster.loading.references import References
@@ -102,6 +103,8 @@ class DeliveryLoad:
             written = self._write(opened, intake)
             guards.once_written(written)
             self._quarantine(intake)
+        self.is_last &= not opened.has_more
+        written.tally.notes += opened.notes
         checks = self._check(reading.place)
         self._record(opened.delivery, intake, written)
         record, tally, seconds = self.record, written.tally, time.perf_counter() - started
@@ -119,7 +122,7 @@ class DeliveryLoad:
 
     def _intake(self, opened: OpenDelivery, reading: Reading) -> Intake:
         """Maps the source's columns onto the table's, and gives the table the columns that the delivery brings."""
-        spec, txn = keyed(self.spec, opened.primary_key, reading.place), self.txn
+        spec, txn = keyed(replace(self.spec, **opened.table_settings), opened.primary_key, reading.place), self.txn
         parts = {column.name: txn.key_parts(column.references or "") for column in spec.references}
         audit = () if spec.target else txn.catalog.settings.audit_columns.values()
         names = [column.name for column in reading.columns]
@@ -136,7 +139,9 @@ class DeliveryLoad:
         bad = BadRows(spec, reading, mapping, self.accepted, opened.spool())
         erasures = self._erasures(table, reading, mapping)
         early = self.write_before_validation
-        return Intake(table, reading, mapping, references, bad, erasures, opened.spool(), self.progress, early)
+        intake = Intake(table, reading, mapping, references, bad, erasures, opened.spool(), self.progress, early)
+        intake.stored_values = opened.left_out and StoredValues(opened.left_out, table, reading, mapping, references)
+        return intake
 
     def _erasures(self, table: Table, reading: Reading, mapping: Mapping) -> Erasures:
         if not self._history.erasures:
@@ -170,7 +175,7 @@ class DeliveryLoad:
 
     def _record(self, delivery: Delivery, intake: Intake, written: Written) -> None:
         record, corrects, tally, floor = self.record, delivery.corrects, written.tally, self._history.undo_floor
-        record.counts = counts_of(self.spec, tally, intake.read, intake.bad.rows.rows, self.txn.inferred)
+        record.counts = counts_of(intake.table.spec, tally, intake.read, intake.bad.rows.rows, self.txn.inferred)
         record.scope, record.output = written.scope, written.output
         renewed = not self._history.version or bool(corrects or self.txn.reloading)
         record.changed = tally.changed or (renewed and not self.spec.target)

@@ -29,6 +29,7 @@ from metaflow_dagster.sources.base import Delivery
 from metaflow_dagster.sources.connections import Connections
 from metaflow_dagster.sources.registry import Sources
 from metaflow_dagster.sources.several import at_one_moment
+from metaflow_dagster.sources.slots import release_slot
 from metaflow_dagster.sources.staging import Staging
 from metaflow_dagster.sources.targets import FileTargets, keeps_each_date
 from metaflow_dagster.tables.assessment import assess
@@ -170,6 +171,7 @@ class Loader:
     def _step(self, spec: TableSpec, loads: list[LoadResult]) -> TableResult:
         self.rename_tables([spec.name], loads)
         self._publish([spec.name])
+        self._leave_slot(spec, loads)
         reloading = spec.name in self.sources.reload.tables
         if not reloading:
             refuse_if_lost(spec, self.ledger)
@@ -183,6 +185,17 @@ class Loader:
             return TableResult(spec.name, waits_for=blocker, pending=len(pending))
         self._publish(sources)
         return self._take(spec, pending, loads)
+
+    def _leave_slot(self, spec: TableSpec, loads: list[LoadResult]) -> None:
+        """Gives up the replication slot of a table that no longer has changes=log."""
+        if spec.changes or self.options.one_transaction or not self.ledger.history(spec.name).log:
+            return
+        note = release_slot(self.catalog, self.ledger, self.connections, spec.name)
+        with self.ledger.transaction():
+            txn = self.transaction_for(spec)
+            txn.finish(replace(txn.event(spec.name, "altered"), log={}))
+        if note:
+            loads.append(LoadResult(txn.stamp.load_id, spec.name, _NEW_SEEDS, txn.stamp.time, Counts(), notes=(note,)))
 
     def _publish(self, tables: Collection[str]) -> None:
         for name in tables:
@@ -213,10 +226,17 @@ class Loader:
             delivery = due[done]
             if spec.later_sources:
                 delivery = at_one_moment(delivery, self.ledger.history(spec.name).records[first_record:])
-            if not self._attempt(spec, delivery, loads, None, is_last=done + 1 == pending):
+            if not self._attempt_all_parts(spec, delivery, loads, is_last=done + 1 == pending):
                 break
             done += 1
         return done
+
+    def _attempt_all_parts(self, spec: TableSpec, delivery: Delivery, loads: list[LoadResult], is_last: bool) -> bool:
+        while self._attempt(spec, delivery, loads, None, is_last):
+            if not self.sources.of(spec).has_more:
+                return True
+            delivery = replace(delivery, rereads=())
+        return False
 
     def _attempt(
         self,
@@ -258,6 +278,8 @@ class Loader:
         # Within one transaction a held delivery's writes would stay, and what was stopped before may well be again.
         write_before_validation = not (self.options.one_transaction or self.ledger.hold(spec.name))
         try:
+            if not self.options.one_transaction:
+                self.sources.of(spec).prepare(accepted)
             with self.ledger.transaction():
                 txn = self.transaction_for(spec)
                 loading = DeliveryLoad(

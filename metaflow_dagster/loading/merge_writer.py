@@ -87,7 +87,7 @@ class _DeliveryMerge:
             or delivery.date
             or delivery.input_date
             or delivery.one_load
-            or table.merge_spec.has_changed_at
+            or (table.merge_spec.has_changed_at and not table.spec.changes)  # nothing in a log comes late
             or table.spec.later_sources
         )
         current = DeliveryInfo(txn.stamp.load_id, delivery.time or txn.stamp.time, intake.absent)

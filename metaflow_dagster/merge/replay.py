@@ -93,7 +93,8 @@ class Merge:
     @property
     def _keeps_only_the_latest(self) -> bool:
         """Whether playing a member's events would just give its new row."""
-        return not (self.journalled or self.spec.versioned or self.spec.fixed or self.timeline.current.absent)
+        spec, has_past = self.spec, self.journalled or self.spec.has_changed_at
+        return not (has_past or spec.versioned or spec.fixed or self.timeline.current.absent)
 
     def _overwrite(self, incoming: pl.DataFrame, stored: pl.DataFrame) -> Merged:
         """Writes each row over the stored one, where the table keeps no history."""

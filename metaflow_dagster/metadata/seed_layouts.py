@@ -160,6 +160,11 @@ TABLES = Layout(
         Field("changed_at", "For `merge`, the column, mapped or in the source, that says when each row took effect."),
         Field("sequence", "The column, mapped or in the source, that orders rows with the same `changed_at`."),
         Field("watermark", "For a database source, a rising column. Only rows from the stored mark on are read."),
+        Field(
+            "changes",
+            "`log` copies a PostgreSQL table once, then takes each insert, update and delete from the server's log.",
+            one_of("log"),
+        ),
         Field("renamed_from", "The table's former name. It is renamed with its history and keys.", cells.table_name),
         Field("lookback", "How far before the mark to start: a number, or a time such as `10m`.", cells.lookback),
         Field("description", "Shown in Dagster."),

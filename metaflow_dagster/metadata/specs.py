@@ -185,6 +185,7 @@ class TableSpec:
     max_ahead: timedelta = timedelta(days=2)
     changed_at: str | None = None
     sequence: str | None = None
+    changes: Literal["log"] | None = None
     watermark: str | None = None
     lookback: timedelta | Decimal | None = None
     renamed_from: str | None = None
@@ -254,7 +255,7 @@ class TableSpec:
 
     @property
     def has_deletes(self) -> bool:
-        return self.deletes_missing or self.deletes_where is not None
+        return self.deletes_missing or self.deletes_where is not None or self.changes == "log"
 
     @property
     def needs_complete_deliveries(self) -> bool:

@@ -6,6 +6,7 @@ from metaflow_dagster.errors import suggestion
 from metaflow_dagster.metadata.dataset_rows import is_known
 from metaflow_dagster.metadata.placeholders import placeholder_names
 from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
+from metaflow_dagster.metadata.urls import scheme
 
 _EXTENSIONS = (".csv", ".tsv", ".txt", ".parquet", ".json", ".jsonl", ".ndjson", ".xlsx")
 
@@ -18,12 +19,13 @@ def table_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
     if table.source_table or (table.dataset and is_known(table.dataset)):
         yield from _source_faults(table)
         yield from _wildcard_faults(table, given)
+        yield from _log_faults(table) if table.changes else ()
     if table.target and is_known(table.target):
         yield from _target_faults(table, table.target)
 
 
 def _load_faults(table: TableSpec) -> Iterator[str]:
-    for name, used in (("deletes", table.has_deletes), ("changed_at", table.changed_at)):
+    for name, used in (("deletes", table.has_deletes and not table.changes), ("changed_at", table.changed_at)):
         if used and table.load != "merge":
             yield f"'{name}' works only with load=merge, and this is '{table.load}'. Empty the cell, or merge."
     if table.on_rewrite != "hold" and table.load != "append":
@@ -47,6 +49,22 @@ def _source_faults(table: TableSpec) -> Iterator[str]:
         yield appends_again(source)
     if table.load == "consolidate" and not (table.dataset and table.dataset.holds_files):
         yield f"load=consolidate joins files, and '{source}' is no file dataset. Did you mean 'replace'?"
+
+
+def _log_faults(table: TableSpec) -> Iterator[str]:
+    dataset = table.dataset
+    if not dataset or dataset.connection.kind != "database" or scheme(dataset.connection.url) not in ("postgresql", ""):
+        source = dataset.name if dataset else table.source_table
+        yield f"changes=log reads PostgreSQL's log, and '{source}' is in no PostgreSQL connection. Empty the cell."
+    elif dataset.query is not None:
+        yield f"changes=log follows a table, and '{dataset.name}' is a query. Stage its tables, and query those."
+    if table.load != "merge":
+        yield f"changes=log works only with load=merge, and this is '{table.load}'. Empty the cell, or merge."
+    if table.later_sources:
+        yield "changes=log works with one source. Give it a table of its own, and name that one here."
+    for name in ("watermark", "changed_at"):
+        if getattr(table, name):
+            yield f"with changes=log, the log says what has changed and when. Empty '{name}'."
 
 
 def appends_again(source: str | None) -> str:

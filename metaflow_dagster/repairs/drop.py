@@ -7,11 +7,12 @@ from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.results import Progress
 from metaflow_dagster.sources.origins import take_over_from_staging
 from metaflow_dagster.sources.queries import is_query, tables_of_query
+from metaflow_dagster.sources.slots import release_slot
 from metaflow_dagster.tables.renaming import drop_table, forget_table
 
 
-def drop(loader: Loader, table: str) -> int | None:
-    """Drops the table with all that the ledger has of it, and gives the number of rows that it had."""
+def drop(loader: Loader, table: str) -> tuple[int | None, str | None]:
+    """Drops the table with all that the ledger has of it. Gives its number of rows, and what became of its slot."""
     catalog, ledger = loader.catalog, loader.ledger
     if spec := next((spec for spec in catalog.tables.values() if spec.name.casefold() == table.casefold()), None):
         raise Refused(f"{spec.place}: {spec.name} is still in the seeds. Take it out of them first.")
@@ -24,11 +25,12 @@ def drop(loader: Loader, table: str) -> int | None:
         ledger.refresh(known)
         _refuse_if_needed(loader, table.casefold())
         rows = ledger.history(table).rows
+        note = release_slot(catalog, ledger, loader.connections, table)
         with ledger.transaction():
             _hand_files_down(ledger, table)
             drop_table(ledger, table)
             forget_table(ledger, table)
-    return rows
+    return rows, note
 
 
 def _hand_files_down(ledger: Ledger, staging: str) -> None:

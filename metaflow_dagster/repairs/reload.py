@@ -43,6 +43,8 @@ def all_or_nothing(loader: Loader, tables: Sequence[str]) -> Iterator[None]:
     warehouse = loader.ledger.warehouse
     with loader.locked(tables):
         loader.ledger.create()
+        for name in (name for name in tables if not loader.definitions.former_name(name)):
+            loader.sources.of(loader.catalog.table(name)).prepare(None)
         with loader.ledger.transaction():
             loader.rename_tables(tables)
             yield

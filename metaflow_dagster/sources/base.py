@@ -96,6 +96,17 @@ class Remainder(Protocol):
         """Adds some of those rows to the delivery."""
 
 
+@dataclass(frozen=True)
+class LeftOut:
+    """Says where a change feed has left out values that did not change. The numbers are positions of its columns."""
+
+    flags: Mapping[int, int]  # for a column with such values, the one that is true in those rows
+    first_key: Mapping[int, int]  # for a key column, the one with the value that the row had before the delivery
+    may_be_stale: bool  # the table may have missed an earlier change to such a value
+    remedy: str  # for a value that the table cannot supply
+    guard: str
+
+
 @dataclass
 class OpenDelivery:
     """A delivery while it is open for reading. Its source fills this in, and the load's `record` with it."""
@@ -107,6 +118,10 @@ class OpenDelivery:
     resources: ExitStack  # closed before the load commits
     primary_key: tuple[str, ...] = ()  # a database table's own
     remainder: Remainder | None = None  # set if a watermark has left rows out
+    left_out: LeftOut | None = None
+    table_settings: Mapping[str, Any] = field(default_factory=dict)  # fields of the table's spec, for this delivery
+    has_more: bool = False  # another delivery follows at once
+    notes: list[str] = field(default_factory=list)  # for the run's report
     check: Callable[[], None] = lambda: None  # may hold the delivery, once all of it has been read
 
     def spool(self) -> Spool:
@@ -153,6 +168,20 @@ class Source(ABC):
     @abstractmethod
     def open(self, opened: OpenDelivery) -> Reading:
         """Opens one of the pending deliveries."""
+
+    def prepare(self, accepted: Collection[str] | None) -> None:  # noqa: B027
+        """Makes the source ready for a load that is to be committed. No transaction of the warehouse is open.
+
+        `accepted` are the guards that were lifted. It is None before a reload or a rebuild.
+        """
+
+    @property
+    def has_more(self) -> bool:
+        """Whether the delivery that was just loaded was only a first part, and the next one is waiting."""
+        return False
+
+    def require_undoable(self, load: Load) -> None:  # noqa: B027
+        """Raises `Refused` if undoing the table's last load would lose what the source cannot give again."""
 
     def new_rows(self, opened: OpenDelivery, reading: Reading) -> Reading:
         """Leaves out the rows that earlier loads have taken."""

@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 
 
 _OLD_MARK = "old_watermark"  # a guard
-_CHOOSE_ROWS = [("source", name) for name in ("connection", "path", "query", "parameters")] + [("table", "where")]
+_CHOOSE_ROWS = [("source", name) for name in ("connection", "path", "query", "parameters")] + [
+    ("table", "where"),
+    ("table", "changes"),
+]
 
 
 @dataclass

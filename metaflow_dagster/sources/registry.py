@@ -47,6 +47,10 @@ class Sources:
 def _kind_of(spec: TableSpec, catalog: Catalog) -> type[Source]:
     if spec.dataset is None:
         return AppendedRowsSource if takes_each_load(spec, catalog) else TableSource
+    if spec.changes:
+        from metaflow_dagster.sources.log import LogSource
+
+        return LogSource
     if is_query(spec):
         return TableQuerySource if catalog.sources(spec.name) else QuerySource
     if spec.dataset.kind == "python":

@@ -41,6 +41,7 @@ CLASSES: Mapping[type, Mapping[str, Change | None]] = {
         **dict.fromkeys(["where", "deletes_missing", "deletes_where"], OTHER_MEMBERS),
         **dict.fromkeys(["changed_at", "sequence"], FROM_NOW_ON),
         "max_ahead": COSMETIC,
+        "changes": MIGRATED,  # the next load is a whole copy
         **dict.fromkeys(["load", "watermark", "on_drift", "keeps_text"], None),
     },
     DatasetSpec: {

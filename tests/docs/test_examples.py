@@ -11,7 +11,10 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-GUIDES = [page for page in PAGES if "```console\n$ mfd" in page.read_text(encoding="utf-8")]
+NEED_A_SERVER = ["postgresql-log.md"]  # followed in tests/log
+GUIDES = [
+    page for page in PAGES if "```console\n$ mfd" in page.read_text(encoding="utf-8") and page.name not in NEED_A_SERVER
+]
 
 
 def python(folder, *arguments):

@@ -106,6 +106,7 @@ RENAMES = [name for name in CHOICES if name.endswith("_name")]  # their values a
 # The seed fields that no choice edits, and why.
 NOT_EDITED = {
     **dict.fromkeys(("tables.csv:publish", "datasets.csv:retention"), "A copy changes nothing in its table."),
+    "tables.csv:changes": "It needs a PostgreSQL source. tests/log turns it on and off.",
     **dict.fromkeys(("views.csv:view", "views.csv:sql", "views.csv:description"), "A view stores no rows."),
     "datasets.csv:footer_count": "It only holds files, and one with a footer could not be read without skip_footer.",
 }

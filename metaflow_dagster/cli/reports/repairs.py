@@ -35,6 +35,8 @@ def show_undone(undone: "Settled") -> None:
 def show_dropped(dropped: "Dropped") -> None:
     rows = "" if dropped.rows is None else f" its {counted(dropped.rows, 'row')} and"
     say(f"{dropped.table}: dropped, with{rows} all that the ledger had of it.")
+    if dropped.note:
+        say(dropped.note)
 
 
 def show_compacted(compacted: "Compacted") -> None:

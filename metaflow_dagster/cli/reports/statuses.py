@@ -19,6 +19,7 @@ _BY_URGENCY = ("held", "failed", "stale", "needs reload", "waiting", "pending", 
 
 def show_status(status: "Status", everything: bool) -> None:
     if not status.tables:
+        _show_slots(status)
         say("There are no tables yet. `mfd harvest` finds those of a schema.* row, and `mfd discover` drafts others.")
         return
     by_urgency = sorted(status.tables, key=lambda entry: (_BY_URGENCY.index(entry.state), not entry.quarantined))
@@ -32,10 +33,18 @@ def show_status(status: "Status", everything: bool) -> None:
     for line in remarks if everything else first_few(remarks):
         say(line, "yellow")
     _show_misfits([entry for entry in status.tables if entry.misfits], everything)
+    _show_slots(status)
     states = ", ".join(f"{count:,} {state}" for state, count in Counter(entry.state for entry in by_urgency).items())
     due = any(entry.state == "pending" and not entry.pending_until for entry in status.tables)
     hint = " `mfd run` loads what is pending." if due else ""
     say(f"{counted(len(status.tables), 'table')}: {states}.{hint}", "green" if status.ok else "red")
+
+
+def _show_slots(status: "Status") -> None:
+    for slot in status.slots:
+        size = "" if slot.retained_bytes is None else f" retains {slot.retained_bytes / 1e6:,.1f} MB of log"
+        line = f"{slot.connection}: the replication slot {slot.name}{size}, for {', '.join(first_few(slot.tables))}."
+        say(f"{line} {slot.trouble}", "yellow") if slot.trouble else say(line)
 
 
 def _show_tables(entries: Sequence["TableStatus"]) -> None:

@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from metaflow_dagster.datasets.databases import names
 from metaflow_dagster.datasets.databases.base import Request, Source, SourceTable
@@ -14,6 +14,9 @@ from metaflow_dagster.metadata.placeholders import fill_known
 from metaflow_dagster.metadata.secrets import redact
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
 from metaflow_dagster.metadata.wildcards import FoundTable
+
+if TYPE_CHECKING:
+    from metaflow_dagster.datasets.databases.log.server import Server
 
 Result = TypeVar("Result")
 
@@ -64,6 +67,17 @@ class Databases:
 
         return self._ask(dataset.connection, what, reading)
 
+    def log(self, connection: ConnectionSpec, what: str, question: Callable[["Server"], Result]) -> Result:
+        """Does something with a PostgreSQL server's log or its replication slots, in one transaction."""
+
+        def in_transaction(source: Source) -> Result:
+            from metaflow_dagster.datasets.databases.log.server import connected
+
+            with connected(source) as server:
+                return question(server)
+
+        return self._ask(connection, what, in_transaction)
+
     def close(self) -> None:
         while self._sources:
             self._sources.popitem()[1].close()
@@ -79,9 +93,10 @@ class Databases:
         try:
             return question(source)
         except Exception as error:  # drivers share no base class
-            kind, reason = Held if isinstance(error, Held) else Unavailable, _reason(error, connection)
+            message = f"Cannot read {what} from connection '{connection.name}': {_reason(error, connection)}"
+            failure = Held(message, error.guard) if isinstance(error, Held) else Unavailable(message)
         # Raised out here, so that the driver's error, which may hold a password, is not even its context.
-        raise kind(f"Cannot read {what} from connection '{connection.name}': {reason}")
+        raise failure
 
     def _source(self, connection: ConnectionSpec) -> Source:
         name = connection.name

@@ -50,14 +50,14 @@ class PostgresSource:
 
     @contextmanager
     def rows(self, request: Request) -> Iterator[Rows]:
-        binder = Binder(Syntax(), self._literal, double_quoted)
+        binder = Binder(Syntax(), self.literal, double_quoted)
         result = self._ask(f"SELECT * FROM ({arrow.filtered(request, binder)}) AS t LIMIT 0").pgresult
         assert result is not None
         declared = [((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n)) for n in range(result.nfields)]
         fields = [postgres_catalog.field(*column) for column in declared]
         sql = arrow.statement(request, binder, fields, [postgres_catalog.selection(oid) for _, oid, _ in declared])
         open_writes = bool(request.since) and self._ask(postgres_catalog.OPEN_WRITES).fetchall()[0][0]
-        with self._fetcher() as fetcher, AdbcStatement(fetcher) as statement:
+        with self.fetcher() as fetcher, AdbcStatement(fetcher) as statement:
             statement.set_sql_query(sql)
             with closing(arrow.batches(statement.execute_query()[0])) as batches:
                 yield Rows([fields[n] for n in request.positions(fields)], batches, open_writes=open_writes)
@@ -68,7 +68,7 @@ class PostgresSource:
         if self._open.cache_info().currsize:
             self._open().close()
 
-    def _literal(self, value: object) -> str:
+    def literal(self, value: object) -> str:
         """COPY takes no parameters, so libpq binds them on this side."""
         return quote(value, self._asker)
 
@@ -84,7 +84,8 @@ class PostgresSource:
             return self._asker.execute(sql.encode(), values or None)
 
     @contextmanager
-    def _fetcher(self) -> Iterator[AdbcConnection]:
+    def fetcher(self) -> Iterator[AdbcConnection]:
+        """Lends a connection that answers in Arrow. After an error it is closed."""
         try:
             fetcher = self._idle.get_nowait()
         except Empty:

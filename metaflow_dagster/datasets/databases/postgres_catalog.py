@@ -55,7 +55,7 @@ _HEADER = 4  # added to the size in every type modifier
 
 
 def field(name: str, oid: int, modifier: int) -> Field:
-    type_name = _type_name(oid)
+    type_name = type_name_of(oid)
     if type_name == "numeric" and modifier >= _HEADER:
         precision, scale = (modifier - _HEADER) >> 16, (((modifier - _HEADER) & 0x7FF) ^ 0x400) - 0x400
         return Field(name, decimal_type(precision, scale), numeric=True)
@@ -69,13 +69,13 @@ def field(name: str, oid: int, modifier: int) -> Field:
 
 def selection(oid: int) -> str:
     """SQL that fetches a column, {}, without loss."""
-    type_name = _type_name(oid)
+    type_name = type_name_of(oid)
     if type_name in _AS_THEY_ARE:
         return "{}"
     return {"money": "{}::numeric::text", "array": "to_json({})::text"}.get(type_name, "{}::text")
 
 
-def _type_name(oid: int) -> str:
+def type_name_of(oid: int) -> str:
     known = builtin.get(oid)
     return "" if known is None else known.name if known.oid == oid else "array"
 
@@ -88,7 +88,7 @@ def source_tables(
     not_null: dict[str, tuple[str, ...]] = defaultdict(tuple)
     for table, is_view, name, oid, modifier, ignores_case, required in column_rows:
         not_null[table] += (name,) if required else ()
-        steps[table][name] = normalizing_steps(_type_name(oid) == "bpchar", ignores_case)
+        steps[table][name] = normalizing_steps(type_name_of(oid) == "bpchar", ignores_case)
         columns[table, is_view].append(SourceColumn(name, field(name, oid, modifier).type))
     foreign_keys: dict[str, list[ForeignKey]] = defaultdict(list)
     for table, own, parent_schema, parent, theirs in foreign_key_rows:

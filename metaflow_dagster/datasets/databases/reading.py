@@ -64,8 +64,11 @@ class DatabaseReading:
     def locate(self, records: Sequence[int]) -> list[str]:
         return [f"{self.place}, row {record + 1}" for record in records]
 
+    def close(self) -> None:
+        self._spool.close()
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._spool.close()
+        self.close()

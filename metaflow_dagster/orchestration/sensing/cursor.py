@@ -52,6 +52,8 @@ class Tries(BaseModel):
     owed: bool = False  # work that the ledger cannot show: a failed run missed it, or the source's asset has news
     produced_at: float = 0  # the last materialization of its sources' assets that has been dealt with
     cancelled: bool = False
+    activity: str = ""  # for changes=log: what its source last said
+    has_news: bool = False  # that has changed since a run was asked for
 
     def is_quiet(self, now: float) -> bool:
         return now - self.changed_at >= QUIET_SECONDS
@@ -65,8 +67,13 @@ class Tries(BaseModel):
             self.runs, self.cancelled = 0, False
             self.untried &= state.status.state in ("held", "needs reload")
 
+    def note_activity(self, activity: str) -> None:
+        self.activity, self.has_news = activity, self.has_news or activity != self.activity
+
     def has_work(self, state: TableState | None) -> bool:
         """A held table has work only if its files or seeds have changed. `state` is None if the ledger is not known."""
+        if self.has_news and not (state and state.status.state in ("held", "waiting")):
+            return True
         return self.untried or self.owed or (state is not None and state.can_load)
 
     def next_run_at(self) -> float | None:
@@ -78,6 +85,7 @@ class Tries(BaseModel):
 
     def ask(self, now: float) -> None:
         self.untried, self.runs, self.asked_at = False, self.runs + 1, now
+        self.has_news = False
 
 
 class Cursor(BaseModel):

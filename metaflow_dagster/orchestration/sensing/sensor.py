@@ -26,6 +26,7 @@ from metaflow_dagster.orchestration.sensing import seeds
 from metaflow_dagster.orchestration.sensing.cursor import Cursor, TableState
 from metaflow_dagster.orchestration.sensing.home_runs import HomeRun, HomeRuns
 from metaflow_dagster.orchestration.sensing.ledger_watch import InUse, LedgerWatch
+from metaflow_dagster.orchestration.sensing.logs import log_activities
 from metaflow_dagster.orchestration.slow_sources import PATIENCE, Background, ListedSources
 
 TICK_SECONDS = 5
@@ -176,6 +177,9 @@ class _Tick:
             else:
                 unlisted.append(name)
                 self._reasons += [str(files)] if files else []
+        for name, activity in log_activities(self.catalog, self.memory.background).items():
+            if name in self.cursor.tables:
+                self.cursor.tables[name].note_activity(activity)
         for connection, tables in sources.silent.items():
             self._reasons.append(f"The connection '{connection}' has not answered yet, so {_some(tables)} must wait.")
         self._unready.update(scheduling.tables_downstream(self.catalog, unlisted))
@@ -266,11 +270,13 @@ class _Tick:
             name for name, state in self._states.items() if state.status.pending_until or state.status.waits_for in due
         }
         tables = scheduling.tables_to_load(self.catalog, due, queued, self._unready | changing)
+        has_news = any(tries[name].has_news for name in tables)
+        reads_databases = has_news or any(map(self._must_read_database, due.intersection(tables)))
+        tags = {} if reads_databases else files_only_tag(self.names)
         for name in tables:
             tries[name].ask(now)
         if not tables:
             return None
-        tags = {} if any(map(self._must_read_database, due.intersection(tables))) else files_only_tag(self.names)
         return dg.RunRequest(job_name=self.names.job("load"), run_config={"select": tables}, tags=tags)
 
     def _must_read_database(self, table: str) -> bool:
