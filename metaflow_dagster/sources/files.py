@@ -3,12 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
+from metaflow_dagster.conform.formulas import names_in
 from metaflow_dagster.conform.likeness import bare
 from metaflow_dagster.datasets.files import read_files
+from metaflow_dagster.datasets.formats.names import is_json
 from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.datasets.stores.roots import require_root
 from metaflow_dagster.errors import Held, command
@@ -97,7 +100,7 @@ class FileSource(Source):
         store = self.connections.store(spec.dataset)
         sensitive = sensitivity(self.catalog, self.ledger).may_reach(spec.name)
         reading = opened.resources.enter_context(
-            read_files(store, files, spec.dataset, _names_expected(spec), sensitive)
+            read_files(store, files, spec.dataset, _names_expected(spec, files), sensitive)
         )
         lifted = {HEADER, SPELLING} if opened.txn.reloading else opened.accepted
         if HEADER not in lifted:
@@ -154,11 +157,19 @@ class FileSource(Source):
         return content == load.files[file.path][0] or (load.dated and content != last.files[file.path][0])
 
 
-def _names_expected(spec: TableSpec) -> list[str]:
+def _names_expected(spec: TableSpec, files: Sequence[SourceFile]) -> list[str]:
     selectors = (s for column in spec.columns for alternatives in column.source for s in alternatives)
     names = [selector.value for selector in selectors if selector.kind == "name"]
     fixed = spec.dataset and spec.dataset.format == "fixed"  # its sources are positions, which no header has
+    if spec.dataset and any(is_json(file.path, spec.dataset) for file in files):  # a file may have none of its keys
+        names += [*_names_in_sql(spec), *filter(None, [spec.changed_at, spec.sequence])]
     return names + [column.name for column in spec.columns if fixed]
+
+
+def _names_in_sql(spec: TableSpec) -> Iterator[str]:
+    for sql in filter(None, [spec.where, spec.deletes_where, *(column.expression for column in spec.columns)]):
+        with suppress(Held):  # the mapping says what is wrong with it
+            yield from names_in(sql, "", "")
 
 
 class PendingFiles:

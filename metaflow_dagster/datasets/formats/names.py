@@ -41,6 +41,10 @@ def extension(name: str) -> str:
     return PurePosixPath(name.lower().removesuffix(".gz").removesuffix(".zip")).suffix
 
 
+def is_json(name: str, dataset: DatasetSpec) -> bool:
+    return (dataset.format or _EXTENSIONS.get(extension(name))) in ("json", "jsonl")
+
+
 def format_of(name: str, dataset: DatasetSpec, place: str) -> FileFormat:
     found = dataset.format or _EXTENSIONS.get(extension(name))
     if found is None and (is_gzip(name) or is_zip(name)) and not extension(name):

@@ -26,8 +26,11 @@ def open_json(
 ) -> ShelvedPart:
     by_line = format == "jsonl" and dataset.records is None
     records = line_records(content) if by_line else document_records(content, dataset.records, expected)
+    if by_line:  # a line that is only `null`, such as Kafka's tombstone, says as little as a blank one
+        records = (block.filter(~pl.col(UNPARSED).str.contains(r"^\s*null\s*$")) for block in records)
     keys = _Keys(content)
     places = shelf.put(keys.frames(ahead(records) if content.size > 2**22 else records))
+    keys.add_under_null(expected)
     kept = keys.columns()
     columns = tuple(SourceColumn(name.strip(), canonical=True) for name in kept)
     fields = {source_field(place): field for place, field in enumerate(kept.values())}
@@ -43,10 +46,21 @@ class _Keys:
         self._first: dict[str, tuple[int, int]] = {}  # each key's first record, and its place there
         self._filled: set[str] = set()
 
+    def add_under_null(self, expected: Collection[str]) -> None:
+        """Gives the file a column `a.b` that the seeds name, if its `a` is null in every record."""
+        parents = self._parents()
+        nulls = {name.casefold(): name for name, field in self._fields.items() if field not in self._filled}
+        for name in expected:
+            above = (nulls.get(name[:at].casefold()) for at, mark in enumerate(name) if mark == ".")
+            if parent := next((each for each in above if each and each not in parents), None):
+                self._note([parent + name[len(parent) :]], self._first[parent][0])
+
+    def _parents(self) -> set[str]:
+        return {name[:at] for name in self._fields for at, mark in enumerate(name) if mark == "."}
+
     def columns(self) -> dict[str, str]:
         """A key that is only ever null or an object is no column: its nested fields are."""
-        parents = {name[:at] for name in self._fields for at, mark in enumerate(name) if mark == "."}
-        names = sorted(self._fields, key=self._first.__getitem__)
+        parents, names = self._parents(), sorted(self._fields, key=self._first.__getitem__)
         return {name: self._fields[name] for name in names if name not in parents or self._fields[name] in self._filled}
 
     def frames(self, blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
