@@ -75,6 +75,19 @@ def test_an_array_is_cut_anywhere(folder, tiny_blocks, encoding):
     assert (read.rows, read.places) == ([('é}"{', "1"), ("x", None)], ["a.json:2", "a.json:8"])
 
 
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    "odd", [{"id": 0}, {"other": 1}, {"id": 0, "list": [{"id": 1}, {"id": 2}]}, {"id": '}, {"id": 3}'}]
+)
+def test_cutting_at_the_usual_opening_gives_the_same_records(folder, monkeypatch, indent, odd):
+    records = [{"id": n} for n in range(60)]
+    text = json.dumps([*records, odd, *records], indent=indent)
+    whole = folder.one(text, "a.json")
+    monkeypatch.setattr("metaflow_dagster.datasets.formats.content.BLOCK_BYTES", 200)
+    in_blocks = folder.one(text, "a.json")
+    assert (len(in_blocks.rows), in_blocks.rows, in_blocks.places) == (121, whole.rows, whole.places)
+
+
 def test_objects_with_no_array(folder):
     assert folder.one('{"a": 1}\n{"a": 2}', "a.json").rows == [("1",), ("2",)]
 

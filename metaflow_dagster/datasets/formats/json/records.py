@@ -21,6 +21,7 @@ _SPACE = r"[ \t\r\n]*"
 _LINE_END = r"\r\n|\n|\r"
 _ARRAY_START = re.compile(rb"\s*\[")
 _ARRAY_END = re.compile(rb"[\s,]*\]")
+_OPENING = r'^[ \t\r\n,]*\{[ \t\r\n]*"[^"]*"'
 _TEXT = pl.col(UNPARSED)
 
 
@@ -58,23 +59,45 @@ class _Cutter:
         self._rest = b""
         self._line = line  # where the rest starts
         self._array: bool | None = None
+        self._opening: str | None = None  # how records start, up to their first key; empty if they differ in that
 
     def cut(self, data: bytes) -> pl.DataFrame:
         data = self._rest + data
         if self._array is None and data.strip():
             data = self._begin(data)
-        pieces = pl.Series(UNPARSED, [data]).cast(pl.String).str.extract_all(_piece(bool(self._array)))[0]
-        pieces = pieces.alias(UNPARSED)
+        text = pl.Series(UNPARSED, [data]).cast(pl.String)
+        pieces = self._at_openings(text) if self._opening else None
+        pieces = self._pieces(text) if pieces is None else pieces
         if len(pieces) and not pieces.tail(1).str.contains(f"^{_record(bool(self._array))}$").item():
             pieces, self._rest = pieces.head(-1), pieces[-1].encode()
         else:
             self._rest = b""
-        records = self._located(pieces)
+        if self._opening is None and len(pieces) > 1:
+            self._opening = pieces.tail(1).str.extract(_OPENING, 0).item() or ""
+        records = self._located(pieces, has_lone_return(data))
         if len(self._rest) > MAX_RECORD_BYTES:
             if not self._array:
                 envelopes.hold_if_long_envelope(self._rest, self._place())
             raise self._fault() if not self._rest.lstrip(b" \t\r\n,").startswith(b"{") else too_long(self._place())
         return records
+
+    def _pieces(self, text: pl.Series) -> pl.Series:
+        pieces: pl.Series = text.str.extract_all(_piece(bool(self._array)))[0]
+        return pieces.alias(UNPARSED)
+
+    def _at_openings(self, text: pl.Series) -> pl.Series | None:
+        """Cuts wherever the usual opening stands, and checks the pieces. Searching for them takes twice as long."""
+        assert self._opening
+        parts = text.str.split(self._opening)[0].alias(UNPARSED)
+        if len(parts) < 3:
+            return None
+        others = (self._opening + parts.slice(1)).alias(UNPARSED)
+        whole = pl.concat([self._pieces(parts.head(1)), others.head(-1)])
+        is_record = _TEXT.str.contains(f"^{_record(bool(self._array))}$")
+        if whole.to_frame().lazy().select(is_record.all()).collect(engine="streaming").item():
+            return pl.concat([whole, self._pieces(others.tail(1))], rechunk=True)
+        self._opening = ""
+        return None
 
     @property
     def in_array(self) -> bool:
@@ -97,9 +120,10 @@ class _Cutter:
         self._array = _ARRAY_START.match(data) is not None
         return data.replace(b"[", b",", 1) if self._array else data
 
-    def _located(self, pieces: pl.Series) -> pl.DataFrame:
+    def _located(self, pieces: pl.Series, returns: bool) -> pl.DataFrame:
         texts = pieces.str.strip_chars_start(" \t\r\n,")
-        ends, own = (each.str.count_matches(_LINE_END).cast(pl.Int64) for each in (pieces, texts))
+        end = _LINE_END if returns else "\n"
+        ends, own = (each.str.count_matches(end, literal=not returns).cast(pl.Int64) for each in (pieces, texts))
         origins = ends.cum_sum() - own + origin(self._content, self._line)
         self._line += int(ends.sum())
         return pl.DataFrame([texts, origins.alias(ORIGIN)])

@@ -56,7 +56,7 @@ class Shape:
             pattern = "^" + "".join(_LOOSE_KEY * self.keys[place] + _LOOSE_VALUE for place in places)
             groups = pl.col("rest").str.extract_groups(pattern + r"([ \t\r\n,}](?s:.*))")
             frame = frame.with_columns(groups.struct.rename_fields([*map(str, places), "rest"])).unnest("rest")
-        return _values(frame.drop("rest").collect())
+        return _values(frame.drop("rest").collect(), texts)
 
 
 def _pattern(record: dict[str, Any]) -> str:
@@ -79,11 +79,13 @@ def _nests(value: Any) -> bool:
     return type(value) is dict and bool(value)
 
 
-def _values(written: pl.DataFrame) -> pl.DataFrame:
+def _values(written: pl.DataFrame, records: pl.Series) -> pl.DataFrame:
     """JSON values as the text that the careful path gives."""
     every = pl.all().str
+    tests = {"\\": every.contains("\\", literal=True), "[": every.starts_with("[")}
     escapes, lists = (
-        written.select(test.any()).row(0) for test in (every.contains("\\", literal=True), every.starts_with("["))
+        written.select(test.any()).row(0) if records.str.contains(mark, literal=True).any() else [False] * written.width
+        for mark, test in tests.items()
     )
     return written.select(map(_value, written.columns, escapes, lists))
 
