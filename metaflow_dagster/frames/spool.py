@@ -58,14 +58,17 @@ class Spool:
         self.close()
 
 
-def regrouped(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
-    """The same rows in frames of exactly `rows`, but for the last. None is empty."""
+def regrouped(frames: Iterable[pl.DataFrame], rows: int, least: int = 0) -> Iterator[pl.DataFrame]:
+    """The same rows in frames of exactly `rows`, but for the last, which takes in any rest of under `least` rows.
+
+    None is empty.
+    """
     waiting: list[pl.DataFrame] = []
     count = 0
     for frame in filter(len, frames):
         waiting.append(frame)
         count += frame.height
-        while count >= rows:
+        while count >= rows + least:
             joined = _joined(waiting)
             waiting, count = [joined.slice(rows)] if count > rows else [], count - rows
             yield joined.head(rows)

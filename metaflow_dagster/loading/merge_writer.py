@@ -37,7 +37,7 @@ from metaflow_dagster.tables.children import unknown_field
 from metaflow_dagster.tables.erasures import key_texts
 from metaflow_dagster.tables.merging import (
     BucketMerger,
-    bucket_rows,
+    in_buckets,
     members_changed_by,
     members_where,
     remove_delivery,
@@ -201,9 +201,7 @@ class _DeliveryMerge:
     def _write_early(self) -> None:
         """In a new table each row starts a member, whatever the rest of the delivery holds, unless its key repeats."""
         buckets = BucketMerger(self._txn, self._table, self._timeline, self._journalled, True, self.tally)
-        for incoming in self._hashed(
-            regrouped(map(self._events, self._intake.early()), bucket_rows(self._table.merge_spec))
-        ):
+        for incoming in self._hashed(in_buckets(map(self._events, self._intake.early()), self._table.merge_spec)):
             buckets.merge(incoming, self._timeline.current.at)
         if self._intake.taken_back:
             self._table.empty_again()

@@ -11,7 +11,7 @@ from itertools import chain, islice
 import polars as pl
 
 from metaflow_dagster.errors import Held, Refused, Unavailable, command
-from metaflow_dagster.frames.spool import Spool, regrouped
+from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.ledger.records import Load
@@ -21,7 +21,7 @@ from metaflow_dagster.merge.change_set import ChangeSet, as_new
 from metaflow_dagster.merge.fields import LOAD_ID
 from metaflow_dagster.merge.row_hash import with_row_hash
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
-from metaflow_dagster.tables.merging import bucket_rows
+from metaflow_dagster.tables.merging import in_buckets
 from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
 from metaflow_dagster.tables.undo import restore_rows
@@ -188,5 +188,5 @@ def _remove(table: Table, where: Where, old: Spool, tally: Tally) -> None:
 
 
 def _new_rows(chunks: Iterator[pl.DataFrame], table: Table, txn: LoadTransaction) -> Frames:
-    for rows in regrouped(chunks, bucket_rows(table.merge_spec)):
+    for rows in in_buckets(chunks, table.merge_spec):
         yield as_new(with_row_hash(rows, table.merge_spec), txn.stamp)

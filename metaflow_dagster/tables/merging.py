@@ -1,6 +1,6 @@
 """Runs the merge on a stored table: fetches what is stored of some members, and writes what comes out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache, cached_property
@@ -10,6 +10,7 @@ import polars as pl
 
 from metaflow_dagster.datasets.stores.listing import natural_key
 from metaflow_dagster.frames.ahead import ahead
+from metaflow_dagster.frames.spool import regrouped
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.merge.fields import (
     AT,
@@ -42,6 +43,12 @@ def bucket_rows(merge_spec: MergeSpec) -> int:
     """Gives how many of a table's rows to handle at once."""
     rows = max(1, BUCKET_VALUES // max(len(merge_spec.dtypes), 12))
     return rows - rows % ROW_GROUP or rows
+
+
+def in_buckets(chunks: Iterable[pl.DataFrame], merge_spec: MergeSpec) -> Iterator[pl.DataFrame]:
+    """Regroups rows for inserting. A small last insert would make DuckDB write the row group before it again."""
+    rows = bucket_rows(merge_spec)
+    return regrouped(chunks, rows, least=ROW_GROUP if rows >= ROW_GROUP else 0)
 
 
 def without_values(members: pl.DataFrame, merge_spec: MergeSpec, at: datetime) -> pl.DataFrame:
@@ -89,7 +96,8 @@ class BucketMerger:
             self.journalled,
         )
         events = incoming.height + stored.height + (0 if entries is None else entries.height)
-        size = max(1, members.height * self._most_events // events)
+        in_one = self.was_empty and not merge_spec.has_changed_at  # these come as one bucket
+        size = members.height if in_one else max(1, members.height * self._most_events // events)
         outcomes = (merge(bucket, stored, entries) for bucket in self._split(incoming, members, size))
         for merged in ahead(outcomes) if size < members.height else outcomes:
             self._write(merged)
