@@ -13,7 +13,7 @@ from benchmarks.runner import run_trials
 from benchmarks.specs import Workload
 from benchmarks.tables import render_tables
 from benchmarks.tools import TOOLS
-from benchmarks.trial import Trial
+from benchmarks.trial import LogTrial, Trial
 from benchmarks.workloads import Groups, all_workloads
 
 
@@ -80,7 +80,8 @@ def _run(workload: Workload, options: Namespace) -> bool:
         print(f"{workload.name:22} skipped: it needs --postgres URL", file=sys.stderr)
         return True
     tools = [TOOLS[name] for name in workload.tools if name in options.tools.split(",")]
-    results = run_trials([Trial(workload, tool, options.postgres, options.keep) for tool in tools], options.repeat)
+    kind = LogTrial if workload.logged else Trial
+    results = run_trials([kind(workload, tool, options.postgres, options.keep) for tool in tools], options.repeat)
     if results:
         merge_results(results_file(options.scale), workload.name, results)
     return not any(result.error for result in results.values())

@@ -42,6 +42,11 @@ class Database:
             connection.execute("vacuum analyze")
         self._ask(f"comment on database {self.name} is '{stamp}'")
 
+    def run(self, *statements: str) -> None:
+        with _connect(self.url) as connection:
+            for statement in statements:
+                connection.execute(statement)
+
     def megabytes(self) -> float:
         return float(self._ask(f"select pg_database_size('{self.name}')")) / 1e6
 

@@ -34,7 +34,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Job:
-    """The task as the other tools get it. `load` is type1, type2, delta, append, copy, arrow or facts."""
+    """The task as the other tools get it. `load` is type1, type2, delta, append, copy, arrow, log or facts."""
 
     load: str
     tables: tuple[str, ...]
@@ -59,6 +59,7 @@ class Workload:
     base: str | None = None
     postgres_source: bool = False
     postgres_warehouse: bool = False
+    logged: tuple[str, ...] = ()  # what is run at the source between two steps, for the second to find in the log
 
 
 @dataclass(frozen=True)

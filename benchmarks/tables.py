@@ -10,7 +10,7 @@ from benchmarks.specs import Result, Workload
 from benchmarks.tools import PEERS
 from benchmarks.workloads import Groups
 
-LABELS = {"mfd": "mfd", "sql": "Hand SQL", "dlt": "dlt", "dbt": "dbt", "sqlmesh": "SQLMesh"}
+LABELS = {"mfd": "mfd", "sql": "Hand SQL", "dlt": "dlt", "dbt": "dbt", "sqlmesh": "SQLMesh", "singer": "Singer"}
 _Row = dict[str, str]
 
 

@@ -14,7 +14,7 @@ from benchmarks.machine import describe_machine
 from benchmarks.postgres import Database, source_database
 from benchmarks.process import measure
 from benchmarks.specs import Result, Workload
-from benchmarks.tools import Places, Tool
+from benchmarks.tools import Mfd, Places, Tool
 
 
 @dataclass(frozen=True)
@@ -109,3 +109,29 @@ class Trial:
             shutil.copytree(folder, copy)
             if command:
                 (copy / "command.txt").write_text(subprocess.list2cmdline(command) + "\n")
+
+
+class LogTrial(Trial):
+    """A replication slot cannot be kept for later, so each run sets up a source and a first copy of its own."""
+
+    def prepare(self) -> None:
+        self._source(0)
+
+    def run(self, check: bool) -> Result:
+        assert self.workload.job
+        source = Database(self.server, f"log_{self.tool.name}")
+        source.create(source_database(self.server, input_folder(self.workload.steps[0].files), self.workload.job))
+        try:
+            with cache.scratch(self._label) as folder:
+                places = Places(folder, source.url, None)
+                source.run("alter table customer add primary key (code)")
+                measure(self.tool.command(self.workload, 0, places), folder)
+                source.run(*self.workload.logged)
+                taken = measure(self.tool.command(self.workload, 1, places), folder)
+                if check:
+                    live = "not _is_deleted" if isinstance(self.tool, Mfd) else self.tool.current
+                    verify(self.workload, folder / "warehouse.duckdb", live, taken.output)
+                figures = round(taken.peak_mb), round(megabytes(folder, "warehouse.duckdb*"), 1)
+                return Result(self.tool.versions, describe_machine(), [round(taken.seconds, 3)], *figures)
+        finally:
+            source.drop()  # with its slot

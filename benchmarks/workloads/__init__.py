@@ -1,7 +1,7 @@
 """Every workload, by group."""
 
 from benchmarks.specs import Workload
-from benchmarks.workloads import backfills, compared, overheads, publishing, shapes, variants
+from benchmarks.workloads import backfills, compared, logged, overheads, publishing, shapes, variants
 
 Groups = dict[str, list[Workload]]
 
@@ -16,6 +16,7 @@ def all_workloads(scale: float) -> Groups:
         "sources": compared.sources(million),
         "postgres": compared.postgres(million),
         "publishing": publishing.publishing(million),
+        "log": logged.logged(million),
         "formats": variants.formats(million),
         "history": variants.history(million),
         "backfills": backfills.backfills(million),

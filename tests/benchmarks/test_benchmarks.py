@@ -98,6 +98,6 @@ def test_the_report_merges_runs_and_keeps_the_prose(tmp_path):
     write_report(all_workloads(1), read_results(file), tmp_path)
     text = page.read_text()
     row = next(line for line in text.splitlines() if "`first-1m`" in line)
-    assert [cell.strip() for cell in row.split("|")[2:-1]] == ["2.00", "", "6.00", "5.00", "", "2.50x"]
+    assert [cell.strip() for cell in row.split("|")[2:-1]] == ["2.00", "", "6.00", "5.00", "", "", "2.50x"]
     assert text.startswith("Above\n") and text.endswith("\nBelow\n") and "stale" not in text
     assert "a <box>" in "".join(ElementTree.parse(tmp_path / "images/performance.svg").getroot().itertext())
