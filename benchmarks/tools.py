@@ -114,14 +114,14 @@ def _write_seeds(seeds: Seeds, places: Places) -> None:
 Tool = Mfd | Program
 _DLT = ("dlt[deltalake,duckdb,parquet,postgres,sql-database]>=1.31,<2", "connectorx", "adbc-driver-postgresql")
 _DBT = ("dbt-core<1.12", "dbt-duckdb>=1.12,<2", "dbt-postgres")
-_SINGER = ("meltanolabs-tap-postgres>=0.10,<0.11", "target-duckdb>=0.8,<0.9", "duckdb<1.5")
+_SINGER = ("meltanolabs-tap-postgres>=0.10,<0.11", "duckdb>=2,<3")
 _TOOLS: tuple[Tool, ...] = (
     Mfd(),
     Program("sql", "valid_to is null", ("duckdb",)),
     Program("dlt", "_dlt_valid_to is null", ("dlt", "duckdb"), _DLT),
     Program("dbt", "dbt_valid_to is null", ("dbt-core", "dbt-duckdb", "dbt-postgres", "duckdb"), _DBT, warms_up=True),
     Program("sqlmesh", "valid_to is null", ("sqlmesh", "duckdb"), ("sqlmesh>=0.236,<0.237",), warms_up=True),
-    Program("singer", "_sdc_deleted_at is null", ("meltanolabs-tap-postgres", "target-duckdb", "duckdb"), _SINGER),
+    Program("singer", "_sdc_deleted_at is null", ("meltanolabs-tap-postgres", "duckdb"), _SINGER),
 )
 TOOLS = {tool.name: tool for tool in _TOOLS}
 PEERS = ("dlt", "dbt", "sqlmesh", "singer")

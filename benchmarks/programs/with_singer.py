@@ -1,4 +1,4 @@
-"""Meltano's tap-postgres, which reads the log through wal2json, piped into target-duckdb."""
+"""Meltano's tap-postgres, which reads the log through wal2json. DuckDB SQL merges its messages."""
 
 import json
 import subprocess
@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import duckdb
 import psycopg2
-from task import SOURCE, STEP
+from task import COLUMNS, SOURCE, STEP
 
 PROGRAMS, URL = Path(sys.executable).parent, urlsplit(SOURCE)
 TAP = {
@@ -22,12 +23,10 @@ TAP = {
     "replication_idle_exit_seconds": 1,
     "replication_max_run_seconds": 3600,
 }
-TARGET = {"path": "warehouse.duckdb", "default_target_schema": "dw", "add_metadata_columns": True}
 
 tap_command = [PROGRAMS / "tap-postgres", "--config", "tap.json"]
 if STEP == 0:
     Path("tap.json").write_text(json.dumps(TAP))
-    Path("target.json").write_text(json.dumps(TARGET))
     catalog = json.loads(subprocess.check_output([*tap_command, "--discover"]))
     for stream in catalog["streams"]:
         stream["replication_method"], stream["replication_key"] = "LOG_BASED", "_sdc_lsn"
@@ -37,7 +36,25 @@ if STEP == 0:
     with psycopg2.connect(SOURCE) as source, source.cursor() as cursor:
         cursor.execute("select pg_create_logical_replication_slot('mfd_bench_singer', 'wal2json')")
 tap_command += ["--catalog", "catalog.json", *["--state", "state.json"] * bool(STEP)]
-with subprocess.Popen(tap_command, stdout=subprocess.PIPE) as tap:
-    states = subprocess.check_output([PROGRAMS / "target-duckdb", "--config", "target.json"], stdin=tap.stdout)
-Path("state.json").write_bytes(states.splitlines()[-1])
-sys.exit(tap.returncode)
+with Path("messages.jsonl").open("wb") as messages:
+    subprocess.run(tap_command, stdout=messages, check=True)
+
+fields = ", ".join(
+    f"{name} {kind}" for name, kind in (COLUMNS | {"_sdc_deleted_at": "text", "_sdc_lsn": "bigint"}).items()
+)
+read = f"read_ndjson('messages.jsonl', columns = {{type: 'text', record: 'struct({fields})', value: 'json'}})"
+with duckdb.connect("warehouse.duckdb") as warehouse:
+    warehouse.execute(f"create temp table messages as from {read}")
+    warehouse.execute(
+        f"""create schema if not exists dw;
+        create table if not exists dw.customer ({fields});
+        create temp table latest as select unnest(record) from messages where type = 'RECORD'
+            qualify row_number() over (partition by record.code order by record._sdc_lsn desc) = 1;
+        delete from dw.customer where code in (select code from latest);
+        insert into dw.customer from latest"""
+    )
+    ((state,),) = warehouse.sql(
+        "select value from messages where type = 'STATE' order by rowid desc limit 1"
+    ).fetchall()
+Path("state.json").write_text(state)
+Path("messages.jsonl").unlink()

@@ -2,7 +2,7 @@
 
 from benchmarks.rows import CUSTOMER, customers
 from benchmarks.specs import Check, Job, Workload
-from benchmarks.workloads.customers import customer_seeds, delivery
+from benchmarks.workloads.customers import COLUMNS, customer_seeds, delivery
 
 _PER_TRANSACTION = 1000
 
@@ -21,11 +21,11 @@ def logged_changes(name: str, title: str, count: int) -> Workload:
         _in_transactions("delete from customer", 2 * fifth, rows),
     )
     expected = (
-        f"select 'N' || code, email, city, visits from ({customers(fifth)}) union all "
-        f"select code, email, if(substr(code, 2)::int < {fifth}, 'New ' || city, city), visits + 1 "
+        f"select * replace ('N' || code as code) from ({customers(fifth)}) union all "
+        f"select * replace (if(substr(code, 2)::int < {fifth}, 'New ' || city, city) as city, visits + 1 as visits) "
         f"from ({customers(2 * fifth)})"
     )
-    check = Check("select code, email, city, visits::int from dw.customer where {current}", expected)
+    check = Check(f"select {COLUMNS} from dw.customer where {{current}}", expected)
     step, seeds = delivery(customers(rows)), customer_seeds("public.{table}", changes="log")
     job, tools = Job("log", ("customer",), CUSTOMER), ("mfd", "singer")
     return Workload(
