@@ -19,6 +19,7 @@ TAP = {
     "database": URL.path[1:],
     "filter_schemas": ["public"],
     "auto_bootstrap_log_based": True,
+    "log_based_single_connection": True,
     "replication_slot_name": "mfd_bench_singer",
     "replication_idle_exit_seconds": 1,
     "replication_max_run_seconds": 3600,
