@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 
 import polars as pl
 
@@ -24,10 +23,10 @@ from metaflow_dagster.merge.combined import blanked, gained
 from metaflow_dagster.merge.fields import AT, DELIVERY, Kind
 from metaflow_dagster.merge.stored_events import kind
 from metaflow_dagster.metadata.specs import ColumnSpec
-from metaflow_dagster.sources.base import OpenDelivery
+from metaflow_dagster.sources.base import Delivery, OpenDelivery
 from metaflow_dagster.tables.blanking import Blanking
 from metaflow_dagster.tables.combined_merging import Unmerged, merge_together
-from metaflow_dagster.tables.merging import bucket_rows
+from metaflow_dagster.tables.merging import bucket_rows, tie_break
 from metaflow_dagster.tables.table import Table, live_rows
 from metaflow_dagster.tables.transaction import LoadTransaction
 from metaflow_dagster.tables.writing import Tally
@@ -64,9 +63,15 @@ class CombinedWriter:
         self._last_snapshots: dict[Scope, pl.DataFrame] = {}  # key and fingerprint of each member that one named
         self._first_snapshots: list[int] = []  # those that have no snapshot before them to tell what they lack
 
-    @property
-    def last_time(self) -> datetime:
-        return self._open[1].history.by_id[self._waiting[-1].id].at if self._open else datetime.min
+    def takes(self, delivery: Delivery) -> bool:
+        """Whether the merge would play the delivery after all those that wait."""
+        if not (delivery.time and self._open):
+            return delivery.time is not None
+        last = self._open[1].history.by_id[self._waiting[-1].id]
+        return (delivery.time, tie_break(delivery.date, delivery.name)) >= (
+            last.at,
+            tie_break(last.date, last.delivery),
+        )
 
     def make_room(self, columns: Sequence[ColumnSpec]) -> None:
         """Merges what waits, if it is much or if the next delivery has other columns, which may alter the table."""
@@ -96,7 +101,7 @@ class CombinedWriter:
             for rows in intake.rows():
                 events.append(_events(rows, table, when))
         else:
-            snapshot = _Snapshot(table, self._last_snapshots.get(tuple(scope.items())))
+            snapshot = _Snapshot(table, self._snapshot_before(opened, table, scope))
             for said in snapshot.events(intake.rows(), bad, when):
                 events.append(said)
             self._first_snapshots += [opened.record.id] * (snapshot.before is None)
@@ -105,6 +110,15 @@ class CombinedWriter:
         self._waiting.append(_Waiting(opened.record.id, position, intake.reading.place, opened.accepted, repeated))
         self._open = txn, table, events
         return Written(tally, scope)
+
+    def _snapshot_before(self, opened: OpenDelivery, table: Table, scope: dict[str, str]) -> pl.DataFrame | None:
+        """Gives what the last snapshot of the scope named, unless a load that is not being merged may lie between."""
+        if not (opened.txn.reloading and self._waiting):
+            return self._last_snapshots.get(tuple(scope.items()))
+        first, own = table.history.by_id[self._waiting[0].id], {load.id for load in opened.delivery.corrects}
+        others = (load for load in table.history.standing if load.id < first.id and load.id not in own)
+        between = any(first.at <= load.at <= opened.record.at and load.scope in (None, scope) for load in others)
+        return None if between else self._last_snapshots.get(tuple(scope.items()))
 
     def merge(self) -> None:
         """Merges the deliveries that wait. Outside a reload, one that a guard would hold raises `NeedsOwnCommit`."""

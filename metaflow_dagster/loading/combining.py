@@ -26,7 +26,7 @@ Attempt = Callable[[Delivery, list[LoadResult], CombinedWriter | None], bool]
 def _can_combine(spec: TableSpec, sources: Sources) -> bool:
     """Whether each delivery's events take effect at its time, and can be made without looking at the table."""
     history, catalog = sources.ledger.history(spec.name), sources.catalog
-    if spec.load != "merge" or spec.changed_at or spec.later_sources or spec.watermark or spec.target:
+    if spec.load != "merge" or spec.changed_at or spec.later_sources or spec.watermark or spec.changes or spec.target:
         return False
     is_adopted = (history.layout or {}).get("adopted_until") or (
         not history.layout and sources.ledger.warehouse.describe(spec.name) is not None
@@ -121,7 +121,7 @@ class ReloadWriters:
                 return None
         writer = self._open.pop(spec.name, None) or CombinedWriter()
         for done, delivery in enumerate(deliveries):
-            joins = delivery.corrects and delivery.time and delivery.time >= writer.last_time
+            joins = delivery.corrects and writer.takes(delivery)
             if not joins:
                 writer.merge()
             if not attempt(delivery, writer.results, writer if joins else None):

@@ -195,7 +195,13 @@ def remove_delivery(txn: LoadTransaction, table: Table, load: Load) -> Tally:
 
 
 _natural = cache(natural_key)
-_Rank = tuple[datetime, tuple[str | int, ...], int]
+_TieBreak = tuple[datetime, tuple[str | int, ...]]
+_Rank = tuple[_TieBreak, int]
+
+
+def tie_break(date: datetime | None, name: str) -> _TieBreak:
+    """Deliveries of one time go by date, then by name, as they would had they arrived together."""
+    return date or datetime.min, _natural(name)
 
 
 def timeline_of(
@@ -203,7 +209,7 @@ def timeline_of(
 ) -> Timeline:
     """Lists the table's deliveries for the merge, with the current one, which has this name and date."""
     current = replace(current, absent=current.absent.union(table.merge_spec.dropped))
-    deliveries = _ranked(table, table.history.standing, [((date or datetime.min, _natural(name), current.id), current)])
+    deliveries = _ranked(table, table.history.standing, [((tie_break(date, name), current.id), current)])
     return Timeline(deliveries, current, frozenset(load.id for load in corrects))
 
 
@@ -215,12 +221,12 @@ def timeline_of_all(table: Table, in_hand: Sequence[Load], corrected: Sequence[L
 
 
 def _ranked(table: Table, loads: Sequence[Load], ranked: list[tuple[_Rank, DeliveryInfo]]) -> tuple[DeliveryInfo, ...]:
-    """Adds the loads. Ties in time go by date, then by name, as they would had the deliveries arrived together."""
+    """Adds the loads, and gives all in the order that breaks ties in time."""
     absences = _Absences(table)
     for load in loads:
         scope = load.scope and {absences.renamer(load)(field): text for field, text in load.scope.items()}
         info = DeliveryInfo(load.id, load.at, absences.of(load), scope, load.source)
-        ranked.append(((load.date or datetime.min, _natural(load.delivery), load.id), info))
+        ranked.append(((tie_break(load.date, load.delivery), load.id), info))
     ranked.sort(key=lambda pair: pair[0])
     return tuple(info for _, info in ranked)
 

@@ -14,6 +14,7 @@ from metaflow_dagster.tables.journal import journal_name
 from tests.homes import ScratchHome, dimension, in_pieces, reference
 
 SEEDS = range(int(os.environ.get("MFD_SEED", 0)), int(os.environ.get("MFD_STORIES", 4)))
+IDS_AND_TIMES = {"load_id", "_load_id", "_delivery", "_inserted", "_last_updated", "_valid_from", "_valid_to", "_at"}
 
 
 @contextmanager
@@ -44,6 +45,7 @@ class Story:
         self.deletes, self.scd = ["missing", "", "feed"][seed % 3], "2221"[seed % 4]
         self.has_origin, self.has_maker, self.has_key, self.pieces = (self.chance(p) for p in (0.3, 0.3, 0.8, 0.3))
         self.max_deletes = self.random.choice(["", "50%", "100%"]) if self.deletes else ""
+        self.path = self.random.choice(["x/{date}", "x/{date}", "x/{date}", "{region}/{date}", "x/*"])
         self.members = {}
         self.files = {day: self.file() for day in range(2, 22, 2)}
         self.late = self.file()
@@ -70,19 +72,21 @@ class Story:
         cells = {"colour": {"scd": self.scd, **colour}, "size": {"scd": self.scd, "type": "int"}}
         cells |= {"name": {"optional": "true"}} | ({"origin": {"scd": "0"}} if self.has_origin else {})
         cells |= {"maker": reference("dw.maker", "maker", scd=self.scd, on_missing="infer")} if self.has_maker else {}
+        key = "region code" if "region" in self.path else "code"
         part = {"deletes": {"feed": "op = 'D'"}.get(self.deletes, self.deletes), "max_deletes": self.max_deletes}
         home.seeds(
-            datasets=[{"dataset": "feed", "path": "{table}/{date}.csv"}],
+            datasets=[{"dataset": "feed", "path": f"{{table}}/{self.path}.csv"}],
             tables=[
                 {"table": "dw.part", "source": "feed", "max_rejects": "2", **part},
                 {"table": "dw.maker", "source": "feed"},
             ],
-            columns=[*dimension(**cells)[not self.has_key :], *dimension("dw.maker")],
+            columns=[*dimension(key=key, **cells)[not self.has_key :], *dimension("dw.maker")],
         )
 
     def deliver(self, home, days):
         for day in days:
-            home.put(f"part/2026-03-{day:02}.csv", self.files.get(day, self.late))
+            region, day_there = ("y", day - 2) if "region" in self.path and day % 6 == 0 else ("x", day)
+            home.put(f"part/{region}/2026-03-{day_there:02}.csv", self.files.get(day, self.late))
 
 
 def contents(home):
@@ -94,9 +98,7 @@ def contents(home):
     def rows(table, where="true"):
         found = home.query(f"select * from {table} where {where}").to_dicts()
         for row in found:
-            row |= {
-                n: rank[row[n]] for n in ("load_id", "_load_id", "_delivery", "_inserted", "_last_updated") if n in row
-            }
+            row |= {name: rank.get(value, value) for name, value in row.items() if name in IDS_AND_TIMES}
             if row.get("_is_deleted") or row.get("_is_current") is False:
                 row["_fingerprint"] = None  # it can never match
             for name in ("parquet", "place", "reason", "_load_id" * ("_kind" in row)):
@@ -170,18 +172,19 @@ def test_a_combined_merge_gives_what_one_delivery_at_a_time_gives(tmp_path):
             story, home = Story(seed), ScratchHome(tmp_path / f"{seed} {combined}")
             with loading(combined) as sizes, in_pieces() if story.pieces and combined else ExitStack():
                 told[combined] = list(tell(story, home))
-                merges += sizes
-                if story.chance(0.3):
-                    told[combined] += [reloaded(home), contents(home)["dw.part"]]
+                if story.chance(0.3) and "date" in story.path:  # a reload under the same seeds
+                    told[combined] += [reloaded(home), [row | {"_fingerprint": 0} for row in contents(home)["dw.part"]]]
                 story.max_deletes = "100%" * bool(story.deletes)
                 story.seeds(home, expression=story.random.choice(["upper(colour)", "'grey'", "colour || size"]))
                 story.files[10] = story.file()
-                story.deliver(home, [10] * story.chance(0.5))
+                story.deliver(home, [10] * (story.chance(0.5) and "date" in story.path))
                 told[combined] += [isinstance(reloaded(home), str), history(home)]
-                story.deliver(home, [9])
+                story.files[25] = story.files[18]  # which a wrong fingerprint would pass over
+                story.deliver(home, [9, 25])
                 home.run()
                 told[combined].append(history(home))
             assert combined or not sizes
+            merges += sizes
         for step, (plain, together) in enumerate(zip(told[False], told[True], strict=False)):
             for name in plain if isinstance(plain, dict) else ():
                 for expected, found in zip(plain[name], together[name], strict=False):
@@ -263,3 +266,21 @@ def test_a_reload_refuses_a_file_that_would_now_delete_too_many(home):
     with loading(combined=True), pytest.raises(Refused, match=r"in/2026-03-03.csv would delete 3 of the 3"):
         home.reload(["dw.part"])
     assert contents(home) == before
+
+
+def test_a_reload_goes_by_name_where_files_of_one_date_came_in_another_order(home):
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": "in/{date}_*.csv"}],
+        tables=[
+            {"table": "staging.part", "source": "feed", "load": "append"},
+            {"table": "dw.part", "source": "staging.part"},
+        ],
+        columns=dimension(size={}),
+    )
+    home.load("in/2026-03-01_b.csv", "code,size A,big")
+    home.load("in/2026-03-01_a.csv", "code,size A,small")
+    with loading(combined=True):
+        home.reload(["dw.part"])
+    assert home.rows("size") == [("big",)]
+    home.load("in/2026-03-02_a.csv", "code,size A,small")
+    assert home.rows("size") == [("small",)]
