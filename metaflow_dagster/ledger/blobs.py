@@ -110,5 +110,5 @@ class Blobs:
 
 def _parquet(rows: pl.DataFrame) -> bytes:
     buffer = io.BytesIO()
-    rows.write_parquet(buffer, compression="lz4", statistics=False)
+    rows.write_parquet(buffer, compression="zstd", compression_level=1, statistics=False)
     return buffer.getvalue()
