@@ -140,7 +140,8 @@ class DeliveryLoad:
         erasures = self._erasures(table, reading, mapping)
         early = self.write_before_validation
         intake = Intake(table, reading, mapping, references, bad, erasures, opened.spool(), self.progress, early)
-        intake.stored_values = opened.left_out and StoredValues(opened.left_out, table, reading, mapping, references)
+        if opened.left_out:
+            intake.stored_values = StoredValues(opened.left_out, table, reading, mapping, references)
         return intake
 
     def _erasures(self, table: Table, reading: Reading, mapping: Mapping) -> Erasures:
