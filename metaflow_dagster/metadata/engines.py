@@ -10,10 +10,14 @@ class Engine:
     dialect: str  # sqlglot's name for its SQL
     default_schema: str
     text_type: str  # for text of any length
-    is_server: bool
+    extra: str | None = None  # the one that installs a server's driver
+
+    @property
+    def is_server(self) -> bool:
+        return self.extra is not None
 
 
-DUCKDB = Engine("DuckDB", "duckdb", "duckdb", "main", "text", is_server=False)
-POSTGRESQL = Engine("PostgreSQL", "postgresql", "postgres", "public", "text", is_server=True)
-SQL_SERVER = Engine("SQL Server", "mssql", "tsql", "dbo", "nvarchar(max)", is_server=True)
+DUCKDB = Engine("DuckDB", "duckdb", "duckdb", "main", "text")
+POSTGRESQL = Engine("PostgreSQL", "postgresql", "postgres", "public", "text", extra="postgres")
+SQL_SERVER = Engine("SQL Server", "mssql", "tsql", "dbo", "nvarchar(max)", extra="mssql")
 ENGINES = {engine.scheme: engine for engine in (DUCKDB, POSTGRESQL, SQL_SERVER)}

@@ -73,7 +73,7 @@ def _loaded_table(
     names = {value_field(name): name for name in columns}
     names |= {f"_{role}": names[value_field(name)] for role, name in layout.audit.items() if value_field(name) in names}
     names |= {KEY: names[layout.surrogate]} if layout.surrogate else {}
-    finishing = (
+    finishing: tuple[SchemaChange, ...] = (
         constraints(table, layout, names, spec),
         *lookups(table, layout, names, versioned),
         *([current_view(table, layout, names)] if layout.view else []),

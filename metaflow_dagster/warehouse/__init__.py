@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.metadata.engines import DUCKDB, SQL_SERVER
 
 if TYPE_CHECKING:
@@ -16,6 +17,16 @@ def open_warehouse(settings: "Settings", waiting: Callable[[str], None], create:
         from metaflow_dagster.warehouse.duck.warehouse import open_duckdb
 
         return open_duckdb(settings, waiting, create)
+    try:
+        return _open_server(settings)
+    except ImportError as error:
+        raise Unavailable(
+            f"The driver for {settings.engine.name} cannot be loaded ({error}). "
+            f'Install it with pip install ".[{settings.engine.extra}]" in the project\'s folder.'
+        ) from None
+
+
+def _open_server(settings: "Settings") -> "Warehouse":
     if settings.engine == SQL_SERVER:
         from metaflow_dagster.warehouse.mssql.server import open_sql_server
 

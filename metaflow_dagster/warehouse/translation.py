@@ -116,7 +116,7 @@ def _means_the_same(node: exp.Expr, source: Engine) -> bool:
         case exp.Div() | exp.Avg():
             return source == DUCKDB  # which always gives a double
         case exp.Round():
-            return node.this.is_type(_Type.DECIMAL)
+            return bool(node.this.is_type(_Type.DECIMAL))
         case exp.Like():
             return node.right.is_string and not re.search(r"[\\\[]", node.right.name)
         case exp.DateTrunc() | exp.TimestampTrunc():

@@ -13,7 +13,6 @@ from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, DOUBLE, INT,
 from metaflow_dagster.warehouse import schema_changes as changes
 from metaflow_dagster.warehouse.base import StoredColumn
 from metaflow_dagster.warehouse.obstacles import DuplicateKey, FailedOnValue
-from tests.sql_server import run_tsql
 
 MANY = pl.select(id=pl.int_range(3000))
 STAGED = "select count(*) from sys.tables where schema_id = schema_id('_mfd_staging')"
@@ -125,10 +124,10 @@ def test_staging_tables_go_with_their_transaction_and_so_do_those_of_a_killed_lo
     for each, table in ((warehouse, "dw.t"), (other, "dw.u")):
         each.alter(changes.CreateTable(table, {"id": BIGINT}))
     with warehouse.transaction(commit):
-        warehouse.insert("dw.t", MANY)
+        warehouse.insert("dw.t", MANY.head(2500))
         other.insert("dw.u", MANY)
-        assert run_tsql(mssql.url, STAGED) == [(1,)]
-    assert (warehouse.count("dw.t"), warehouse.tables()) == (MANY.height * commit, ["dw.t", "dw.u"])
+        warehouse.insert("dw.t", MANY.tail(2500))
+    assert (warehouse.count("dw.t"), warehouse.tables()) == (5000 * commit, ["dw.t", "dw.u"])
     assert mssql.sql(STAGED) == [(0,)]
 
 

@@ -1,5 +1,6 @@
 """Parses the T-SQL that is written for SQL Server. Where there is no such server, as in CI, nothing else checks it."""
 
+import sys
 from contextlib import ExitStack
 from datetime import datetime
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.metadata.column_types import BIGINT, BINARY, BOOLEAN, INT, TEXT, TIMESTAMP, UUID
 from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.warehouse import open_warehouse
 from metaflow_dagster.warehouse import schema_changes as changes
 from metaflow_dagster.warehouse.base import Condition, StoredColumn
 from metaflow_dagster.warehouse.mssql import catalog, copy_in, ddl, views
@@ -121,3 +123,9 @@ def test_sql_servers_messages_get_a_remedy_and_lose_their_values(tmp_path, messa
     with pytest.raises(Unavailable, match=shown) as failure, reported(Settings(tmp_path, "mssql://u:secret@db/a", "")):
         raise mssql_python.IntegrityError("", f"[Microsoft][SQL Server]{message}")
     assert "secret" not in str(failure.value)
+
+
+def test_a_missing_driver_names_its_extra(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "metaflow_dagster.warehouse.mssql.server", None)
+    with pytest.raises(Unavailable, match=r"pip install .*\[mssql\]"):
+        open_warehouse(Settings(tmp_path, "mssql://u@127.0.0.1/a", ""), print)

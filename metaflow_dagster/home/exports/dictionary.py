@@ -54,8 +54,7 @@ class _Page:
         self._catalog, self._marks, self._table = catalog, marks, table
         self._history = ledger.history(table.name)
         is_stored = not table.target and ledger.warehouse.describe(table.name) is not None
-        audit = list(catalog.settings.audit_columns.values())
-        profiles = profile(ledger.warehouse, table, self._is_sensitive, audit) if is_stored else ()
+        profiles = profile(ledger.warehouse, catalog.settings, table, self._is_sensitive) if is_stored else ()
         self._profiles = {each.column.casefold(): each for each in profiles}
 
     def parts(self) -> Iterator[str]:

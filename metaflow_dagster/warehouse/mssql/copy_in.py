@@ -2,7 +2,7 @@
 
 A few rows go as one JSON parameter. Many go by bulk copy, which the driver runs on a connection of its own, outside our
 transaction. So they go to a staging table that a second session has committed, and from there to their place. The table
-is dropped when the transaction ends. After a kill, the next load that stages rows drops it.
+is dropped after that, or else when the transaction ends. After a kill, the next load that stages rows drops it.
 """
 
 import sys
@@ -84,6 +84,13 @@ class Staging:
             return
         name = self._bulk_copy(rows)
         yield sa.table(name, *map(sa.column, rows.columns), schema=STAGING_SCHEMA)
+        self._drop_if_free(name)
+
+    def _drop_if_free(self, name: str) -> None:
+        """Spares the disk in a long transaction. The timeout holds only inside the EXEC."""
+        assert self._keeper
+        with suppress(Unavailable), self._keeper.working():
+            run(self._keeper, f"EXEC ('SET LOCK_TIMEOUT 0; DROP TABLE {quoted(STAGING_SCHEMA, name)}')")
 
     def _bulk_copy(self, rows: pl.DataFrame) -> str:
         keeper = self._keeper = self._keeper or self._open_keeper()
