@@ -249,7 +249,6 @@ def test_any_history_matches_the_model(warehouse):
     with WAREHOUSES[warehouse]():  # a skip inside the state machine would count as its failure
         histories = int(os.environ.get("MFD_HISTORIES", 60 if warehouse == "duckdb" else 12))
     History.warehouse, History.finished, History.deliveries = warehouse, 0, 0
-    History.filtered.clear()
     limits = settings(
         max_examples=histories,
         stateful_step_count=int(os.environ.get("MFD_STEPS", 10)),
@@ -261,4 +260,19 @@ def test_any_history_matches_the_model(warehouse):
     run_state_machine_as_test(seed(int(os.environ.get("MFD_SEED", 1)))(History), settings=limits)
     print(f"{History.finished} histories of more than one file, {History.deliveries} files")
     assert History.deliveries >= histories
-    assert warehouse != "duckdb" or set(+History.filtered) == set(Stage), History.filtered
+
+
+@pytest.mark.parametrize("stage", Stage)
+def test_a_history_with_each_kind_of_fingerprint(stage):
+    """Random histories seldom reach some of them, and which they reach changes with any edit of the source."""
+    History.warehouse, history = "duckdb", History()
+    History.filtered.clear()
+    rules = Rules(True, "missing", "dated", has_origin=False, has_boss=stage == Stage.VALUES)
+    history.start(rules, few_rows=0, pieces=False, spare_column=stage == Stage.FIELDS)
+    try:
+        for day, colour in ((1, "red"), (4, "blue"), (2, None), (5, "blue")):
+            rows = [{**dict.fromkeys(rules.columns), "code": code} for code in CODES]
+            history.send(day, "a", "n", rules.columns, [{**rows[0], "colour": colour}, *rows[1:]])
+    finally:
+        history.teardown()
+    assert set(+History.filtered) == {stage}

@@ -17,7 +17,7 @@ from metaflow_dagster.datasets.delta.folder import DeltaFolder
 from metaflow_dagster.errors import MetadataError, Unavailable
 from metaflow_dagster.ledger.copies import Copies
 from metaflow_dagster.tables.layout import AUDIT_TYPES
-from tests.homes import DATED, dimension, reference
+from tests.homes import DATED, WAREHOUSES, dimension, reference
 from tests.object_stores import new_bucket, new_container
 from tests.operations.processes import Child, mfd, unix_only, wait_until
 from tests.publishing.copies import assert_equal, commits, read_delta
@@ -270,6 +270,21 @@ def test_erase_fails_while_a_former_copy_is_there(home, lake):
     shutil.rmtree(home.path / "lake/part") if is_delta else (home.path / "lake/part.parquet").unlink()
     assert home.erase("dw.item", "A").ok
     assert files_with(home, "Auchtermuchty") == []
+
+
+@pytest.mark.parametrize("warehouse", ["postgres", "mssql"])
+def test_a_copy_goes_on_after_the_warehouse_has_moved(home, warehouse):
+    start(home)
+    with WAREHOUSES[warehouse]() as url:
+        home.migrate(url)
+        home = type(home)(home.path, url)
+        home.load("s/2.csv", "sold,code 2026-03-06,B 2026-03-06,Z")
+        assert commits(home.path / "lake/sale")[1:] == ["Append"]
+        check(home)
+        home.load("in/2026-03-03.csv", "code,town A,Hull")
+        assert home.erase("dw.part", "A").ok
+        assert files_with(home, "Auchtermuchty") == []
+        check(home)
 
 
 def connect(home, connection, **others):
