@@ -2,7 +2,6 @@
 
 from metaflow_dagster import Home
 from tests.log.shop import open_shop
-from tests.orchestration.test_sensor import daemon  # noqa: F401 - a fixture
 
 SEEDS = {
     "datasets": "dataset,path,connection\nshop,public.part,shop",
@@ -10,7 +9,7 @@ SEEDS = {
 }
 
 
-def test_it_loads_when_the_source_table_has_changed_and_only_then(scratch, daemon, monkeypatch):  # noqa: F811
+def test_it_loads_when_the_source_table_has_changed_and_only_then(scratch, daemon, monkeypatch):
     monkeypatch.setattr("metaflow_dagster.orchestration.sensing.logs._PATIENCE", 60)
     monkeypatch.setattr("metaflow_dagster.datasets.databases.log.logged_table._LOG_BYTES_BETWEEN_RUNS", 2**62)
     with open_shop() as shop:
