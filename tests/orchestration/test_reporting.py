@@ -282,3 +282,13 @@ def test_a_sample_is_taken_off_show_once_one_of_its_columns_is_marked(scratch, s
     assert [table for table in tables if "918273645" in str(shown.latest(table))] == []
     first = shown.partition("stg.p", "2026-03-01.csv")
     assert (first["rows read"], "changed rows" in first) == (1, False)
+
+
+def test_each_partition_of_a_backfill_that_is_merged_together_has_its_own_counts(scratch, shown, launch):
+    scratch.seeds(**SNAPSHOTS)
+    for day in range(1, 16):
+        scratch.put(f"in/2026-03-{day:02}.csv", f"code,colour\nA,{day}\n" + "\n".join(f"{n},red" for n in range(day)))
+    launch()
+    for day in range(2, 16):
+        own = shown.partition("dw.part", f"2026-03-{day:02}.csv")
+        assert [own["dagster/row_count"], own["members inserted"], own["members updated"]] == [2 * day, 1, 1]
