@@ -152,15 +152,15 @@ class Merge:
             return wanted
         spec, old = self.spec, wanted[OLD]
         latest = pl.col(IS_CURRENT) if spec.versioned else pl.lit(True)
-        fingerprint = pl.when(~latest).then(stored[FINGERPRINT].gather(old))
+        kept, renewed = ~latest, pl.lit(None)
         if self.timeline.current.source:
-            was_latest = stored[IS_CURRENT].gather(old) if spec.versioned else True
-            fingerprint = pl.when(~latest | was_latest).then(stored[FINGERPRINT].gather(old))
+            kept |= stored[IS_CURRENT].gather(old) if spec.versioned else True
         elif FINGERPRINT in last:
             fixed = [name for name in spec.fixed if name not in self.timeline.current.absent]
             given = wanted[[MEMBER]].join(last[[MEMBER, FINGERPRINT, *fixed]], MEMBER, "left", maintain_order="left")
             same = (pl.col(name).eq_missing(given[name]) for name in fixed)
-            fingerprint = fingerprint.when(latest, *same).then(given[FINGERPRINT])
+            renewed = pl.when(latest, *same).then(given[FINGERPRINT])
+        fingerprint = pl.when(kept).then(stored[FINGERPRINT].gather(old)).otherwise(renewed)
         return wanted.with_columns(fingerprint.alias(FINGERPRINT))
 
     def _last_records(self, incoming: pl.DataFrame, past: pl.DataFrame) -> pl.DataFrame:

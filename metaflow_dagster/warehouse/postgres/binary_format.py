@@ -105,7 +105,9 @@ def _four_digits(magnitude: pl.Series, place: int) -> pl.Series:
 
     part = magnitude % power(16 + place) * power(-place) if place < 0 else magnitude // power(place) % power(16)
     part = part.cast(pl.Int64)
-    return reduce(add, (part // 10_000**digit % 10_000 * 2 ** (16 * digit) for digit in range(4)))
+    digits = (part // 10 ** (4 * digit) % 10_000 * (1 << 16 * digit) for digit in range(4))
+    packed: pl.Series = reduce(add, digits)
+    return packed
 
 
 def _integer(dtype: pl.DataType, values: pl.Series) -> Bytes:
