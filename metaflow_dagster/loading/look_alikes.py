@@ -62,6 +62,8 @@ class NewTwins:
             raise _held(self._txn, twins, f"{place} has the key", f"run `{command('accept', twins.table)}`")
 
     def _find(self, rows: Iterable[pl.DataFrame]) -> _Twins | None:
+        if not (self._table.spec.later_sources or self._txn.catalog.children(self._table.name)):
+            return None
         has_text = any((part.type or TEXT).kind == "text" for part in self._txn.key_parts(self._table.name))
         if not has_text or (stored := self._stored([])).is_empty():
             return None

@@ -11,7 +11,7 @@ from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.loading.fingerprints import Fingerprinter, Stage
 from metaflow_dagster.merge.unchanged import StoredFingerprints
-from metaflow_dagster.tables.table import Table, live_rows
+from metaflow_dagster.tables.table import Table, is_live, live_rows
 from metaflow_dagster.warehouse.base import Condition
 
 # Reading every stored fingerprint pays once the delivery has this share of the table's rows.
@@ -162,15 +162,14 @@ class UnchangedRows:
         """Drops the events whose fingerprint is in their member's fetched row."""
         if not self._trusted or FINGERPRINT not in events:
             return events
-        key, on = self._table.layout.key, [*self._table.layout.key, FINGERPRINT]
-        if not stored[FINGERPRINT].is_in(events[FINGERPRINT].implode()).any():
-            return events
-        live = (pl.col(flag.column) == flag.value for flag in live_rows(self._table.layout.versioned))
-        known = stored.lazy().filter(*live, pl.col(FINGERPRINT).is_not_null()).select(*on, same=True)
+        key, may_match = self._table.layout.key, is_live(stored, self._table.layout.versioned)
         if self._changed_later.height:
-            known = known.join(self._changed_later.lazy(), on=key, how="anti", nulls_equal=True)
-        found = events[on].lazy().join(known.unique(), on=on, how="left", nulls_equal=True, maintain_order="left")
-        same = found.select(pl.col("same").is_not_null()).collect().to_series()
+            may_match &= ~stored[key].hash_rows().is_in(self._changed_later.hash_rows().implode())
+        known = stored[FINGERPRINT].to_physical().filter(may_match)
+        same = events[FINGERPRINT].to_physical().is_in(known.implode())
+        if not same.any():
+            return events
+        same = same.fill_null(False) if same.has_nulls() else same
         self._fetched_same.append(pl.DataFrame([events[field].filter(same) for field in key]))
         return events.filter(~same)
 

@@ -4,15 +4,13 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import reduce
-from operator import and_
 
 import polars as pl
 
 from metaflow_dagster.merge.change_set import ChangeSet
 from metaflow_dagster.merge.fields import IS_INFERRED, VALID_FROM, VALID_TO
 from metaflow_dagster.merge.spec import in_scope
-from metaflow_dagster.tables.table import Table, live_rows
+from metaflow_dagster.tables.table import Table, is_live, live_rows
 from metaflow_dagster.warehouse.base import Condition
 
 _HAS = "_has"
@@ -68,11 +66,10 @@ class Blanking:
         return [[*begun, Condition(VALID_TO, "=", None)], [*begun, Condition(VALID_TO, ">", self.at)]]
 
     def _counts(self, rows: pl.DataFrame, table: Table) -> pl.Series:
-        """Tells which of these rows count. Calls on series cost a small load much less than queries do."""
+        """Tells which of these rows count."""
         if self.at is not None:
             return ~rows[IS_INFERRED] & (rows[VALID_FROM] <= self.at) & (rows[VALID_TO] > self.at).fill_null(True)
-        flags = live_rows(table.layout.versioned)
-        return reduce(and_, (rows[flag.column] if flag.value else ~rows[flag.column] for flag in flags))
+        return is_live(rows, table.layout.versioned)
 
 
 def _with_a_value(parts: list[tuple[pl.DataFrame, pl.Series]], fields: list[str]) -> Counter[str]:

@@ -1,7 +1,8 @@
 """A table of the seeds, open for one transaction."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_
 from typing import Protocol
 
 import polars as pl
@@ -63,6 +64,11 @@ def live_rows(versioned: bool) -> list[Condition]:
     """Gives the conditions for rows that are current, not deleted and not inferred."""
     flags = {IS_DELETED: False, IS_INFERRED: False} | ({IS_CURRENT: True} if versioned else {})
     return [Condition(field, "=", value) for field, value in flags.items()]
+
+
+def is_live(rows: pl.DataFrame, versioned: bool) -> pl.Series:
+    """Tells which of these fetched rows meet `live_rows`. On few rows, series are much quicker than a query."""
+    return reduce(and_, (rows[flag.column] if flag.value else ~rows[flag.column] for flag in live_rows(versioned)))
 
 
 class Table:
