@@ -7,6 +7,7 @@ _AUDIT_COLUMNS = {
     "inserted": "When the row was written, in UTC.",
     "last_updated": "When the row was last changed, in UTC.",
     "row_hash": "A hash of the row's values.",
+    "fingerprint": "A hash of the input that the row came from, by which unchanged rows are passed over.",
     "load_id": "The load that last changed the row.",
     "is_deleted": "Whether the source has deleted the member. The row stays, so that references to it hold.",
     "is_inferred": "Whether the member is known only from a reference to it, and its source has yet to deliver it.",
@@ -24,7 +25,7 @@ _UNKEYED_GRAINS = {
 
 def audit_descriptions(settings: Settings) -> dict[str, str]:
     """Describes the audit columns, by their names."""
-    return {name: _AUDIT_COLUMNS[role] for role, name in settings.audit_columns.items() if role in _AUDIT_COLUMNS}
+    return {name: _AUDIT_COLUMNS[role] for role, name in settings.audit_columns.items()}
 
 
 def grain(table: TableSpec) -> str:

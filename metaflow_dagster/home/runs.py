@@ -82,9 +82,10 @@ def run(
     params: Mapping[str, str],
     progress: OnProgress | None,
     read_databases: bool = True,
+    run_id: str = "",
 ) -> RunResult:
     read_after = now() if read_databases else None
-    with open_loader(catalog, options(params, progress, read_databases_after=read_after)) as loader:
+    with open_loader(catalog, options(params, progress, read_databases_after=read_after, run_id=run_id)) as loader:
         with batch_runner(loader, tables) as batch:
             result = run_batches(loader, tables, batch)
         return with_copies_published(loader, result)

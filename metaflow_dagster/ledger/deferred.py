@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from metaflow_dagster.ledger.format import BLOBS, LOADS, frame, load_row
+from metaflow_dagster.ledger.format import BLOBS, LOADS, RUN_COLUMNS, frame, load_row
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.warehouse.base import Warehouse, Where
 
 BlobRow = tuple[str, int, str, int, bytes]
+NewRecord = tuple[Load, Load | None, float, str]  # with the record before it, and the values of RUN_COLUMNS
 
 
 @dataclass
@@ -14,7 +15,7 @@ class DeferredWrites:
     """Records and blobs that are yet to be written. Whoever reads their table calls its `write_` method first."""
 
     warehouse: Warehouse
-    records: list[tuple[Load, Load | None]] = field(default_factory=list)  # each with the record before it
+    records: list[NewRecord] = field(default_factory=list)
     blobs: list[BlobRow] = field(default_factory=list)
     expired: dict[object, Where] = field(default_factory=dict)  # blobs to delete; an entry covers those it replaces
     spoilt: bool = False  # a load has failed, and only a rollback of them all takes back what it wrote
@@ -22,7 +23,8 @@ class DeferredWrites:
     def write_records(self) -> None:
         if records := self.records:
             self.records = []
-            self.warehouse.insert(LOADS, frame(LOADS, [load_row(load, before, load.id) for load, before in records]))
+            rows = [(*load_row(load, before, load.id), *run) for load, before, *run in records]
+            self.warehouse.insert(LOADS, frame(LOADS, rows, RUN_COLUMNS))
 
     def write_blobs(self) -> None:
         if blobs := self.blobs:

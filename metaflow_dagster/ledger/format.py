@@ -12,9 +12,9 @@ import polars as pl
 from metaflow_dagster.errors import Refused
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.ledger.records import INHERITED, Counts, HoldRecord, Load
-from metaflow_dagster.metadata.column_types import BIGINT, BINARY, TEXT, TIMESTAMP
+from metaflow_dagster.metadata.column_types import BIGINT, BINARY, DOUBLE, TEXT, TIMESTAMP
 from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns, Warehouse
-from metaflow_dagster.warehouse.schema_changes import CreateIndex, CreateTable, SetPrimaryKey
+from metaflow_dagster.warehouse.schema_changes import AddColumn, CreateIndex, CreateTable, SetPrimaryKey
 
 VERSION = 2
 
@@ -56,6 +56,10 @@ INDEXES: tuple[CreateIndex | SetPrimaryKey, ...] = (
 )
 
 
+# More columns of LOADS, for users alone. They are never read back, so that format 1 can be read without them.
+RUN_COLUMNS: Columns = {"seconds": DOUBLE, "run_id": TEXT}
+
+
 def version(warehouse: Warehouse) -> int:
     """Gives the format of the warehouse's ledger, or 0 if it has none. One that a later release wrote is refused."""
     if warehouse.describe(FORMAT) is None:
@@ -71,7 +75,7 @@ def version(warehouse: Warehouse) -> int:
 
 def create(warehouse: Warehouse) -> None:
     for table, columns in COLUMNS.items():
-        warehouse.alter(CreateTable(table, columns))
+        warehouse.alter(CreateTable(table, {**columns, **RUN_COLUMNS} if table == LOADS else columns))
     for index in INDEXES:
         warehouse.alter(index)
     warehouse.insert(FORMAT, frame(FORMAT, [(VERSION,)]))
@@ -82,14 +86,17 @@ def add_format_2_tables(warehouse: Warehouse) -> None:
     for table in warehouse.tables():
         if table.startswith(f"{BOOKKEEPING_SCHEMA}."):
             warehouse.alter(SetPrimaryKey(table, ()))
+    present = {column.name for column in warehouse.describe(LOADS) or ()}
+    for name in (name for name in RUN_COLUMNS if name not in present):
+        warehouse.alter(AddColumn(LOADS, name, RUN_COLUMNS[name]))
     if warehouse.describe(COMMITS) is None:
         warehouse.alter(CreateTable(COMMITS, COLUMNS[COMMITS]))
     warehouse.alter(SetPrimaryKey(COMMITS, ("table_name",)))
 
 
-def frame(table: str, rows: Sequence[Sequence[object]]) -> pl.DataFrame:
+def frame(table: str, rows: Sequence[Sequence[object]], more: Columns | None = None) -> pl.DataFrame:
     """Column by column, since Polars imports pydantic to look at rows."""
-    columns = enumerate(COLUMNS[table].items())
+    columns = enumerate({**COLUMNS[table], **(more or {})}.items())
     return pl.DataFrame([pl.Series(name, [row[n] for row in rows], dtype_of(kind)) for n, (name, kind) in columns])
 
 

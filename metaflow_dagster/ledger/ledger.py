@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
+from uuid import uuid4
 
 import polars as pl
 
@@ -12,7 +13,7 @@ from metaflow_dagster.ledger import format as stored
 from metaflow_dagster.ledger.deferred import DeferredWrites
 from metaflow_dagster.ledger.format import COLUMNS, COMMITS, FORMAT, HOLDS, LOADS, REJECTS
 from metaflow_dagster.ledger.history import History
-from metaflow_dagster.ledger.records import HoldRecord, Load, NotedSchema, drift_of, schema_of
+from metaflow_dagster.ledger.records import HoldRecord, Load, NotedSchema, drift_of, now, schema_of
 from metaflow_dagster.ledger.upgrade import from_format_1
 from metaflow_dagster.metadata.column_types import TEXT
 from metaflow_dagster.metadata.specs import TableSpec
@@ -32,8 +33,8 @@ class Ledger:
     A run's threads share the histories, and each writes only to the tables that it has locked.
     """
 
-    def __init__(self, warehouse: Warehouse) -> None:
-        self.warehouse = warehouse
+    def __init__(self, warehouse: Warehouse, run_id: str = "") -> None:
+        self.warehouse, self._run_id = warehouse, run_id or str(uuid4())
         self.deferred: DeferredWrites | None = None  # set within `shared_transaction`
         self._histories: dict[str, History] = {}
         self._holds: dict[str, HoldRecord] = {}
@@ -214,7 +215,7 @@ class Ledger:
         self.written_tables.append(load.table)
         history.revision = max(history.revision, load.id)
         writes = self.deferred or DeferredWrites(self.warehouse)
-        writes.records.append((load, previous))
+        writes.records.append((load, previous, max((now() - load.loaded_at).total_seconds(), 0.0), self._run_id))
         if not self.deferred:
             writes.write_records()
 

@@ -54,6 +54,7 @@ class RunOptions:
     read_databases_after: datetime | None = None  # a database is due unless it was read since; with None, none is
     one_transaction: bool = False  # `plan` and `reload` make all their loads in one
     accepting: str | None = None  # the table whose held delivery is to pass its guard
+    run_id: str = ""  # Dagster's, for the ledger; by default a new one
 
 
 class Loader:
@@ -61,7 +62,7 @@ class Loader:
 
     def __init__(self, catalog: Catalog, warehouse: Warehouse, connections: Connections, options: RunOptions) -> None:
         self.catalog, self.connections, self.options, self.progress = catalog, connections, options, options.progress
-        self.ledger = Ledger(warehouse)
+        self.ledger = Ledger(warehouse, options.run_id)
         self.lineage = Lineage(catalog, self.definitions.is_versioned)
         self.targets = FileTargets(catalog, connections, options.one_transaction)
         self.sources = Sources(catalog, self.ledger, connections, self.targets, options.read_databases_after)

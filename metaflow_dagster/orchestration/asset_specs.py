@@ -5,27 +5,16 @@ from pathlib import PurePosixPath
 
 import dagster as dg
 
+from metaflow_dagster.home import markdown
+from metaflow_dagster.home.descriptions import audit_descriptions
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
-from metaflow_dagster.orchestration import markdown
 from metaflow_dagster.orchestration.names import Names, identifier
 from metaflow_dagster.orchestration.producers import producer_keys
 
 _KINDS = {"postgresql": "postgres", "az": "azure", "abfss": "azure", "xlsx": "excel", "jsonl": "json", "mssql": "sql"}
 _FORMATS = {"csv", "parquet", "json", "jsonl", "xlsx"}
-_AUDIT_COLUMNS = {
-    "inserted": "When the row was written, in UTC.",
-    "last_updated": "When the row was last changed, in UTC.",
-    "row_hash": "A hash of the row's values.",
-    "fingerprint": "A hash of the input that the row came from, by which unchanged rows are passed over.",
-    "load_id": "The load that last changed the row.",
-    "is_deleted": "Whether the source has deleted the member. The row stays, so that references to it hold.",
-    "is_inferred": "Whether the member is known only from a reference to it, and its source has yet to deliver it.",
-    "valid_from": "When this version began, in UTC.",
-    "valid_to": "When this version ended, in UTC, exclusive. NULL while it is open.",
-    "is_current": "Whether this is the member's latest version.",
-}
 
 
 def table_spec(table: TableSpec, catalog: Catalog, names: Names) -> dg.AssetSpec:
@@ -61,7 +50,7 @@ def upstream_keys(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.A
 
 def column_schema(table: TableSpec, types: Iterable[tuple[str, str]], catalog: Catalog) -> dg.TableSchema:
     """The columns with these names and types, described from the seeds."""
-    described = {name.casefold(): _AUDIT_COLUMNS.get(role) for role, name in catalog.settings.audit_columns.items()}
+    described = {name.casefold(): text for name, text in audit_descriptions(catalog.settings).items()}
     described |= {column.name.casefold(): _description(column) for column in table.columns}
     return dg.TableSchema([dg.TableColumn(name, kind, described.get(name.casefold())) for name, kind in types])
 

@@ -45,7 +45,8 @@ class Run:
 
     def load(self, catalog: Catalog, tables: Sequence[str], params: Mapping[str, str]) -> RunResult:
         """Loads all that is pending for the tables. It calls no hooks, and reports nothing."""
-        return runs.run(catalog, tables, params, self.progress, reads_databases(self.context.run, self.names))
+        databases = reads_databases(self.context.run, self.names)
+        return runs.run(catalog, tables, params, self.progress, databases, self.context.run_id)
 
     def report(
         self,

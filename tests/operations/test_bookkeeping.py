@@ -132,3 +132,12 @@ def test_the_manual_describes_every_table_and_column_of_the_ledger():
     for table, columns in COLUMNS.items():
         (line,) = [line for line in lines if line.startswith(f"| `{table}` |")]
         assert [name for name in columns if f"`{name}`" not in line] == []
+
+
+def test_each_load_has_its_duration_and_the_run_that_made_it(any_home):
+    any_home.one_table(dimension())
+    any_home.deliver("in/1.csv", "code A")
+    any_home.load("in/2.csv", "code B")
+    any_home.load("in/3.csv", "code C")
+    _, runs, seconds = zip(*any_home.rows("delivery, run_id, seconds", "_mfd.loads", "outcome = 'loaded'"), strict=True)
+    assert runs[0] == runs[1] != runs[2] and min(seconds) > 0

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from metaflow_dagster.orchestration import markdown
+from metaflow_dagster.home import markdown
 from metaflow_dagster.orchestration.names import identifier
 
-_PIECES = ["|", "`", "``", "\\", "*a*", "[a](b)", "![a](b)", "<b>", "&amp;", "\n", " ", "x", "é", "#", "~~"]
+_PIECES = ["|", "`", "``", "\\", "*a*", "[a](b)", "![a](b)", "<b>", "&amp;", "\n", " ", "x", "é", "#", "~~", "_", "1."]
 texts = st.lists(st.sampled_from(_PIECES), max_size=8).map("".join)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from metaflow_dagster.frames.names import value_field
+from metaflow_dagster.home import markdown
 from metaflow_dagster.loading.results import LoadResult
 from metaflow_dagster.metadata.secrets import MASK
-from metaflow_dagster.orchestration import markdown
 from metaflow_dagster.tables.layout import StoredLayout
 
 _MOST_COLUMNS = 30

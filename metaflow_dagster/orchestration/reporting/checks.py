@@ -11,10 +11,11 @@ import yaml
 
 from metaflow_dagster.conform.drift import Drift
 from metaflow_dagster.errors import command
+from metaflow_dagster.home import markdown
 from metaflow_dagster.home.overview import Overview
 from metaflow_dagster.ledger.records import Hold, drift_of
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.orchestration import markdown, undocumented
+from metaflow_dagster.orchestration import undocumented
 from metaflow_dagster.orchestration.names import Names
 from metaflow_dagster.sources import misfits
 

@@ -3,12 +3,12 @@
 import dagster as dg
 
 from metaflow_dagster.errors import command
+from metaflow_dagster.home import markdown
 from metaflow_dagster.home.overview import Overview
 from metaflow_dagster.loading.checks import last_results
 from metaflow_dagster.loading.results import CheckResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.check_rows import CheckSpec
-from metaflow_dagster.orchestration import markdown
 from metaflow_dagster.orchestration.names import Names, identifier
 from metaflow_dagster.orchestration.reporting.checks import NAME, Finding, evaluation
 

@@ -8,10 +8,10 @@ from hashlib import sha256
 import dagster as dg
 
 from metaflow_dagster.errors import MetadataError
+from metaflow_dagster.home import markdown
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.secrets import safe_url
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.orchestration import markdown
 from metaflow_dagster.orchestration.names import Names
 from metaflow_dagster.orchestration.reporting.checks import Finding, evaluation
 from metaflow_dagster.orchestration.slow_sources import Listing
