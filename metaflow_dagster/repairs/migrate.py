@@ -18,6 +18,7 @@ from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.secrets import safe_url
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.sql import tables_read
+from metaflow_dagster.metadata.view_rows import ViewSpec
 from metaflow_dagster.repairs.table_copies import TableCopy, table_copies
 from metaflow_dagster.sources.queries import is_query
 from metaflow_dagster.warehouse.base import Warehouse
@@ -78,8 +79,8 @@ class Migration:
                 rows = {copy.table: self._origin.count(copy.table) for copy in copies}
             else:
                 rows = rows if is_there else self._copy(copies)
-                faults |= self._queries_that_differ(faults)
                 faults |= self._define_views(faults)
+                faults |= self._queries_that_differ(faults)
         outcome: Outcome = "dry run" if dry_run else "already there" if is_there else "copied"
         return Migrated(safe_url(self._new.warehouse), rows, outcome, faults, self._query_dialect, tuple(left_behind))
 
@@ -151,10 +152,7 @@ class Migration:
                 continue
             try:
                 with self._destination.transaction(commit=False):
-                    for copy in absent:
-                        if read & {copy.table.casefold(), copy.table.casefold() + VIEW_SUFFIX}:
-                            for change in (copy.creation, *copy.finishing):
-                                self._destination.alter(change)
+                    self._create_empty(read, absent)
                     list(run_seed_query(self._destination, self._new, sql))
             except FailedOnValue:
                 continue  # such as a division by a count, or a stand-in for a parameter
@@ -162,6 +160,20 @@ class Migration:
                 faults[place] = str(error)
                 self._tell(f"{place}: {error}")
         return faults
+
+    def _create_empty(self, names: set[str], absent: list[TableCopy]) -> None:
+        """Creates the tables and views of these lower-case names, and the tables behind those views."""
+        views = [view for view in self._loader.catalog.views if view.name.casefold() in names]
+        names = names | {table.casefold() for view in views for table in view.reads}
+        for copy in absent:
+            if names & {copy.table.casefold(), copy.table.casefold() + VIEW_SUFFIX}:
+                for change in (copy.creation, *copy.finishing):
+                    self._destination.alter(change)
+        for view in views:
+            self._define(view)
+
+    def _define(self, view: ViewSpec) -> None:
+        self._destination.alter(DefineView(view.name, native_sql(self._destination, self._new, view.sql)))
 
     def _is_yet_to_load(self, name: str) -> bool:
         spec = self._loader.catalog.find(name) or self._loader.catalog.find(name.removesuffix(VIEW_SUFFIX))
@@ -185,7 +197,7 @@ class Migration:
         for view in self._loader.catalog.views:
             if (place := f"{view.place} ({view.name})") not in failed and all(map(self._origin.describe, view.reads)):
                 try:
-                    self._destination.alter(DefineView(view.name, native_sql(self._destination, self._new, view.sql)))
+                    self._define(view)
                 except MetaflowError as error:
                     faults[place] = str(error)
         return faults

@@ -64,7 +64,9 @@ def test_the_sample_moves_and_goes_on_as_if_it_had_stayed(tmp_path, route):
                     home.undo("dw.customer")  # a load that the previous engine made
                 deliver(home, 10 + step, f"Late{step}")
                 ids = load(home)
-                home.erase("dw.customer", f"C00{2 + step}")
+                erased = home.erase("dw.customer", f"C00{2 + step}")
+                assert erased.ok
+                assert ("sp_clean_db" in str(erased.notes)) == (home is moved and url.startswith("mssql"))
                 deliver(home, 21 + step, f"Next{step}")
                 load(home)
                 if home is moved:
@@ -204,3 +206,9 @@ def test_queries_that_would_not_work_are_named_before_the_copy_and_after(home):
         migrated = home.migrate(url, progress=lambda step: said.append(step.text))
     assert "cut.sql" in said[0] and "CAST(price AS INT)" in said[0].replace('"part".', "").replace('"', "")
     assert (migrated.ok, sorted(migrated.queries)) == (False, ["cut.sql (mart.cut)", "unnamed.sql (mart.unnamed)"])
+
+
+def test_a_query_on_a_view_of_the_seeds_works_on_the_same_engine(home):
+    with_queries(home)
+    home.seeds(checks=[{"table": "dw.Part", "check": "half", "sql": "from mart.halves where half > 9"}])
+    assert home.migrate("duckdb:///new.duckdb").queries == {}

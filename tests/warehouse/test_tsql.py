@@ -12,7 +12,7 @@ import sqlglot
 from sqlalchemy.dialects.mssql.base import MSDialect
 from sqlglot import exp
 
-from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.errors import Unavailable, UsageError
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.metadata.column_types import BIGINT, BINARY, BOOLEAN, INT, TEXT, TIMESTAMP, UUID
 from metaflow_dagster.metadata.settings import Settings
@@ -21,6 +21,7 @@ from metaflow_dagster.warehouse import schema_changes as changes
 from metaflow_dagster.warehouse.base import Condition, StoredColumn
 from metaflow_dagster.warehouse.mssql import catalog, copy_in, ddl, views
 from metaflow_dagster.warehouse.mssql.clauses import TsqlClauses
+from metaflow_dagster.warehouse.mssql.copy_out import users_query
 from metaflow_dagster.warehouse.mssql.driver import reported
 
 ODD = "it's ]; a"
@@ -129,3 +130,23 @@ def test_a_missing_driver_names_its_extra(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "metaflow_dagster.warehouse.mssql.server", None)
     with pytest.raises(Unavailable, match=r"pip install .*\[mssql\]"):
         open_warehouse(Settings(tmp_path, "mssql://u@127.0.0.1/a", ""), print)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        " commit",
+        " as a into b",
+        "delete a",
+        "update a set b = 1",
+        "drop table a",
+        ".5delete a",
+        "e1delete a",
+        "+0x1update a set b = 1",
+        "; a",
+        "/**/drop table a",
+    ],
+)
+def test_a_query_with_a_second_statement_never_reaches_the_server(ending):
+    with pytest.raises(UsageError):
+        list(users_query(None, f"select 1{ending}"))

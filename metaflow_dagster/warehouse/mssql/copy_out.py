@@ -20,7 +20,8 @@ from metaflow_dagster.warehouse.streams import chunk_rows
 _FIRST_ROWS = 1024  # the driver allocates for as many rows as it is asked for
 # T-SQL needs nothing between two statements. All these words are reserved, so none is a name unless it is quoted.
 _NOT_A_QUERY = re.compile(
-    r"(?<![\w@#$])(?:add|alter|backup|begin|checkpoint|close|commit|create|dbcc|deallocate|declare|delete|deny|drop"
+    r"(?<![\w@#$])(?:[$\d][\da-fx]*)?"  # no space need follow a number
+    r"(?:add|alter|backup|begin|checkpoint|close|commit|create|dbcc|deallocate|declare|delete|deny|drop"
     r"|exec|execute|goto|grant|if|insert|into|kill|merge|open|print|raiserror|readtext|reconfigure|restore|return|revert"
     r"|revoke|rollback|save|set|setuser|shutdown|truncate|update|updatetext|use|waitfor|while|writetext)(?![\w@#$])"
     r"|;\s*\S",
@@ -69,12 +70,10 @@ def users_query(session: Session, sql: str) -> Iterator[pl.DataFrame]:
 def _checked(sql: str) -> str:
     """SQL Server has no transaction that only reads, so the words of a query must show that it does."""
     import sqlglot  # slow to import
-    from sqlglot import TokenType
 
-    quoted = (TokenType.STRING, TokenType.NATIONAL_STRING, TokenType.IDENTIFIER)
     try:
-        tokens = sqlglot.tokenize(sql, "tsql")
-        words = " ".join("x" if token.token_type in quoted else token.text for token in tokens).lstrip("; ")
+        texts = (sql[token.start : token.end + 1] for token in sqlglot.tokenize(sql, "tsql"))
+        words = " ".join("x" if re.match(r"[nN]?'|[\"\[]", text) else text for text in texts).lstrip("; ")
         if not re.match(r"[( ]*(?:select|with)\b", words, re.IGNORECASE) or _NOT_A_QUERY.search(words):
             raise UsageError("A query must be one SELECT statement, which only reads.")
         has_inner_with = re.search(r"\( with \S+ (?:\(|as)", words, re.IGNORECASE)  # T-SQL wants it at the start

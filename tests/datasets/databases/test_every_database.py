@@ -1,4 +1,4 @@
-"""One behaviour for SQLite, DuckDB, PostgreSQL and MariaDB."""
+"""One behaviour for SQLite, DuckDB, PostgreSQL, MariaDB and SQL Server."""
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
@@ -62,7 +62,8 @@ def test_a_parameter_is_a_value(erp, value):
 
 def test_parameters_as_numbers_names_and_braces(erp):
     erp.run(PARTS + '; create view "a ""%b:c`" as select * from part')
-    query = "select id, '{{n}}' as b from {table} where id * 2 > {n} and price < {most} order by id limit {n}"
+    query = "select id, '{{n}}' as b from {table} where id * 2 > {n} and price < {most} order by id "
+    query += "offset 0 rows fetch next {n} rows only" if erp.kind == "mssql" else "limit {n}"
     assert erp.read(query, table='a "%b:c`', n="2", most="2.5")[1] == [(2, "{n}"), (4, "{n}")]
     with pytest.raises(Held, match=r"feed\.sql.*\{n\}"):
         erp.read(query, table="part", most="1")
@@ -93,6 +94,8 @@ def test_a_name_that_repeats_in_a_query_keeps_both_columns(erp):
     ],
 )
 def test_a_watermark_keeps_ties_and_nulls(erp, type_name, before, tie):
+    if erp.kind == "mssql":
+        type_name = {"float4": "real", "timestamp(6)": "datetime2(6)"}.get(type_name, type_name)
     erp.run(f"create table t (n integer, mark {type_name} null)")
     erp.run(f"insert into t values (1, {before}), (2, {tie}), (3, null)")
     for source in ("t", "select * from t"):
@@ -144,6 +147,7 @@ def test_null_values_are_texts(erp):
         assert rows == [(1, "a", Decimal("1.5")), (5, None, 2), (6, "N/A", 2), (7, None, 2)]
 
 
+@pytest.mark.parametrize("erp", ["sqlite", "duckdb", "postgres", "mariadb"], indirect=True)
 def test_null_values_may_name_what_does_not_fit_a_type(erp):
     odd = {"sqlite": "unknown", "mariadb": "0000-00-00"}.get(erp.kind, "infinity")
     erp.run(f"create table t (d date); insert into t values ('2026-03-01'), ('{odd}')")
@@ -214,7 +218,7 @@ def test_a_failure_names_its_cause_and_spares_other_tables(erp):
 
 
 def test_threads_share_a_database(erp):
-    erp.run(";".join(f"create table t{n} as select {n} as n" for n in range(16)))
+    erp.run(";".join(f"create table t{n} (n integer); insert into t{n} values ({n})" for n in range(16)))
 
     def read(number):
         with databases.read(erp.dataset(f"t{number}"), {}) as reading:
