@@ -93,6 +93,8 @@ class _Diagnosis:
 
     def _way_out(self, hold: HoldRecord) -> str:
         """`run` is for after the file or the metadata has been mended."""
+        if self.loader.holds.has_moved(self.spec):
+            return self._command("run")
         if late := next((d for d in self.pending if d.name == hold.delivery and d.late), None):
             reloaded = ReloadScope(self.loader, [self.spec.name], None).tables
             return self._remedy_of_broken(reloaded) or f"{self._command('reload')} --from {late.date:%Y-%m-%d}"

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from metaflow_dagster.errors import Held, MetaflowError, command
 from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.ledger.records import HoldRecord, Load, now
+from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.relatives import Lineage
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery
 from metaflow_dagster.sources.connections import Connections
+from metaflow_dagster.sources.namesakes import Namesakes
 
 
 @dataclass(frozen=True)
@@ -93,14 +95,44 @@ class Holds:
         return next(filter(self.standing, self.lineage.needs(spec.name)), None)
 
     def gone(self, spec: TableSpec) -> list[str]:
-        """The held files that have disappeared. `consolidate` takes whatever is there, so it misses none."""
+        """The held files that have disappeared."""
+        return [path for path, new in self._displaced(spec).items() if new is None]
+
+    def has_moved(self, spec: TableSpec) -> bool:
+        """Whether a held file has moved with its dataset, and has yet to be tried in its new place."""
+        return any(self._displaced(spec).values())
+
+    def _displaced(self, spec: TableSpec) -> dict[str, str | None]:
+        """Gives the held files that are no longer where they were, each with its new path if it has one.
+
+        `consolidate` takes whatever is there, so it misses none.
+        """
         hold, datasets = self.ledger.hold(spec.name), [dataset for dataset in spec.datasets if dataset.holds_files]
         if not (hold and datasets and all(each.connection.active for each in datasets)) or spec.load == "consolidate":
-            return []
+            return {}
         stores = [self.connections.store(dataset) for dataset in datasets]
-        return [path for path in (*hold.files, *hold.behind) if not any(store.exists(path) for store in stores)]
+        absent = [path for path in (*hold.files, *hold.behind) if not any(store.exists(path) for store in stores)]
+        return {path: self._new_path(spec.for_source(hold.source), path) for path in absent}
+
+    def _new_path(self, spec: TableSpec, path: str) -> str | None:
+        """A path that the dataset would still find has not moved, whatever other files are named like it."""
+        if not (spec.dataset and spec.dataset.holds_files):
+            return None
+        if PathPattern(spec.dataset.path).matcher(spec.parameters).whole(ignore_case=True).fullmatch(path):
+            return None
+        files = self.connections.store(spec.dataset).files(spec.dataset, spec.parameters)
+        return next((file.path for file in Namesakes(spec, files).of(path)), None)
+
+    def _follow_moved_files(self, spec: TableSpec) -> None:
+        moved = {old: new for old, new in self._displaced(spec).items() if new}
+        if moved and (hold := self.ledger.hold(spec.name)):
+            files = {moved.get(path, path): signature for path, signature in hold.files.items()}
+            name = next((hold.delivery.replace(old, new) for old, new in moved.items() if old in hold.delivery), None)
+            behind = [moved.get(path, path) for path in hold.behind]
+            self.ledger.set_hold(replace(hold, delivery=name or hold.delivery, files=files, behind=behind))
 
     def keep_if_gone(self, spec: TableSpec) -> bool:
+        self._follow_moved_files(spec)
         if gone := self.gone(spec):
             hold = self.ledger.hold(spec.name)
             name = hold.delivery if hold and hold.delivery != spec.name else gone[0]

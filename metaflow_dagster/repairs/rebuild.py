@@ -1,7 +1,7 @@
 """Builds tables again from their sources, under today's seeds, all in one transaction."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -27,7 +27,7 @@ from metaflow_dagster.repairs.reload import (
     step_or_refuse,
     with_other_members,
 )
-from metaflow_dagster.sources.base import Rebuild, ReloadState
+from metaflow_dagster.sources.base import Rebuild, ReloadState, Source
 from metaflow_dagster.sources.origins import origin_files
 from metaflow_dagster.tables.adoption import not_from_loads
 from metaflow_dagster.tables.assessment import assess
@@ -97,7 +97,7 @@ def lost_input(loader: Loader, tables: Sequence[str]) -> list[tuple[str, Load, s
             loads = history.standing
         else:
             loads = writer_for(was).loads_in_effect(history) if source.replays else []
-        lost += [(spec.name, load, needs) for load, needs in source.lost(loads)]
+        lost += [(spec.name, load, needs) for load, needs in _lost_loads(source, loads)]
         if history.last and was.load == "consolidate" and _has_no_files(loader, spec):
             lost.append((spec.name, history.last, f"{history.last.delivery}, and has no file left"))
         if layout := loader.definitions.stored_layout(spec.name):
@@ -105,6 +105,16 @@ def lost_input(loader: Loader, tables: Sequence[str]) -> list[tuple[str, Load, s
             foreign = not_from_loads(loader.ledger.warehouse, stored, layout)
             lost += [(spec.name, history.records[0], needs) for needs in foreign]
     return lost
+
+
+def _lost_loads(source: Source, loads: Sequence[Load]) -> Iterator[tuple[Load, str]]:
+    """What came from a source that has left the seeds is lost, unless one of today's has the same files."""
+    listed = {part.spec.source_name for part in source.parts}
+    yield from source.lost([load for load in loads if load.source in listed])
+    for load in (load for load in loads if load.source not in listed):
+        files = origin_files(source.ledger, load)
+        if not (files and source.can_give(files, load.date)):
+            yield load, f"'{load.source}', which is no longer among its sources"
 
 
 def _has_no_files(loader: Loader, spec: TableSpec) -> bool:

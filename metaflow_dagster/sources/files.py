@@ -24,6 +24,7 @@ from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery, ReloadState, Source
 from metaflow_dagster.sources.connections import refuse_case_collisions
 from metaflow_dagster.sources.file_checks import HEADER, SPELLING, check_headers, check_key_spellings
+from metaflow_dagster.sources.namesakes import Namesakes
 from metaflow_dagster.sources.origins import follow_moved_files, take_over_from_staging
 from metaflow_dagster.sources.repeats import without_repeats
 from metaflow_dagster.sources.staging import hold_late
@@ -65,8 +66,13 @@ class FileSource(Source):
     def _has_moved(self, load: Load, path: str) -> bool:
         """Whether the dataset's path has changed since this file of the load was read."""
         assert self.spec.dataset
+        if load.source != self.spec.source_name:  # it came from a source that has left the seeds
+            return False
         if load.definition and load.definition["source"].get("path") != self.spec.dataset.path:
             return True
+        return self._has_left_the_path(path)
+
+    def _has_left_the_path(self, path: str) -> bool:
         # The first pattern was compiled for the listing, and compiling another takes longer than all the rest.
         return not (self._matcher.whole().fullmatch(path) or self._matcher.whole(ignore_case=True).fullmatch(path))
 
@@ -134,22 +140,37 @@ class FileSource(Source):
             lost += [] if load.files else super().lost([load])
             for path in load.files:
                 if path not in files:
-                    lost.append((load, f"{path}, which is gone"))
+                    lost += [] if self._is_redated(load, path) else [(load, self._why_unlisted(path))]
                 elif path not in grown and not self._serves(load, files[path]):
                     lost.append((load, f"{path} as it was then, and it has changed since"))
                 (grown.add if load.extends else grown.discard)(path)
         return lost
 
+    def _is_redated(self, load: Load, path: str) -> bool:
+        """Whether the file has moved to a path that gains or loses {date}. A rebuild loads it from there."""
+        namesakes = (file for file in self._namesakes.of(path) if bool(file.date) != load.dated)
+        return any(self._digest(file) == load.files[path][0] for file in namesakes)
+
+    def _why_unlisted(self, path: str) -> str:
+        assert self.spec.dataset
+        if not self.connections.store(self.spec.dataset).exists(path):
+            return f"{path}, which is gone"
+        if self.connections.parameters and not self._has_left_the_path(path):
+            return f"{path}, which --param leaves out"
+        return f"{path}, which its dataset no longer finds"
+
     def can_give(self, files: Mapping[str, str], date: datetime | None) -> bool:
-        listed = [file for file in self.connections.files(self.spec) if file.date == date]
+        of_date = [file for file in self.connections.files(self.spec) if file.date == date] if date else []
         return all(
-            any(
-                (date and file.path == path) or self._digest(file) == digest
-                for file in listed
-                if date or file.path == path
-            )
+            any(file.path == path for file in of_date)
+            or any(self._digest(file) == digest for file in of_date)
+            or any(self._digest(file) == digest for file in self._namesakes.of(path) if not (date and file.date))
             for path, digest in files.items()
         )
+
+    @cached_property
+    def _namesakes(self) -> Namesakes:
+        return Namesakes(self.spec, self.connections.files(self.spec))
 
     def _serves(self, load: Load, file: SourceFile) -> bool:
         """Whether the file can stand for what was loaded. A dated one may be a correction that is still pending."""

@@ -1,5 +1,6 @@
 """Does what `mfd status` advises, through the Python API."""
 
+import re
 import shlex
 from datetime import datetime
 
@@ -38,6 +39,11 @@ def _is_troubled(table):
     return not unfed and table.state not in ("loaded", "empty", "inactive", "waiting")
 
 
+def _is_emptied_by_a_file(table):
+    """A new file with no good row rightly waits for a person before it empties a `replace` table."""
+    return re.search(r" would remove (\d+) of the \1 rows ", table.reason)
+
+
 def _obey(home, trouble):
     match shlex.split(trouble.remedy):
         case ["mfd", "run", *select]:
@@ -50,5 +56,7 @@ def _obey(home, trouble):
             home.rebuild(select, lose_history=True)
         case ["mfd", "rebuild", *select]:
             home.rebuild(select)
+        case ["mfd", "accept", table] if _is_emptied_by_a_file(trouble):
+            home.accept(table)
         case _:
             raise AssertionError(f"`{trouble.remedy}` is no remedy for an edit: {trouble.reason}")

@@ -187,7 +187,8 @@ class Story:
         if "--lose-history" in trouble.remedy:
             overwritten = "undated" in self._ever["sale_files"] and any(feed == "sale" for feed, _ in self._corrected)
             gone = self.archived or overwritten or self._changed_feed or "dw.rate" in trouble.remedy
-            assert gone, f"`{trouble.remedy}` gives up history, though all input is there: {trouble.reason}"
+            unlisted = self._lost_second_source and "'second', which is no longer among" in trouble.reason
+            assert gone or unlisted, f"`{trouble.remedy}` gives up history, though all input is there: {trouble.reason}"
 
     def lost_history(self, table):
         """Whether only the table's present values are promised, because some of its input cannot be had again."""
@@ -211,6 +212,12 @@ class Story:
     def copy_of(self, other):
         """Start as a copy of another story's folder, whose warehouse is DuckDB."""
         shutil.copytree(other.home.path, self.home.path)
+
+    @property
+    def _lost_second_source(self):
+        """Whether dw.part had a source that it no longer lists. What came from it is rightly given up."""
+        listed = self.star.part_merges and self.star.part_second_source is not None
+        return self._ever["part_second_source"] != {"None"} and not listed
 
     @property
     def _changed_feed(self):

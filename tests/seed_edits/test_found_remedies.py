@@ -1,0 +1,98 @@
+"""Histories in which `status` once named the wrong remedy, or gave a wrong reason for it."""
+
+import pytest
+
+from metaflow_dagster.errors import Refused
+from tests.homes import DATED, dimension
+from tests.seed_edits.small_star import follow_remedies, status
+from tests.seed_edits.test_any_edits import Player
+
+HISTORIES = {
+    "a later source is removed": ({"part_second_source": "tier"}, [("edit", "part_second_source", None)]),
+    "a late file is held, and its folder moves": (
+        {"part_staging": "replace"},
+        [("deliver", "part", 1, 2), ("run",), ("edit", "folder", "feed")],
+    ),
+    "undated files gain a date and staging": ({"sale_files": "undated"}, [("edit", "sale_staging", "append")]),
+    "a correction has no good row": (
+        {"part_key": "code site", "sale_feed": "other_sale", "sale_load": "replace", "on_missing": "reject"},
+        [("deliver", "sale", 3, 4)],
+    ),
+}
+
+
+@pytest.mark.parametrize("history", HISTORIES)
+def test_the_remedies_lead_to_what_a_fresh_home_has(tmp_path, history):
+    Player(tmp_path).replay(*HISTORIES[history])
+
+
+def with_sources(home, source):
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": DATED}, {"dataset": "crm", "path": "crm/{date}.csv"}],
+        tables=[{"table": "dw.part", "source": source}],
+        columns=dimension(),
+    )
+
+
+@pytest.mark.parametrize("pending", [False, True], ids=["alone", "beside a new file of its name"])
+def test_the_files_of_a_removed_source_are_not_called_gone(home, pending):
+    with_sources(home, "feed|crm")
+    home.deliver("in/2026-03-01.csv", "code A")
+    home.load("crm/2026-03-02.csv", "code B")
+    if pending:
+        home.deliver("in/2026-03-02.csv", "code A")
+    with_sources(home, "feed")
+    assert "needs 'crm', which is no longer among its sources. To keep it" in status(home).reason
+    assert follow_remedies(home) == ["mfd rebuild dw.part --lose-history"]
+    assert home.rows("code") == [("A",)]
+
+
+def test_a_file_that_is_only_out_of_sight_is_not_called_gone(home):
+    home.one_table(dimension(), "in/{region}/{date}.csv")
+    home.deliver("in/north/2026-03-01.csv", "code A")
+    home.load("in/south/2026-03-02.csv", "code B")
+    with pytest.raises(Refused, match=r"south/2026-03-02\.csv, which --param leaves out"):
+        home.reload("dw.part", params={"region": "north"})
+    home.one_table(dimension(), "in/{region}th/{date}.txt")
+    with pytest.raises(Refused, match=r"south/2026-03-02\.csv, which its dataset no longer finds"):
+        home.rebuild("dw.part")
+
+
+def hold_a_file_and_move_the_folder(home):
+    home.one_table(dimension(), "in/{region}/{date}.csv", deletes="missing", max_deletes="1")
+    home.load("in/north/2026-03-01.csv", "code A B C")
+    home.held("in/north/2026-03-02.csv", "code A")
+    (home.path / "in").rename(home.path / "feed")
+    home.one_table(dimension(), "feed/{region}/{date}.csv", deletes="missing", max_deletes="1")
+
+
+def test_a_held_file_moves_with_its_folder(home):
+    hold_a_file_and_move_the_folder(home)
+    assert status(home).remedy == "mfd run dw.part"
+    assert home.held().startswith("feed/north/2026-03-02.csv")
+    assert home.accept("dw.part").ok
+    assert home.status().ok
+    assert home.rows("code", where="not _is_deleted") == [("A",)]
+
+
+def test_a_held_file_that_did_not_move_with_its_folder_is_gone(home):
+    hold_a_file_and_move_the_folder(home)
+    (home.path / "feed/north/2026-03-02.csv").unlink()
+    home.deliver("feed/south/2026-03-02.csv", "code A B C")
+    assert "in/north/2026-03-02.csv was held, and is gone" in home.held()
+
+
+@pytest.mark.parametrize("staged", [False, True], ids=["direct", "staged"])
+@pytest.mark.parametrize(("old", "new"), [("*", "{date}"), ("{date}", "*")])
+def test_files_that_move_and_gain_or_lose_their_date_are_not_lost(home, old, new, staged):
+    columns = [{"table": "dw.part", "column": "code", "type": "text"}]
+    home.one_table(columns, f"in/{old}.csv", load="append")
+    home.load("in/2026-03-01.csv", "code A")
+    (home.path / "in").rename(home.path / "feed")
+    staging = [{"table": "stg.part", "source": "feed", "load": "append"}] * staged
+    home.seeds(
+        datasets=[{"dataset": "feed", "path": f"feed/{new}.csv"}],
+        tables=[*staging, {"table": "dw.part", "source": "stg.part" if staged else "feed", "load": "append"}],
+    )
+    assert follow_remedies(home) == ["mfd rebuild dw.part"]
+    assert home.rows("code") == [("A",)]
