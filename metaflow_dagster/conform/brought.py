@@ -6,10 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from metaflow_dagster.conform.feeds import BoundColumn, Feed, conversion_for
-from metaflow_dagster.conform.inference import Evidence, infer_types
+from metaflow_dagster.conform.inference import Evidence, infer_types, widened_type
 from metaflow_dagster.conform.likeness import bare
 from metaflow_dagster.conform.sources import Sources, without_separators
-from metaflow_dagster.conform.widening import widen
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.frames.reading import Reading
@@ -95,7 +94,7 @@ class Bringer:
         for at, rule in rules.items():
             source, stored = self.sources.columns[at], self.stored.get(names[at])
             if rule.type or source.type or self._writes_text():
-                types[at] = rule.type or widen(stored, source.type or TEXT)
+                types[at] = rule.type or widened_type(stored, source.type or TEXT, self.reading, at)
             else:
                 conversion = conversion_for(self.table, TEXT, rule.formats, source)
                 untyped[at] = Evidence(

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from metaflow_dagster.conform.feeds import BoundColumn, Feed, conversion_for
 from metaflow_dagster.conform.formulas import Formula, bind_formula, names_in
+from metaflow_dagster.conform.inference import widened_type
 from metaflow_dagster.conform.sources import Sources
 from metaflow_dagster.conform.widening import widen
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import CHANGED_AT, SEQUENCE, part_field, value_field
-from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.frames.reading import Reading, SourceColumn
 from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, TEXT, TIMESTAMP, ColumnType
 from metaflow_dagster.metadata.specs import Alternatives, ColumnSpec, Selector, TableSpec
 
@@ -22,6 +23,7 @@ class Binder:
     """Notes every missing column before `check` holds the delivery, so that one message names them all."""
 
     table: TableSpec
+    reading: Reading
     sources: Sources
     stored: Mapping[str, ColumnType]  # by folded name
     used: set[int] = field(default_factory=set)
@@ -34,6 +36,8 @@ class Binder:
         stored = self.stored.get(spec.name.casefold()) or self.stored.get((spec.renamed_from or "").casefold())
         if source and not source.type and stored and stored.kind != "text":
             own = stored  # a text file says nothing of types, so it is no reason to give one up
+        if own and position is not None and not spec.type:
+            own = widened_type(stored, own, self.reading, position)
         target = spec.type or (widen(stored, own) if own else stored or TEXT)
         conversion = conversion_for(
             self.table, target, spec.formats, source or self._staged(formula.positions if formula else ())

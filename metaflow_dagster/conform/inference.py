@@ -6,6 +6,7 @@ A type is taken only where the text is how that type is written, so `007`, `+44`
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import reduce
 
 import polars as pl
@@ -67,6 +68,31 @@ def infer_types(reading: Reading, columns: Mapping[int, Evidence]) -> dict[int, 
     for values, evidence in _values(reading, doubtful):
         evidence.needs.add(DOUBLE if _converts(values, evidence.conversion, DOUBLE) else TEXT)
     return {at: evidence.type for at, evidence in {**columns, **doubtful}.items()}
+
+
+def widened_type(stored: ColumnType | None, needed: ColumnType, reading: Reading, position: int) -> ColumnType:
+    """Widens a stored type for a typed source column. Between a double and an exact number, its values decide.
+
+    A function, pandas or SQLite gives one column as whole numbers in one read and as doubles in the next.
+    """
+    wider = widen(stored, needed)
+    if stored is None or wider != TEXT or not {stored.kind, needed.kind} <= {"double", *EXACT_NUMBERS}:
+        return wider
+    conversion, wider = Conversion(TEXT, canonical=True), stored
+    for chunk in sound_chunks(reading):
+        values = chunk[source_field(position)].drop_nulls().cast(pl.String)
+        if values.len() and not _converts(values, conversion, wider):
+            wider = (
+                TEXT if wider == DOUBLE else widen(wider, _number_type(_without_exponents(values), conversion, None))
+            )
+        if wider == TEXT:
+            break
+    return wider
+
+
+def _without_exponents(numbers: pl.Series) -> pl.Series:
+    scientific = numbers.filter(numbers.str.contains(r"^[-.0-9]+e[+-]?[0-9]+$")).unique()
+    return numbers.replace({text: format(Decimal(text), "f") for text in scientific})
 
 
 def _written_alike(kind: ColumnType) -> tuple[str, int]:

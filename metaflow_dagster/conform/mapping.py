@@ -167,7 +167,7 @@ def bind(
     destination `stores_nul`, text with a NUL character makes a bad row.
     """
     sources = Sources(reading, names_used(table))
-    binder = Binder(table, sources, {name.casefold(): kind for name, kind in stored.items()})
+    binder = Binder(table, reading, sources, {name.casefold(): kind for name, kind in stored.items()})
     declared = _declared(binder, key_parts)
     mapped = set(binder.used)
     where = None if _source_filters(table) else binder.condition(table.where, "the `where` condition")

@@ -269,3 +269,27 @@ def test_another_function_under_a_watermark_needs_a_reload(home):
     gives(home, {"rev": 1})
     function(home, FROM_FILE + "    others = parts", path="api.py:others", load="append", watermark="rev")
     assert "could double or miss rows" in home.held()
+
+
+@pytest.mark.parametrize("column", ["*", "qty"])
+@pytest.mark.parametrize(
+    ("first", "second", "stored"),
+    [
+        (5, 5.5, [Decimal(5), Decimal("5.5")]),
+        (5, 6.0, [5, 6]),
+        (2**60 + 1, 1e-7, [Decimal(2**60 + 1), Decimal("0.0000001")]),
+        (5.5, 5, [5.5, 5.0]),
+        (5.5, 2**60 + 1, ["5.5", str(2**60 + 1)]),
+        (5, float("inf"), ["5", "inf"]),
+    ],
+)
+def test_a_column_stays_a_number_while_a_type_holds_all_its_reads(home, column, first, second, stored):
+    function(
+        home,
+        FROM_FILE,
+        [{"table": "dw.part", "column": "id", "key": "business"}, {"table": "dw.part", "column": column}],
+    )
+    gives(home, {"id": 1, "qty": first})
+    gives(home, {"id": 2, "qty": second})
+    found = [qty for _, qty in home.rows("id, qty")]
+    assert found == stored and type(found[0]) is type(stored[0])
