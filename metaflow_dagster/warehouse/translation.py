@@ -54,7 +54,8 @@ def translate(sql: str, source: Engine, target: Engine, warehouse: Warehouse) ->
         read = (f"{schema or source.default_schema}.{name}" for schema, name in tables_read(sql, source.dialect))
         relations = {name.lower(): _relation(warehouse, name) for name in read}
         query = _resolved(parse(sql, source.dialect), source, relations)
-        if doubtful := next((node for node in query.walk() if not _means_the_same(node, source)), None):
+        unsure = (node for node in query.walk() if not _means_the_same(node, source))
+        if doubtful := next((node for node in unsure if target == SQL_SERVER or not _duckdb_follows(node)), None):
             raise ValueError(f"`{doubtful.sql(source.dialect)}` is not known to mean the same there")
         for node in reversed(list(query.walk())):  # each node after all that are inside it
             if (rewritten := _rewritten(node, target, relations)) is not node:
@@ -130,6 +131,21 @@ def _means_the_same(node: exp.Expr, source: Engine) -> bool:
         case exp.Union():
             return not node.args.get("by_name")
     return type(node) in _SAME_EVERYWHERE
+
+
+def _duckdb_follows(node: exp.Expr) -> bool:
+    """Whether it is SQL that DuckDB has from PostgreSQL, with the same meaning."""
+    match node:
+        case exp.Add() | exp.Sub():
+            return node.left.is_type(_Type.DATE) and node.right.is_type(_Type.INT)
+        case exp.GenerateSeries():
+            return isinstance(node.parent, exp.Table) and all(bound.is_int for bound in node.iter_expressions())
+        case exp.Cast() if node.to.is_type(_Type.INT) and isinstance(node.this, exp.Column) and node.parent_select:
+            series = (each.parent for each in node.parent_select.find_all(exp.GenerateSeries))
+            return any(isinstance(table, exp.Table) and table.alias == node.this.table for table in series)
+        case exp.Tuple():
+            return isinstance(node.parent, exp.Distinct) and node.arg_key == "on"
+    return isinstance(node, exp.Greatest | exp.Least | exp.Distinct)
 
 
 def _casts_alike(cast: exp.Cast) -> bool:

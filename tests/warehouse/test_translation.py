@@ -40,6 +40,12 @@ TRANSLATED = [
     "select id, case when live then 'yes' else coalesce(code, '?') end as said from dw.part p "
     "where not exists (select 1 from dw.part q where q.id = p.id + 1) and id in (4, 6)",
 ]
+FOR_POSTGRESQL_ALONE = [
+    "select id, greatest(id, price, 2) as most, least(code, 'B') as first from dw.part",
+    "select distinct on (code) * from dw.part order by code, price, id",
+    "select born + id as later, born - 1 as earlier from dw.part",
+    "select date '2026-02-27' + cast(n as int) as day from generate_series(0, 3) as days (n)",
+]
 REFUSED = [
     "select cast(price as int) from dw.part",
     "select length(code) from dw.part",
@@ -70,7 +76,7 @@ def answer(warehouse, sql):
 @pytest.mark.parametrize(("server", "engine"), [("postgres", POSTGRESQL), ("mssql", SQL_SERVER)])
 def test_a_translated_query_gives_the_same_columns_and_rows(request, duck, server, engine):
     there, here = stocked(request.getfixturevalue(server)), stocked(duck)
-    for sql in TRANSLATED:
+    for sql in TRANSLATED + FOR_POSTGRESQL_ALONE * (engine == POSTGRESQL):
         assert answer(there, translate(sql, DUCKDB, engine, there)) == answer(here, sql), sql
 
 
@@ -78,7 +84,7 @@ def test_each_translation_is_t_sql_and_a_doubtful_query_is_refused(duck):
     warehouse = stocked(duck)
     for sql in TRANSLATED:
         assert "COLLATE Latin1_General_100_BIN2" in parse(translate(sql, DUCKDB, SQL_SERVER, warehouse), "tsql").sql()
-    for sql in REFUSED:
+    for sql in REFUSED + FOR_POSTGRESQL_ALONE:
         with pytest.raises(UsageError, match="cannot be translated from DuckDB for SQL Server"):
             translate(sql, DUCKDB, SQL_SERVER, warehouse)
 
