@@ -10,6 +10,7 @@ import pytest
 
 from metaflow_dagster.errors import UsageError
 from metaflow_dagster.home.query_warnings import query_warnings
+from tests.homes import scratch_postgres
 
 CHINOOK = Path(__file__).parents[3] / "shared/data/chinook/Chinook_Sqlite.sqlite"
 SHOP = """
@@ -118,6 +119,20 @@ def test_a_star_says_what_it_chose_and_keeps_secrets_in_staging(home):
     assert line["ordered_key"].references == line["shipped_key"].references == "dw.dim_date"
 
 
+def test_binary_foreign_keys_lead_to_dimensions(any_home):
+    script = """
+    create table land (id blob primary key, name text);
+    create table shop (id blob primary key, name text, land_id blob references land);
+    create table sale (id blob primary key, sold date, shop_id blob references shop, amount int);
+    insert into land values (x'01', 'Peru');
+    insert into shop values (x'02', 'Lima', x'01');
+    insert into sale values (x'03', '2026-03-01', x'02', 5);
+    """
+    drafted(any_home, script, star=True)
+    any_home.load()
+    assert any_home.rows("land_name, amount", "dw.fact_sale join dw.dim_shop using (shop_key)") == [("Peru", 5)]
+
+
 def test_an_erasure_in_a_drafted_dimension_reaches_staging(home):
     drafted(home, star="Order")
     home.load()
@@ -183,6 +198,27 @@ def test_a_vault_answers_as_its_source_and_keeps_every_change(any_home):
     ) == [(False, True)]
     hubs = [table for table in home.catalog().tables if table.startswith(("vault.hub", "vault.link"))]
     assert [table for table in hubs if home.rows("1", table, "_is_inferred")] == []
+
+
+@pytest.mark.parametrize(
+    ("model", "table"), [("star", "dw.fact_line_current"), ("vault", "vault.sat_line_current")], ids=["star", "vault"]
+)
+def test_a_draft_goes_on_loading_after_a_migration_to_postgresql(home, model, table):
+    script = """
+    create table sale (id integer primary key, sold date);
+    create table line (id integer primary key, sale_id int references sale, amount int);
+    insert into sale values (1, '2026-03-01');
+    insert into line values (1, 1, 5), (2, 1, 6), (3, 1, 7);
+    """
+    drafted(home, script, **({"star": ["sale", "line"]} if model == "star" else {"vault": True}))
+    home.load()
+    with scratch_postgres() as url:
+        assert home.migrate(url).queries == {}
+        settings = home.path / "metadata_seeds/settings.toml"
+        settings.write_text(f'warehouse = "{url}"\nquery_dialect = "duckdb"\n{settings.read_text()}')
+        at_source(home, "update line set amount = 9 where id = 2; delete from line where id = 3")
+        home.load()
+        assert home.rows("amount", table) == [(5,), (9,)]
 
 
 def test_plain_discover_drafts_deletes_watermarks_and_rules(home):

@@ -80,6 +80,10 @@ class StagedTable:
         """The columns for readers that are in no key."""
         return [c for c in self.columns if c.is_for_readers and c not in self.key and c not in self.foreign_keys]
 
+    def shows(self, column: StagedColumn) -> bool:
+        """Whether a column leaves staging. A binary one does if it is a foreign key, as a UUID often is."""
+        return column.is_for_readers or (column.kind == "binary" and column in self.foreign_keys)
+
     @property
     def measures(self) -> list[StagedColumn]:
         return [c for c in self.attributes if c.kind in _NUMBERS and not clues.is_identifier(c.name)]

@@ -174,7 +174,7 @@ class _Star:
         model, name = self._model, self._model.name(f"bridge_{table.name}")
         model.used.add(table)
         key = table.key or table.foreign_keys
-        kept = [column for column in table.columns if column.is_for_readers or column in key]
+        kept = [column for column in table.columns if table.shows(column) or column in key]
         names = model.column_names(*(column.name for column in kept))
         rows = [{"column": column.name, "type": column.type, "key": "business" * (column in key)} for column in kept]
         rows += [
@@ -215,8 +215,8 @@ def _dimension_columns(source: Joined) -> list[StagedColumn]:
     """A parent's key is already there as a foreign key, and its sensitive columns are not spread any further."""
     table = source.table
     if not source.path:
-        return [column for column in table.columns if column.is_for_readers or column in table.key]
-    others = (column for column in table.columns if column.is_for_readers and not column.draft.sensitive)
+        return [column for column in table.columns if table.shows(column) or column in table.key]
+    others = (column for column in table.columns if table.shows(column) and not column.draft.sensitive)
     return [
         column for column in others if column not in table.key or (len(table.key) > 1 and column in table.foreign_keys)
     ]
