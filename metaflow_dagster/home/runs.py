@@ -68,7 +68,8 @@ def open_loader(catalog: Catalog, options: RunOptions, create: bool = True) -> I
 
 def _check_parameters(catalog: Catalog, params: Mapping[str, str]) -> None:
     known: set[str] = set()
-    for dataset in catalog.datasets.values() if params else ():
+    of_tables = (dataset for table in catalog.tables.values() for dataset in table.datasets)  # with their own queries
+    for dataset in (*catalog.datasets.values(), *of_tables) if params else ():
         known |= {*PathPattern(dataset.path).parameters} if dataset.holds_files else placeholder_names(dataset.path)
         known |= placeholder_names(dataset.query or "")
         known |= {name for name in params if dataset.kind == "python" and may_take(dataset, name)}

@@ -19,6 +19,7 @@ from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.metadata.table_checks import appends_again
 from metaflow_dagster.metadata.table_hints import table_hint
 from metaflow_dagster.metadata.target_paths import check_targets
+from metaflow_dagster.metadata.view_queries import ViewQueries
 from metaflow_dagster.metadata.wildcards import Expansion, FoundTable, is_wildcard, with_primary_key
 
 _ADD_IT = "Add it to tables.csv."
@@ -28,6 +29,7 @@ def assemble(
     settings: Settings,
     rows: Sequence[TableSpec],
     columns: ColumnRows,
+    views: ViewQueries,
     found: Mapping[str, Sequence[FoundTable]],
     problems: Problems,
 ) -> tuple[dict[str, TableSpec], Graph]:
@@ -35,6 +37,7 @@ def assemble(
     expansion = Expansion(rows, found, problems)
     position = {row.place: number for number, row in enumerate(rows)}
     tables = dict(sorted(_with_columns(expansion, columns, problems).items(), key=lambda item: position[item[1].place]))
+    tables = {name: views.in_table(table) for name, table in tables.items()}
     _check_wildcard_sources(expansion, problems)
     _check_column_rows(columns, expansion, problems)
     check_names(tables, settings, problems)

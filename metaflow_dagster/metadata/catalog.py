@@ -18,6 +18,7 @@ from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.shared_data import SharedData
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
 from metaflow_dagster.metadata.table_hints import table_hint
+from metaflow_dagster.metadata.view_queries import ViewQueries
 from metaflow_dagster.metadata.view_rows import ViewSpec, resolved_views
 from metaflow_dagster.metadata.wildcards import FoundTable
 
@@ -129,8 +130,9 @@ class Catalog:
 def build_catalog(seeds: Seeds, found: Mapping[str, Sequence[FoundTable]] = MappingProxyType({})) -> Catalog:
     """`found` maps the name of a wildcard to what its dataset holds."""
     problems = Problems()
-    tables, graph = assemble(seeds.settings, seeds.tables, seeds.columns, found, problems)
-    checks = checks_by_table(seeds.checks, tables, seeds.wildcards, seeds.settings, problems)
+    queries = ViewQueries(seeds.views, seeds.settings)
+    tables, graph = assemble(seeds.settings, seeds.tables, seeds.columns, queries, found, problems)
+    checks = checks_by_table(seeds.checks, queries, tables, seeds.wildcards, seeds.settings, problems)
     views = resolved_views(seeds.views, tables, seeds.wildcards, seeds.settings, problems)
     problems.raise_any()
     reads = {name: tuple(dict.fromkeys(other for c in own for other in c.reads)) for name, own in checks.items()}

@@ -16,6 +16,7 @@ from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import ConnectionSpec, Limit, TableSpec
 from metaflow_dagster.metadata.sql import double_quoted, tables_read
 from metaflow_dagster.metadata.table_hints import table_hint
+from metaflow_dagster.metadata.view_queries import ViewQueries
 
 _THIS = "this"  # the placeholder for the table that is checked
 
@@ -73,6 +74,7 @@ def _faults(check: CheckSpec, row: Row) -> Iterator[str]:
 
 def checks_by_table(
     checks: Sequence[CheckSpec],
+    views: ViewQueries,
     tables: Mapping[str, TableSpec],
     wildcards: Sequence[TableSpec],
     settings: Settings,
@@ -91,7 +93,7 @@ def checks_by_table(
     position = {check.place: number for number, check in enumerate(checks)}
     return {
         name: tuple(
-            _for_table(check, tables[name], by_lower_name, settings, problems)
+            _for_table(check, tables[name], by_lower_name, views, settings, problems)
             for check in sorted(own.values(), key=lambda check: position[check.place])
         )
         for name, own in chosen.items()
@@ -116,7 +118,12 @@ def _matching(
 
 
 def _for_table(
-    check: CheckSpec, table: TableSpec, tables: Mapping[str, TableSpec], settings: Settings, problems: Problems
+    check: CheckSpec,
+    table: TableSpec,
+    tables: Mapping[str, TableSpec],
+    views: ViewQueries,
+    settings: Settings,
+    problems: Problems,
 ) -> CheckSpec:
     """Fills in the table's parameters and the default connection, and finds the tables that the check reads."""
     check = replace(check, table=table.name, connection=_equals_connection(check, table, settings))
@@ -127,7 +134,7 @@ def _for_table(
             if cell == "equals" and check.asks_a_database:
                 _require_parameters(query, table.parameters)
             elif query.strip():
-                queries[cell] = _filled(query, table)
+                queries[cell] = views.in_query(_filled(query, table))
                 read += [f"{schema or default_schema}.{name}" for schema, name in tables_read(queries[cell], dialect)]
         except ValueError as error:
             problems.add(check.place, f"{cell}: {error}")

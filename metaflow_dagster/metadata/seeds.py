@@ -19,6 +19,7 @@ from metaflow_dagster.metadata.settings_file import SettingsFile
 from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
 from metaflow_dagster.metadata.table_rows import table_specs
 from metaflow_dagster.metadata.variables import Variables
+from metaflow_dagster.metadata.view_queries import ViewQueries
 from metaflow_dagster.metadata.view_rows import ViewSpec, view_specs
 from metaflow_dagster.metadata.wildcards import is_wildcard
 
@@ -54,8 +55,9 @@ def read_seeds(home: Path, variables: Variables | None = None) -> Seeds:
         problems.raise_any()
     seeds = _seeds(settings, [rows or [] for rows in files], problems)
     if problems:
-        tables, _ = assemble(settings, seeds.tables, seeds.columns, {}, problems)
-        checks_by_table(seeds.checks, tables, seeds.wildcards, settings, problems)
+        views = ViewQueries(seeds.views, settings)
+        tables, _ = assemble(settings, seeds.tables, seeds.columns, views, {}, problems)
+        checks_by_table(seeds.checks, views, tables, seeds.wildcards, settings, problems)
     problems.raise_any()
     return seeds
 
