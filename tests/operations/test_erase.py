@@ -37,6 +37,7 @@ def erased(any_home):
     found = traces(any_home)
     assert {"dw.part", "_mfd.rejects", "blob rows", "blob entries"} <= found
     assert any("journal" in name for name in found)
+    assert any_home.postgres or "file" in found, "compression would hide a trace from this test"
     report = any_home.erase("dw.part", "A")
     assert (report.rows, len(report.files)) == ({"dw.part": 2}, 3)
     return any_home
