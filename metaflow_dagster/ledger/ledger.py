@@ -232,7 +232,7 @@ class Ledger:
 
     def complete(self, table: str, loads: Sequence[Load]) -> None:
         """Like `amend`, for records of this transaction, which may not have been written yet."""
-        unwritten = {load.id for load, _ in self.deferred.records} if self.deferred else set()
+        unwritten = {load.id for load, *_ in self.deferred.records} if self.deferred else set()
         if not unwritten.issuperset(load.id for load in loads):
             return self.amend(table, loads)
         history = self.history(table)
