@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from metaflow_dagster.conform.feeds import BoundColumn, Feed, conversion_for
 from metaflow_dagster.conform.formulas import Formula, bind_formula, names_in
-from metaflow_dagster.conform.inference import widened_type
+from metaflow_dagster.conform.inference import NO_VALUES, widened_type
 from metaflow_dagster.conform.sources import Sources
 from metaflow_dagster.conform.widening import widen
 from metaflow_dagster.errors import Held
@@ -32,7 +32,7 @@ class Binder:
     def column(self, spec: ColumnSpec) -> BoundColumn:
         position, formula = (None, self._expression(spec)) if spec.expression else (self._source(spec, 0), None)
         source = None if position is None else self.sources.columns[position]
-        own = formula.type if formula else (source.type or TEXT) if source else None
+        own = formula.type if formula else (source.type or (NO_VALUES if source.numeric else TEXT)) if source else None
         stored = self.stored.get(spec.name.casefold()) or self.stored.get((spec.renamed_from or "").casefold())
         if source and not source.type and stored and stored.kind != "text":
             own = stored  # a text file says nothing of types, so it is no reason to give one up

@@ -1,7 +1,7 @@
 """One delivery's content, as any source gives it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 import polars as pl
@@ -29,6 +29,7 @@ class SourceColumn:
     # dataset's `decimal` says, and its dates are ISO 8601 whatever the column's `format` says.
     canonical: bool = False
     notation: Notation | None = None  # set for text that staging has passed on as it was written
+    numeric: bool = field(default=False, compare=False)  # known to hold numbers, even if it has no type yet
 
 
 class Reading(Protocol):

@@ -10,7 +10,7 @@ import pytest
 
 from metaflow_dagster.errors import UsageError
 from metaflow_dagster.home.query_warnings import query_warnings
-from tests.homes import scratch_postgres
+from tests.homes import ScratchHome, scratch_postgres
 
 CHINOOK = Path(__file__).parents[3] / "shared/data/chinook/Chinook_Sqlite.sqlite"
 SHOP = """
@@ -131,6 +131,17 @@ def test_binary_foreign_keys_lead_to_dimensions(any_home):
     drafted(any_home, script, star=True)
     any_home.load()
     assert any_home.rows("land_name, amount", "dw.fact_sale join dw.dim_shop using (shop_key)") == [("Peru", 5)]
+
+
+def test_a_number_of_no_declared_size_stays_one_from_an_empty_start(home):
+    with scratch_postgres() as url:
+        source = ScratchHome(home.path / "source", url)
+        source.execute("create table sale (id integer primary key, amount numeric)")
+        home.discover(url, star="sale")
+        for number, amount in enumerate(["null", "9", "10.5"]):
+            source.execute(f"insert into sale values ({number}, {amount})")
+            home.load()
+    assert home.rows("max(amount), sum(amount)", "dw.fact_sale") == [(10.5, 19.5)]
 
 
 def test_an_erasure_in_a_drafted_dimension_reaches_staging(home):

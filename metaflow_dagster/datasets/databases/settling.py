@@ -46,7 +46,8 @@ class Settler:
         else:
             dtype = declared_dtype(self._field) if self._field.type else dtype_of(column_type)
         canonical = dtype == pl.String and (column_type is None or column_type.kind != "text" or self._field.numeric)
-        return SourceColumn(self._field.name.strip(), column_type, canonical=canonical), dtype
+        name = self._field.name.strip()
+        return SourceColumn(name, column_type, canonical=canonical, numeric=self._field.numeric), dtype
 
     def _seen_type(self) -> ColumnType | None:
         dtypes = self._dtypes
