@@ -9,10 +9,22 @@ import polars as pl
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.text import as_text
 from metaflow_dagster.merge.change_set import as_new, opened
-from metaflow_dagster.merge.fields import BEGINNING, IS_INFERRED, KEY, UNKNOWN_KEY, VALID_FROM
+from metaflow_dagster.merge.fields import (
+    BEGINNING,
+    IS_DELETED,
+    IS_INFERRED,
+    KEY,
+    KIND,
+    UNKNOWN_KEY,
+    VALID_FROM,
+    VALID_TO,
+    Kind,
+)
 from metaflow_dagster.merge.row_hash import with_row_hash
 from metaflow_dagster.merge.spec import Stamp
+from metaflow_dagster.merge.stored_events import KEEPS_PLACE
 from metaflow_dagster.metadata.specs import ColumnSpec
+from metaflow_dagster.tables.journal import Journal
 from metaflow_dagster.tables.table import Table
 
 DURABLE_KEY = "durable_key"
@@ -22,6 +34,8 @@ class Ancestors(Protocol):
     stamp: Stamp
 
     def members(self, table: str) -> "Members": ...
+
+    def journal(self, table: str) -> Journal: ...
 
     def key_parts(self, table: str) -> list[ColumnSpec]: ...
 
@@ -42,7 +56,8 @@ class Members:
         self._held = KEY if table.layout.surrogate else self.key[0]
         self._dtype = pl.Int64() if table.has_surrogate else dtype_of(table.schema.types[self._held])
         self._known = table.stored.empty(self.key).with_columns(pl.lit(None, self._dtype).alias(DURABLE_KEY))
-        self._found_inferred = self._known.select(self.key)
+        self._undelivered = self._known.select(self.key)  # those found that are inferred, or were corrected away
+        self._found_deleted = self._known.select(self.key)  # those that may have been, and are yet to be looked at
         self._has_unknown = False
         self._reserved: pl.DataFrame | None = None
         self.forget_versions()
@@ -113,14 +128,28 @@ class Members:
         return durable_keys
 
     def resolve_delivered(self, parts: pl.DataFrame, unknown: bool) -> pl.Series:
-        """Do as `resolve`, but take an inferred member as not there."""
+        """Do as `resolve`, but take a member that no standing delivery has as not there."""
         durable_keys = self.resolve(parts)
-        inferred = durable_keys.is_in(self._look_up(self._found_inferred).implode())
-        durable_keys = durable_keys.scatter(inferred.arg_true(), None)
+        if self._found_deleted.height:
+            self._undelivered = pl.concat([self._undelivered, self._corrected_away(self._found_deleted.unique())])
+            self._found_deleted = self._found_deleted.clear()
+        undelivered = durable_keys.is_in(self._look_up(self._undelivered).implode())
+        durable_keys = durable_keys.scatter(undelivered.arg_true(), None)
         if unknown and durable_keys.has_nulls():
             self.add_unknown()
             return durable_keys.fill_null(self.table.unknown_key)
         return durable_keys
+
+    def _corrected_away(self, deleted: pl.DataFrame) -> pl.DataFrame:
+        """Picks the deleted members that a correction or a reload took back, and whose row only keeps their key."""
+        if self.table.layout.versioned:
+            rows = self.table.fetch(deleted, [*self.key, IS_INFERRED, VALID_FROM, VALID_TO])
+            return deleted.join(rows.filter(~KEEPS_PLACE), on=self.key, how="anti", nulls_equal=True)
+        if not (journal := self._ancestors.journal(self.table.name)).exists:
+            return deleted.clear()
+        entries = journal.stored.read([*self.key, KIND], keys=deleted)
+        emptied, real = (entries.filter(pl.col(KIND) == int(kind)) for kind in (Kind.NOTHING, Kind.ROW))
+        return emptied.select(self.key).join(real, on=self.key, how="anti", nulls_equal=True)
 
     def find(self, keys: pl.DataFrame) -> pl.Series:
         """Gives the durable key of each business key, or NULL."""
@@ -138,9 +167,10 @@ class Members:
 
     def _learn(self, keys: pl.DataFrame) -> bool:
         versioned = self.table.has_surrogate and self.table.layout.versioned
-        fields = dict.fromkeys([self._held, *self.key, IS_INFERRED, *([VALID_FROM] if versioned else [])])
+        fields = dict.fromkeys([self._held, *self.key, IS_INFERRED, IS_DELETED, *([VALID_FROM] if versioned else [])])
         rows = self.table.fetch(keys, fields)
-        self._found_inferred = pl.concat([self._found_inferred, rows.filter(IS_INFERRED).select(self.key)])
+        self._undelivered = pl.concat([self._undelivered, rows.filter(IS_INFERRED).select(self.key)])
+        self._found_deleted = pl.concat([self._found_deleted, rows.filter(IS_DELETED).select(self.key)])
         rows = rows.with_columns(pl.col(self._held).cast(self._dtype).alias(DURABLE_KEY))
         if versioned:
             rows = self._learn_versions(rows.select(pl.col(KEY).cast(pl.Int64), *self.key, VALID_FROM))
