@@ -20,7 +20,7 @@ from metaflow_dagster.repairs.reload_scope import ReloadScope
 from metaflow_dagster.repairs.remedies import remedy_for
 from metaflow_dagster.sources.base import Delivery
 from metaflow_dagster.sources.misfits import misfits
-from metaflow_dagster.sources.staging import Staging
+from metaflow_dagster.sources.staging import Staging, missed_deliveries
 from metaflow_dagster.tables.assessment import Assessment, assess
 from metaflow_dagster.tables.children import parents_missed
 from metaflow_dagster.tables.layout import refuse_if_lost
@@ -75,6 +75,7 @@ class _Diagnosis:
             or self._stale()
             or self._to_reload()
             or self._behind()
+            or self._missed()
             or self._to_publish()
             or self.status
         )
@@ -180,6 +181,13 @@ class _Diagnosis:
         else:
             return None
         return replace(self.status, state="pending", reason=reason, remedy="mfd run")
+
+    def _missed(self) -> TableStatus | None:
+        if not (missed := missed_deliveries(self.loader.sources.of(self.spec))):
+            return None
+        remedy, more = remedy_for(self.loader, self._assessment), f" and {len(missed) - 1:,} more" * (len(missed) > 1)
+        reason = f"It has missed {missed[0].delivery}{more}, which went through {missed[0].table} without it."
+        return replace(self.status, state="needs reload", reason=reason + remedy.cost, remedy=remedy.command)
 
     def _queued(self, reason: str, first: str) -> TableStatus:
         catalog, ledger = self.loader.catalog, self.loader.ledger

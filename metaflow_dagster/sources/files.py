@@ -173,9 +173,10 @@ class FileSource(Source):
         return Namesakes(self.spec, self.connections.files(self.spec))
 
     def _serves(self, load: Load, file: SourceFile) -> bool:
-        """Whether the file can stand for what was loaded. A dated one may be a correction that is still pending."""
+        """Whether the file can stand for what was loaded. A dated one may be a correction that is yet to load."""
         content, last = self._digest(file), self.history.by_path.get(file.path, load)
-        return content == load.files[file.path][0] or (load.dated and content != last.files[file.path][0])
+        is_correction = content != last.files[file.path][0] or last.outcome == "outdated"
+        return content == load.files[file.path][0] or (load.dated and is_correction)
 
 
 def _names_expected(spec: TableSpec, files: Sequence[SourceFile]) -> list[str]:

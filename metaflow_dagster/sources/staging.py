@@ -11,6 +11,7 @@ from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.relatives import Lineage, reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Context, Delivery, Source
+from metaflow_dagster.sources.origins import origin_files
 from metaflow_dagster.sources.queries import changes_unseen
 from metaflow_dagster.sources.several import of_one_moment
 from metaflow_dagster.sources.targets import keeps_each_date
@@ -205,6 +206,36 @@ def hold_late(spec: TableSpec, deliveries: list[Delivery], context: Context) -> 
         _held(spec, each, (lasting or fed)[0].spec.name) if is_late(each) else _noted(each, joins)
         for each in deliveries
     ]
+
+
+def missed_deliveries(source: Source) -> list[Load]:
+    """Lists the dated deliveries that went through staging without this table, as they do while it is not active.
+
+    Only those since its last reload count, since that went back as far as it was asked to, or could.
+    """
+    ends = (load for load in reversed(source.history.records) if load.outcome == "altered" or not load.definition)
+    since = next((load.id for load in ends if load.again), 0)
+    lasting = (part for part in source.parts if part.history.last and _keeps_history(part))
+    return sorted((load for part in lasting for load in _not_taken(part, since)), key=lambda load: load.at)
+
+
+def _not_taken(source: Source, since: int) -> Iterator[Load]:
+    """Follows the staging upstream. A join starts only when all its tables have begun, so it misses nothing before."""
+    ledger, settled, staging = source.ledger, source.history.settled, source.replayed_with
+    if not (staging and settled):
+        return
+    last_of_date, start = {load.date: load.id for load in settled}, settled[0].id if len(staging) > 1 else 0
+    taken = {number for load in settled for number in load.upstream.values()}
+    had = cache(lambda: {(load.date, digest) for load in settled for digest in origin_files(ledger, load).values()})
+    for name in staging:
+        history = ledger.history(name)
+        outdated = {load.id: load for load in history.by_path.values() if load.outcome == "outdated"}
+        for load in (*(load for load in history.standing if load.changed), *outdated.values()):
+            followed = load.id not in outdated and last_of_date.get(load.date, 0) > load.id
+            if load.dated and load.id > max(since, start) and load.id not in taken and not followed:
+                files = {(load.date, digest) for digest in origin_files(ledger, load).values()}
+                yield from () if files and files <= had() else [load]
+        yield from _not_taken(source.context.of(source.catalog.table(name)), since)
 
 
 def _cannot_go_back(source: Source) -> bool:
