@@ -20,12 +20,12 @@ from metaflow_dagster.merge.fields import KEY
 from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.reload import (
+    OtherMembers,
     all_or_nothing,
     checked,
     keep_holds,
     replayed,
     step_or_refuse,
-    with_other_members,
 )
 from metaflow_dagster.sources.base import Rebuild, ReloadState, Source
 from metaflow_dagster.sources.origins import origin_files
@@ -35,7 +35,7 @@ from metaflow_dagster.tables.children import reconnect_children
 from metaflow_dagster.tables.definition import Definitions, TableDefinition
 from metaflow_dagster.tables.field_table import FieldTable
 from metaflow_dagster.tables.keys import keys_for_rebuild
-from metaflow_dagster.tables.layout import FILE, StoredLayout
+from metaflow_dagster.tables.layout import FILE
 from metaflow_dagster.tables.migration import migrate, migrate_relatives
 from metaflow_dagster.tables.renaming import drop_table
 
@@ -63,10 +63,17 @@ def rebuild_scope(loader: Loader, selected: Sequence[str]) -> list[str]:
 
 def _must_follow(loader: Loader, parent: str, child: str) -> bool:
     """Whether a child is rebuilt too: if its keys would mean nothing, or if it is held anyway and loses nothing."""
-    old, new = loader.definitions.stored(parent), loader.definitions.of(parent)
-    if old and old.layout.surrogate and not (_keys_carry_over(old.layout, new.layout) or _hashes_stay(old, new)):
+    if _gets_other_keys(loader.definitions, parent):
         return True
     return bool(assess(loader.definitions, child).breaking) and not lost_input(loader, [child])
+
+
+def _gets_other_keys(definitions: Definitions, table: str) -> bool:
+    """Whether the table has surrogate keys, and a rebuild would not give them to the same members."""
+    old, new = definitions.stored(table), definitions.of(table)
+    return bool(
+        old and old.layout.surrogate and not (_keys_carry_over(definitions, old, new) or _hashes_stay(old, new))
+    )
 
 
 def _hashes_stay(old: TableDefinition, new: TableDefinition) -> bool:
@@ -75,8 +82,16 @@ def _hashes_stay(old: TableDefinition, new: TableDefinition) -> bool:
     return "hash_of" in was and was["hash_of"] == now.get("hash_of")
 
 
-def _keys_carry_over(old: StoredLayout, new: StoredLayout) -> bool:
-    """Whether the stored rows tell each member's new business key, so that it can have its surrogate key again."""
+def _keys_carry_over(definitions: Definitions, was: TableDefinition, now: TableDefinition) -> bool:
+    """Whether the stored rows tell each member's new business key, so that it can have its surrogate key again.
+
+    A reference within that key has to hold the same values as before.
+    """
+    old, new = was.layout, now.layout
+    for column in (column for column in definitions.catalog.table(now.name).business_key if column.references):
+        held, holds = (value_field(column.name) in (each.business_key_references or ()) for each in (old, new))
+        if held != holds or _gets_other_keys(definitions, column.references or ""):
+            return False
     same_values = all(f in old.types and old.references.get(f) == new.references.get(f) for f in new.key)
     same_values = same_values and (set(old.key) == set(new.key) or not set(new.key) & set(new.references))
     counted = old.surrogate and new.surrogate and not (old.hashed or new.hashed)
@@ -149,7 +164,7 @@ class _Rebuild:
     def __init__(self, loader: Loader, tables: list[str]) -> None:
         self._loader, self._ledger, self._tables = loader, loader.ledger, tables
         self._specs = [loader.catalog.table(name) for name in tables]
-        self._other_members = with_other_members(loader, tables)
+        self._other_members = OtherMembers(loader, tables)
 
     def run(self) -> RunResult:
         holds = [hold for name in self._tables if (hold := self._ledger.hold(name))]
@@ -159,8 +174,9 @@ class _Rebuild:
             self._clear(spec, keys[spec.name])
         self._loader.sources.reload = ReloadState(rebuild=rebuild, keeping_keys=frozenset(self._tables))
         result = run_batches(self._loader, self._tables, lambda names: list(map(self._step, names)))
+        other_members = self._other_members.tables()
         for spec in self._specs:
-            self._finish(spec)
+            self._finish(spec, spec.name in other_members)
         keep_holds(self._ledger, holds, result)
         return result
 
@@ -183,7 +199,7 @@ class _Rebuild:
         """Gives every surrogate key that a member has had, with the business key that it will have from now on."""
         definitions = self._loader.definitions
         old, new = definitions.stored(spec.name), definitions.of(spec.name)
-        if not (old and _keys_carry_over(old.layout, new.layout)):
+        if not (old and _keys_carry_over(definitions, old, new)):
             return None
         warehouse, renamed = self._ledger.warehouse, definitions.renamed_columns(spec.name)
         roles = {value_field(name): f"_{role}" for role, name in old.layout.audit.items()} | {old.layout.surrogate: KEY}
@@ -222,7 +238,7 @@ class _Rebuild:
     def _step(self, table: str) -> TableResult:
         return step_or_refuse(self._loader, self._loader.catalog.table(table), "rebuilt")
 
-    def _finish(self, spec: TableSpec) -> None:
+    def _finish(self, spec: TableSpec, other_members: bool) -> None:
         txn = self._loader.transaction_for(spec)
         if not spec.target and (txn.catalog.children(spec.name) or self._ledger.history(spec.name).layout):
             migrate_relatives(txn, spec)
@@ -230,7 +246,7 @@ class _Rebuild:
             for child in filter(self._can_follow, txn.catalog.children(spec.name)):
                 migrate(txn, txn.catalog.table(child))
             reconnect_children(txn, table)
-        txn.finish(replayed(txn, spec, spec.name in self._other_members))
+        txn.finish(replayed(txn, spec, other_members))
 
     def _can_follow(self, child: str) -> bool:
         """Whether a child that is not rebuilt has new seeds to take, and nothing stands in the way of that."""

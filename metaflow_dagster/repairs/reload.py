@@ -88,15 +88,28 @@ def replayed(txn: LoadTransaction, spec: TableSpec, other_members: bool) -> Load
     return replace(txn.event(spec.name, "altered"), again=True, other_members=other_members)
 
 
-def with_other_members(loader: Loader, tables: Sequence[str]) -> set[str]:
-    """Find the tables to which today's seeds may give other members than their loads did."""
-    edited = {
-        name
-        for name in tables
-        for change in assess(loader.definitions, name).changes
-        if change.other_members or change.kind == "breaking"
-    }
-    return set(reach(edited, loader.lineage.dependents))
+class OtherMembers:
+    """The tables to which today's seeds may give other members than their loads did. Make it before the replay."""
+
+    def __init__(self, loader: Loader, tables: Sequence[str]) -> None:
+        self._loader = loader
+        assessments = {name: assess(loader.definitions, name) for name in tables}
+        self._edited = {name: self._bad_rows(name) for name, each in assessments.items() if each.outdated}
+        self._by_class = {
+            name
+            for name, each in assessments.items()
+            if any(change.other_members or change.kind == "breaking" for change in each.changes)
+        }
+
+    def _bad_rows(self, table: str) -> bool:
+        """Whether the table, or one that it feeds, has set rows aside."""
+        histories = map(self._loader.definitions.history, reach([table], self._loader.lineage.dependents))
+        return any(load.counts.rejected for history in histories for load in history.standing)
+
+    def tables(self) -> set[str]:
+        """Lists them once the loads are made again. Any edit may let a bad row in, or make a good one bad."""
+        by_rows = [name for name, had_some in self._edited.items() if had_some or self._bad_rows(name)]
+        return set(reach([*self._by_class, *by_rows], self._loader.lineage.dependents))
 
 
 def keep_holds(ledger: Ledger, holds: Sequence[HoldRecord], result: RunResult) -> None:
@@ -113,7 +126,7 @@ class _Reload:
         self._warehouse = loader.ledger.warehouse
         self._specs = [loader.catalog.table(name) for name in scope.tables]
         self._reload = loader.sources.reload = scope.state()
-        self._other_members = with_other_members(loader, scope.tables)
+        self._other_members = OtherMembers(loader, scope.tables)
         self._lost = {spec.name for spec in self._specs if is_lost(spec, self._ledger)}
 
     def run(self) -> RunResult:
@@ -123,8 +136,9 @@ class _Reload:
             self._clear(spec)
         result = run_batches(self._loader, self._scope.tables, lambda names: list(map(self._step, names)))
         self._require_done()
+        other_members = self._other_members.tables()
         for spec in self._specs:
-            self._tidy(spec, spec.name in unjournalled)
+            self._tidy(spec, spec.name in unjournalled, spec.name in other_members)
         keep_holds(self._ledger, holds, result)
         return replace(result, tables=tuple(map(self._noted, result.tables)))
 
@@ -172,7 +186,7 @@ class _Reload:
                     "Load what is pending with `mfd run`, and reload its sources with it."
                 )
 
-    def _tidy(self, spec: TableSpec, unjournalled: bool) -> None:
+    def _tidy(self, spec: TableSpec, unjournalled: bool, other_members: bool) -> None:
         dated = any(load.dated for load in self._ledger.history(spec.name).standing)
         if unjournalled and not (dated or spec.changed_at or spec.source_table or spec.later_sources):
             self._drop_journal(spec)
@@ -182,7 +196,7 @@ class _Reload:
                 raise Refused(f"{spec.name} is lost, and has no delivery that late to rebuild it. Leave out --from.")
             migrate_relatives(txn, spec)
             reconnect_children(txn, migrate(txn, spec))
-        record = replayed(txn, spec, spec.name in self._other_members)
+        record = replayed(txn, spec, other_members)
         txn.finish(record and replace(record, again=not self._scope.is_for_late_files))
 
     def _noted(self, result: TableResult) -> TableResult:

@@ -115,10 +115,14 @@ def _datasets_behind(definitions: Definitions, source: Json) -> Iterator[Json | 
 def _looked_up_too_early(definitions: Definitions, spec: TableSpec, load: Load) -> Iterator[Change]:
     """Find the parents that have had other members since this load, which rejected the missing ones or made them -1."""
     for column in (column for column in spec.references if column.on_missing in ("unknown", "reject")):
-        later = takewhile(
-            lambda record: record.id > load.id, reversed(definitions.history(column.references or "").records)
+        records = definitions.history(column.references or "").records
+        later = list(takewhile(lambda record: record.id > load.id, reversed(records)))
+        then = records[-len(later) - 1].definition if len(later) < len(records) else None
+        sources = ["", *(then or {}).get("later", ())]  # that the parent had at the time
+        others = (
+            record.other_members or (then and record.changed and record.source not in sources) for record in later
         )
-        if column.references != spec.name and any(record.other_members for record in later):
+        if column.references != spec.name and any(others):
             yield worded(FROM_NOW_ON, f"'{column.name}' was looked up when {column.references} had other members")
 
 
