@@ -8,6 +8,8 @@ the start of the version. These may differ, as docs/history.md says:
 - A table whose last type 2 column has left keeps its versions. Its last ones are compared.
 - A member that the files no longer give stays, deleted or inferred.
 - Whether a sale became -1 or was rejected, if its part is in some deliveries only: that depends on their order.
+  So does whether the parent has its row of -1.
+- Where input is gone, a value or a delete that follows from an earlier delivery.
 """
 
 from collections import Counter, defaultdict
@@ -150,10 +152,12 @@ def _member_differences(edited, fresh, table):
     ours, theirs = edited.members(table), fresh.members(table)
     for key in {*ours, *theirs}:
         got, wanted = ([_shown(version) for version in members.get(key, ())] for members in (ours, theirs))
-        if fresh.is_real(table, key) and not _is_unknown_member(edited, table, key):
+        if any(_is_unknown_member(contents, table, key) for contents in (edited, fresh)):
+            continue
+        if fresh.is_real(table, key):
             if got != wanted:
                 yield f"{table} {key}:\n    has   {got}\n    fresh {wanted}"
-        elif (wanted and not got) or not (_is_placeholder(ours.get(key, [])) or _is_unknown_member(edited, table, key)):
+        elif (wanted and not got) or not _is_placeholder(ours.get(key, [])):
             yield f"{table} {key} should be inferred or deleted:\n    has   {got}\n    fresh {wanted}"
 
 
@@ -162,8 +166,12 @@ def _present_differences(edited, fresh, spec, depend_on_order):
     from_the_past = {"note", *(column.name for column in spec.columns if column.scd == 0)}
     left_out = depend_on_order if any(c.on_missing in ("unknown", "reject") for c in spec.references) else ()
 
+    of_later_sources = {column.name for column in spec.columns if column.from_source}
+    held = spec.surrogate_key or next(iter(spec.business_key), None)
+
     def present(contents):
         audit, rows = contents.audit, contents.rows.get(spec.name, ())
+        rows = (row for row in rows if not (held and row[held.name] == -1))
         live = (row for row in rows if not (row.get(audit["is_deleted"]) or row.get(audit["is_inferred"])))
         current = (row for row in live if row.get(audit["is_current"], True) and row.get("id") not in left_out)
         values = (contents.values(spec.name, row) for row in current)
@@ -171,8 +179,20 @@ def _present_differences(edited, fresh, spec, depend_on_order):
 
     if spec.name == "dw.rate" and max(present(edited).values(), default=0) > 1:
         yield f"{spec.name} has a row twice: {present(edited)}"
-    if missing := present(fresh) - present(edited):
+    ours = present(edited)
+    not_carried_on = Counter(tuple((n, None if n in of_later_sources else v) for n, v in row) for row in ours)
+    missing = present(fresh) - (ours | not_carried_on)
+    if missing := [row for row in missing if not _deleted_by_the_past(edited, spec, dict(row))]:
         yield f"{spec.name} lacks present rows:\n    fresh {list(missing)}\n    has   {list(present(edited))}"
+
+
+def _deleted_by_the_past(edited, spec, fresh_row):
+    """Whether only a later source gives this member now, and we deleted it since the first source once had it."""
+    if not spec.later_sources:
+        return False
+    of_the_first = (fresh_row.get(column.name) for column in spec.columns if not (column.key or column.from_source))
+    versions = edited.members(spec.name).get(tuple(fresh_row[column.name] for column in spec.business_key))
+    return all(value is None for value in of_the_first) and bool(versions) and versions[-1]["is_deleted"]
 
 
 def _shown(version):

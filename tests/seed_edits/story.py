@@ -111,7 +111,11 @@ class Story:
             (self.home.path / self.star.folder).rename(self.home.path / value)
         if name.endswith("_feed"):  # what was undone or archived in one folder says nothing of the other
             self._deliver_again(self.undone | self.archived)
+        if name == "part_second_source" and self.archived and self.star.part_feed == "other_part":
+            self._did_without_input = True  # that source's own first file was archived before it could have it
         self.choices[name] = value
+        if self.star.part_merges and self.star.part_second_source is not None:  # its files were never undone
+            self._deliver_again(file for file in self.undone if file[0] == "part")
         self._ever[name].add(str(value))
         self._write_seeds()
 
@@ -201,13 +205,23 @@ class Story:
         """Give the ids of the sales whose part may have come before them in one home, and after them in the other."""
         star = self.star
         may_lag = self._undid_parts or self._ever["part"] != {"there"} or self._ever["part_staging"] != {""}
-        if not (may_lag or any(variant for (feed, _), variant in self.files.items() if feed == "part")):
-            return set()
         may_be_left_out = star.skip_footer or "town" in star.part_where or "allowed" in star.tier_cells or self.archived
-        parts = feeds.SOLD[:-1] if may_be_left_out else feeds.SOMETIMES
+        if may_lag or any(variant for (feed, _), variant in self.files.items() if feed == "part"):
+            parts = feeds.SOLD[:-1] if may_be_left_out else feeds.SOMETIMES
+        else:
+            parts = self._parts_that_come_later()
         files = (feeds.content(star.sale_feed, day, n) for (feed, day), n in self.files.items() if feed == "sale")
         sales = (sale for text in files for sale in csv.DictReader(text.splitlines()))
         return {int(sale["id"]) for sale in sales if (sale["site"], sale["code"]) in parts}
+
+    def _parts_that_come_later(self):
+        """Give the parts of the second file that the seeds do not take from the first, where neither was corrected."""
+        star = self.star
+        first, second = (list(csv.DictReader(feeds.content(star.part_feed, day, 0).splitlines())) for day in (1, 4))
+        taken = first[:-1] if star.skip_footer else first
+        taken = [row for row in taken if not ("town" in star.part_where and row["town"] == "Rye")]
+        taken = [row for row in taken if "allowed" not in star.tier_cells or row["tier"] in ("gold", "-", "")]
+        return {(row["site"], row["code"]) for row in second} - {(row["site"], row["code"]) for row in taken}
 
     def copy_of(self, other):
         """Start as a copy of another story's folder, whose warehouse is DuckDB."""
