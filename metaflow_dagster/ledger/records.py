@@ -78,6 +78,7 @@ class Load:
     dated: bool = False
     files: dict[str, Sequence[str]] = field(default_factory=dict)  # path: digest, and a signature if it is trusted
     parameters: Mapping[str, str] = field(default_factory=dict)
+    run_parameters: Mapping[str, str] = field(default_factory=dict)  # those from --param that chose its rows
     upstream: Mapping[str, int] = field(default_factory=dict)  # source table: its load that this one took
     corrects: Sequence[int] = ()
     origin: int = 0  # the first of the loads that this one corrects, directly or not
@@ -122,6 +123,11 @@ class Load:
     @property
     def date(self) -> datetime | None:
         return self.at if self.dated else None
+
+    @property
+    def chosen_by(self) -> Mapping[str, str]:
+        """Its `run_parameters`, which format 1 kept only with a watermark."""
+        return self.run_parameters or (self.mark or {}).get("parameters", {})
 
 
 INHERITED = ("schema", "fields", "layout", "definition", "as_written")

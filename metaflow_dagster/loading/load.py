@@ -96,6 +96,7 @@ class DeliveryLoad:
             opened = OpenDelivery(self.delivery, self.record, self.txn, self.accepted, resources)
             guard_date(self.spec, opened)
             reading = source.open(opened)
+            self.record.run_parameters = source.run_parameters(self.delivery)
             self._note_schema(reading)
             intake = self._intake(opened, source.new_rows(opened, reading))
             guards = DamageGuards(opened, reading, intake)

@@ -76,10 +76,9 @@ class _DeliveryMerge:
         txn, delivery, self._opened = opened.txn, opened.delivery, opened
         self._txn, self._intake, self._delivery, self._accepted = txn, intake, delivery, opened.accepted
         self._table = table = intake.table
-        self._key, self._is_snapshot = (
-            table.layout.key,
-            (table.spec.deletes_missing or delivery.complete) and not delivery.source,
-        )
+        self._key, self._is_partial = table.layout.key, self._lacks_other_parameters()
+        complete = delivery.complete and not self._is_partial
+        self._is_snapshot = (table.spec.deletes_missing or complete) and not delivery.source
         self._journal = txn.journal(table.name)
         self._journalled = bool(
             self._journal.exists
@@ -109,6 +108,22 @@ class _DeliveryMerge:
         self.tally = Tally()
         if self._timeline.later and table.layout.versioned and not table.merge_spec.has_changed_at:
             self.tally.blanking.at = current.at
+
+    def _lacks_other_parameters(self) -> bool:
+        """Whether it is complete only for its values of --param, and the table has been loaded with others too."""
+        spec, record = self._table.spec, self._opened.record
+        if not (self._delivery.complete and record.run_parameters) or spec.deletes_missing or spec.changes:
+            return False
+        return any(load.chosen_by != record.run_parameters for load in self._table.history.of_source("").standing)
+
+    def _of_same_parameters(self) -> pl.DataFrame:
+        """Lists the live members that were last written with this delivery's values of --param."""
+        table, own = self._table, self._opened.record.run_parameters
+        loads = table.history.of_source("").standing
+        if any(load.chosen_by.keys() != own.keys() for load in loads):
+            self.tally.notes.append("Members that were not loaded by these parameters keep their old keys.")
+        ids = [load.id for load in loads if load.chosen_by == own]
+        return members_where(self._txn, table, Condition(LOAD_ID, "in", ids), *live_rows(table.layout.versioned))
 
     def _fingerprinter(self) -> Fingerprinter | None:
         """There is none where records have times of their own. With several sources, only the first has one."""
@@ -164,7 +179,7 @@ class _DeliveryMerge:
             self._timeline = self._timeline.with_current(current)
         live = table.stored.count(live_rows(table.layout.versioned)) if limits_a_feed(table.spec) else 0
         buckets = BucketMerger(self._txn, table, self._timeline, self._journalled, was_empty, self.tally)
-        others = self._others(bad)
+        others = self._others(bad, readable)
         chunks = self._incoming(others, buckets.fetch_size(intake.spool.rows + others.height))
         for incoming in self._hashed(chunks) if was_empty else chunks:
             buckets.merge(incoming, self._since(incoming), self._unchanged.without_stored)
@@ -207,7 +222,7 @@ class _DeliveryMerge:
             self._table.empty_again()
             self.tally = Tally()
 
-    def _others(self, bad: pl.DataFrame) -> pl.DataFrame:
+    def _others(self, bad: pl.DataFrame, keys_readable: bool) -> pl.DataFrame:
         """Events for members that may have no row here: bad, missing, or just to be replayed."""
         scope, told = self._timeline.current.scope, []
         if scope is not None:
@@ -215,6 +230,8 @@ class _DeliveryMerge:
             for same in self._unchanged.same() if bad.height else ():
                 bad = bad.join(same, on=self._key, how="anti", nulls_equal=True)
             told += [(bad, Kind.BAD), (missing.filter(in_scope(scope, self._table.merge_spec)), Kind.DELETE)]
+        if self._is_partial and keys_readable:
+            told.append((self._of_same_parameters().join(bad, self._key, "anti", nulls_equal=True), Kind.DELETE))
         if self._timeline.corrected:
             told.append((self._of_corrected, Kind.NOTHING))
         if not told:

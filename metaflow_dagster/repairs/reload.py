@@ -197,7 +197,8 @@ class _Reload:
             migrate_relatives(txn, spec)
             reconnect_children(txn, migrate(txn, spec))
         record = replayed(txn, spec, other_members)
-        txn.finish(record and replace(record, again=not self._scope.is_for_late_files))
+        is_partial = self._scope.is_for_late_files or self._scope.parameters_left(spec.name)
+        txn.finish(record and replace(record, again=not is_partial))
 
     def _noted(self, result: TableResult) -> TableResult:
         if not (result.loads and (note := self._shortfall(self._loader.catalog.table(result.table)))):
@@ -208,6 +209,8 @@ class _Reload:
     def _shortfall(self, spec: TableSpec) -> str | None:
         if not writer_for(spec).keeps_history:
             return None
+        if left := self._scope.parameters_left(spec.name):
+            return f"It stays held until it is reloaded with {len(left):,} more of its --param values."
         if not (self._scope.replays(spec.name) or (spec.watermark and spec.load == "append")):
             which = "One of its sources" if spec.later_sources else "Its source"
             return f"{which} cannot show what it held earlier, so only its present content was loaded again."

@@ -77,6 +77,22 @@ class ReloadScope:
         changes = assessment.outdated if self.replays(assessment.spec.name) else assessment.breaking
         return assessment.spec.load == "merge" and any(change.other_members for change in changes)
 
+    def parameters_left(self, table: str) -> list[Mapping[str, str]]:
+        """Lists the values of --param whose members have yet to get their new keys, the longest unread first.
+
+        One reload reads the source with one of them, so the table needs a reload for each.
+        """
+        spec, definitions = self._catalog.table(table), self._loader.definitions
+        loads = definitions.history(table).of_source("").standing
+        if not (loads and loads[-1].chosen_by) or spec.deletes_missing or spec.changes:
+            return []
+        if not self._is_rekeyed(assess(definitions, table)):
+            return []
+        last = {_scope(load.chosen_by): load for load in loads if load.chosen_by.keys() == loads[-1].chosen_by.keys()}
+        today = definitions.of(table).settings
+        left = (load for load in last.values() if load.definition != today and load.at >= self._since)
+        return [load.chosen_by for load in sorted(left, key=lambda load: load.id)]
+
     def _is_held_for_spelling(self, table: str) -> bool:
         """Whether it, its staging or a child waits for this reload, since a key is no longer read as in format 1."""
         children = [table, *self._catalog.children(table)]

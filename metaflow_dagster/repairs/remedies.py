@@ -8,9 +8,12 @@ from metaflow_dagster.errors import command
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.rebinding import rebind
+from metaflow_dagster.metadata.functions import may_take
 from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.rebuild import describe_loss, lost_input, rebuild_scope
 from metaflow_dagster.repairs.reload_scope import ReloadScope
+from metaflow_dagster.sources.databases import used_parameters
 from metaflow_dagster.sources.queries import is_query
 from metaflow_dagster.tables.assessment import Assessment, assess
 from metaflow_dagster.tables.definition import Json
@@ -49,10 +52,32 @@ def _reload(loader: Loader, assessment: Assessment) -> tuple[Remedy, list[str]] 
         if assessment.breaking and assessment.spec.load == "append":
             cost += " The new source's rows are added to that. If it repeats those, rebuild the table instead."
         remedy, scope = Remedy(command("reload", name, "--from", text), cost), ReloadScope(loader, [name], since)
+    remedy = _for_next_parameters(loader, scope, name) or remedy
     if assessment.fix == "full reload" and (lost or not scope.replays(name)):
         return None
     unmended = [table for table in scope.tables if not scope.mends(assess(loader.definitions, table))]
     return remedy, [*_broken_upstream(loader, scope.tables), *unmended]
+
+
+def _for_next_parameters(loader: Loader, scope: ReloadScope, table: str) -> Remedy | None:
+    """Gives the next reload of a table that needs one for each value of --param, with the staging that takes them."""
+    if not (left := scope.parameters_left(table)):
+        return None
+    feeding = map(loader.catalog.table, reach([table], loader.catalog.sources))
+    taken = {spec.name: {name for name in left[0] if _takes(spec, name)} for spec in feeding}
+    if set().union(*taken.values()) != set(left[0]):
+        return None
+    tables = [name for name in loader.catalog.tables if name == table or taken.get(name)]
+    options = (word for name, value in left[0].items() for word in ("--param", f"{name}={value}"))
+    cost = f" It needs a reload for each value of --param that it was loaded with: {len(left):,} to go."
+    return Remedy(command("reload", *tables, *options), cost)
+
+
+def _takes(spec: TableSpec, parameter: str) -> bool:
+    if not spec.dataset or spec.dataset.holds_files or parameter in spec.parameters:
+        return False
+    is_argument = spec.dataset.kind == "python" and may_take(spec.dataset, parameter)
+    return is_argument or bool(used_parameters(spec, {parameter: ""}))
 
 
 def _rebuild(loader: Loader, tables: Sequence[str]) -> tuple[Remedy, list[str]]:

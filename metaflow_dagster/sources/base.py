@@ -187,6 +187,10 @@ class Source(ABC):
         """Leaves out the rows that earlier loads have taken."""
         return reading
 
+    def run_parameters(self, delivery: Delivery) -> Mapping[str, str]:
+        """Gives the values of --param that chose the delivery's rows. Files have their own, in their paths."""
+        return {}
+
     @property
     def replays(self) -> bool:
         """Whether it can give each of its past deliveries again, and not just its present content."""

@@ -106,6 +106,10 @@ class PolledSource(Source):
         loads = [load for load in self.history.standing if self._mark_holds(load.definition or settings, settings)]
         return Watermark(self.spec, loads, delivery, self._used_parameters(), self._is_marked_by_load_id)
 
+    def run_parameters(self, delivery: Delivery) -> Mapping[str, str]:
+        used = self._used_parameters() if self.connections.parameters else {}
+        return {name: value for name, value in used.items() if name in self.connections.parameters}
+
     def _used_parameters(self) -> Mapping[str, str]:
         return used_parameters(self.spec, self.connections.parameters)
 

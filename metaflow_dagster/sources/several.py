@@ -49,6 +49,9 @@ class SeveralSources(Source):
     def new_rows(self, opened: OpenDelivery, reading: Reading) -> Reading:
         return self._parts[opened.delivery.source].new_rows(opened, reading)
 
+    def run_parameters(self, delivery: Delivery) -> Mapping[str, str]:
+        return self._parts[delivery.source].run_parameters(delivery)
+
     @property
     def replays(self) -> bool:
         return all(part.replays for part in self.parts)

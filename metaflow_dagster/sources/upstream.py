@@ -73,6 +73,12 @@ class ContentSource(UpstreamSource):
         new = self._less_what_came_another_way([delivery])
         return [self._as_due(each) for each in new if not self.reload.tables or self._is_reloaded(each)]
 
+    def run_parameters(self, delivery: Delivery) -> Mapping[str, str]:
+        """A `replace` table holds only the rows that its last load's parameters chose."""
+        staged = (name for name in self.catalog.sources(self.spec.name) if self.catalog.table(name).load == "replace")
+        loads = filter(None, (self.ledger.history(name).last for name in staged))
+        return {n: v for load in loads for n, v in load.run_parameters.items()} | dict(super().run_parameters(delivery))
+
     def _has_other_changes(self) -> bool:
         return False
 

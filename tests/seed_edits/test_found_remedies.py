@@ -1,5 +1,9 @@
 """Histories in which `status` once named the wrong remedy, or gave a wrong reason for it."""
 
+import shlex
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from metaflow_dagster.errors import Refused
@@ -96,3 +100,55 @@ def test_files_that_move_and_gain_or_lose_their_date_are_not_lost(home, old, new
     )
     assert follow_remedies(home) == ["mfd rebuild dw.part"]
     assert home.rows("code") == [("A",)]
+
+
+def by_region(home, key_type, way, sql="select * from part where region = {region}"):
+    home.settings('[connections.erp]\nurl = "sqlite:///erp.db"')
+    home.put("part.sql", sql)
+    columns = dimension(town={"scd": "2"})
+    columns[1]["type"] = key_type
+    staging = [{"table": "stg.part", "source": "feed", "load": "replace"}] * (way == "staged")
+    table = {"source": "stg.part" if staging else "feed", "watermark": "mark" * (way == "watermark")}
+    home.seeds(
+        datasets=[{"dataset": "feed", "connection": "erp", "path": "part.sql"}],
+        tables=[*staging, {"table": "dw.part", **table}],
+        columns=columns,
+    )
+
+
+def load_regions_and_edit_the_key(home, way):
+    with closing(sqlite3.connect(home.path / "erp.db")) as erp:
+        erp.executescript("""
+            create table part (code text, town text, region text, mark integer);
+            insert into part values ('01', 'Ayr', 'north', 1), ('2', 'Ayr', 'north', 2);
+            insert into part values ('03', 'Rye', 'south', 3), ('4', 'Rye', 'south', 4);
+        """)
+    by_region(home, "int", way)
+    assert all(home.run(params={"region": region}).ok for region in ("north", "south"))
+    by_region(home, "text", way)
+
+
+def live(home):
+    return [code for (code,) in home.rows("code", where="_is_current and not _is_deleted")]
+
+
+@pytest.mark.parametrize("way", ["direct", "watermark", "staged"])
+def test_a_reload_for_one_parameter_deletes_no_member_of_another(any_home, way):
+    home = any_home
+    load_regions_and_edit_the_key(home, way)
+    for region, codes in [("north", ["01", "2", "3", "4"]), ("south", ["01", "03", "2", "4"])]:
+        trouble = status(home)
+        _, verb, *tables, option, value = shlex.split(trouble.remedy)
+        assert (trouble.state, verb, option, value) == ("held", "reload", "--param", f"region={region}")
+        home.reload(tables, params={"region": region})
+        assert live(home) == codes
+    assert home.status().ok
+    assert home.run(params={"region": "north"}).ok
+    assert home.rows("code, _is_deleted") == [(code, code in "13") for code in ("01", "03", "1", "2", "3", "4")]
+
+
+def test_one_reload_is_enough_once_the_parameter_has_gone(home):
+    load_regions_and_edit_the_key(home, "direct")
+    by_region(home, "text", "direct", "select * from part")
+    assert follow_remedies(home) == ["mfd reload dw.part"]
+    assert live(home) == ["01", "03", "2", "4"]
