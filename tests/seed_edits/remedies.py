@@ -44,6 +44,11 @@ def _is_emptied_by_a_file(table):
     return re.search(r" would remove (\d+) of the \1 rows ", table.reason)
 
 
+def _is_twin_from_a_later_source(table):
+    """A further source that brings site `02` beside a member of site `2` rightly asks whether the two are one."""
+    return re.search(r"other_part/.* has the key .*'02'.* looks like its member .*'2'", table.reason)
+
+
 def _obey(home, trouble):
     match shlex.split(trouble.remedy):
         case ["mfd", "run", *select]:
@@ -56,7 +61,7 @@ def _obey(home, trouble):
             home.rebuild(select, lose_history=True)
         case ["mfd", "rebuild", *select]:
             home.rebuild(select)
-        case ["mfd", "accept", table] if _is_emptied_by_a_file(trouble):
+        case ["mfd", "accept", table] if _is_emptied_by_a_file(trouble) or _is_twin_from_a_later_source(trouble):
             home.accept(table)
         case _:
             raise AssertionError(f"`{trouble.remedy}` is no remedy for an edit: {trouble.reason}")

@@ -18,6 +18,10 @@ HISTORIES = {
         [("deliver", "part", 1, 2), ("run",), ("edit", "folder", "feed")],
     ),
     "undated files gain a date and staging": ({"sale_files": "undated"}, [("edit", "sale_staging", "append")]),
+    "a new source has the twin of an inferred member": (
+        {"part_where": "code <> '1'"},
+        [("edit", "part_second_source", "")],
+    ),
     "a correction has no good row": (
         {"part_key": "code site", "sale_feed": "other_sale", "sale_load": "replace", "on_missing": "reject"},
         [("deliver", "sale", 3, 4)],
