@@ -57,7 +57,8 @@ def stored_column_changes(field: str, old: TableDefinition, new: TableDefinition
         )
         if parent and field in now.references:
             text += f" (if that is now called {now.references[field]}, say so with renamed_from in tables.csv)"
-        yield replace(BREAKING, text=text, fix="rebuild" if field in was.key else "full reload")
+        # A reload of a `merge` table keeps a deleted row, with its old values, for each member that it no longer gives.
+        yield replace(BREAKING, text=text, fix="rebuild" if was.load == "merge" else "full reload")
     elif held_business != holds_business:
         in_place = held_business and field not in was.key and not cyclic
         text = f"{name} now holds the {'business' if holds_business else 'surrogate'} key of {parent}"

@@ -90,5 +90,5 @@ def test_plain_values_are_never_taken_for_keys(home):
     home.load("in/1.csv", "code,boss 7,9 9,")
     home.one_table(dimension(boss={"references": "dw.part", "type": "bigint"}))
     assert "plain values" in home.held()
-    home.reload("dw.part")
+    home.rebuild("dw.part")
     assert home.rows("sk, boss") == [(1, 2), (2, None)]

@@ -29,6 +29,10 @@ HISTORIES = {
         SITE_IN_KEY | {"sale_site": "plain"},
         [("edit", "site_surrogate", False)],
     ),
+    "a column becomes a reference as its row turns bad": (
+        {"sale_load": "merge", "key_type": "bigint"},
+        [("edit", "site", "there"), ("edit", "shipped_required", "true")],
+    ),
     "files pass an inactive table": (
         STAGED,
         [SWITCHED_OFF, ("deliver", "part", 5, 1), RUN, ("deliver", "part", 6, 1), RUN],
