@@ -43,6 +43,10 @@ def column_changes(old: TableDefinition, new: TableDefinition, spec: TableSpec) 
     for field in (field for field in before if field not in after):
         text = f"no longer maps '{before[field]['name']}', which stays in the table"
         yield worded(MIGRATED_BUT_VALUES if taken_by_a_rule else MIGRATED, text)
+    unmapped = [field for field in old.layout.tracked if field not in after]
+    if taken_by_a_rule and unmapped and not any(rule.scd == 2 for rule in spec.rules):
+        text = f"kept the history of {named(unmapped)} and no longer does, since `*` or on_drift=add now takes it"
+        yield worded(REBUILD, text)
     yield from _rule_changes(old, new)
 
 

@@ -33,6 +33,7 @@ HISTORIES = {
         {"sale_load": "merge", "key_type": "bigint"},
         [("edit", "site", "there"), ("edit", "shipped_required", "true")],
     ),
+    "a wildcard follows a type 2 column that left": ({}, [("edit", "town", None), RUN, ("edit", "note", "*")]),
     "files pass an inactive table": (
         STAGED,
         [SWITCHED_OFF, ("deliver", "part", 5, 1), RUN, ("deliver", "part", 6, 1), RUN],
