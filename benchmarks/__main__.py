@@ -64,7 +64,7 @@ def _select(groups: Groups, patterns: list[str]) -> Groups:
 def _list(groups: Groups) -> int:
     for group, workloads in groups.items():
         for each in workloads:
-            print(f"{group:10}{each.name:22}{','.join(each.tools):25}{each.title}")
+            print(f"{group:12}{each.name:22}{','.join(each.tools):25}{each.title}")
     return 0
 
 

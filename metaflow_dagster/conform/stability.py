@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from metaflow_dagster.conform.sql_engine import parse
+from metaflow_dagster.conform.sql_engine import SqlFault, parse
 from metaflow_dagster.conform.sql_rewrite import column_names
 
 # DuckDB's catalog says nothing of its macros, so the everyday functions are listed. Any other may change by itself.
@@ -20,7 +20,10 @@ _STABLE = re.compile(
 
 @lru_cache(maxsize=1024)
 def is_stable(sql: str) -> bool:
-    return _is_stable(parse(sql), column_names(sql))
+    try:
+        return _is_stable(parse(sql), column_names(sql))
+    except SqlFault:  # it cannot be used at all, which whoever binds it reports
+        return False
 
 
 def _is_stable(node: Any, columns: tuple[str, ...]) -> bool:
