@@ -45,7 +45,7 @@ def run_with_little_room(path, size, spilling=False):
 
 
 @unix_only
-@pytest.mark.parametrize(("size", "rows"), [(2_000, 10), (100_000, 20_000), (3_000_000, 150_000)])
+@pytest.mark.parametrize(("size", "rows"), [(2_000, 10), (100_000, 20_000), (600_000, 150_000)])
 def test_a_full_disk_under_the_warehouse(home, size, rows):
     """While the file is created, while its log is written, and while rows go straight to the file."""
     home.one_table(dimension(), load="append")

@@ -197,6 +197,8 @@ def test_the_remedy_for_a_table_without_the_members_key_works(home):
         assert not report.ok and any("`mfd rebuild mart.part`" in note for note in report.notes)
     assert "mart.part" in traces(home)
     home.rebuild("mart.part")
+    assert any("`mfd reload lake.part`" in note for note in report.notes)
+    home.reload("lake.part")
     assert home.erase("dw.part", "A").ok
     assert traces(home) == set()
 
