@@ -218,9 +218,8 @@ class PendingFiles:
             return self._consolidated(changed)
         if not changed:
             return []
-        newest = {self._scope(load.parameters): load for load in self._reload.so_far(self._history)}
         pending = (delivery for group in self._groups(changed) for delivery in self._of_group(*group))
-        return sorted((self._in_time(each, newest) for each in pending), key=lambda each: each.time or datetime.max)
+        return sorted(map(self._in_time, pending), key=lambda each: each.time or datetime.max)
 
     def _groups(self, changed: set[str]) -> Iterator[tuple[list[SourceFile], list[Load]]]:
         """The files of each delivery that has a changed one, and the earlier loads of that delivery."""
@@ -243,6 +242,8 @@ class PendingFiles:
         load = self._history.by_path.get(file.path)
         if load is None:
             return True
+        if load.outcome == "outdated" and self._spec.load == "replace" and not self._is_outdated(file):
+            return True  # the newer delivery has been undone
         digest, signature = load.files[file.path]
         if signature == file.signature:
             return False
@@ -298,10 +299,17 @@ class PendingFiles:
             guard="files_gone",
         )
 
-    def _in_time(self, delivery: Delivery, newest: dict[tuple[str | None, ...], Load]) -> Delivery:
-        last = newest.get(self._scope(delivery.parameters))
-        late = self._spec.load == "replace" and delivery.date and last and last.date and delivery.date < last.date
+    def _in_time(self, delivery: Delivery) -> Delivery:
+        late = self._spec.load == "replace" and self._is_outdated(delivery)
         return replace(delivery, outdated=True) if late else delivery
+
+    def _is_outdated(self, new: Delivery | SourceFile) -> bool:
+        last = self._newest.get(self._scope(new.parameters))
+        return bool(new.date and last and last.date and new.date < last.date)
+
+    @cached_property
+    def _newest(self) -> dict[tuple[str | None, ...], Load]:
+        return {self._scope(load.parameters): load for load in self._reload.so_far(self._history)}
 
 
 def _name(files: Sequence[SourceFile]) -> str:

@@ -14,6 +14,20 @@ def test_the_newest_delivery_stays_when_an_older_one_comes_or_changes(any_home):
     assert settled(any_home)
 
 
+def test_an_outdated_correction_loads_once_the_newer_delivery_is_undone(home):
+    home.one_table(QTY, DIVISIONS, load="replace")
+    for division in ("north", "south"):
+        home.deliver(f"in/{division}/2026-03-01.csv", "qty 1")
+        home.load(f"in/{division}/2026-03-03.csv", "qty 3")
+    home.deliver("in/north/2026-03-01.csv", "qty 8")
+    home.load("in/south/2026-03-01.csv", "qty 9")
+    home.undo("dw.part")
+    assert home.status().tables[0].pending == 1
+    home.load()
+    assert home.rows("qty") == [(3,), (9,)]
+    assert settled(home)
+
+
 def test_a_path_parameter_scopes_what_is_replaced(home):
     home.one_table(QTY, DIVISIONS, load="replace")
     home.deliver("in/north/2026-03-02.csv", "qty 1")

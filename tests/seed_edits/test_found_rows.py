@@ -39,6 +39,10 @@ HISTORIES = {
         [SWITCHED_OFF, ("deliver", "part", 5, 1), RUN, ("deliver", "part", 6, 1), RUN],
     ),
     "a correction passes an inactive table": (STAGED, [SWITCHED_OFF, ("deliver", "part", 1, 3), RUN]),
+    "the file that outdated a late one is undone": (
+        {"sale_load": "replace", "sale_part": None},
+        [("deliver", "sale", 2, 2), RUN, ("undo", "sale")],
+    ),
     # In these the product was right, and the comparison asked for more than is promised.
     "a part comes after its sale": ({"skip_footer": "1", "on_missing": "reject"}, [("edit", "mart", "copy")]),
     "only one home needs the unknown member": (
