@@ -181,6 +181,21 @@ class TableSource(ContentSource):
         loads = history.newest_by_scope(self.reload.loads) if replaced else history.standing
         return _read_table(upstream, loads, opened, self.context, whole=True)
 
+    def lost(self, loads: Sequence[Load]) -> list[tuple[Load, str]]:
+        """A `replace` table takes all the rows of an `append` table, which keeps those of each of its deliveries."""
+        upstream = self.catalog.table(self.spec.source_table or "")
+        if (self.spec.load, upstream.load) != ("replace", "append"):
+            return super().lost(loads)
+        kept = {load.id for load in self.ledger.history(upstream.name).standing}
+
+        def is_there(load: Load) -> bool:
+            if load.upstream.get(upstream.name) in kept:
+                return True
+            files = origin_files(self.ledger, load)
+            return bool(files) and self.can_give(files, load.date)
+
+        return Source.lost(self, [load for load in loads if not is_there(load)])
+
 
 class AppendedRowsSource(UpstreamSource):
     """The rows that an `append` table gains: one delivery for each of its loads."""
