@@ -20,6 +20,7 @@ from metaflow_dagster.repairs.reload_scope import ReloadScope
 from metaflow_dagster.repairs.remedies import remedy_for
 from metaflow_dagster.sources.base import Delivery
 from metaflow_dagster.sources.misfits import misfits
+from metaflow_dagster.sources.repeats import COPY
 from metaflow_dagster.sources.staging import Staging, missed_deliveries
 from metaflow_dagster.tables.assessment import Assessment, assess
 from metaflow_dagster.tables.children import parents_missed
@@ -99,6 +100,8 @@ class _Diagnosis:
         if late := next((d for d in self.pending if d.name == hold.delivery and d.late), None):
             reloaded = ReloadScope(self.loader, [self.spec.name], None).tables
             return self._remedy_of_broken(reloaded) or f"{self._command('reload')} --from {late.date:%Y-%m-%d}"
+        if hold.guard == COPY:  # accepting it doubles the rows
+            return self._command("skip")
         return self._command("accept" if hold.guard else "run")
 
     def _remedy_of_broken(self, tables: Sequence[str]) -> str | None:

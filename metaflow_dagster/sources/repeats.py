@@ -13,6 +13,8 @@ from metaflow_dagster.merge.row_hash import stable_hashes
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 
+COPY = "copy"  # the guard
+
 
 @dataclass
 class DigestedReading:
@@ -121,7 +123,7 @@ def refuse_copy(
     spec: TableSpec, delivery: Delivery, reading: DigestedReading, history: History, accepted: Collection[str]
 ) -> None:
     """Holds a file that has the same rows as one that is loaded under another name."""
-    if "copy" in accepted or not reading.records:
+    if COPY in accepted or not reading.records:
         return
     for load in history.standing:
         alike = load.digest == reading.digest and load.date == delivery.date and load.parameters == delivery.parameters
@@ -130,7 +132,7 @@ def refuse_copy(
                 f"{reading.place} has the same rows as {load.delivery}, which is loaded. Pass it over with "
                 f"`{command('skip', spec.name)}`; or, if the rows really came twice, run "
                 f"`{command('accept', spec.name)}`.",
-                "copy",
+                COPY,
             )
 
 

@@ -79,6 +79,7 @@ def test_a_copy_is_held_whatever_its_row_order(home):
     home.one_table(QTY, load="append")
     home.load("in/a.csv", "qty 1 2")
     assert "in/a.csv" in home.held("in/b.csv", "qty 2 1")
+    assert home.status().tables[0].remedy == "mfd skip dw.part"
     home.skip("dw.part")
     assert home.load() == []
     assert quantities(home) == [1, 2]

@@ -4,6 +4,8 @@ import re
 import shlex
 from datetime import datetime
 
+from metaflow_dagster.errors import Refused
+
 _MOST_REMEDIES = 12
 
 
@@ -49,6 +51,27 @@ def _is_twin_from_a_later_source(table):
     return re.search(r"other_part/.* has the key .*'02'.* looks like its member .*'2'", table.reason)
 
 
+def _has_a_row_for_a_footer(table):
+    """The star's files have no footers. Where `where` hid that in the file before, the guard rightly asks."""
+    return "skip_footer would drop a record that reads as a good data row" in table.reason
+
+
+def _is_for_a_person(table):
+    return _is_emptied_by_a_file(table) or _is_twin_from_a_later_source(table) or _has_a_row_for_a_footer(table)
+
+
+def _reload(home, select):
+    """`status` does not look into a database. If that has fewer rows than the table, the refusal names the way on."""
+    try:
+        home.reload(select)
+    except Refused as refusal:
+        if not (
+            named := re.search(r"no longer gives \d+ of the rows .* `mfd reload (\S+) --from (\S+)`", str(refusal))
+        ):
+            raise
+        home.reload(named[1], datetime.fromisoformat(named[2]))
+
+
 def _obey(home, trouble):
     match shlex.split(trouble.remedy):
         case ["mfd", "run", *select]:
@@ -56,12 +79,14 @@ def _obey(home, trouble):
         case ["mfd", "reload", *select, "--from", since]:
             home.reload(select, datetime.fromisoformat(since))
         case ["mfd", "reload", *select]:
-            home.reload(select)
+            _reload(home, select)
         case ["mfd", "rebuild", *select, "--lose-history"]:
             home.rebuild(select, lose_history=True)
         case ["mfd", "rebuild", *select]:
             home.rebuild(select)
-        case ["mfd", "accept", table] if _is_emptied_by_a_file(trouble) or _is_twin_from_a_later_source(trouble):
+        case ["mfd", "accept", table] if _is_for_a_person(trouble):
             home.accept(table)
+        case ["mfd", "skip", table] if " has the same rows as " in trouble.reason:
+            home.skip(table)
         case _:
             raise AssertionError(f"`{trouble.remedy}` is no remedy for an edit: {trouble.reason}")

@@ -26,6 +26,20 @@ HISTORIES = {
         {"part_key": "code site", "sale_feed": "other_sale", "sale_load": "replace", "on_missing": "reject"},
         [("deliver", "sale", 3, 4)],
     ),
+    "an append behind append staging becomes replace": ({"sale_staging": "append"}, [("edit", "sale_load", "replace")]),
+    "a merge becomes replace as it gains append staging": (
+        {"sale_load": "merge"},
+        [("edit", "sale_staging", "append"), ("edit", "sale_load", "replace")],
+    ),
+    "another file has the same rows": ({"rate": "records second"}, [("edit", "rate", "sheet second")]),
+    "a late file has a row for a footer": (
+        {"comment": "4", "skip_footer": "1", "part_where": "code <> '1'"},
+        [("deliver", "part", 3, 9)],
+    ),
+    "a new database gives fewer rows than the table took": (
+        {"rate": "main.rate"},
+        [("edit", "rate", "sheet second"), ("follow_remedies",), ("edit", "rate", "main.other_rate")],
+    ),
 }
 
 
