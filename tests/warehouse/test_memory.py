@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.errors import MetaflowError, Unavailable
 from metaflow_dagster.warehouse.duck import memory
 from tests.homes import dimension
 
@@ -28,12 +28,13 @@ def test_long_texts_get_the_memory_that_they_need(home, little):
 
 
 def test_undo_data_larger_than_the_limit_needs_no_more(home, little, monkeypatch):
+    """The rows are short, since DuckDB holds a whole row group in memory to compress it."""
     monkeypatch.setattr(memory, "FIRST_MIB", 128)
     home.one_table(dimension(body={}), load="replace")
     for number in range(3):
-        home.load(f"in/{number}.csv", texts(150_000, 1000) if number < 2 else "code,body A,a")
+        home.load(f"in/{number}.csv", texts(750_000, 200) if number < 2 else "code,body A,a")
     home.undo("dw.part")
-    assert not little(home) and home.rows("count(*), min(len(body))") == [(150_000, 1000)]
+    assert not little(home) and home.rows("count(*), min(len(body))") == [(750_000, 200)]
 
 
 def test_a_query_that_ran_short_says_to_run_it_again(home, little):
@@ -63,7 +64,9 @@ def test_a_first_plan_that_ran_short_succeeds_the_next_time(home, little, monkey
 
 
 def test_data_that_speaks_of_memory_gets_no_more(home, little):
-    home.one_table([{"table": "dw.part", "column": "code", "type": "text"}], load="append")
-    home.execute("create schema dw; create table dw.part (code text primary key)")
-    home.put("in/1.csv", "code\nOut of Memory Error\nOut of Memory Error\n")
-    assert "Out of Memory Error" in home.run().tables[0].failure and not little(home)
+    home.one_table(dimension())
+    home.put("in/1.csv", "code\nOut of Memory Error\n")
+    home.load()
+    with pytest.raises(MetaflowError, match="Could not convert string 'Out of Memory Error'"):
+        home.query("select code::int from dw.part")
+    assert not little(home)

@@ -13,6 +13,8 @@ from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.warehouse.obstacles import CONSTRAINT_REMEDY, null_refused
 
 _KEY_VALUE = re.compile(r'key "((?:\w+: )?).*"', re.DOTALL)  # which may be sensitive
+# From the start of the message, since what follows may quote data
+_SHORT = re.compile(r"(?:[\w ]+: )*(?:Out of Memory Error|Failed to commit: (?:failed to|could not) (?:pin|allocate))")
 _REMEDIES = {
     "entries that depend on it": "DuckDB cannot change a table that a foreign key refers to: drop that key.",
     "an index depends on it": "Drop that index, run again, and then create it anew.",
@@ -26,6 +28,10 @@ _REMEDIES = {
 }
 
 
+class MemoryLimitReached(Unavailable):
+    """DuckDB needed more memory than it is allowed at present."""
+
+
 @contextmanager
 def reported(path: Path) -> Iterator[None]:
     """Errors in the middle of a result reach us through Polars, and Ctrl-C as a RuntimeError."""
@@ -36,7 +42,8 @@ def reported(path: Path) -> Iterator[None]:
             raise KeyboardInterrupt from None
         if column := str(error).partition("Constraint Error: NOT NULL constraint failed: ")[2]:
             raise null_refused(column) from error
-        raise Unavailable(f"The warehouse {path} failed: {reason(error)}") from None
+        kind = MemoryLimitReached if _SHORT.match(str(error)) else Unavailable
+        raise kind(f"The warehouse {path} failed: {reason(error)}") from None  # the cause may quote a sensitive key
 
 
 def reason(error: Exception) -> str:

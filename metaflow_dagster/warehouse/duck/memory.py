@@ -4,7 +4,6 @@ It fills whatever it is allowed with cached blocks, so it starts with little. So
 very long texts and large indexes. Where that runs short, the home remembers to allow more.
 """
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,11 +11,10 @@ from pathlib import Path
 import duckdb
 
 from metaflow_dagster.errors import ShortOfMemory, Unavailable
+from metaflow_dagster.warehouse.duck.failures import MemoryLimitReached
 
 FIRST_MIB = 640
 _GROWTH = 4
-# From the start of the message, since what follows may quote data
-_SHORT = re.compile(r"(?:[\w ]+: )*(?:Out of Memory Error|Failed to commit: (?:failed to|could not) (?:pin|allocate))")
 
 
 class Memory:
@@ -38,9 +36,7 @@ class Memory:
     def watched(self) -> Iterator[None]:
         try:
             yield
-        except Unavailable as error:
-            if isinstance(error, ShortOfMemory) or not _SHORT.match(str(error.__cause__)):
-                raise
+        except MemoryLimitReached as error:
             raise self._grown(str(error).partition("\n")[0]) from error
 
     def _grown(self, failure: str) -> Unavailable:
