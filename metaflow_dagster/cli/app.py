@@ -1,14 +1,17 @@
 """Puts the commands together and runs one."""
 
 import sys
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 import click
 
-from metaflow_dagster.cli import completion, failures, terminal
-from metaflow_dagster.cli.arguments import PATH
-from metaflow_dagster.cli.commands import exporting, inspecting, loading, repairing, starting
-from metaflow_dagster.cli.invocation import Invocation
+from metaflow_dagster.cli import INTERRUPTED, completion, terminal
+from metaflow_dagster.cli.commands import inspecting, loading, repairing, starting
+from metaflow_dagster.cli.invocation import PATH, Invocation
+from metaflow_dagster.cli.json_text import to_json
+from metaflow_dagster.errors import MetadataError, MetaflowError
 
 SHARED_OPTIONS = ("home", "json", "debug")
 _SETTINGS = {"help_option_names": ["--help", "-h"], "max_content_width": 110, "show_default": True}
@@ -23,7 +26,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (KeyboardInterrupt, EOFError) as error:  # click would take either for an abandoned prompt
-            ctx.exit(failures.explain(error, ctx.obj))
+            ctx.exit(report_error(error, ctx.obj))
 
 
 def _shared(name: str, attribute: str, help: str, metavar: str | None = None) -> click.Option:
@@ -80,7 +83,7 @@ def mfd() -> None:
     """
 
 
-for module in (starting, loading, inspecting, exporting, repairing):
+for module in (starting, loading, inspecting, repairing):
     for command in module.commands.commands.values():
         command.params.extend(option for option in _OPTIONS if option.name in SHARED_OPTIONS)
         mfd.add_command(command)
@@ -95,4 +98,50 @@ def invoke(arguments: Sequence[str] | None = None) -> int:
     except BaseException as error:  # a panic in Polars is not an Exception
         if isinstance(error, SystemExit):
             raise
-        return failures.explain(error, invocation)
+        return report_error(error, invocation)
+
+
+def report_error(error: BaseException, invocation: Invocation) -> int:
+    kind, message, code = _describe_error(error, invocation)
+    if invocation.debug and error.__traceback__:
+        terminal.say(_without_secrets("".join(traceback.format_exception(error)), invocation), err=True)
+    if invocation.json:
+        problems = error.problems if isinstance(error, MetadataError) else ()
+        details = {"kind": kind, "message": message, "exit_code": code, "problems": problems}
+        terminal.write(to_json({"ok": False, "error": details}) + "\n")
+    elif isinstance(error, click.ClickException):
+        error.show()
+    else:
+        terminal.say(message, "red", err=True)
+    return code
+
+
+def _describe_error(error: BaseException, invocation: Invocation) -> tuple[str, str, int]:
+    if any(isinstance(cause, KeyboardInterrupt) for cause in _chain(error)):
+        message = "Interrupted. What had been committed stays and nothing is half written: run the command again."
+        return "Interrupted", message, INTERRUPTED
+    if isinstance(error, click.ClickException):
+        return "UsageError", error.format_message(), error.exit_code
+    if isinstance(error, MetaflowError):
+        return type(error).__name__, "\n".join([str(error), *getattr(error, "__notes__", ())]), error.exit_code
+    text = _without_secrets(str(error), invocation)
+    if isinstance(error, OSError):
+        return "Unavailable", text, 1
+    hint = "" if invocation.debug else "\nRepeat the command with --debug to see where."
+    return "Unexpected", f"Unexpected {type(error).__name__}: {text}{hint}", 1
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__context__
+
+
+def _without_secrets(text: str, invocation: Invocation) -> str:
+    """Our own errors hold no secret, but a library's may."""
+    from metaflow_dagster.metadata.secrets import redact
+    from metaflow_dagster.metadata.settings import read_settings
+
+    with suppress(MetaflowError, OSError):  # settings that cannot be read have reached no library
+        return redact(text, read_settings(invocation.home.path))
+    return text

@@ -125,7 +125,7 @@ class Bringer:
         return BoundColumn(spec, (feed,))
 
     def _absent(self, name: str) -> BoundColumn:
-        rule = next((rule for rule in self._rules if rule.brings(name)), _PLAIN)
+        rule = next((rule for rule in self._rules if rule.takes_source_column(name)), _PLAIN)
         return self._column(rule, name, self.stored[name], None)
 
 

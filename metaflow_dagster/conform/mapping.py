@@ -71,7 +71,7 @@ class Mapping:
             name, feed = column.spec.name.casefold(), column.feeds[0]
             if feed.position is None or self._sources.columns[feed.position].type or column.spec.references:
                 continue
-            rule = next((rule for rule in table.rules if rule.brings(column.spec.name)), None)
+            rule = next((rule for rule in table.rules if rule.takes_source_column(column.spec.name)), None)
             plain = name not in typed and column.spec.type == TEXT if name in declared else not (rule and rule.type)
             if plain and not column.spec.formats:
                 how = feed.conversion

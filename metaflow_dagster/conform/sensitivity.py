@@ -23,10 +23,10 @@ from metaflow_dagster.conform.likeness import bare
 from metaflow_dagster.conform.sql_engine import SqlFault
 from metaflow_dagster.conform.sql_rewrite import column_names
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.metadata.lineage import source_result
+from metaflow_dagster.metadata.graph import reach
+from metaflow_dagster.metadata.lineage import source_origins
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
-from metaflow_dagster.metadata.origins import ANY, Origin, Result, whole_table
-from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.origins import ANY, ColumnOrigins, Origin, whole_table
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector
 
 T = TypeVar("T")
@@ -250,12 +250,12 @@ class Sensitivity:
         adds = self._catalog.source(table).on_drift == "add" or self._rules_for(table, name)
         return bool(adds) and _key(name) not in self._used(table)
 
-    def _source_of(self, table: str) -> Result:
+    def _source_of(self, table: str) -> ColumnOrigins:
         """What the columns of the table's source are made from."""
         if writers := self._catalog.shared_data.writers_of_source(table):
             return whole_table(writers[0])
         sources = self._catalog.sources(self._table(table))
-        result = source_result(self._catalog.source(table), self._catalog.settings)
+        result = source_origins(self._catalog.source(table), self._catalog.settings)
         return result.resolved(lambda name: any(self._has_column(source, name) for source in sources))
 
     def _has_column(self, table: str, name: str) -> bool:

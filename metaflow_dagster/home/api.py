@@ -10,7 +10,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.errors import Refused, Unavailable
 from metaflow_dagster.metadata.catalog import Catalog, build_catalog
 from metaflow_dagster.metadata.seeds import read_seeds
 from metaflow_dagster.metadata.settings import read_settings
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from metaflow_dagster.home.history import SchemaEvent
     from metaflow_dagster.home.hooks import Hooks
     from metaflow_dagster.home.profile import ColumnProfile
-    from metaflow_dagster.home.results import Compacted, Dropped, Erased, Reject, Settled, Status
+    from metaflow_dagster.home.results import Compacted, Dropped, Erased, Reject, SkippedDelivery, Status
     from metaflow_dagster.ledger.records import NotedSchema
     from metaflow_dagster.loading.loader import Loader
     from metaflow_dagster.loading.results import Checked, OnProgress, RunResult
@@ -70,7 +70,7 @@ class Home:
         """Raises `MetadataError` with every problem in the seeds."""
         catalog = self.catalog()
         if any(column.check for table in catalog.tables.values() for column in table.columns):
-            from metaflow_dagster.home.rule_names import require_known_columns  # Polars is slow to import
+            from metaflow_dagster.home.check_validation import require_known_columns  # Polars is slow to import
 
             require_known_columns(catalog)
         return catalog
@@ -85,7 +85,7 @@ class Home:
         """Loads all that is pending. A held delivery is in the result, and raises nothing."""
         from metaflow_dagster.home import runs
 
-        with runs.alerting(self.hooks()):
+        with runs.calling_failure_hooks(self.hooks()):
             catalog, failures = self._expanded(fresh=True)
             tables = _selected(catalog, select)
         return runs.with_hooks(
@@ -93,7 +93,7 @@ class Home:
             tables,
             lambda: runs.with_failures(
                 runs.run(catalog, tables, params, progress or self._progress),
-                runs.concerning(failures, tables, _listed(select)),
+                runs.failures_of_selected(failures, tables, _listed(select)),
             ),
         )
 
@@ -105,7 +105,7 @@ class Home:
         tables = _selected(catalog, select)
         return runs.with_failures(
             runs.plan(catalog, tables, params, progress or self._progress),
-            runs.concerning(failures, tables, _listed(select)),
+            runs.failures_of_selected(failures, tables, _listed(select)),
         )
 
     def accept(self, table: str, progress: OnProgress | None = None, params: Params = _NONE) -> RunResult:
@@ -114,17 +114,17 @@ class Home:
 
         return runs.accept(self.catalog(), table, params, progress or self._progress)
 
-    def skip(self, table: str) -> Settled:
+    def skip(self, table: str) -> SkippedDelivery:
         """Passes over the table's held delivery until it changes."""
-        from metaflow_dagster.home.results import Settled
+        from metaflow_dagster.home.results import SkippedDelivery
         from metaflow_dagster.repairs.skip import skip
 
         with self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
-            return Settled(name, skip(loader, loader.catalog.table(name)))
+            return SkippedDelivery(name, skip(loader, loader.catalog.table(name)))
 
-    def undo(self, table: str, delivery: str | None = None) -> Settled:
+    def undo(self, table: str, delivery: str | None = None) -> SkippedDelivery:
         """Takes back the table's last load, or else the dated delivery that is named, and skips it."""
-        from metaflow_dagster.home.results import Settled
+        from metaflow_dagster.home.results import SkippedDelivery
         from metaflow_dagster.loading.publishing import publish
         from metaflow_dagster.repairs.undo import undo
         from metaflow_dagster.repairs.undo_delivery import undo_delivery
@@ -142,29 +142,29 @@ class Home:
                 raise Unavailable("\n".join([done, *failures.values()]))
         dataset = spec.for_source(load.source).dataset
         is_skipped = load.files or load.upstream or (dataset and dataset.kind == "delta")
-        return Settled(spec.name, load.delivery, load.counts, read_again=not is_skipped)
+        return SkippedDelivery(spec.name, load.delivery, load.counts, read_again=not is_skipped)
 
     def reload(
         self, select: Select, since: datetime | None = None, params: Params = _NONE, progress: OnProgress | None = None
     ) -> RunResult:
         """Loads settled deliveries again under today's metadata. Raises `Refused`, changing nothing, if it cannot."""
-        from metaflow_dagster.home.runs import open_loader, options
+        from metaflow_dagster.home.runs import open_loader, run_options
         from metaflow_dagster.repairs.reload import reload
 
         catalog = self.catalog()
-        with open_loader(catalog, options(params, progress or self._progress, one_transaction=True)) as loader:
+        with open_loader(catalog, run_options(params, progress or self._progress, one_transaction=True)) as loader:
             return reload(loader, _selected(catalog, select), since)
 
     def rebuild(
         self, select: Select, lose_history: bool = False, params: Params = _NONE, progress: OnProgress | None = None
     ) -> RunResult:
         """Builds tables again from their sources, under any seeds. Raises `Refused`, changing nothing, if it cannot."""
-        from metaflow_dagster.home.runs import open_loader, options
+        from metaflow_dagster.home.runs import open_loader, run_options
         from metaflow_dagster.ledger.records import now
         from metaflow_dagster.repairs.rebuild import rebuild
 
         catalog = self.catalog()
-        how = options(params, progress or self._progress, read_databases_after=now(), one_transaction=True)
+        how = run_options(params, progress or self._progress, read_databases_after=now(), one_transaction=True)
         with open_loader(catalog, how) as loader:
             return rebuild(loader, _selected(catalog, select), lose_history)
 
@@ -172,12 +172,12 @@ class Home:
         """Removes a table that is no longer in the seeds, with all that the ledger has of it."""
         from metaflow_dagster.home.harvest import forgetting_if_vanished
         from metaflow_dagster.home.results import Dropped
-        from metaflow_dagster.home.runs import open_loader, options
+        from metaflow_dagster.home.runs import open_loader, run_options
         from metaflow_dagster.repairs.drop import drop
 
         with (
             forgetting_if_vanished(read_seeds(self.path), table) as catalog,
-            open_loader(catalog, options(_NONE, self._progress), create=False) as loader,
+            open_loader(catalog, run_options(_NONE, self._progress), create=False) as loader,
         ):
             return Dropped(table, *drop(loader, table))
 
@@ -190,9 +190,12 @@ class Home:
 
     def compact(self) -> Compacted:
         """Rewrites a DuckDB warehouse compressed, without its free space, and in a format that DuckDB 1.2 opens."""
-        from metaflow_dagster.home.compacting import compact
+        from metaflow_dagster.home.results import Compacted
 
-        return compact(self.catalog(), self._progress)
+        with self._existing() as loader:
+            if not loader.ledger.warehouse.tables():
+                raise Refused("The warehouse has no tables yet, so there is nothing to compact.")
+            return Compacted(*loader.ledger.warehouse.compact())
 
     def migrate(self, to: str, dry_run: bool = False, progress: OnProgress | None = None) -> Migrated:
         """Copies the warehouse to the empty database at this URL. It changes neither the origin nor settings.toml."""
@@ -230,9 +233,9 @@ class Home:
         """The result of one SELECT on the warehouse."""
         import polars as pl
 
-        from metaflow_dagster.home.runs import warehouse_or_stand_in
+        from metaflow_dagster.home.runs import open_warehouse_or_empty
 
-        with warehouse_or_stand_in(read_settings(self.path), self._progress, create=False) as warehouse:
+        with open_warehouse_or_empty(read_settings(self.path), self._progress, create=False) as warehouse:
             return pl.concat(warehouse.query(sql), how="vertical_relaxed")
 
     def profile(self, table: str) -> tuple[ColumnProfile, ...]:
@@ -314,10 +317,10 @@ class Home:
         self, params: Params = _NONE, progress: OnProgress | None = None, read_databases_after: datetime | None = None
     ) -> AbstractContextManager[Loader]:
         """Holds the warehouse for an orchestrator, which calls `load(table)` for each step. That publishes nothing."""
-        from metaflow_dagster.home.runs import open_loader, options
+        from metaflow_dagster.home.runs import open_loader, run_options
 
         return open_loader(
-            self.catalog(), options(params, progress or self._progress, read_databases_after=read_databases_after)
+            self.catalog(), run_options(params, progress or self._progress, read_databases_after=read_databases_after)
         )
 
     def hooks(self) -> Hooks:
@@ -328,14 +331,14 @@ class Home:
     def _expanded(self, fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
         if not (seeds := read_seeds(self.path)).wildcards:
             return build_catalog(seeds), {}
-        from metaflow_dagster.home.harvest import expand
+        from metaflow_dagster.home.harvest import expand_wildcards
 
-        return expand(seeds, fresh)
+        return expand_wildcards(seeds, fresh)
 
     def _existing(self) -> AbstractContextManager[Loader]:
-        from metaflow_dagster.home.runs import open_loader, options
+        from metaflow_dagster.home.runs import open_loader, run_options
 
-        return open_loader(self.catalog(), options(_NONE, self._progress), create=False)
+        return open_loader(self.catalog(), run_options(_NONE, self._progress), create=False)
 
     def _noted_schemas(self) -> list[NotedSchema]:
         from metaflow_dagster.ledger.ledger import noted_schemas

@@ -9,7 +9,7 @@ from metaflow_dagster.errors import MetadataError, Problem
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.catalog import Catalog, FoundTable, build_catalog
-from metaflow_dagster.metadata.seed_layouts import FOLDER
+from metaflow_dagster.metadata.seed_files import FOLDER
 from metaflow_dagster.metadata.seeds import Seeds, read_seeds
 from metaflow_dagster.metadata.variables import Variables
 from metaflow_dagster.tables.assessment import assess

@@ -14,8 +14,14 @@ from metaflow_dagster.conform.sql_engine import SqlFault
 from metaflow_dagster.conform.sql_rewrite import column_names
 from metaflow_dagster.errors import MetaflowError, Unavailable, UsageError, command
 from metaflow_dagster.frames.names import value_field
-from metaflow_dagster.home.erased_files import files_with_values
-from metaflow_dagster.home.member_keys import Identity, Trail, has_member, identities, typed_member
+from metaflow_dagster.home.erased_members import (
+    Identity,
+    Trail,
+    files_with_values,
+    has_member,
+    identities,
+    typed_member,
+)
 from metaflow_dagster.home.results import Erased
 from metaflow_dagster.ledger.copies import Copies
 from metaflow_dagster.ledger.format import BLOBS, HOLDS, REJECTS
@@ -24,10 +30,10 @@ from metaflow_dagster.ledger.records import Erasure, schema_texts
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.publishing import former_copies, is_there, publish
 from metaflow_dagster.loading.rebinding import rebind, sources_behind
+from metaflow_dagster.metadata.column_types import parse_type
+from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.origins import ANY, Origin
-from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
-from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.repairs.erase import clear_hold, erase_in
 from metaflow_dagster.tables.erasures import Member, erasures_in_force
 from metaflow_dagster.tables.journal import journal_name

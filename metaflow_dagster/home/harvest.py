@@ -7,8 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
 from metaflow_dagster.datasets.stores.roots import require_root
-from metaflow_dagster.errors import Held, StillChanging, Unavailable
-from metaflow_dagster.home.admission import Admission
+from metaflow_dagster.errors import Held, MetadataError, StillChanging, Unavailable
 from metaflow_dagster.metadata.catalog import Catalog, FoundTable, build_catalog
 from metaflow_dagster.metadata.seeds import Seeds
 from metaflow_dagster.metadata.specs import ConnectionSpec, TableSpec
@@ -17,6 +16,8 @@ if TYPE_CHECKING:
     from metaflow_dagster.ledger.records import NotedSchema
     from metaflow_dagster.repository import Repository
     from metaflow_dagster.repository.sources import Source
+
+Found = Mapping[str, Sequence[FoundTable]]  # by wildcard
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Harvested:
         return not any(connection.failures for connection in self.connections)
 
 
-def expand(seeds: Seeds, fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
+def expand_wildcards(seeds: Seeds, fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
     """The catalog, and by wildcard what could not be searched or taken. Only with `fresh` is any source opened.
 
     A table once found stays, so that its load fails in plain sight if it vanishes.
@@ -77,13 +78,13 @@ def forgetting_if_vanished(seeds: Seeds, table: str) -> Iterator[Catalog]:
 
 def record_seeds(seeds: Seeds) -> None:
     with open_repository(seeds) as repository:
-        take_in(repository, seeds, ())
+        record_metadata(repository, seeds, ())
 
 
 def harvest(seeds: Seeds, noted: Sequence["NotedSchema"]) -> Harvested:
     with open_repository(seeds) as repository:
         catalog, unsearched = _expand(seeds, repository, fresh=True)
-        take_in(repository, seeds, noted)
+        record_metadata(repository, seeds, noted)
         failures: dict[str, list[str]] = defaultdict(list)
         for wildcard in seeds.wildcards:
             if wildcard.dataset and wildcard.name in unsearched:
@@ -99,7 +100,7 @@ def open_repository(seeds: Seeds) -> "Repository":
     return Repository(seeds.settings)
 
 
-def take_in(repository: "Repository", seeds: Seeds, noted: Sequence["NotedSchema"]) -> Catalog:
+def record_metadata(repository: "Repository", seeds: Seeds, noted: Sequence["NotedSchema"]) -> Catalog:
     """Records the seeds, and the schemas that loads have noted."""
     from metaflow_dagster.repository.sources import SeenSchema
 
@@ -162,3 +163,39 @@ def _harvest(
                 failures.append(str(error))
     changed = repository.record_sources(connection, sources, complete=not failures)
     return HarvestedConnection(connection.name, len(sources), changed, tuple(dict.fromkeys(failures)))
+
+
+class Admission:
+    """`now` and `catalog` leave out the tables that were refused."""
+
+    def __init__(self, seeds: Seeds, before: Found, now: Found) -> None:
+        self._seeds, self._before = seeds, before
+        self.refusals: dict[str, list[str]] = defaultdict(list)  # by wildcard
+        try:
+            self._take(now)
+        except MetadataError:
+            self._take({name: [table for table in now[name] if table in before[name]] for name in now})
+            for name, tables in now.items():
+                self._admit(name, [table for table in tables if table not in before[name]])
+            if not all(self.found[name] for name in self.refusals):
+                raise  # seeds that suit none of a wildcard's tables are at fault themselves
+
+    def _take(self, now: Found) -> None:
+        found = {name: _joined(tables, now.get(name, ())) for name, tables in self._before.items()}
+        self.catalog: Catalog = build_catalog(self._seeds, found)
+        self.now, self.found = now, found
+
+    def _admit(self, wildcard: str, tables: Sequence[FoundTable]) -> None:
+        try:
+            self._take({**self.now, wildcard: [*self.now[wildcard], *tables]})
+        except MetadataError as error:
+            if half := len(tables) // 2:
+                self._admit(wildcard, tables[:half])
+                self._admit(wildcard, tables[half:])
+            else:
+                self.refusals[wildcard].append(f"The source's '{tables[0].name}' is not loaded. {error}")
+
+
+def _joined(before: Sequence[FoundTable], now: Sequence[FoundTable]) -> list[FoundTable]:
+    present = {table.name.casefold() for table in now}
+    return sorted([*now, *(table for table in before if table.name.casefold() not in present)], key=lambda t: t.name)

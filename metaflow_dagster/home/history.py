@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from metaflow_dagster.conform.drift import Drift, find_drift
 from metaflow_dagster.frames.reading import SourceColumn
-from metaflow_dagster.home.harvest import open_repository, take_in
+from metaflow_dagster.home.harvest import open_repository, record_metadata
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.seeds import Seeds
 
@@ -31,7 +31,7 @@ class SchemaEvent:
 def history(seeds: Seeds, noted: Sequence["NotedSchema"], table: str | None = None) -> tuple[SchemaEvent, ...]:
     """Oldest first. `table` may also be a harvested source, or a table that has left the seeds."""
     with open_repository(seeds) as repository:
-        catalog = take_in(repository, seeds, noted)
+        catalog = record_metadata(repository, seeds, noted)
         events = tuple(_events(repository.history()))
     if table is None:
         return events

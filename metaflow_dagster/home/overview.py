@@ -11,7 +11,7 @@ from pathlib import Path
 
 from metaflow_dagster.errors import MetaflowError
 from metaflow_dagster.home.results import TableStatus
-from metaflow_dagster.home.runs import warehouse_or_stand_in
+from metaflow_dagster.home.runs import open_warehouse_or_empty
 from metaflow_dagster.home.status import table_status
 from metaflow_dagster.ledger import format as stored
 from metaflow_dagster.ledger.copies import Copies
@@ -36,15 +36,15 @@ _NOT_IN_A_LABEL = re.compile(r'[\x00-\x1f\[\]|,"]|\.{3,}')  # lists and ranges o
 @contextmanager
 def open_ledger(catalog: Catalog, connections: Connections, progress: OnProgress) -> Iterator[Loader]:
     """A loader to make overviews with. It creates no warehouse, and reads no database source."""
-    with warehouse_or_stand_in(catalog.settings, progress, create=False) as warehouse:
+    with open_warehouse_or_empty(catalog.settings, progress, create=False) as warehouse:
         yield Loader(catalog, warehouse, connections, RunOptions())
 
 
-def ledger_mark(settings: Settings) -> object:
+def ledger_version(settings: Settings) -> object:
     """A value that changes whenever the ledger does. A DuckDB file is not opened, since that would lock others out."""
     if file := settings.warehouse.partition("duckdb:///")[2]:
         return [_signature(Path(file)), _signature(Path(f"{file}.wal"))]
-    with warehouse_or_stand_in(settings, None, create=False) as warehouse:
+    with open_warehouse_or_empty(settings, None, create=False) as warehouse:
         if warehouse.describe(stored.LOADS) is None:
             return None
         holds = warehouse.count(stored.HOLDS), warehouse.maximum(stored.HOLDS, "tried_at")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.metadata.lineage import names_read, words_of
+from metaflow_dagster.metadata.lineage import identifiers_in_query, tables_read_by
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.specs import TableSpec
 
@@ -18,8 +18,8 @@ def _of_table(catalog: Catalog, spec: TableSpec) -> Iterator[str]:
     dataset, settings = spec.dataset, catalog.settings
     if not (dataset and dataset.connection.kind == "warehouse"):
         return
-    read = {name.casefold() for name in names_read(dataset, spec.parameters, settings)}
-    words = words_of(dataset, spec.parameters, settings)
+    read = {name.casefold() for name in tables_read_by(dataset, spec.parameters, settings)}
+    words = identifiers_in_query(dataset, spec.parameters, settings)
     for source in map(catalog.table, catalog.sources(spec.name)):
         roles = (*(_VERSION_ROLES if source.versioned else ()), *(["is_deleted"] if source.has_deletes else ()))
         flags = {settings.audit_columns[role].casefold() for role in roles}

@@ -50,7 +50,7 @@ class Reject:
 
 
 @dataclass(frozen=True)
-class Settled:
+class SkippedDelivery:
     """A delivery that was skipped, or whose load was undone."""
 
     table: str

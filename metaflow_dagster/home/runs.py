@@ -17,9 +17,9 @@ from metaflow_dagster.loading.loader import Loader, RunOptions
 from metaflow_dagster.loading.publishing import with_copies_published
 from metaflow_dagster.loading.results import OnProgress, Progress, RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.metadata.functions import may_take
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.placeholders import placeholder_names
+from metaflow_dagster.metadata.python_sources import may_take_argument
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.repairs.skip import find_held, held_delivery
 from metaflow_dagster.sources.connections import Connections
@@ -35,7 +35,7 @@ def _log_waits(progress: Progress) -> None:
 
 
 @contextmanager
-def warehouse_or_stand_in(settings: Settings, progress: OnProgress | None, create: bool) -> Iterator[Warehouse]:
+def open_warehouse_or_empty(settings: Settings, progress: OnProgress | None, create: bool) -> Iterator[Warehouse]:
     """Where there is no DuckDB file and none is to be made, an empty one in a scratch folder serves."""
 
     def waiting(text: str) -> None:
@@ -50,7 +50,7 @@ def warehouse_or_stand_in(settings: Settings, progress: OnProgress | None, creat
         yield stack.enter_context(closing(warehouse))
 
 
-def options(params: Mapping[str, str], progress: OnProgress | None, **others: Any) -> RunOptions:
+def run_options(params: Mapping[str, str], progress: OnProgress | None, **others: Any) -> RunOptions:
     return RunOptions(params, progress or _log_waits, **others)
 
 
@@ -59,7 +59,7 @@ def open_loader(catalog: Catalog, options: RunOptions, create: bool = True) -> I
     """Opens the warehouse for one command. Without `create`, a DuckDB file that is not there is not made."""
     _check_parameters(catalog, options.parameters)
     with (
-        warehouse_or_stand_in(catalog.settings, options.progress, create) as warehouse,
+        open_warehouse_or_empty(catalog.settings, options.progress, create) as warehouse,
         working_in(catalog.settings.home) if create or options.one_transaction else nullcontext(),
         Connections(options.parameters) as connections,
     ):
@@ -72,7 +72,7 @@ def _check_parameters(catalog: Catalog, params: Mapping[str, str]) -> None:
     for dataset in (*catalog.datasets.values(), *of_tables) if params else ():
         known |= {*PathPattern(dataset.path).parameters} if dataset.holds_files else placeholder_names(dataset.path)
         known |= placeholder_names(dataset.query or "")
-        known |= {name for name in params if dataset.kind == "python" and may_take(dataset, name)}
+        known |= {name for name in params if dataset.kind == "python" and may_take_argument(dataset, name)}
     for name in sorted(set(params) - known):
         raise UsageError(f"No dataset has the parameter '{name}'.{suggestion(name, known)}")
 
@@ -86,7 +86,7 @@ def run(
     run_id: str = "",
 ) -> RunResult:
     read_after = now() if read_databases else None
-    with open_loader(catalog, options(params, progress, read_databases_after=read_after, run_id=run_id)) as loader:
+    with open_loader(catalog, run_options(params, progress, read_databases_after=read_after, run_id=run_id)) as loader:
         with batch_runner(loader, tables) as batch:
             result = run_batches(loader, tables, batch)
         return with_copies_published(loader, result)
@@ -95,7 +95,7 @@ def run(
 def plan(catalog: Catalog, tables: Sequence[str], params: Mapping[str, str], progress: OnProgress | None) -> RunResult:
     with (
         open_loader(
-            catalog, options(params, progress, read_databases_after=now(), one_transaction=True), create=False
+            catalog, run_options(params, progress, read_databases_after=now(), one_transaction=True), create=False
         ) as loader,
         loader.locked(tables),
         loader.ledger.transaction(commit=False),
@@ -108,7 +108,7 @@ def plan(catalog: Catalog, tables: Sequence[str], params: Mapping[str, str], pro
 
 def accept(catalog: Catalog, table: str, params: Mapping[str, str], progress: OnProgress | None) -> RunResult:
     spec = catalog.table(table)
-    accepting = options(params, progress, read_databases_after=now(), accepting=spec.name)
+    accepting = run_options(params, progress, read_databases_after=now(), accepting=spec.name)
     with open_loader(catalog, accepting) as loader:
         with loader.locked([spec.name]):
             hold = held_delivery(loader, spec)
@@ -126,7 +126,7 @@ def accept(catalog: Catalog, table: str, params: Mapping[str, str], progress: On
 
 def with_hooks(settings: Settings, tables: Sequence[str], load: Callable[[], RunResult]) -> RunResult:
     hooks = Hooks(settings)
-    with alerting(hooks):
+    with calling_failure_hooks(hooks):
         hooks.before(tables)
         result = load()
     return call_closing_hooks(hooks, result)
@@ -142,7 +142,7 @@ def call_closing_hooks(hooks: Hooks, result: RunResult) -> RunResult:
 
 
 @contextmanager
-def alerting(hooks: Hooks) -> Iterator[None]:
+def calling_failure_hooks(hooks: Hooks) -> Iterator[None]:
     """Only our own messages are known to hold no secret. The run's error matters more than the hook's."""
     try:
         yield
@@ -159,7 +159,7 @@ def with_failures(result: RunResult, failures: Mapping[str, str]) -> RunResult:
     return replace(result, tables=result.tables + extra)
 
 
-def concerning(failures: Mapping[str, str], tables: Sequence[str], select: Sequence[str]) -> dict[str, str]:
+def failures_of_selected(failures: Mapping[str, str], tables: Sequence[str], select: Sequence[str]) -> dict[str, str]:
     """The wildcards that could not be searched, and whose tables this run was asked for."""
     schemas = {f"{name.partition('.')[0]}.*".casefold() for name in tables}
     return {name: reason for name, reason in failures.items() if not select or name.casefold() in schemas}

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable
 from graphlib import CycleError, TopologicalSorter
 
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.metadata.relatives import Lineage, followers, reach
+from metaflow_dagster.metadata.graph import reach
+from metaflow_dagster.metadata.relatives import Lineage, followers
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.queries import is_polled
 

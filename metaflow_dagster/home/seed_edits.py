@@ -12,10 +12,9 @@ from pathlib import Path
 from metaflow_dagster.delimited.dialect import LINE_END, Dialect
 from metaflow_dagster.delimited.layout import Options, find_layout
 from metaflow_dagster.errors import Unavailable
-from metaflow_dagster.metadata.formulas import guard
 from metaflow_dagster.metadata.placeholders import literal as name_cell
-from metaflow_dagster.metadata.seed_layouts import LAYOUTS, Layout
-from metaflow_dagster.metadata.seed_rows import field_name, seed_text
+from metaflow_dagster.metadata.seed_files import SEED_FILES, SeedFile
+from metaflow_dagster.metadata.seed_rows import escape_formula, field_name, seed_text
 from metaflow_dagster.metadata.source_cells import source_cell
 
 __all__ = ["add_rows", "edit_rows", "name_cell", "source_cell", "write_atomically"]
@@ -33,7 +32,7 @@ def edit_rows(home: Path, file: str, changes: Mapping[int, Cells | None], added:
     """`changes` has, by the line where a row starts, the cells to set in it, or None to remove it."""
     if not changes and not added:
         return
-    layout = LAYOUTS[Path(file).name]
+    layout = SEED_FILES[Path(file).name]
     path = home / layout.place
     before = path.read_bytes() if path.exists() else b""
     sheet = _Sheet.of(seed_text(before, layout), layout, [*filter(None, changes.values()), *added])
@@ -70,7 +69,7 @@ class _Sheet:
     first_line: int
 
     @classmethod
-    def of(cls, text: str, seed: Layout, rows: Sequence[Cells]) -> "_Sheet":
+    def of(cls, text: str, seed: SeedFile, rows: Sequence[Cells]) -> "_Sheet":
         """The file's text, with a header that has room for the cells of `rows`."""
         found = find_layout(text, seed.place, Options(expected=seed.by_name))
         wanted = dict.fromkeys(field.name for field in seed.fields if field.required)
@@ -102,7 +101,7 @@ class _Sheet:
         cells = [*written, *[""] * (len(self.header) - len(written))]
         for position, name in enumerate(map(field_name, self.header)):
             if name in changes:
-                cells[position] = guard(changes[name].strip())
+                cells[position] = escape_formula(changes[name].strip())
         return self.dialect.delimiter.join(map(self._quoted, cells)) + self.line_end
 
     def _quoted(self, cell: str) -> str:

@@ -14,7 +14,7 @@ from metaflow_dagster.loading.checks import last_results
 from metaflow_dagster.loading.holds import gone_reason, is_stale
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.publishing import current_copy, is_published, is_stored
-from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.reload_scope import ReloadScope
 from metaflow_dagster.repairs.remedies import remedy_for

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from metaflow_dagster.conform.drift import Drift
 from metaflow_dagster.frames.reading import SourceColumn
-from metaflow_dagster.metadata.type_names import parse_type
+from metaflow_dagster.metadata.column_types import parse_type
 
 # `outdated` is a `replace` delivery that came after a newer one. `altered` is a change to the table that no delivery
 # of its own made: new seeds, members inferred by a child, or the end of a reload.

@@ -8,8 +8,8 @@ from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.text import without_zeros
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
-from metaflow_dagster.metadata.path_tokens import from_hive
-from metaflow_dagster.metadata.type_names import parse_type
+from metaflow_dagster.metadata.column_types import parse_type
+from metaflow_dagster.metadata.path_patterns import from_hive
 
 
 def from_format_1(history: History) -> list[Load]:

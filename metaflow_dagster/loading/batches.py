@@ -16,7 +16,8 @@ from metaflow_dagster.errors import MetaflowError
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.results import Progress, RunResult, TableResult
 from metaflow_dagster.loading.shared_commits import in_one_commit
-from metaflow_dagster.metadata.relatives import followers, reach
+from metaflow_dagster.metadata.graph import reach
+from metaflow_dagster.metadata.relatives import followers
 
 Batch = Callable[[Sequence[str]], list[TableResult]]
 

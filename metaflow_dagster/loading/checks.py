@@ -22,9 +22,9 @@ from metaflow_dagster.ledger.records import Texts
 from metaflow_dagster.loading.results import CheckOutcome, CheckResult
 from metaflow_dagster.metadata.check_rows import CheckSpec
 from metaflow_dagster.metadata.column_types import TIMESTAMP
+from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.lineage import warehouse_dialect
 from metaflow_dagster.metadata.origins import ANY, Origin
-from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.specs import DatasetSpec, Limit, TableSpec
 from metaflow_dagster.metadata.sql import tables_read
@@ -215,9 +215,9 @@ class TableChecks:
 
     def _is_sensitive(self, sql: str, column: str) -> bool:
         """Whether a column of a query's result is made from a sensitive one."""
-        from metaflow_dagster.metadata.query_lineage import query_result  # sqlglot is slow to import
+        from metaflow_dagster.metadata.query_lineage import query_origins  # sqlglot is slow to import
 
-        result = query_result(sql, *warehouse_dialect(self.context.catalog.settings))
+        result = query_origins(sql, *warehouse_dialect(self.context.catalog.settings))
         return any(map(self._may_be_sensitive, result.origins(column)))
 
     def _may_be_sensitive(self, origin: Origin) -> bool:

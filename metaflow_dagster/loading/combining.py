@@ -7,7 +7,7 @@ from metaflow_dagster.loading.combined_writer import CombinedWriter
 from metaflow_dagster.loading.merge_writer import MergeWriter
 from metaflow_dagster.loading.results import LoadResult
 from metaflow_dagster.loading.shared_commits import in_one_commit
-from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery
 from metaflow_dagster.sources.files import scoping_columns

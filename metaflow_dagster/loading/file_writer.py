@@ -12,8 +12,8 @@ from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.intake import Intake
 from metaflow_dagster.loading.row_writer import RowWriter
 from metaflow_dagster.loading.writer import Written
+from metaflow_dagster.metadata.output_paths import overwrites_input
 from metaflow_dagster.metadata.path_patterns import PathPattern
-from metaflow_dagster.metadata.target_paths import overwrites_input
 from metaflow_dagster.sources.base import OpenDelivery
 from metaflow_dagster.sources.targets import FileTargets
 from metaflow_dagster.tables.writing import Tally

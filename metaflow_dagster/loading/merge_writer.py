@@ -27,7 +27,7 @@ from metaflow_dagster.merge.row_hash import with_row_hash
 from metaflow_dagster.merge.spec import DeliveryInfo, Timeline, in_scope
 from metaflow_dagster.merge.states import sequence_of
 from metaflow_dagster.merge.stored_events import kind
-from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery

@@ -16,7 +16,7 @@ from metaflow_dagster.ledger.copies import Copies, Copy
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.results import Progress, RunResult, TableResult
 from metaflow_dagster.metadata.column_types import TEXT, ColumnType
-from metaflow_dagster.metadata.publishing import copy_path, rendered
+from metaflow_dagster.metadata.output_paths import copy_path, fixed_path
 from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
 from metaflow_dagster.warehouse.base import Condition, Where
 from metaflow_dagster.warehouse.schema_changes import CreateIndex
@@ -70,7 +70,7 @@ def current_copy(loader: Loader, spec: TableSpec) -> Copy:
 
 
 def _place(loader: Loader, dataset: DatasetSpec, parameters: Mapping[str, str]) -> str:
-    return loader.connections.store(dataset).place(rendered(dataset, parameters)) + "/" * (dataset.format == "delta")
+    return loader.connections.store(dataset).place(fixed_path(dataset, parameters)) + "/" * (dataset.format == "delta")
 
 
 def _is_newly_behind(loader: Loader, spec: TableSpec) -> bool:
@@ -222,4 +222,4 @@ def is_there(loader: Loader, copy: Copy) -> bool | None:
     store = loader.connections.store(dataset)
     if copy.format == "delta":
         return bool(DeltaFolder(store, dataset, copy.parameters).files())
-    return store.exists(rendered(dataset, copy.parameters))
+    return store.exists(fixed_path(dataset, copy.parameters))

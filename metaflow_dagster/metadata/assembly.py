@@ -5,21 +5,18 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from metaflow_dagster.errors import suggestion
-from metaflow_dagster.metadata.column_checks import check_columns, lacks_business_key
-from metaflow_dagster.metadata.column_rows import ColumnRows
+from metaflow_dagster.metadata.column_rows import ColumnRows, check_columns, lacks_business_key
 from metaflow_dagster.metadata.graph import Graph, build_graph
-from metaflow_dagster.metadata.lineage import source_result, source_tables
+from metaflow_dagster.metadata.lineage import source_origins, source_tables
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX, check_names
 from metaflow_dagster.metadata.origins import ANY
-from metaflow_dagster.metadata.problems import Problems
-from metaflow_dagster.metadata.publishing import check_copies
+from metaflow_dagster.metadata.output_paths import check_copies, check_targets
+from metaflow_dagster.metadata.problems import Problems, table_hint
 from metaflow_dagster.metadata.references import References
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.metadata.table_checks import appends_again
-from metaflow_dagster.metadata.table_hints import table_hint
-from metaflow_dagster.metadata.target_paths import check_targets
-from metaflow_dagster.metadata.view_queries import ViewQueries
+from metaflow_dagster.metadata.table_rows import appends_again
+from metaflow_dagster.metadata.views import ViewQueries
 from metaflow_dagster.metadata.wildcards import Expansion, FoundTable, is_wildcard, with_primary_key
 
 _ADD_IT = "Add it to tables.csv."
@@ -74,7 +71,7 @@ def _read_as_text(table: TableSpec, settings: Settings) -> list[tuple[str, str]]
     if not (texts and table.dataset and table.dataset.connection.kind == "warehouse"):
         return []
     try:
-        result = source_result(table, settings)
+        result = source_origins(table, settings)
     except ValueError:  # reported with its source tables
         return []
     names = (selector.value for column in texts for part in column.source for selector in part)

@@ -1,7 +1,10 @@
 """The catalog: every table with its columns, checked, and in the order of loading."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from types import MappingProxyType
 
@@ -10,19 +13,18 @@ from metaflow_dagster.metadata.assembly import assemble
 from metaflow_dagster.metadata.check_rows import CheckSpec, checks_by_table
 from metaflow_dagster.metadata.graph import Graph, with_checks
 from metaflow_dagster.metadata.lineage import source_tables
-from metaflow_dagster.metadata.problems import Problems
+from metaflow_dagster.metadata.placeholders import fill_known
+from metaflow_dagster.metadata.problems import Problems, table_hint
 from metaflow_dagster.metadata.references import key_parts
 from metaflow_dagster.metadata.seeds import Seeds, fingerprint
-from metaflow_dagster.metadata.selection import selected
 from metaflow_dagster.metadata.settings import Settings
-from metaflow_dagster.metadata.shared_data import SharedData
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
-from metaflow_dagster.metadata.table_hints import table_hint
-from metaflow_dagster.metadata.view_queries import ViewQueries
-from metaflow_dagster.metadata.view_rows import ViewSpec, resolved_views
+from metaflow_dagster.metadata.views import ViewQueries, ViewSpec, resolved_views
 from metaflow_dagster.metadata.wildcards import FoundTable
 
 __all__ = ["Catalog", "FoundTable", "build_catalog"]
+
+_SELECTOR = re.compile(r"(?:([0-9]*)(\+))?(.*?)(?:(\+)([0-9]*))?", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ class Catalog:
         return selected(selector, self.tables, self._graph)
 
     @cached_property
-    def shared_data(self) -> SharedData:
+    def shared_data(self) -> "SharedData":
         return SharedData(self.tables.values())
 
     @cached_property
@@ -142,3 +144,84 @@ def build_catalog(seeds: Seeds, found: Mapping[str, Sequence[FoundTable]] = Mapp
         (name, [column.name for column in table.business_key], *table.case_collisions) for name, table in tables.items()
     ]
     return Catalog(seeds.settings, seeds.datasets, tables, fingerprint([seeds.fingerprint, keys]), graph, checks, views)
+
+
+def selected(selector: str, tables: Mapping[str, TableSpec], graph: Graph) -> set[str]:
+    """As in dbt, a number beside the `+` limits the steps, and a comma keeps what all its sides select."""
+    if named := {name for name in tables if name.casefold() == selector.casefold()}:
+        return named
+    if "," in selector:
+        return set.intersection(*(selected(side.strip(), tables, graph) for side in selector.split(",")))
+    steps_up, up, core, down, steps_down = _split(selector)
+    names = _matching(core, tables)
+    above = _reach(names, lambda name: graph.sources[name] + graph.parents[name], steps_up) if up else names
+    below = _reach(names, lambda name: graph.dependents[name] + graph.children[name], steps_down) if down else names
+    return above | below
+
+
+def _split(selector: str) -> tuple[str, ...]:
+    found = _SELECTOR.fullmatch(selector)
+    return found.groups("") if found else ("", "", selector, "", "")
+
+
+def _matching(core: str, tables: Mapping[str, TableSpec]) -> set[str]:
+    pattern = core.casefold()
+    names = {name for name in tables if name.casefold() == pattern} or {
+        name for name, table in tables.items() if any(fnmatchcase(x.casefold(), pattern) for x in _labels(table, core))
+    }
+    if not names:
+        labels = {label for table in tables.values() for label in _labels(table, ":") + _labels(table, "")}
+        raise UsageError(
+            f"'{core}' selects no table.{table_hint(core, sorted(labels), '`mfd status` lists them all.')}"
+        )
+    return names
+
+
+def _labels(table: TableSpec, core: str) -> list[str]:
+    if ":" not in core:
+        return [table.name]
+    groups = {"project": table.project, "stage": table.stage}
+    return [f"{kind}:{value}" for kind, value in groups.items() if value is not None]
+
+
+def _reach(names: set[str], neighbours: Callable[[str], Iterable[str]], steps: str) -> set[str]:
+    reached, edge, taken = set(names), names, 0
+    while edge and (not steps or taken < int(steps)):
+        edge = {other for name in edge for other in neighbours(name)} - reached
+        reached, taken = reached | edge, taken + 1
+    return reached
+
+
+class SharedData:
+    """Who reads and who writes the same files, database table or query, under whatever dataset's name.
+
+    A reader is one source of a table, and goes by its `source_label`. For most tables that is the table's name.
+    """
+
+    def __init__(self, tables: Iterable[TableSpec]) -> None:
+        self._reads: dict[str, object] = {}
+        self._writes: dict[str, object] = {}
+        self._readers: dict[object, list[str]] = defaultdict(list)
+        self._writers: dict[object, list[str]] = defaultdict(list)
+        for table in (own for spec in tables for own in spec.by_source):
+            if table.dataset:
+                self._reads[table.source_label] = address = _address(table.dataset, table.parameters)
+                self._readers[address].append(table.source_label)
+            if written := table.target or table.publish:
+                self._writes[table.name] = address = _address(written, table.target_parameters)
+                self._writers[address].append(table.name)
+
+    def readers_of_source(self, table: str) -> list[str]:
+        """The table, and the others that read its dataset."""
+        return self._readers.get(self._reads.get(table), [table])
+
+    def writers_of_source(self, table: str) -> list[str]:
+        return self._writers.get(self._reads.get(table), [])
+
+    def readers_of_target(self, table: str) -> list[str]:
+        return self._readers.get(self._writes.get(table), [])
+
+
+def _address(dataset: DatasetSpec, parameters: Mapping[str, str]) -> tuple[str | None, ...]:
+    texts = (dataset.path, dataset.query, dataset.sheet, dataset.records)
+    return dataset.connection.url, *(text and fill_known(text, parameters) for text in texts)

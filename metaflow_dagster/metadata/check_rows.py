@@ -10,13 +10,12 @@ from metaflow_dagster.metadata.dataset_rows import named_connection, query_of_ce
 from metaflow_dagster.metadata.lineage import warehouse_dialect
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.placeholders import fill_sql, placeholder_names
-from metaflow_dagster.metadata.problems import Problems
+from metaflow_dagster.metadata.problems import Problems, table_hint
 from metaflow_dagster.metadata.seed_rows import Row
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import ConnectionSpec, Limit, TableSpec
 from metaflow_dagster.metadata.sql import double_quoted, tables_read
-from metaflow_dagster.metadata.table_hints import table_hint
-from metaflow_dagster.metadata.view_queries import ViewQueries
+from metaflow_dagster.metadata.views import ViewQueries
 
 _THIS = "this"  # the placeholder for the table that is checked
 

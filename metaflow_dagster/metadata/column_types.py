@@ -1,13 +1,20 @@
 """The types that a column can have, and which of them holds every value of which."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
+
+from metaflow_dagster.errors import suggestion
 
 Kind = Literal["text", "int", "bigint", "decimal", "double", "boolean", "date", "time", "timestamp", "binary", "uuid"]
 
 MAX_PRECISION = 38
 _INTEGER_DIGITS = {"int": 10, "bigint": 19}
 _EXACT_DOUBLE_DIGITS = 15
+
+_SHAPE = re.compile(r"([a-z][a-z0-9 ]*?) ?(?:\(([^()]*)\)( with(?:out)? time zone)?)?")
 
 
 @dataclass(frozen=True)
@@ -53,3 +60,70 @@ TIME = ColumnType("time")
 TIMESTAMP = ColumnType("timestamp")
 BINARY = ColumnType("binary")
 UUID = ColumnType("uuid")
+
+
+_SPELLINGS = {
+    TEXT: "text, string, varchar, nvarchar, char, nchar, character, character varying, varchar2, nvarchar2, "
+    "ntext, clob, nclob, tinytext, mediumtext, longtext",
+    INT: "int, integer, smallint, tinyint, mediumint, int2, int4, int16, int32",
+    BIGINT: "bigint, long, int8, int64",
+    ColumnType("decimal"): "decimal, numeric, number, dec",
+    ColumnType("decimal", precision=19, scale=4): "money",
+    ColumnType("decimal", precision=10, scale=4): "smallmoney",
+    DOUBLE: "double, double precision, float, real, float4, float8, float64",
+    BOOLEAN: "boolean, bool, bit",
+    DATE: "date",
+    TIME: "time, time without time zone",
+    TIMESTAMP: "timestamp, datetime, datetime2, smalldatetime, datetimeoffset, timestamptz, "
+    "timestamp with time zone, timestamp without time zone",
+    BINARY: "binary, varbinary, blob, bytea, bytes, image, raw",
+    UUID: "uuid, uniqueidentifier, guid",
+}
+TYPE_NAMES = {name: type_ for type_, names in _SPELLINGS.items() for name in names.split(", ")}
+
+
+def parse_type(text: str, house_types: Iterable[str] = ()) -> ColumnType:
+    """The type that `text` names, or a ValueError. `house_types` are offered too when it is misspelt."""
+    shape = _SHAPE.fullmatch(" ".join(text.casefold().split()))
+    if shape and (name := shape[1] + (shape[3] or "")) in TYPE_NAMES:
+        return _sized(text, name, shape[2])
+    if text.count("(") > text.count(")"):
+        raise ValueError(f"the type '{text}' lacks its ')'. Put a cell that holds a comma in double quotes.")
+    nearest = suggestion(text.partition("(")[0], [*TYPE_NAMES, *house_types])
+    kinds = ", ".join(dict.fromkeys(type_.kind for type_ in _SPELLINGS))
+    raise ValueError(f"unknown type '{text}'.{nearest or f' Use one of {kinds}.'}")
+
+
+@cache
+def _sized(text: str, name: str, arguments: str | None) -> ColumnType:
+    base = TYPE_NAMES[name]
+    sizes = _sizes(text, arguments)
+    if base == ColumnType("decimal"):
+        return _decimal(text, sizes)
+    if not sizes:
+        return base
+    if base.kind in ("text", "binary") and len(sizes) == 1 and sizes[0] > 0:
+        return ColumnType(base.kind, length=sizes[0])
+    if base.kind in ("int", "bigint", "double", "time", "timestamp") and len(sizes) == 1:
+        return base  # a display width or a count of fraction digits, which limits nothing here
+    if (name, sizes) == ("bit", [1]):
+        return base
+    raise ValueError(f"the type '{text}' cannot have that size. Write '{name}' alone.")
+
+
+def _sizes(text: str, arguments: str | None) -> list[int]:
+    if arguments is None or arguments.strip() == "max":
+        return []
+    sizes = [size.strip().removesuffix(" char") for size in re.split("[,;]", arguments)]
+    if not all(size.isdecimal() for size in sizes):
+        raise ValueError(f"the size in '{text}' is not a whole number. Write it like text(50) or decimal(9,2).")
+    return [int(size) for size in sizes]
+
+
+def _decimal(text: str, sizes: list[int]) -> ColumnType:
+    if len(sizes) not in (1, 2):
+        raise ValueError(f"the type '{text}' needs its precision and scale, as in decimal(9,2).")
+    precision, scale = (*sizes, 0)[:2]
+    if not 1 <= precision <= MAX_PRECISION or scale > precision:
+        raise ValueError(f"in '{text}' the precision must be 1 to {MAX_PRECISION}, and the scale no greater than it.")
+    return ColumnType("decimal", precision=precision, scale=scale)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from metaflow_dagster.delimited.encodings import Undecodable, as_utf8
 from metaflow_dagster.errors import suggestion
-from metaflow_dagster.metadata.functions import file_of
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.placeholders import fill_known, has_placeholders
 from metaflow_dagster.metadata.problems import Problems
+from metaflow_dagster.metadata.python_sources import source_file
 from metaflow_dagster.metadata.seed_rows import Row, unique
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import WORKBOOK_FORMATS, ConnectionSpec, DatasetSpec, TableSpec
@@ -47,7 +47,7 @@ def with_own_query(table: TableSpec, home: Path, problems: Problems) -> TableSpe
     return replace(table, dataset=own(table.dataset), later_sources=later)
 
 
-def is_known(dataset: DatasetSpec) -> bool:
+def has_valid_connection(dataset: DatasetSpec) -> bool:
     """False where the connection is at fault, which is reported once and should cause no further problems."""
     return bool(dataset.connection.url)
 
@@ -57,13 +57,13 @@ def _dataset(row: Row, connections: dict[str, ConnectionSpec], home: Path, probl
     values.pop("dataset", None)
     values["connection"] = named_connection(row, connections, problems)
     dataset = DatasetSpec(row.cells["dataset"], extras=row.extras, place=row.place, **values)
-    if is_known(dataset) and dataset.kind == "python":
+    if has_valid_connection(dataset) and dataset.kind == "python":
         for fault in _function_faults(dataset, row):
             problems.add(row.place, fault)
-    elif is_known(dataset) and dataset.format == "delta":
+    elif has_valid_connection(dataset) and dataset.format == "delta":
         for fault in _delta_faults(dataset, row):
             problems.add(row.place, fault)
-    elif is_known(dataset):
+    elif has_valid_connection(dataset):
         for fault in _file_faults(dataset) if dataset.holds_files else _database_faults(dataset, row):
             problems.add(row.place, fault)
     if "retention" in row.cells and dataset.format != "delta":
@@ -134,7 +134,7 @@ def _function_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:
             yield f"'{name}' is for files, and '{dataset.path}' is a Python function. Empty the cell."
     if dataset.connection.name != "home":
         yield f"'{dataset.path}' is a Python function, which lies in the home and has no connection. Empty the cell."
-    elif not os.path.isfile(file_of(dataset)):  # noqa: PTH113 - unlike Path.is_file, it takes any text
+    elif not os.path.isfile(source_file(dataset)):  # noqa: PTH113 - unlike Path.is_file, it takes any text
         yield f"there is no file '{dataset.path.rpartition(':')[0]}'. Give its path from the home."
 
 

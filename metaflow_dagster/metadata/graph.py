@@ -2,15 +2,17 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
+from typing import TypeVar
 
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.specs import TableSpec
 
 Edges = Mapping[str, tuple[str, ...]]
+Node = TypeVar("Node")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,17 @@ class Graph:
     children: Edges
     upstream: Edges
     checked_against: Edges = field(default_factory=dict)
+
+
+def reach(starts: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """The starts, and all that any number of steps lead to."""
+    found = list(dict.fromkeys(starts))
+    seen = set(found)
+    for name in found:
+        new = [other for other in dict.fromkeys(step(name)) if other not in seen]
+        seen.update(new)
+        found += new
+    return found
 
 
 def build_graph(tables: Mapping[str, TableSpec], sources: Edges, problems: Problems) -> Graph:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from metaflow_dagster.metadata import sql
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
-from metaflow_dagster.metadata.origins import Result, whole_table
+from metaflow_dagster.metadata.origins import ColumnOrigins, whole_table
 from metaflow_dagster.metadata.placeholders import fill_known, fill_sql, placeholder_names
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.settings import Settings
@@ -21,23 +21,23 @@ def source_tables(
     names = [table.source_table] if table.source_table else []
     if table.dataset and table.dataset.connection.kind == "warehouse":
         try:
-            names = names_read(table.dataset, table.parameters, settings)
+            names = tables_read_by(table.dataset, table.parameters, settings)
         except ValueError as error:
             problems.add(table.dataset.place, f"{table.dataset.path}: {error}")
     found = (tables.get(name.casefold()) or tables.get(name.casefold().removesuffix(VIEW_SUFFIX)) for name in names)
     return tuple(dict.fromkeys(source.name for source in found if source))
 
 
-def source_result(table: TableSpec, settings: Settings) -> Result:
+def source_origins(table: TableSpec, settings: Settings) -> ColumnOrigins:
     """Which columns of other tables the columns of the table's source are made from."""
     dataset = table.dataset
     if dataset is None or dataset.connection.kind != "warehouse":
-        return whole_table(table.source_table) if table.source_table else Result()
+        return whole_table(table.source_table) if table.source_table else ColumnOrigins()
     if dataset.query is None:
-        return whole_table(*names_read(dataset, table.parameters, settings))
-    from metaflow_dagster.metadata.query_lineage import query_result  # sqlglot is slow to import
+        return whole_table(*tables_read_by(dataset, table.parameters, settings))
+    from metaflow_dagster.metadata.query_lineage import query_origins  # sqlglot is slow to import
 
-    return query_result(with_parameters(dataset.query, table.parameters), *warehouse_dialect(settings))
+    return query_origins(with_parameters(dataset.query, table.parameters), *warehouse_dialect(settings))
 
 
 def warehouse_dialect(settings: Settings) -> tuple[str, str]:
@@ -51,14 +51,14 @@ def with_parameters(query: str, parameters: Mapping[str, str]) -> str:
     return fill_sql(query, {**left_to_the_run, **parameters})
 
 
-def words_of(dataset: DatasetSpec, parameters: Mapping[str, str], settings: Settings) -> set[str]:
+def identifiers_in_query(dataset: DatasetSpec, parameters: Mapping[str, str], settings: Settings) -> set[str]:
     """Gives the names of the columns that a query spells out, in lower case."""
     if not (dataset.query or "").strip():
         return set()
     return sql.column_names(with_parameters(dataset.query or "", parameters), warehouse_dialect(settings)[0])
 
 
-def names_read(dataset: DatasetSpec, parameters: Mapping[str, str], settings: Settings) -> list[str]:
+def tables_read_by(dataset: DatasetSpec, parameters: Mapping[str, str], settings: Settings) -> list[str]:
     dialect, default_schema = warehouse_dialect(settings)
     if dataset.query is None:
         name = fill_known(dataset.path.replace('"', ""), parameters)

@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from metaflow_dagster.metadata.seed_layouts import LAYOUTS, Field
+from metaflow_dagster.metadata.column_types import TYPE_NAMES
+from metaflow_dagster.metadata.seed_files import SEED_FILES, Field
 from metaflow_dagster.metadata.settings import SETTINGS
-from metaflow_dagster.metadata.type_names import TYPE_NAMES
 
 _REGION = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def sections() -> dict[str, str]:
-    seeds = {file: f"{layout.purpose}\n\n{_fields('Column', layout.fields)}" for file, layout in LAYOUTS.items()}
+    seeds = {file: f"{layout.purpose}\n\n{_fields('Column', layout.fields)}" for file, layout in SEED_FILES.items()}
     return seeds | {"settings.toml": _fields("Setting", SETTINGS), "types": _types()}
 
 

@@ -28,14 +28,14 @@ def check_names(tables: Mapping[str, TableSpec], settings: Settings, problems: P
     _check_targets(tables, problems)
 
 
-def has_view(table: TableSpec) -> bool:
+def has_current_view(table: TableSpec) -> bool:
     return table.versioned or table.has_deletes
 
 
 def view_name_faults(name: str, tables: Mapping[str, TableSpec]) -> Iterator[str]:
     """Checks the name of a view of views.csv."""
     owner = tables.get(name.casefold().removesuffix(VIEW_SUFFIX))
-    if name.casefold() in tables or (owner and has_view(owner)):
+    if name.casefold() in tables or (owner and has_current_view(owner)):
         yield f"'{name}' is the name of a table, or of the view of its current rows. Give the view another."
     if name.partition(".")[0].casefold() in _RESERVED_SCHEMAS or name.endswith(".*"):
         yield f"a view cannot be named '{name}'. Choose another schema and name."
@@ -52,13 +52,13 @@ def _table_faults(table: TableSpec, tables: Mapping[str, TableSpec]) -> Iterator
         elif former in tables or len(others) > 1:
             yield f"{table.renamed_from} cannot be renamed to {' and '.join(others)}. Empty renamed_from."
     owner = tables.get(table.name.casefold().removesuffix(VIEW_SUFFIX))
-    if owner and owner is not table and has_view(owner) and not table.target:
+    if owner and owner is not table and has_current_view(owner) and not table.target:
         yield f"'{table.name}' is the name of the view of {owner.name}'s current rows. Rename one of the two tables."
 
 
 def _check_lengths(table: TableSpec, problems: Problems) -> None:
     schema, _, own = table.name.partition(".")
-    names = [(table.place, schema), (table.place, own + VIEW_SUFFIX if has_view(table) else own)]
+    names = [(table.place, schema), (table.place, own + VIEW_SUFFIX if has_current_view(table) else own)]
     for place, name in (*names, *((column.place, column.name) for column in table.columns)):
         if (size := len(name.encode(errors="replace"))) > _POSTGRESQL_NAME_BYTES:
             problems.add(

@@ -19,7 +19,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Result:
+class ColumnOrigins:
     """The columns of a query, a subquery or a table."""
 
     named: Mapping[str, frozenset[Origin]] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Result:
         copies = frozenset(origin for origin in self.origins(column) if origin.copied)
         return copies | {other for one, other in self.equal if one in copies}
 
-    def resolved(self, is_column: Callable[[str], bool]) -> "Result":
+    def resolved(self, is_column: Callable[[str], bool]) -> "ColumnOrigins":
         """Drops the whole rows whose name turns out to be that of a column."""
 
         def kept(origins: frozenset[Origin]) -> frozenset[Origin]:
@@ -56,8 +56,8 @@ class Result:
         return computed(self.unnamed.union(self.passed_on, *self.named.values()))
 
 
-def whole_table(table: str) -> Result:
-    return Result(passed_on=frozenset([Origin(table.casefold(), ANY)]))
+def whole_table(table: str) -> ColumnOrigins:
+    return ColumnOrigins(passed_on=frozenset([Origin(table.casefold(), ANY)]))
 
 
 def computed(origins: Iterable[Origin]) -> frozenset[Origin]:

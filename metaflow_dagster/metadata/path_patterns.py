@@ -1,18 +1,200 @@
 """A dataset's path: a glob with {parameters} and a {date}, to find files by and to name them."""
 
+import fnmatch
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import pairwise, takewhile
+from typing import Literal, NamedTuple
+from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 from metaflow_dagster.errors import Held
-from metaflow_dagster.metadata.path_dates import has_clock, write_directive
-from metaflow_dagster.metadata.path_matching import PathMatcher
-from metaflow_dagster.metadata.path_tokens import ANY_DEPTH, Part, Token, fill, says_utc, split_parts, tokenize
+from metaflow_dagster.metadata.path_dates import (
+    PLAIN,
+    directive_regex,
+    has_clock,
+    read_date,
+    split_layout,
+    write_directive,
+)
+
+_TOKEN = re.compile(r"(?P<glob>\*+|\?|\[!?\]?[^\]/]*\])|\{(?P<braces>[^{}]*)\}|(?P<text>[^*?\[{}]+|\[)|(?P<stray>.)")
+_RESERVED = ("schema", "table", "date")
+_UTC = re.compile(r"(?: ?Z|[ _-]?(?:UTC|GMT))(?![A-Za-z0-9+]|-[0-9]{1,2}\b)")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_HIVE_ESCAPED = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")
+
+_EXTENSION = re.compile(r"\.[A-Za-z0-9]+(?:\.gz)?$", re.IGNORECASE)
+_IGNORED_FILE = r"(?!~\$|[^/]*\.(?i:tmp|part)$)"
 
 _NEVER_IN_A_NAME = re.compile(r'[\\\x00-\x1f<>:"|?*]' if os.name == "nt" else r"[\\\x00-\x1f]")
 _STEERS = re.compile(r"\.|[A-Za-z]:|\s*$")  # a name that is hidden, a parent folder, a drive, or nothing
+
+
+class Token(NamedTuple):
+    kind: Literal["text", "glob", "parameter", "date", "value", "escaped"]  # the last two: a parameter, filled in
+    text: str
+    hive: bool = False  # it is the value in a folder such as country={country}
+
+
+Part = tuple[Token, ...]  # the name of one folder, or of the file
+
+ANY_DEPTH: Part = (Token("glob", "**"),)
+
+
+def tokenize(path: str) -> Iterator[Token]:
+    for found in _TOKEN.finditer(path.replace("\\", "/")):
+        if found["stray"]:
+            raise ValueError(
+                f"'{path}' has a '{found[0]}' without its partner. For the mark itself, write [{found[0]}]."
+            )
+        if found["braces"] is not None:
+            hive = found.string.endswith("=", 0, found.start()) and found.string.startswith("/", found.end())
+            yield from _braces(found["braces"], hive)
+        else:
+            yield Token("glob" if found["glob"] else "text", found[0])
+
+
+def _braces(content: str, hive: bool) -> Iterator[Token]:
+    name, _, layout = content.partition(":")
+    if name.lower() == "date":
+        for piece in split_layout(layout) if layout else [PLAIN]:
+            yield Token("text", "%") if piece == "%%" else Token("date" if piece[0] == "%" else "text", piece)
+    elif re.fullmatch(r"\w[\w -]*", content):
+        yield Token("parameter", name.lower() if name.lower() in _RESERVED else name, hive)
+    else:
+        raise ValueError(f"'{{{content}}}' is not a parameter. Write a name, such as {{division}}, or {{date:%Y%m%d}}.")
+
+
+def says_utc(tokens: Sequence[Token]) -> bool:
+    """Whether the path's time of day is followed by Z, UTC or GMT, which overrules the dataset's zone."""
+    return any(
+        time.kind == "date" and time.text[-1] in "HIMSfp" and after.kind == "text" and _UTC.match(after.text)
+        for time, after in pairwise(tokens)
+    )
+
+
+def _fill_tokens(tokens: Sequence[Token], parameters: Mapping[str, str], writing: bool) -> list[Token]:
+    """Puts in the parameters' values.
+
+    In a Hive folder a value is escaped for `writing`. For reading, one that Hive would escape is found either way.
+    """
+    return [
+        _value(token, parameters[token.text], writing)
+        if token.kind == "parameter" and token.text in parameters
+        else token
+        for token in tokens
+    ]
+
+
+def _value(parameter: Token, value: str, writing: bool) -> Token:
+    if not parameter.hive or to_hive(value) == value:
+        return Token("value", value)
+    return Token("value", to_hive(value)) if writing else Token("escaped", to_hive(value))
+
+
+def to_hive(value: str) -> str:
+    """A partition's value as Hive and Spark write it in a folder's name. Empty stands for NULL."""
+    return _HIVE_ESCAPED.sub(lambda mark: f"%{ord(mark[0]):02X}", value) or _HIVE_NULL
+
+
+def from_hive(text: str) -> str:
+    return "" if text == _HIVE_NULL else unquote(text, errors="backslashreplace")
+
+
+def split_parts(tokens: Sequence[Token]) -> list[Part]:
+    """The tokens between slashes. An absolute path starts with an empty part, and a network share's with two."""
+    parts: list[list[Token]] = [[]]
+    for token in tokens:
+        for index, piece in enumerate(token.text.split("/")):
+            if index:
+                parts.append([])
+            if piece or token.kind == "value":
+                parts[-1].append(token._replace(text=piece))
+    root = next((index for index, part in enumerate(parts) if part), 0)
+    return [tuple(part) for index, part in enumerate(parts) if index < root or part not in ([], [Token("text", ".")])]
+
+
+def fixed_name(part: Part) -> str | None:
+    """The one name that a part stands for, if it has no wildcard."""
+    return "".join(token.text for token in part) if all(token.kind in ("text", "value") for token in part) else None
+
+
+class PathMatcher:
+    """A path pattern whose known parameters are filled in. Paths have forward slashes."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.parts = tuple(parts)
+        self._parameters: dict[str, str] = {}  # name -> group
+        self._hive = {token.text for part in parts for token in part if token.hive}
+        self._dates: dict[str, str] = {}  # group -> directive
+        self._is_utc = any(map(says_utc, parts))
+        self._regex = "".join(self._part_regex(index, capture=True) for index in range(len(parts)))
+
+    @property
+    def folder(self) -> str:
+        """The deepest folder that holds every match, with its closing slash; empty for the connection itself."""
+        names = takewhile(lambda name: name is not None, map(fixed_name, self.parts[:-1]))
+        return "".join(f"{name}/" for name in names)
+
+    def whole(self, ignore_case: bool = False) -> re.Pattern[str]:
+        """Fully matches the dataset's paths, ignored files aside."""
+        return re.compile(self._regex, re.IGNORECASE if ignore_case else 0)
+
+    def name(self, index: int) -> re.Pattern[str]:
+        """Fully matches the names on local disk that one part of the path may have."""
+        return re.compile(self._part_regex(index, capture=False).removesuffix("/"), re.I if os.name == "nt" else 0)
+
+    def values(self, match: re.Match[str]) -> dict[str, str]:
+        found = ((name, match[group]) for name, group in self._parameters.items())
+        return {name: from_hive(text) if name in self._hive else text for name, text in found}
+
+    def date(self, match: re.Match[str], timezone: str = "UTC") -> datetime | None:
+        """Raises ValueError if the path's date is impossible."""
+        if not self._dates:
+            return None
+        texts = tuple(map(match.group, self._dates))
+        return read_date(tuple(self._dates.values()), texts, "UTC" if self._is_utc else timezone)
+
+    def _part_regex(self, index: int, capture: bool) -> str:
+        part, is_file = self.parts[index], index == len(self.parts) - 1
+        if part == ANY_DEPTH:
+            return r"(?:[^./][^/]*/)*"
+        pieces = [self._token_regex(part, position, capture) for position in range(len(part))]
+        if is_file and part[-1].kind in ("text", "value") and (extension := _EXTENSION.search(part[-1].text)):
+            pieces[-1] = f"{re.escape(part[-1].text[: extension.start()])}(?i:{re.escape(extension[0])})"
+        visible = r"(?!\.)" if part and part[0].kind != "text" else ""
+        ignored = _IGNORED_FILE if is_file and fixed_name(part) is None else ""
+        return visible + ignored + "".join(pieces) + ("" if is_file else "/")
+
+    def _token_regex(self, part: Part, position: int, capture: bool) -> str:
+        token = part[position]
+        if token.kind == "parameter":
+            return self._parameter_regex(token.text) if capture else "[^/]+"
+        if token.kind == "date":
+            neighbours = (*part[max(position - 1, 0) : position], *part[position + 1 : position + 2])
+            return self._date_regex(token, any(other.kind != "text" for other in neighbours), capture)
+        if token.kind == "escaped":
+            return f"(?:{re.escape(token.text)}|{re.escape(from_hive(token.text))})"
+        if token.kind == "glob":
+            return "[^/]*?" if token.text[0] == "*" else "(?!/)" + fnmatch.translate(token.text)[: -len(r"\Z")]
+        return re.escape(token.text)
+
+    def _parameter_regex(self, name: str) -> str:
+        if name in self._parameters:
+            return f"(?P={self._parameters[name]})"
+        self._parameters[name] = f"p{len(self._parameters)}"
+        return f"(?P<{self._parameters[name]}>[^/]+?)"
+
+    def _date_regex(self, token: Token, packed: bool, capture: bool) -> str:
+        regex = directive_regex(token.text, packed)
+        if not capture:
+            return f"(?:{regex})"
+        group = f"d{len(self._dates)}"
+        self._dates[group] = token.text
+        return f"(?P<{group}>{regex})"
 
 
 class PathPattern:
@@ -33,14 +215,14 @@ class PathPattern:
 
     def matcher(self, parameters: Mapping[str, str]) -> PathMatcher:
         """Finds this pattern's files. Parameters without a value here take one from each file's path."""
-        parts = self._parts(fill(self._tokens, parameters, writing=False), parameters)
+        parts = self._parts(_fill_tokens(self._tokens, parameters, writing=False), parameters)
         if parts[-1] == ANY_DEPTH or self.text.endswith(("/", "\\")):
             parts.append((Token("glob", "*"),))
         return PathMatcher(parts)
 
     def render(self, parameters: Mapping[str, str], date: datetime | None = None, timezone: str = "UTC") -> str:
         """The path of the file to write. `date` is in UTC; a time of day is written in `timezone`."""
-        tokens = fill(self._tokens, parameters, writing=True)
+        tokens = _fill_tokens(self._tokens, parameters, writing=True)
         if date is not None:
             is_local = has_clock(self._directives) and not says_utc(self._tokens)
             local = date.replace(tzinfo=UTC).astimezone(ZoneInfo(timezone) if is_local else UTC)

@@ -10,17 +10,17 @@ from functools import cache
 
 from sqlglot import exp
 
-from metaflow_dagster.metadata.origins import Origin, Result, computed, whole_table
+from metaflow_dagster.metadata.origins import ColumnOrigins, Origin, computed, whole_table
 from metaflow_dagster.metadata.sql import parse
 
 
 @cache
-def query_result(query: str, dialect: str, default_schema: str) -> Result:
+def query_origins(query: str, dialect: str, default_schema: str) -> ColumnOrigins:
     """Raises ValueError if the query is not valid SQL."""
     return _Tracer(default_schema).trace(parse(query, dialect), {}, {})
 
 
-def view_result(definition: str, dialect: str, default_schema: str) -> Result:
+def view_origins(definition: str, dialect: str, default_schema: str) -> ColumnOrigins:
     """The same for a view. DuckDB gives its definition as a CREATE VIEW, and PostgreSQL as the query alone."""
     parsed = parse(definition, dialect)
     if not isinstance(parsed, exp.Create):
@@ -31,14 +31,14 @@ def view_result(definition: str, dialect: str, default_schema: str) -> Result:
     return _renamed(_Tracer(default_schema).trace(query, {}, {}), names)
 
 
-Relations = Mapping[str, Result]  # by the name that the query uses
+Relations = Mapping[str, ColumnOrigins]  # by the name that the query uses
 
 
 @dataclass(frozen=True)
 class _Tracer:
     default_schema: str
 
-    def trace(self, node: exp.Expr, ctes: Relations, outer: Relations) -> Result:
+    def trace(self, node: exp.Expr, ctes: Relations, outer: Relations) -> ColumnOrigins:
         """`outer` are the relations that a correlated subquery may refer to."""
         ctes = dict(ctes)
         for cte in node.ctes if isinstance(node, exp.Query) else ():
@@ -53,27 +53,29 @@ class _Tracer:
         if not node.args.get("pivots") and not node.args.get("joins") and isinstance(node, exp.Table) and node.name:
             return _renamed(self._table(node, ctes), node.alias_column_names)
         tables = (self._table(table, ctes).everything() for table in node.find_all(exp.Table) if table.name)
-        return Result(unnamed=computed(self._inputs(node, ctes, outer)).union(*tables))  # a pivot, unnest() and so on
+        return ColumnOrigins(
+            unnamed=computed(self._inputs(node, ctes, outer)).union(*tables)
+        )  # a pivot, unnest() and so on
 
-    def _table(self, table: exp.Table, ctes: Relations) -> Result:
+    def _table(self, table: exp.Table, ctes: Relations) -> ColumnOrigins:
         if not table.db and table.name.casefold() in ctes:
             return ctes[table.name.casefold()]
         return whole_table(f"{table.db or self.default_schema}.{table.name}")
 
-    def _select(self, select: exp.Select, ctes: Relations, outer: Relations) -> Result:
-        own: dict[str, Result] = {}
+    def _select(self, select: exp.Select, ctes: Relations, outer: Relations) -> ColumnOrigins:
+        own: dict[str, ColumnOrigins] = {}
         for clause in filter(None, [select.args.get("from_"), *select.args.get("joins", ())]):
             alias = clause.this.alias_or_name.casefold() or str(len(own))
             own[alias] = _mentioned(self.trace(clause.this, ctes, {**outer, **own}), alias)
-        visible, parts = {**outer, **own}, list[Result]()
+        visible, parts = {**outer, **own}, list[ColumnOrigins]()
         for projection in select.selects:
             # DuckDB lets a column use an earlier one by its alias.
-            earlier = Result({name: found for part in parts for name, found in part.named.items()})
+            earlier = ColumnOrigins({name: found for part in parts for name, found in part.named.items()})
             parts.append(self._projection(projection, ctes, own, {**visible, "": earlier}))
-        joins = Result(equal=frozenset(_equated(select, own)).union(*(each.equal for each in own.values())))
+        joins = ColumnOrigins(equal=frozenset(_equated(select, own)).union(*(each.equal for each in own.values())))
         return _merged([*parts, joins])
 
-    def _projection(self, node: exp.Expr, ctes: Relations, own: Relations, visible: Relations) -> Result:
+    def _projection(self, node: exp.Expr, ctes: Relations, own: Relations, visible: Relations) -> ColumnOrigins:
         star = node.this if isinstance(node, exp.Column) else node
         if isinstance(star, exp.Star):
             qualifier = node.text("table").casefold()
@@ -83,8 +85,8 @@ class _Tracer:
             return replace(result, named={**result.named, **named})
         origins = self._inputs(node.unalias(), ctes, visible)
         if isinstance(node, exp.Alias | exp.Column) and not node.find(exp.Columns):
-            return Result({node.alias_or_name.casefold(): origins})
-        return Result(unnamed=computed(origins))
+            return ColumnOrigins({node.alias_or_name.casefold(): origins})
+        return ColumnOrigins(unnamed=computed(origins))
 
     def _inputs(self, node: exp.Expr, ctes: Relations, visible: Relations) -> frozenset[Origin]:
         """What an expression is made from."""
@@ -135,18 +137,18 @@ def _equated(select: exp.Select, own: Relations) -> Iterator[tuple[Origin, Origi
         yield from ((one, other) for group in groups for one in group for other in group if other.copied)
 
 
-def _merged(parts: Sequence[Result]) -> Result:
+def _merged(parts: Sequence[ColumnOrigins]) -> ColumnOrigins:
     """Side by side. A name that one has may also come through another's `*`."""
     starred = frozenset[Origin]().union(*(part.passed_on for part in parts))
     named: dict[str, frozenset[Origin]] = {}
     for part in parts:
         for name, origins in part.named.items():
-            named[name] = origins | named.get(name, Result(passed_on=starred - part.passed_on).origins(name))
+            named[name] = origins | named.get(name, ColumnOrigins(passed_on=starred - part.passed_on).origins(name))
     unnamed = frozenset[Origin]().union(*(part.unnamed for part in parts))
-    return Result(named, starred, unnamed, frozenset(pair for part in parts for pair in part.equal))
+    return ColumnOrigins(named, starred, unnamed, frozenset(pair for part in parts for pair in part.equal))
 
 
-def _stacked(upper: Result, lower: Result) -> Result:
+def _stacked(upper: ColumnOrigins, lower: ColumnOrigins) -> ColumnOrigins:
     """A UNION: the lower query's columns go under the upper one's, by position."""
     upper, lower = _mentioned(upper, "upper"), _mentioned(lower, "lower")
     if upper.passed_on and lower.passed_on and list(upper.named) == list(lower.named):
@@ -156,7 +158,7 @@ def _stacked(upper: Result, lower: Result) -> Result:
     return _merged([upper, _renamed(lower, list(upper.named))])
 
 
-def _renamed(result: Result, names: Sequence[str]) -> Result:
+def _renamed(result: ColumnOrigins, names: Sequence[str]) -> ColumnOrigins:
     """Under new names, given by position. Where positions are not known, each may be any of the columns."""
     names = [name.casefold() for name in names]
     if not names:
@@ -167,16 +169,16 @@ def _renamed(result: Result, names: Sequence[str]) -> Result:
     return replace(result, named=dict(zip(names, result.named.values(), strict=True)))
 
 
-def _with_everywhere(result: Result, origins: frozenset[Origin]) -> Result:
+def _with_everywhere(result: ColumnOrigins, origins: frozenset[Origin]) -> ColumnOrigins:
     named = {name: own | origins for name, own in result.named.items()}
     return replace(result, named=named, unnamed=result.unnamed | origins)
 
 
-def _mentioned(result: Result, alias: str) -> Result:
+def _mentioned(result: ColumnOrigins, alias: str) -> ColumnOrigins:
     def under(origin: Origin) -> Origin:
         return replace(origin, mention=(alias, *origin.mention))
 
-    return Result(
+    return ColumnOrigins(
         {name: frozenset(map(under, origins)) for name, origins in result.named.items()},
         frozenset(map(under, result.passed_on)),
         frozenset(map(under, result.unnamed)),

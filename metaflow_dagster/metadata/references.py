@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from metaflow_dagster.errors import suggestion
 from metaflow_dagster.metadata.column_types import BIGINT, TEXT, ColumnType
-from metaflow_dagster.metadata.problems import Problems
+from metaflow_dagster.metadata.problems import Problems, table_hint
 from metaflow_dagster.metadata.source_cells import by_name
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
-from metaflow_dagster.metadata.table_hints import table_hint
 
 _INTEGERS = ("int", "bigint")
 Tables = Mapping[str, TableSpec]  # by lower-case name

@@ -1,23 +1,10 @@
 """The groups of tables that are tied together, as sources or by references."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from functools import cache
-from typing import TypeVar
 
 from metaflow_dagster.metadata.catalog import Catalog
-
-Node = TypeVar("Node")
-
-
-def reach(starts: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> list[Node]:
-    """The starts, and all that any number of steps lead to."""
-    found = list(dict.fromkeys(starts))
-    seen = set(found)
-    for name in found:
-        new = [other for other in dict.fromkeys(step(name)) if other not in seen]
-        seen.update(new)
-        found += new
-    return found
+from metaflow_dagster.metadata.graph import reach
 
 
 def followers(catalog: Catalog, table: str) -> list[str]:

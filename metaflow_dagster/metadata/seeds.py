@@ -12,15 +12,13 @@ from metaflow_dagster.metadata.column_rows import ColumnRows, house_types
 from metaflow_dagster.metadata.dataset_rows import dataset_specs, with_own_query
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.secrets import public_options, safe_url
-from metaflow_dagster.metadata.seed_layouts import CHECKS, COLUMNS, DATA_TYPES, DATASETS, FOLDER, TABLES, VIEWS
+from metaflow_dagster.metadata.seed_files import CHECKS, COLUMNS, DATA_TYPES, DATASETS, FOLDER, TABLES, VIEWS
 from metaflow_dagster.metadata.seed_rows import Row, read_rows
-from metaflow_dagster.metadata.settings import Settings, settings_from
-from metaflow_dagster.metadata.settings_file import SettingsFile
+from metaflow_dagster.metadata.settings import Settings, SettingsFile, settings_from
 from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
 from metaflow_dagster.metadata.table_rows import table_specs
 from metaflow_dagster.metadata.variables import Variables
-from metaflow_dagster.metadata.view_queries import ViewQueries
-from metaflow_dagster.metadata.view_rows import ViewSpec, view_specs
+from metaflow_dagster.metadata.views import ViewQueries, ViewSpec, view_specs
 from metaflow_dagster.metadata.wildcards import is_wildcard
 
 

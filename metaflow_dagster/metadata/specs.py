@@ -117,7 +117,7 @@ class ColumnSpec:
     extras: Mapping[str, str] = field(default_factory=dict)
     place: str = field(default="", compare=False)
 
-    def brings(self, name: str) -> bool:
+    def takes_source_column(self, name: str) -> bool:
         """For a `*` rule: whether it takes a source column of this name."""
         selectors = [selector for alternatives in self.source for selector in alternatives]
         return not selectors or any(s.kind != "pattern" or re.search(s.value, name) for s in selectors)

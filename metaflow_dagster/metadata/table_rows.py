@@ -1,19 +1,21 @@
 """The rows of tables.csv as specs, as yet without columns, and with `schema.*` not expanded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from metaflow_dagster.errors import suggestion
 from metaflow_dagster.metadata import sql
 from metaflow_dagster.metadata.cells import several
-from metaflow_dagster.metadata.dataset_rows import is_known
-from metaflow_dagster.metadata.problems import Problems
+from metaflow_dagster.metadata.dataset_rows import has_valid_connection
+from metaflow_dagster.metadata.placeholders import placeholder_names
+from metaflow_dagster.metadata.problems import Problems, table_hint
 from metaflow_dagster.metadata.seed_rows import Row, unique
 from metaflow_dagster.metadata.several_sources import source_list_faults
 from metaflow_dagster.metadata.specs import DatasetSpec, LaterSource, TableSpec
-from metaflow_dagster.metadata.table_checks import table_faults
-from metaflow_dagster.metadata.table_hints import table_hint
+from metaflow_dagster.metadata.urls import scheme
+
+_EXTENSIONS = (".csv", ".tsv", ".txt", ".parquet", ".json", ".jsonl", ".ndjson", ".xlsx")
 
 
 def table_specs(rows: Sequence[Row], datasets: Mapping[str, DatasetSpec], problems: Problems) -> tuple[TableSpec, ...]:
@@ -24,9 +26,9 @@ def table_specs(rows: Sequence[Row], datasets: Mapping[str, DatasetSpec], proble
 
 def _table(row: Row, datasets: Mapping[str, DatasetSpec], tables: Sequence[str], problems: Problems) -> TableSpec:
     names = [cell] if (cell := row.cells["source"]).casefold() in datasets else several(cell) or [cell]
-    source, *later = (_source(name, row, datasets, tables, problems) for name in names)
+    source, *later = (_source_fields(name, row, datasets, tables, problems) for name in names)
     dataset = source.get("dataset")
-    foreign = dataset is not None and (dataset.connection.kind == "database" or not is_known(dataset))
+    foreign = dataset is not None and (dataset.connection.kind == "database" or not has_valid_connection(dataset))
     values = row.values(
         problems,
         where=sql.foreign_condition if foreign else sql.expression,
@@ -47,7 +49,7 @@ def _table(row: Row, datasets: Mapping[str, DatasetSpec], tables: Sequence[str],
     return table if "load" in values or "load" not in row.cells else replace(table, dataset=None, source_table=None)
 
 
-def _source(
+def _source_fields(
     name: str, row: Row, datasets: Mapping[str, DatasetSpec], tables: Sequence[str], problems: Problems
 ) -> dict[str, Any]:
     if name.casefold() in datasets:
@@ -83,3 +85,129 @@ def _parameters(table: str, given: Mapping[str, str]) -> dict[str, dict[str, str
     shared |= {key: value for key, value in given.items() if not key.startswith("target.")}
     for_target = {key.removeprefix("target."): value for key, value in given.items() if key.startswith("target.")}
     return {"parameters": shared, "target_parameters": shared | for_target}
+
+
+def table_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
+    """`given` are the parameters as the row spells them."""
+    yield from _load_faults(table)
+    yield from _parameter_faults(table, given)
+    yield from _asset_faults(table)
+    if table.source_table or (table.dataset and has_valid_connection(table.dataset)):
+        yield from _source_faults(table)
+        yield from _wildcard_faults(table, given)
+        yield from _log_faults(table) if table.changes else ()
+    if table.target and has_valid_connection(table.target):
+        yield from _target_faults(table, table.target)
+
+
+def _load_faults(table: TableSpec) -> Iterator[str]:
+    for name, used in (("deletes", table.has_deletes and not table.changes), ("changed_at", table.changed_at)):
+        if used and table.load != "merge":
+            yield f"'{name}' works only with load=merge, and this is '{table.load}'. Empty the cell, or merge."
+    if table.on_rewrite != "hold" and table.load != "append":
+        yield f"'on_rewrite' works only with load=append, and this is '{table.load}'. Empty the cell."
+    if table.max_deletes and not (table.has_deletes or table.needs_complete_deliveries):
+        yield "'max_deletes' limits nothing, since this table never deletes. Set 'deletes', or empty the cell."
+    if table.lookback is not None and not table.watermark:
+        yield "'lookback' counts back from a watermark. Set 'watermark', or empty the cell."
+    if table.sequence and not table.changed_at:
+        yield "'sequence' orders the rows that have the same changed_at. Set 'changed_at', or empty the cell."
+    if table.watermark and table.load in ("replace", "consolidate"):
+        yield f"load={table.load} needs complete deliveries, and a watermark reads only new rows. Drop one of the two."
+
+
+def _source_faults(table: TableSpec) -> Iterator[str]:
+    kind = table.dataset.kind if table.dataset else "table"
+    source = table.dataset.name if table.dataset else table.source_table
+    if table.watermark and kind not in ("database", "warehouse", "python", "delta"):
+        yield f"'watermark' is for database sources, and '{source}' is none. Empty the cell: only what is new loads."
+    if table.load == "append" and table.dataset and table.dataset.is_polled and not table.watermark:
+        yield appends_again(source)
+    if table.load == "consolidate" and not (table.dataset and table.dataset.holds_files):
+        yield f"load=consolidate joins files, and '{source}' is no file dataset. Did you mean 'replace'?"
+
+
+def _log_faults(table: TableSpec) -> Iterator[str]:
+    dataset = table.dataset
+    if not dataset or dataset.connection.kind != "database" or scheme(dataset.connection.url) not in ("postgresql", ""):
+        source = dataset.name if dataset else table.source_table
+        yield f"changes=log reads PostgreSQL's log, and '{source}' is in no PostgreSQL connection. Empty the cell."
+    elif dataset.query is not None:
+        yield f"changes=log follows a table, and '{dataset.name}' is a query. Stage its tables, and query those."
+    if table.load != "merge":
+        yield f"changes=log works only with load=merge, and this is '{table.load}'. Empty the cell, or merge."
+    if table.later_sources:
+        yield "changes=log works with one source. Give it a table of its own, and name that one here."
+    for name in ("watermark", "changed_at"):
+        if getattr(table, name):
+            yield f"with changes=log, the log says what has changed and when. Empty '{name}'."
+
+
+def appends_again(source: str | None) -> str:
+    return f"load=append would add all rows of '{source}' again on every run. Set 'watermark', or use replace."
+
+
+def _asset_faults(table: TableSpec) -> Iterator[str]:
+    for dataset in table.datasets:
+        for name in sorted(placeholder_names("|".join(dataset.asset)) - {"table", *table.parameters}):
+            remedy = suggestion(name, ["table", *table.parameters]) or " Set it in 'parameters', or take it out."
+            yield f"the asset of '{dataset.name}' has {{{name}}}, which is no parameter of this table.{remedy}"
+
+
+def _wildcard_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
+    many, source = table.name.endswith(".*"), table.source_table
+    if source and source.endswith(".*") != many:
+        yield f"'{table.name}' cannot come from '{source}'. Write schema.* in both cells, or in neither."
+    if many and table.dataset and (table.dataset.query is not None or table.dataset.kind == "python"):
+        what = "function" if table.dataset.kind == "python" else "query"
+        yield f"'{table.dataset.name}' is a {what}, which lists no tables for '{table.name}'. Give each table a row."
+    elif many and table.dataset and "{table}" not in table.dataset.path:
+        yield f"'{table.name}' needs {{table}} in the path of '{table.dataset.name}', to find its tables. Add it."
+    if table.renamed_from and (many or table.renamed_from.endswith(".*")):
+        yield "renamed_from names one table. Give each table that is renamed a row of its own."
+    if many and "table" in given:
+        yield f"each table of '{table.name}' has its own {{table}}. Remove table={given['table']} from 'parameters'."
+
+
+def _target_faults(table: TableSpec, target: DatasetSpec) -> Iterator[str]:
+    if table.load == "merge":
+        yield "a file target cannot be merged into. Set load to 'replace', 'consolidate' or 'append'."
+    if target.format == "delta":
+        yield f"the target '{target.name}' is a Delta table. Name it in 'publish' instead."
+    elif not target.holds_files:
+        what = "a function" if target.kind == "python" else "in a database"
+        yield f"the target '{target.name}' is {what}. Name a file dataset, or none to write to the warehouse."
+    elif set(target.path) & set("*?"):
+        yield f"the target's path '{target.path}' is a glob. Name one file, with {{parameters}} for what varies."
+    elif not target.format and not target.path.lower().removesuffix(".gz").endswith((*_EXTENSIONS, "}")):
+        yield f"the target's path '{target.path}' does not tell its format. Set 'format' at {target.place}."
+    yield from _reading_only_faults(target)
+
+
+def _reading_only_faults(target: DatasetSpec) -> Iterator[str]:
+    kind = "zip" if target.path.lower().endswith(".zip") else target.format
+    if kind in ("xls", "xlsb", "ods", "fixed", "zip"):
+        yield f"{kind} files can be read but not written. Give '{target.name}' another format at {target.place}."
+    for name in ("escape", "comment", "footer_count", "records"):
+        if getattr(target, name):
+            yield f"'{name}' is for reading, and '{target.name}' is written. Empty the cell at {target.place}."
+
+
+def _parameter_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
+    """A parameter that no path uses may serve columns.csv, unless it looks like one that a path lacks."""
+    written = _names(table.target) | _names(table.publish)
+    used = written.union(*map(_names, table.datasets))
+    lacking = used - table.target_parameters.keys() - {"date", "table"}
+    for spelt in given:
+        name = spelt.removeprefix("target.")
+        if name == "date":
+            yield "{date} comes from each delivery and cannot be set. Give the parameter another name."
+        elif name != spelt and name not in written:
+            remedy = suggestion(name, written) or " Remove it."
+            yield f"'{spelt}' sets nothing, since no target of this table has {{{name}}} in its path.{remedy}"
+        elif name not in used and (nearest := suggestion(name, lacking)):
+            yield f"no path of this table has the parameter '{name}'.{nearest}"
+
+
+def _names(dataset: DatasetSpec | None) -> set[str]:
+    return placeholder_names(f"{dataset.path} {dataset.query or ''}") if dataset else set()

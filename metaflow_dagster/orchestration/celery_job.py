@@ -17,7 +17,7 @@ from redis import Redis
 
 from metaflow_dagster.errors import MetaflowError
 from metaflow_dagster.home import scheduling
-from metaflow_dagster.home.runs import alerting, call_closing_hooks, with_failures
+from metaflow_dagster.home.runs import call_closing_hooks, calling_failure_hooks, with_failures
 from metaflow_dagster.home.scheduling import Group
 from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
@@ -95,7 +95,7 @@ def _start_op(groups: list[Group], names: Names) -> dg.OpDefinition:
         """Selects the tables, and calls the `before` hook."""
         with running(context, home_of(context, names), names) as run:
             _, tables, unsearched = run.select(context.op_config["select"])
-            with alerting(hooks := run.home.hooks()):
+            with calling_failure_hooks(hooks := run.home.hooks()):
                 hooks.before(tables)
         whole = Work(tables, context.op_config["params"], time.time(), unsearched)
         yield dg.Output(whole, "all")
@@ -115,7 +115,7 @@ def _group_op(group: Group, names: Names) -> dg.OpDefinition:
         required_resource_keys={names.own("repository")},
     )
     def load_group(context: dg.OpExecutionContext, work: Work) -> Work:
-        with running(context, home_of(context, names), names) as run, alerting(run.home.hooks()):
+        with running(context, home_of(context, names), names) as run, calling_failure_hooks(run.home.hooks()):
             return replace(work, result=_load(run, work.tables, work.params))
 
     return load_group
@@ -128,7 +128,7 @@ def _finish_op(names: Names) -> dg.OpDefinition:
         (whole,) = (step for step in steps if not step.result)
         results = [step.result for step in steps if step.result]
         with running(context, home_of(context, names), names) as run:
-            with alerting(hooks := run.home.hooks()):
+            with calling_failure_hooks(hooks := run.home.hooks()):
                 done = {table.table for result in results for table in result.tables}
                 if left := [name for name in whole.tables if name not in done]:
                     results.append(_load(run, left, whole.params))

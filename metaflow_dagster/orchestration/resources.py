@@ -15,7 +15,7 @@ from pydantic import Field
 
 from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.home import Home
-from metaflow_dagster.home.harvest import Harvested, expand, record_seeds
+from metaflow_dagster.home.harvest import Harvested, expand_wildcards, record_seeds
 from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.seeds import read_seeds
@@ -59,7 +59,7 @@ class RepositoryResource(_HomeResource):
 
     def expand(self, search: bool) -> tuple[Catalog, Mapping[str, str]]:
         """The catalog, after a `search` for the tables of `schema.*` rows; and by wildcard, why that failed."""
-        return expand(read_seeds(Path(self.path)), fresh=search)
+        return expand_wildcards(read_seeds(Path(self.path)), fresh=search)
 
     def record_seeds(self) -> None:
         record_seeds(read_seeds(Path(self.path)))

@@ -9,7 +9,7 @@ import dagster as dg
 
 from metaflow_dagster.errors import MetaflowError, command
 from metaflow_dagster.home import Home, runs, scheduling
-from metaflow_dagster.home.harvest import expand
+from metaflow_dagster.home.harvest import expand_wildcards
 from metaflow_dagster.home.overview import Overview, open_ledger
 from metaflow_dagster.loading.results import Progress, RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
@@ -38,10 +38,12 @@ class Run:
 
     def select(self, selectors: Sequence[str]) -> tuple[Catalog, list[str], dict[str, str]]:
         """The catalog and the selected tables; and by `schema.*` row, why its tables could not be searched for."""
-        with runs.alerting(self.home.hooks()):
-            catalog, failures = expand(read_seeds(self.home.path), reads_databases(self.context.run, self.names))
+        with runs.calling_failure_hooks(self.home.hooks()):
+            catalog, failures = expand_wildcards(
+                read_seeds(self.home.path), reads_databases(self.context.run, self.names)
+            )
             tables = [table.name for table in catalog.select([self.names.selector(each) for each in selectors])]
-        return catalog, tables, runs.concerning(failures, tables, selectors)
+        return catalog, tables, runs.failures_of_selected(failures, tables, selectors)
 
     def load(self, catalog: Catalog, tables: Sequence[str], params: Mapping[str, str]) -> RunResult:
         """Loads all that is pending for the tables. It calls no hooks, and reports nothing."""

@@ -18,7 +18,7 @@ from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.secrets import safe_url
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.sql import tables_read
-from metaflow_dagster.metadata.view_rows import ViewSpec
+from metaflow_dagster.metadata.views import ViewSpec
 from metaflow_dagster.repairs.table_copies import TableCopy, table_copies
 from metaflow_dagster.sources.queries import is_query
 from metaflow_dagster.warehouse.base import Warehouse

@@ -17,7 +17,7 @@ from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.publishing import with_copies_published
 from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.merge.fields import KEY
-from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.reload import (
     OtherMembers,

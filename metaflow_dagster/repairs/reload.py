@@ -15,7 +15,7 @@ from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.publishing import with_copies_published
 from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.merge.fields import LOAD_ID
-from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.reload_scope import ReloadScope
 from metaflow_dagster.sources.origins import has_same_files

@@ -12,7 +12,7 @@ from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.load import writer_for
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.rebinding import rebind
-from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, ReloadState, Source
 from metaflow_dagster.sources.file_checks import SPELLING

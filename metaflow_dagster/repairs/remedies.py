@@ -8,8 +8,8 @@ from metaflow_dagster.errors import command
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.rebinding import rebind
-from metaflow_dagster.metadata.functions import may_take
-from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.graph import reach
+from metaflow_dagster.metadata.python_sources import may_take_argument
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.rebuild import describe_loss, lost_input, rebuild_scope
 from metaflow_dagster.repairs.reload_scope import ReloadScope
@@ -76,7 +76,7 @@ def _for_next_parameters(loader: Loader, scope: ReloadScope, table: str) -> Reme
 def _takes(spec: TableSpec, parameter: str) -> bool:
     if not spec.dataset or spec.dataset.holds_files or parameter in spec.parameters:
         return False
-    is_argument = spec.dataset.kind == "python" and may_take(spec.dataset, parameter)
+    is_argument = spec.dataset.kind == "python" and may_take_argument(spec.dataset, parameter)
     return is_argument or bool(used_parameters(spec, {parameter: ""}))
 
 

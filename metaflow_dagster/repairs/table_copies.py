@@ -11,9 +11,8 @@ from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.ledger import format as ledger_format
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.merge.fields import KEY
-from metaflow_dagster.metadata.column_types import ColumnType
+from metaflow_dagster.metadata.column_types import ColumnType, parse_type
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.tables.constraints import constraints, current_view, lookups
 from metaflow_dagster.tables.journal import journal_column, journal_name
 from metaflow_dagster.tables.layout import StoredLayout

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.metadata.column_types import parse_type
 from metaflow_dagster.metadata.specs import ConnectionSpec
-from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.repository import vault
 from metaflow_dagster.repository.seed_rows import link_to_connection
 from metaflow_dagster.repository.snapshot import Snapshot

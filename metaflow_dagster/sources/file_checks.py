@@ -18,7 +18,7 @@ from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 
 HEADER, SPELLING = "header", "spelling"  # the guards

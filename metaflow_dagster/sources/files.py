@@ -18,8 +18,7 @@ from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
-from metaflow_dagster.metadata.path_matching import PathMatcher
-from metaflow_dagster.metadata.path_patterns import PathPattern
+from metaflow_dagster.metadata.path_patterns import PathMatcher, PathPattern
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery, ReloadState, Source
 from metaflow_dagster.sources.connections import refuse_case_collisions

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from metaflow_dagster.conform.sensitivity import table_of
 from metaflow_dagster.errors import Held
-from metaflow_dagster.metadata.lineage import source_result
+from metaflow_dagster.metadata.lineage import source_origins
 from metaflow_dagster.metadata.origins import ANY, Origin
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Context
@@ -16,7 +16,7 @@ def hold_if_it_hides_a_mark(spec: TableSpec, place: str, context: Context) -> No
     catalog = context.catalog
     if not any(column.sensitive for table in catalog.tables.values() for column in (*table.columns, *table.rules)):
         return
-    read = source_result(spec, catalog.settings).everything()
+    read = source_origins(spec, catalog.settings).everything()
     if not (outside := sorted((o for o in read if not table_of(catalog, o)), key=str)):
         return
     views = {name.lower(): sql for name, sql in context.ledger.warehouse.views().items()}
@@ -33,7 +33,7 @@ def hold_if_it_hides_a_mark(spec: TableSpec, place: str, context: Context) -> No
 
 def _behind(origins: Iterable[Origin], views: Mapping[str, str], context: Context) -> Iterator[Origin]:
     """Follows columns of views, through any number of others, to those of the seeds' tables."""
-    from metaflow_dagster.metadata.query_lineage import view_result  # sqlglot is slow to import
+    from metaflow_dagster.metadata.query_lineage import view_origins  # sqlglot is slow to import
 
     for origin in origins:
         if table_of(context.catalog, origin):
@@ -41,6 +41,6 @@ def _behind(origins: Iterable[Origin], views: Mapping[str, str], context: Contex
         elif origin.table in views:
             with suppress(ValueError):
                 engine = context.catalog.settings.engine
-                result = view_result(views[origin.table], engine.dialect, engine.default_schema)
+                result = view_origins(views[origin.table], engine.dialect, engine.default_schema)
                 inner = result.everything() if origin.column == ANY else result.origins(origin.column)
                 yield from _behind(inner, {name: sql for name, sql in views.items() if name != origin.table}, context)

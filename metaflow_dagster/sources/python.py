@@ -21,8 +21,8 @@ from metaflow_dagster.frames.names import RECORD, source_field
 from metaflow_dagster.frames.reading import Reading, SourceColumn, SpooledReading
 from metaflow_dagster.ledger.records import schema_of
 from metaflow_dagster.metadata.column_types import TEXT, TIMESTAMP
-from metaflow_dagster.metadata.functions import file_of, function_name
 from metaflow_dagster.metadata.placeholders import fill_known
+from metaflow_dagster.metadata.python_sources import function_name, source_file
 from metaflow_dagster.metadata.specs import DatasetSpec
 from metaflow_dagster.sources.base import OpenDelivery
 from metaflow_dagster.sources.databases import PolledSource, SpooledRemainder
@@ -130,7 +130,7 @@ class PythonSource(PolledSource):
 
     def _failure(self, error: BaseException) -> str:
         sensitive = sensitivity(self.catalog, self.ledger, {}).may_reach(self.spec.name)
-        line, raised = failures.describe(error, file_of(self._dataset), self.catalog.settings, not sensitive)
+        line, raised = failures.describe(error, source_file(self._dataset), self.catalog.settings, not sensitive)
         hidden = " Its message may quote a sensitive value: call the function yourself to see it." * sensitive
         return (
             f"{line or self._dataset.place}: {self._delivery_name} raised {raised.rstrip('.')}.{hidden} "

@@ -10,7 +10,7 @@ from metaflow_dagster.frames.names import source_field
 from metaflow_dagster.frames.reading import Reading, SourceColumn, SpooledReading, as_chunk
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.metadata.lineage import names_read, warehouse_dialect
+from metaflow_dagster.metadata.lineage import tables_read_by, warehouse_dialect
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.placeholders import fill_known, fill_sql, placeholder_names
 from metaflow_dagster.metadata.specs import TableSpec
@@ -169,5 +169,5 @@ def tables_of_query(spec: TableSpec, catalog: Catalog) -> set[str]:
     assert spec.dataset
     return {
         name.casefold().removesuffix(VIEW_SUFFIX)
-        for name in names_read(spec.dataset, spec.parameters, catalog.settings)
+        for name in tables_read_by(spec.dataset, spec.parameters, catalog.settings)
     }

@@ -8,7 +8,8 @@ from itertools import chain
 
 from metaflow_dagster.errors import Held, MetaflowError, command
 from metaflow_dagster.ledger.records import Load
-from metaflow_dagster.metadata.relatives import Lineage, reach
+from metaflow_dagster.metadata.graph import reach
+from metaflow_dagster.metadata.relatives import Lineage
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Context, Delivery, Source
 from metaflow_dagster.sources.origins import origin_files

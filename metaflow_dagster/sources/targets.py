@@ -17,10 +17,10 @@ from metaflow_dagster.frames.work_folder import work_folder
 from metaflow_dagster.ledger.format import COLUMNS, RENAMES, frame
 from metaflow_dagster.ledger.ledger import of_table
 from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.output_paths import is_file_of
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.secrets import safe_url
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec, TableSpec
-from metaflow_dagster.metadata.target_paths import is_among
 from metaflow_dagster.sources.connections import Connections
 from metaflow_dagster.warehouse.base import Warehouse
 
@@ -144,5 +144,5 @@ def target_of(catalog: Catalog, connection: ConnectionSpec, path: str) -> Datase
     """Finds the target that a file belongs to, if a table writes it."""
     tables = catalog.tables.values()
     return next(
-        (t.target for t in tables if t.target and is_among(connection, path, t.target, t.target_parameters)), None
+        (t.target for t in tables if t.target and is_file_of(connection, path, t.target, t.target_parameters)), None
     )

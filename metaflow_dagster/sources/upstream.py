@@ -16,7 +16,7 @@ from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.merge.fields import KEY, LOAD_ID
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Context, Delivery, OpenDelivery, ReloadState, Source
 from metaflow_dagster.sources.joins import Join

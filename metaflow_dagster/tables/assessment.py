@@ -6,7 +6,7 @@ from itertools import product, takewhile
 
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.ledger.records import Load
-from metaflow_dagster.metadata.relatives import reach
+from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.tables.changes import (
     FROM_NOW_ON,

@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from metaflow_dagster.frames.names import named
-from metaflow_dagster.metadata.column_types import TEXT
+from metaflow_dagster.metadata.column_types import TEXT, parse_type
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
-from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.tables.changes import (
     BREAKING,
     CLASSES,

@@ -10,11 +10,11 @@ from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.metadata.dataset_rows import is_known
+from metaflow_dagster.metadata.column_types import parse_type
+from metaflow_dagster.metadata.dataset_rows import has_valid_connection
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.placeholders import placeholder_names
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
-from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.tables.layout import FILE, StoredLayout, layout_of
 
 Json = Mapping[str, Any]
@@ -316,7 +316,7 @@ def with_tables_renamed(settings: Json, renamed: Mapping[str, str]) -> Json:
 def _place(dataset: DatasetSpec, parameters: Mapping[str, str]) -> dict[str, Any]:
     """Says where a dataset is. A connection goes by its name, since its URL may hold a secret."""
     place: dict[str, Any] = {"connection": dataset.connection.name.casefold(), "path": dataset.path}
-    if dataset.holds_files and is_known(dataset):
+    if dataset.holds_files and has_valid_connection(dataset):
         pattern = PathPattern(dataset.path)
         used, place["kind"] = set(pattern.parameters), "files"
         place["path_gives"] = sorted(used - set(parameters)) + ["{date}"] * pattern.dated

@@ -17,9 +17,8 @@ from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import RECORD, value_field
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.ledger.records import Erasure, Load
-from metaflow_dagster.metadata.column_types import TEXT
+from metaflow_dagster.metadata.column_types import TEXT, parse_type
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
-from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.tables.definition import Json
 from metaflow_dagster.tables.erasures import Member, is_member, key_texts
 from metaflow_dagster.tables.stored_columns import stored_alternatives, stored_column

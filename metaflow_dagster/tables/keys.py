@@ -12,8 +12,7 @@ from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.blobs import BlobKind, Blobs
 from metaflow_dagster.merge.fields import BEGINNING, KEY, UNKNOWN_KEY, VALID_FROM
 from metaflow_dagster.merge.spec import MergeSpec
-from metaflow_dagster.metadata.column_types import INT
-from metaflow_dagster.metadata.type_names import parse_type
+from metaflow_dagster.metadata.column_types import INT, parse_type
 from metaflow_dagster.tables.field_table import FieldTable
 from metaflow_dagster.tables.layout import StoredLayout
 

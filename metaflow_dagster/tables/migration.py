@@ -10,11 +10,10 @@ from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.frames.text import as_text, widened
 from metaflow_dagster.ledger.copies import Copies
 from metaflow_dagster.merge.fields import UNKNOWN_KEY
-from metaflow_dagster.metadata.column_types import DOUBLE, TEXT, ColumnType
+from metaflow_dagster.metadata.column_types import DOUBLE, TEXT, ColumnType, parse_type
+from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
-from metaflow_dagster.metadata.relatives import reach
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
-from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.tables.adoption import adopt, adopt_keys, adopt_unknown_member, start_versions
 from metaflow_dagster.tables.assessment import Assessment, assess
 from metaflow_dagster.tables.children import catch_up, has_unknown_member, parents_missed

@@ -8,9 +8,8 @@ from typing import Literal
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.names import named, value_field
 from metaflow_dagster.merge.fields import BEGINNING, KEY, NO_DELIVERY
-from metaflow_dagster.metadata.column_types import INT, TEXT, ColumnType
+from metaflow_dagster.metadata.column_types import INT, TEXT, ColumnType, parse_type
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
-from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.tables.constraints import current_view
 from metaflow_dagster.tables.definition import Definitions
 from metaflow_dagster.tables.layout import AUDIT_TYPES, StoredLayout, layout_of
@@ -92,7 +91,7 @@ class SchemaPlanner:
         declared, columns = {value_field(column.name) for column in self.spec.columns}, []
         for name, kind in self.stored_types().items():
             if (field := value_field(name)) not in declared and field in self.old.types:
-                rule = next((rule for rule in self.spec.rules if rule.brings(name)), ColumnSpec(name))
+                rule = next((rule for rule in self.spec.rules if rule.takes_source_column(name)), ColumnSpec(name))
                 key: Literal["business"] | None = "business" if field in self.old.key else None
                 columns.append(
                     replace(rule, name=name, type=kind, key=key, scd=2 if field in self.old.tracked else rule.scd)

@@ -34,7 +34,7 @@ def _dropped_columns(definitions: Definitions, table: str) -> list[ColumnSpec]:
         return []
 
     def is_brought(field: str) -> bool:
-        return any(rule.brings(field[1:]) for rule in spec.rules)
+        return any(rule.takes_source_column(field[1:]) for rule in spec.rules)
 
     found: dict[str, ColumnSpec] = {}
     last_of_each = {id(load.definition): load for load in history.records}  # records inherit the very same definition
@@ -51,7 +51,9 @@ def _dropped_columns(definitions: Definitions, table: str) -> list[ColumnSpec]:
             if field in columns:
                 found[rename(field)] = stored_column(rename(field)[1:], columns[field])
             elif (
-                (rule := next((r for r in rules if r.brings(name)), None)) and rule.sensitive and not is_brought(field)
+                (rule := next((r for r in rules if r.takes_source_column(name)), None))
+                and rule.sensitive
+                and not is_brought(field)
             ):
                 found[rename(field)] = replace(rule, name=rename(field)[1:], source=((Selector("name", name),),))
     return [column for field, column in found.items() if column.sensitive or not is_brought(field)]

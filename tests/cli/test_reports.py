@@ -12,7 +12,7 @@ from decimal import Decimal
 import polars as pl
 
 from metaflow_dagster.cli import progress, terminal
-from metaflow_dagster.cli.reports import frames, plans, runs, statuses
+from metaflow_dagster.cli.reports import frames, runs, statuses
 from metaflow_dagster.conform.drift import Drift
 from metaflow_dagster.home.results import Status, TableStatus
 from metaflow_dagster.ledger.records import Counts, Hold
@@ -66,7 +66,7 @@ def test_one_failure_of_many_tables_is_told_once(capsys):
 
 def test_a_plan_shows_ddl_and_rows_before_and_after(capsys):
     examples = (Example(None, {"code": "P4"}), Example({"code": "P1", "qty": None}, {"code": "P1", "qty": 6}))
-    plans.show_plan(run_of(TableResult("dw.part", (load(ddl=("create table dw.part",), examples=examples),))))
+    runs.show_plan(run_of(TableResult("dw.part", (load(ddl=("create table dw.part",), examples=examples),))))
     out = capsys.readouterr().out
     for text in ("create table dw.part", "+ code=P4", "~ code=P1: qty NULL -> 6", "Nothing was changed"):
         assert text in out

@@ -8,8 +8,8 @@ from metaflow_dagster.conform.mapping import bind
 from metaflow_dagster.frames.dtypes import type_of
 from metaflow_dagster.frames.names import PROBLEM, RECORD, UNPARSED, source_field
 from metaflow_dagster.frames.reading import SourceColumn
+from metaflow_dagster.metadata.column_types import parse_type
 from metaflow_dagster.metadata.specs import ColumnSpec, ConnectionSpec, DatasetSpec, Selector, TableSpec
-from metaflow_dagster.metadata.type_names import parse_type
 
 AUDIT = ("_inserted", "_row_hash")
 

@@ -15,8 +15,7 @@ from metaflow_dagster.conform.conversion import Conversion, Unfit
 from metaflow_dagster.conform.converter import convert
 from metaflow_dagster.conform.exact import convert_value
 from metaflow_dagster.conform.quick import TEXT_FIELD, text_attempts
-from metaflow_dagster.metadata.column_types import DOUBLE, TIMESTAMP, ColumnType
-from metaflow_dagster.metadata.type_names import parse_type
+from metaflow_dagster.metadata.column_types import DOUBLE, TIMESTAMP, ColumnType, parse_type
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck))
 some = lambda values: st.lists(values, min_size=1, max_size=12)  # noqa: E731

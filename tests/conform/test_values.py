@@ -8,7 +8,7 @@ import pytest
 from metaflow_dagster.conform.conversion import Conversion
 from metaflow_dagster.conform.converter import convert
 from metaflow_dagster.conform.exact import convert_value
-from metaflow_dagster.metadata.type_names import parse_type
+from metaflow_dagster.metadata.column_types import parse_type
 from tests.conform.deliveries import column, dataset, load, text, typed
 
 UUID = "123e4567-e89b-12d3-a456-426614174000"

@@ -7,7 +7,7 @@ import pytest
 
 from metaflow_dagster.errors import UsageError
 from metaflow_dagster.home.adf import export_mapping, import_mapping
-from metaflow_dagster.home.adf.date_formats import to_strftime
+from metaflow_dagster.home.adf.conversions import to_strftime
 from metaflow_dagster.metadata.catalog import FoundTable
 from metaflow_dagster.metadata.source_cells import format_source
 from tests.conform import deliveries

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from metaflow_dagster.errors import UsageError
-from metaflow_dagster.home.harvest import expand, harvest
+from metaflow_dagster.home.harvest import expand_wildcards, harvest
 from metaflow_dagster.home.history import history
 from metaflow_dagster.metadata.seeds import read_seeds
 
@@ -30,7 +30,7 @@ def home(tmp_path):
 
 
 def tables(home, fresh):
-    return set(expand(read_seeds(home), fresh)[0].tables)
+    return set(expand_wildcards(read_seeds(home), fresh)[0].tables)
 
 
 ALL = {"erp.order-lines", "erp.order_lines", "raw.banks"}
@@ -40,7 +40,7 @@ def test_only_a_fresh_expansion_opens_the_sources_and_the_others_remember_it(hom
     assert tables(home, fresh=False) == set()
     assert tables(home, fresh=True) == ALL
     erp(home, "create table later (id integer primary key)")
-    catalog, _ = expand(read_seeds(home), fresh=False)
+    catalog, _ = expand_wildcards(read_seeds(home), fresh=False)
     assert set(catalog.tables) == ALL
     assert [column.name for column in catalog.table("erp.order_lines").business_key] == ["no"]
 
@@ -55,7 +55,7 @@ def test_a_source_that_is_down_keeps_its_tables_and_stops_no_other(home):
     harvest(read_seeds(home), ())
     (home / "erp.sqlite").write_text("this is not a database, though it is long enough to be one")
     put(home, "in/assets/1.csv", "id\n1\n")
-    catalog, failures = expand(read_seeds(home), fresh=True)
+    catalog, failures = expand_wildcards(read_seeds(home), fresh=True)
     assert set(catalog.tables) == ALL | {"raw.assets"}
     assert list(failures) == ["erp.*"]
     harvested = harvest(read_seeds(home), ())

@@ -7,9 +7,9 @@ import pytest
 
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.home.profile import profile
+from metaflow_dagster.metadata.column_types import parse_type
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.metadata.type_names import parse_type
 from metaflow_dagster.warehouse import open_warehouse
 from metaflow_dagster.warehouse.schema_changes import CreateTable
 from tests.homes import WAREHOUSES

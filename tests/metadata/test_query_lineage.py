@@ -1,10 +1,10 @@
 import pytest
 
-from metaflow_dagster.metadata.query_lineage import query_result
+from metaflow_dagster.metadata.query_lineage import query_origins
 
 
 def origins(query, column):
-    return {f"{origin.table}.{origin.column}" for origin in query_result(query, "duckdb", "main").origins(column)}
+    return {f"{origin.table}.{origin.column}" for origin in query_origins(query, "duckdb", "main").origins(column)}
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_what_a_column_is_made_from(query, expected):
 
 
 def test_a_join_gives_a_key_to_the_right_side_of_a_self_join():
-    result = query_result(
+    result = query_origins(
         "select e.id, e.boss, m.email from dw.e e left join dw.e m on e.boss = m.id and e.site = 1", "duckdb", "main"
     )
     [email] = result.origins("email")

@@ -9,10 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from metaflow_dagster.metadata.column_types import BIGINT, ColumnType
+from metaflow_dagster.metadata.column_types import BIGINT, TYPE_NAMES, ColumnType, parse_type
 from metaflow_dagster.metadata.source_cells import format_source, parse_source, source_cell
 from metaflow_dagster.metadata.specs import Limit, Selector
-from metaflow_dagster.metadata.type_names import TYPE_NAMES, parse_type
 from tests.metadata.seed_homes import ERP, FEED, assert_one, catalog_of, column, keys, landed, problems_of, table, write
 
 TABLES = "table,source,active,stage,max_rejects,description\ndw.part,feed,true,2,2.5%,Pièces\n"

@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 import pytest
 
-from metaflow_dagster.metadata.seed_layouts import LAYOUTS
+from metaflow_dagster.metadata.seed_files import SEED_FILES
 from metaflow_dagster.metadata.settings import AUDIT_ROLES
 from metaflow_dagster.warehouse import open_warehouse
 from tests.homes import scratch_postgres
@@ -166,6 +166,6 @@ def edited_fields():
 
 
 def test_each_seed_field_is_edited_or_has_a_reason():
-    fields = {f"{layout.file}:{field.name}" for layout in LAYOUTS.values() for field in layout.fields}
+    fields = {f"{layout.file}:{field.name}" for layout in SEED_FILES.values() for field in layout.fields}
     assert fields - edited_fields() == set(NOT_EDITED), "Give the field a choice in star.py, or a line in NOT_EDITED."
     assert {role for roles in CHOICES["audit"] for role in roles} == set(AUDIT_ROLES)

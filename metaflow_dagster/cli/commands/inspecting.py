@@ -1,14 +1,19 @@
 """The commands that only look."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from metaflow_dagster.cli import progress, terminal
-from metaflow_dagster.cli.arguments import any_select, any_table, one_table
-from metaflow_dagster.cli.invocation import Invocation
+from metaflow_dagster.cli.invocation import PATH, Invocation, any_select, any_table, one_table
 from metaflow_dagster.cli.reports import checks, repairs, schemas, statuses
+from metaflow_dagster.cli.reports.wording import counted
 from metaflow_dagster.errors import UsageError
+
+if TYPE_CHECKING:
+    from metaflow_dagster.home.exports.files import Exported
 
 commands = click.Group()
 
@@ -137,3 +142,36 @@ def diagram(call: Invocation, select: Sequence[str]) -> None:
       mfd diagram +dw.sale
     """
     call.report({"mermaid": call.home.diagram(select)}, lambda result: terminal.write(result["mermaid"]))
+
+
+@commands.command()
+@click.argument("kind", type=click.Choice(["dbt", "docs"]), help="`dbt` or `docs`.")
+@any_select
+@click.option("--to", type=PATH, metavar="FILE", help="Default: sources.yml or dictionary.md in the home.")
+@click.option("--prefix", metavar="NAME", help="For dbt: the prefix of the home's asset keys, if it has one.")
+@click.pass_obj
+def export(call: Invocation, kind: str, select: Sequence[str], to: Path | None, prefix: str | None) -> None:
+    """Write dbt's sources.yml, or a data dictionary.
+
+    The sources have descriptions, freshness, and tests of keys and references. The dictionary is Markdown, with each
+    table's grain, columns, rules, lineage and profile, and with sensitive values masked. A file that this command did
+    not write is never overwritten.
+
+    \b
+    Examples:
+      mfd export dbt --to ../analytics/models/sources.yml
+      mfd export docs 'dw.*'
+    """
+    if prefix and kind != "dbt":
+        raise UsageError("--prefix goes with `mfd export dbt`.")
+    with progress.shown("Describing the tables"):
+        exported = (
+            call.home.export_dbt(select, to, prefix or "") if kind == "dbt" else call.home.export_docs(select, to)
+        )
+    call.report(exported, _show_export)
+
+
+def _show_export(exported: "Exported") -> None:
+    for note in exported.notes:
+        terminal.say(note, "yellow")
+    terminal.say(f"Described {counted(len(exported.tables), 'table')} in {exported.path}.")

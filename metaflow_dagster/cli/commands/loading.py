@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 import click
 
 from metaflow_dagster.cli import progress
-from metaflow_dagster.cli.arguments import any_select, with_params
-from metaflow_dagster.cli.invocation import Invocation
-from metaflow_dagster.cli.reports import plans, runs, schemas
+from metaflow_dagster.cli.invocation import Invocation, any_select, with_params
+from metaflow_dagster.cli.reports import runs, schemas
 
 commands = click.Group()
 
@@ -28,7 +27,7 @@ def plan(call: Invocation, select: Sequence[str], params: Mapping[str, str]) -> 
     """
     with progress.shown("Planning") as on_progress:
         result = call.home.plan(select, params, on_progress)
-    call.report(result, plans.show_plan)
+    call.report(result, runs.show_plan)
 
 
 @commands.command()

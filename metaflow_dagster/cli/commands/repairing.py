@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 import click
 
 from metaflow_dagster.cli import progress
-from metaflow_dagster.cli.arguments import one_table, some_select, with_params
-from metaflow_dagster.cli.invocation import Invocation
+from metaflow_dagster.cli.invocation import Invocation, one_table, some_select, with_params
 from metaflow_dagster.cli.reports import repairs, runs
 from metaflow_dagster.errors import UsageError
 

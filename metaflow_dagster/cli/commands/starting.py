@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from metaflow_dagster.cli import progress, terminal
-from metaflow_dagster.cli.arguments import PATH, one_table
-from metaflow_dagster.cli.invocation import Invocation
+from metaflow_dagster.cli.invocation import PATH, Invocation, one_table
 from metaflow_dagster.cli.reports import seeds
 from metaflow_dagster.errors import UsageError
 
@@ -83,7 +82,7 @@ def validate(call: Invocation, against: Path | None) -> None:
     if against:
         return call.report(call.home.compare(against), seeds.show_comparison)
     from metaflow_dagster.home.query_warnings import query_warnings
-    from metaflow_dagster.metadata.functions import code_warnings
+    from metaflow_dagster.metadata.python_sources import code_warnings
 
     catalog = call.home.validate()
     summary = {"ok": True, "tables": list(catalog.tables), "datasets": list(catalog.datasets)}

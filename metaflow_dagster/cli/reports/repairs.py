@@ -8,7 +8,7 @@ from metaflow_dagster.cli.reports.wording import changes, counted
 from metaflow_dagster.cli.terminal import one_line, say
 
 if TYPE_CHECKING:
-    from metaflow_dagster.home.results import Compacted, Dropped, Erased, Reject, Settled
+    from metaflow_dagster.home.results import Compacted, Dropped, Erased, Reject, SkippedDelivery
     from metaflow_dagster.repairs.migrate import Migrated
 
 
@@ -22,11 +22,11 @@ def show_rejects(rejects: Sequence["Reject"], limit: int) -> None:
         say(f"{counted(len(rejects), 'row')} in quarantine." if rejects else "No rows are in quarantine.")
 
 
-def show_skipped(skipped: "Settled") -> None:
+def show_skipped(skipped: "SkippedDelivery") -> None:
     say(f"{skipped.table}: skipped {skipped.delivery} until it changes. `mfd run` loads what waited for it.")
 
 
-def show_undone(undone: "Settled") -> None:
+def show_undone(undone: "SkippedDelivery") -> None:
     counts = f" ({changes(undone.counts)})" if undone.counts else ""
     then = "The next run reads the source again." if undone.read_again else "It is skipped until it changes."
     say(f"{undone.table}: took back the load of {undone.delivery}{counts}. {then}")

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from metaflow_dagster.datasets.stores.base import SourceFile, Store
 from metaflow_dagster.errors import MetaflowError, Unavailable
-from metaflow_dagster.metadata.publishing import rendered
+from metaflow_dagster.metadata.output_paths import fixed_path
 from metaflow_dagster.metadata.secrets import redact
 from metaflow_dagster.metadata.specs import DatasetSpec
 
@@ -26,7 +26,7 @@ class DeltaFolder:
 
     @property
     def path(self) -> str:
-        return rendered(self.dataset, self.parameters)
+        return fixed_path(self.dataset, self.parameters)
 
     @property
     def place(self) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 from dotenv import dotenv_values
 
 from metaflow_dagster.errors import Unavailable, suggestion
-from metaflow_dagster.metadata.functions import file_of
+from metaflow_dagster.metadata.python_sources import source_file
 from metaflow_dagster.metadata.specs import DatasetSpec
 
 SINCE = "since"  # the argument that takes the watermark
@@ -33,7 +33,7 @@ class Functions(ExitStack):
     @contextmanager
     def using(self, dataset: DatasetSpec, name: str) -> Iterator[Any]:
         """Gives the function. Tables take turns at a file, since its functions may share a session or a cursor."""
-        file = file_of(dataset)
+        file = source_file(dataset)
         with self._locks.setdefault(file, Lock()):
             if file not in self._modules:
                 self._enter_home(Path(dataset.connection.url))

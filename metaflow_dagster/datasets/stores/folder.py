@@ -12,8 +12,7 @@ from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.datasets.stores.listing import Entry, source_files
 from metaflow_dagster.datasets.stores.walking import Walker
 from metaflow_dagster.errors import Held, StillChanging, Unavailable
-from metaflow_dagster.metadata.path_matching import PathMatcher
-from metaflow_dagster.metadata.path_patterns import PathPattern
+from metaflow_dagster.metadata.path_patterns import PathMatcher, PathPattern
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
 
 _WINDOWS = os.name == "nt"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from metaflow_dagster.datasets.stores.base import SourceFile, Store
 from metaflow_dagster.errors import Held
-from metaflow_dagster.metadata.path_matching import PathMatcher
+from metaflow_dagster.metadata.path_patterns import PathMatcher
 from metaflow_dagster.metadata.specs import DatasetSpec
 
 _NUMBER = re.compile(r"(\d+)")

@@ -14,8 +14,7 @@ from metaflow_dagster.datasets.stores.listing import Entry, source_files
 from metaflow_dagster.datasets.stores.object_client import Client, ObjectClient
 from metaflow_dagster.datasets.stores.object_listings import ObjectListings
 from metaflow_dagster.errors import Held, StillChanging
-from metaflow_dagster.metadata.path_matching import PathMatcher
-from metaflow_dagster.metadata.path_patterns import PathPattern
+from metaflow_dagster.metadata.path_patterns import PathMatcher, PathPattern
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
 
 if TYPE_CHECKING:

@@ -16,8 +16,7 @@ from metaflow_dagster.datasets.stores.listing import Entry, source_files
 from metaflow_dagster.datasets.stores.sftp_client import SftpClient
 from metaflow_dagster.datasets.stores.walking import Listing, Walker
 from metaflow_dagster.errors import StillChanging, Unavailable
-from metaflow_dagster.metadata.path_matching import PathMatcher
-from metaflow_dagster.metadata.path_patterns import PathPattern
+from metaflow_dagster.metadata.path_patterns import PathMatcher, PathPattern
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
 
 _TICK_SECONDS = 1.05  # SFTP gives a file's time in whole seconds

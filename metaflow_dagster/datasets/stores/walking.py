@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from metaflow_dagster.metadata.path_matching import PathMatcher
-from metaflow_dagster.metadata.path_tokens import ANY_DEPTH, fixed_name
+from metaflow_dagster.metadata.path_patterns import ANY_DEPTH, PathMatcher, fixed_name
 
 _SETTLED_SECONDS = 2  # the coarsest clock of a file system: a younger folder can change without showing it
 _SHARED_SECONDS = 2  # mounted object stores never update a folder's times, so no listing is kept for long

@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from metaflow_dagster.home.adf.date_formats import to_dotnet
-from metaflow_dagster.home.adf.interim_types import to_interim
-from metaflow_dagster.home.adf.json_paths import to_path
+from metaflow_dagster.home.adf.conversions import to_dotnet, to_interim, to_path
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.source_cells import format_source
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metaflow_dagster.errors import MetadataError, UsageError
-from metaflow_dagster.home.adf.date_formats import to_dotnet
-from metaflow_dagster.home.adf.interim_types import SOME_DECIMAL
-from metaflow_dagster.home.adf.mapped_columns import MappedColumn, mapped_columns
-from metaflow_dagster.home.adf.translator_file import mappings_of, read_translator
+from metaflow_dagster.home.adf.conversions import SOME_DECIMAL, to_dotnet
+from metaflow_dagster.home.adf.translator import MappedColumn, mapped_columns, mappings_of, read_translator
 from metaflow_dagster.home.seed_edits import Cells, edit_rows, name_cell, write_atomically
 from metaflow_dagster.metadata.catalog import Catalog, FoundTable, build_catalog
 from metaflow_dagster.metadata.column_types import ColumnType
-from metaflow_dagster.metadata.seed_layouts import COLUMNS
+from metaflow_dagster.metadata.seed_files import COLUMNS
 from metaflow_dagster.metadata.seeds import read_seeds
 from metaflow_dagster.metadata.source_cells import by_name, format_source
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec

@@ -9,15 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from metaflow_dagster.errors import MetadataError, Refused, UsageError
-from metaflow_dagster.home.discovery.draft import Declared, Draft
+from metaflow_dagster.home.discovery.draft import Declared, Draft, Row, SeedRows, seed_rows
 from metaflow_dagster.home.discovery.naming import Names
-from metaflow_dagster.home.discovery.places import Place, locate
-from metaflow_dagster.home.discovery.seed_writing import Row, SeedRows, seed_rows
+from metaflow_dagster.home.discovery.source_location import SourceLocation, locate
 from metaflow_dagster.home.seed_edits import add_rows, edit_rows, write_atomically
 from metaflow_dagster.metadata.catalog import build_catalog
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.secrets import safe_url
-from metaflow_dagster.metadata.seed_layouts import DATASETS, FOLDER, TABLES
+from metaflow_dagster.metadata.seed_files import DATASETS, FOLDER, TABLES
 from metaflow_dagster.metadata.seed_rows import read_rows
 from metaflow_dagster.metadata.seeds import Seeds, read_seeds
 from metaflow_dagster.metadata.settings import Settings, read_settings
@@ -73,7 +72,7 @@ def discover(home: Path, source: str, star: Sequence[str] | None = None, vault: 
 
 
 def _copy_rows(
-    draft: Draft, place: Place, settings: Settings, seeds: Seeds | None, existing: list[TableSpec]
+    draft: Draft, place: SourceLocation, settings: Settings, seeds: Seeds | None, existing: list[TableSpec]
 ) -> SeedRows:
     if place.connection.kind == "database":
         from metaflow_dagster.home.discovery.from_database import column_notes
@@ -127,7 +126,7 @@ def _existing(seeds: Seeds | None) -> list[TableSpec]:
     return [*build_catalog(seeds).tables.values(), *seeds.wildcards] if seeds else []
 
 
-def _draft(place: Place, existing: list[TableSpec], declared: list[Declared]) -> Draft:
+def _draft(place: SourceLocation, existing: list[TableSpec], declared: list[Declared]) -> Draft:
     if place.connection.kind == "database":
         from metaflow_dagster.home.discovery.from_database import draft_database
 
@@ -137,7 +136,7 @@ def _draft(place: Place, existing: list[TableSpec], declared: list[Declared]) ->
     return draft_files(place, existing, declared)
 
 
-def _write(home: Path, place: Place, rows: SeedRows, seeds: Seeds | None) -> None:
+def _write(home: Path, place: SourceLocation, rows: SeedRows, seeds: Seeds | None) -> None:
     settings = home / FOLDER / _SETTINGS
     with _all_or_nothing(home, rows.files) as before:
         if place.url:  # at first without its variable, which may not be set yet
@@ -159,7 +158,7 @@ def _write(home: Path, place: Place, rows: SeedRows, seeds: Seeds | None) -> Non
             _add_connection(settings, before[settings], place)
 
 
-def _add_connection(file: Path, before: bytes | None, place: Place, stand_in: str | None = None) -> None:
+def _add_connection(file: Path, before: bytes | None, place: SourceLocation, stand_in: str | None = None) -> None:
     name, url = (json.dumps(text, ensure_ascii=False) for text in (place.connection.name, stand_in or place.url))
     key = place.connection.name if place.connection.name.isascii() else name
     table = f"{chr(10) if before else ''}[connections.{key}]\nurl = {url}\n"

@@ -17,7 +17,7 @@ from metaflow_dagster.errors import Held, NeedsOption
 from metaflow_dagster.frames.names import PROBLEM, RECORD, source_field
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.home.discovery import file_headers
-from metaflow_dagster.metadata.seed_layouts import DATASETS
+from metaflow_dagster.metadata.seed_files import DATASETS
 from metaflow_dagster.metadata.specs import DatasetSpec
 
 T = TypeVar("T")

@@ -5,8 +5,11 @@ from contextlib import closing
 
 from metaflow_dagster.datasets.databases import Databases, SourceTable
 from metaflow_dagster.frames.reading import SourceColumn
-from metaflow_dagster.home.discovery import clues
 from metaflow_dagster.home.discovery.draft import Draft, DraftColumn, DraftReference, DraftTable
+from metaflow_dagster.home.discovery.naming import (
+    is_change_time,
+    is_sensitive,
+)
 from metaflow_dagster.metadata.column_types import TIMESTAMP
 from metaflow_dagster.metadata.placeholders import fill_known, literal
 from metaflow_dagster.metadata.specs import ConnectionSpec, TableSpec
@@ -67,7 +70,7 @@ def _table(connection: ConnectionSpec, source: SourceTable) -> DraftTable:
 def _watermark(source: SourceTable) -> str:
     """Finds the one timestamp that is never NULL, and is named as the time of a row's last change."""
     times = [column.name for column in source.columns if column.type == TIMESTAMP and column.name in source.not_null]
-    found = [name for name in times if clues.is_change_time(name)]
+    found = [name for name in times if is_change_time(name)]
     return found[0] if len(found) == 1 and source.primary_key else ""
 
 
@@ -92,7 +95,7 @@ def _column(source: SourceTable, column: SourceColumn) -> DraftColumn:
         column.type,
         normalize=source.normalize.get(column.name, ()) if is_text_key else (),
         required=column.name in source.not_null and column.name not in source.primary_key,
-        sensitive=clues.is_sensitive(column.name) and (kind == "text" if in_a_key else kind != "boolean"),
+        sensitive=is_sensitive(column.name) and (kind == "text" if in_a_key else kind != "boolean"),
     )
 
 

@@ -21,8 +21,8 @@ from metaflow_dagster.home.discovery.draft import Declared, Draft, DraftTable
 from metaflow_dagster.home.discovery.file_columns import columns_of, values_of
 from metaflow_dagster.home.discovery.file_options import FileOptions
 from metaflow_dagster.home.discovery.file_sets import FileSet, alike, escaped, file_sets
-from metaflow_dagster.home.discovery.places import Place
-from metaflow_dagster.metadata.seed_layouts import FOLDER
+from metaflow_dagster.home.discovery.source_location import SourceLocation
+from metaflow_dagster.metadata.seed_files import FOLDER
 from metaflow_dagster.metadata.specs import WORKBOOK_FORMATS, DatasetSpec, FileFormat, LoadKind, TableSpec
 
 _NO_DATA = re.compile(
@@ -32,12 +32,12 @@ _NO_DATA = re.compile(
 )
 
 
-def draft_files(place: Place, existing: Sequence[TableSpec], declared: Sequence[Declared]) -> Draft:
+def draft_files(place: SourceLocation, existing: Sequence[TableSpec], declared: Sequence[Declared]) -> Draft:
     return _Folder(place, declared).draft(existing)
 
 
 class _Folder:
-    def __init__(self, place: Place, declared: Sequence[Declared]) -> None:
+    def __init__(self, place: SourceLocation, declared: Sequence[Declared]) -> None:
         self._connection, self._inside = place.connection, place.inside
         self._store = open_store(place.connection)
         self._draft = Draft()

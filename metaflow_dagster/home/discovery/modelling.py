@@ -9,10 +9,9 @@ import duckdb
 from sqlalchemy.dialects import postgresql
 
 from metaflow_dagster.conform.likeness import bare
-from metaflow_dagster.home.discovery.draft import Draft
+from metaflow_dagster.home.discovery.draft import Draft, Row, SeedRows, dataset_names
 from metaflow_dagster.home.discovery.from_database import column_notes
 from metaflow_dagster.home.discovery.naming import Names, snake_case
-from metaflow_dagster.home.discovery.seed_writing import Row, SeedRows, dataset_names
 from metaflow_dagster.home.discovery.staged import StagedTable, add_staging, staged_tables
 from metaflow_dagster.metadata.catalog import build_catalog
 from metaflow_dagster.metadata.seeds import Seeds

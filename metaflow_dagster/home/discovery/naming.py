@@ -6,6 +6,17 @@ from collections.abc import Iterable
 
 _LONGEST = 54  # bytes: with a suffix, within the 63 that PostgreSQL keeps
 
+_SECRET = re.compile(r"\b(pass ?word\w*|passwd|pwd|pass ?phrase|secret|token|salt|(api|access|private) ?key|pin|cvv)\b")
+_PERSONAL = re.compile(
+    r"\b(e ?mail\w*|(tele|cell|mobile)?phone\w*|mobile( number| no)?$|fax|ssn|social security|national id|tax id|"
+    r"passport|iban|card ?(number|no)|birth ?(date|day)?|dob|salary|ip address)\b"
+)
+_TIME = r"( ?(at|on|when|date|time|date ?time|timestamp|ts|dt|utc))*"
+_CHANGE_TIME = re.compile(rf"(row |date |time )?(last ?)?(updated|modified|changed|edited){_TIME}|last ?update{_TIME}")
+_CREATION_TIME = re.compile(rf"(row |date |time )?(created?|creation|inserted|added){_TIME}")
+_OWN_NAME = re.compile(r"((first|last|full|given|family|sur|user|company|display) ?)?name|title")
+_IDENTIFIER = re.compile(r"(.* )?(id|key|code|no|number|status|type|year)")
+
 
 def plain(text: str, otherwise: str) -> str:
     """A name of letters, digits and underscores stays as it is. Any other is put into snake case."""
@@ -42,3 +53,39 @@ class Names:
             name = f"{wanted}_{number}"
         self._taken.add(name.casefold())
         return name
+
+
+def is_secret(name: str) -> bool:
+    return bool(_SECRET.search(_spelt(name))) and not _ends_like_a_key(name)
+
+
+def is_sensitive(name: str) -> bool:
+    return is_secret(name) or bool(_PERSONAL.search(_spelt(name)))
+
+
+def is_change_time(name: str) -> bool:
+    return bool(_CHANGE_TIME.fullmatch(_spelt(name)))
+
+
+def is_creation_time(name: str) -> bool:
+    return bool(_CREATION_TIME.fullmatch(_spelt(name)))
+
+
+def is_own_name(name: str, table: str) -> bool:
+    """Whether it holds what the row itself is called, as `title` or, in `products`, `product_name` does."""
+    *stem, last = words(name) or [""]
+    of_the_table = last == "name" and bool(stem) and "".join(words(table)).startswith("".join(stem)[:-1])
+    return of_the_table or bool(_OWN_NAME.fullmatch(_spelt(name)))
+
+
+def is_identifier(name: str) -> bool:
+    """Whether a number of this name labels something, and so makes no sense as a sum."""
+    return bool(_IDENTIFIER.fullmatch(_spelt(name)))
+
+
+def _ends_like_a_key(name: str) -> bool:
+    return words(name)[-1:] == ["id"]
+
+
+def _spelt(name: str) -> str:
+    return " ".join(words(name))

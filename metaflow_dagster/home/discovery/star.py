@@ -1,16 +1,25 @@
 """Drafts a star from a database's keys: facts, dimensions with their parents flattened in, bridges and a calendar."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from metaflow_dagster.conform.likeness import bare
 from metaflow_dagster.errors import UsageError, suggestion
-from metaflow_dagster.home.discovery.flattening import MOST_JOINS, Joined, join_parents, prefixed
+from metaflow_dagster.home.discovery.draft import Row
 from metaflow_dagster.home.discovery.modelling import Model, quoted, select
-from metaflow_dagster.home.discovery.naming import Names
-from metaflow_dagster.home.discovery.seed_writing import Row
-from metaflow_dagster.home.discovery.staged import StagedColumn, StagedTable
-from metaflow_dagster.home.discovery.table_roles import ancestors, event_tables, event_times, pairing_tables
+from metaflow_dagster.home.discovery.naming import Names, snake_case
+from metaflow_dagster.home.discovery.staged import (
+    Relationship,
+    StagedColumn,
+    StagedTable,
+    ancestors,
+    event_tables,
+    event_times,
+    pairing_tables,
+)
+
+MOST_JOINS = 16  # in a dense schema there is no end of chains
 
 _DAYS = "select date '1900-01-01' + cast(n as int) as calendar_date\nfrom generate_series(0, 73048) as days (n)"
 _CALENDAR = {  # column: type and expression
@@ -26,6 +35,55 @@ _CALENDAR = {  # column: type and expression
     "day_name": ("text", "dayname(calendar_date)"),
     "is_weekend": ("boolean", "isodow(calendar_date) > 5"),
 }
+
+
+@dataclass(frozen=True)
+class Joined:
+    """One table in a query."""
+
+    table: StagedTable
+    alias: str
+    clause: str  # its `from` or `left join`
+    path: tuple[Relationship, ...] = ()  # empty for the first
+
+
+def join_parents(first: StagedTable, follows: Callable[[StagedTable], bool]) -> tuple[list[Joined], bool]:
+    """Joins the parents that it `follows`, the nearest first. Also tells whether there were more than MOST_JOINS."""
+    paths: list[tuple[Relationship, ...]] = [()]
+    for path in paths:
+        table = path[-1].parent if path else first
+        if len(paths) <= MOST_JOINS + 1:
+            paths += [(*path, each) for each in table.relationships if _goes_on(table, each, path, follows)]
+    start = Joined(first, first.name, f"from {quoted(first.current)} as {quoted(first.name)}")
+    joined = {start.path: start}
+    taken = paths[1 : MOST_JOINS + 1]
+    for path, alias in zip(taken, _aliases(first, taken), strict=True):
+        child, parent = joined[path[:-1]].alias, path[-1].parent
+        pairs = zip(parent.key, path[-1].columns, strict=True)
+        on = " and ".join(f"{quoted(alias, theirs.name)} = {quoted(child, own.name)}" for theirs, own in pairs)
+        joined[path] = Joined(parent, alias, f"left join {quoted(parent.current)} as {quoted(alias)} on {on}", path)
+    return list(joined.values()), len(paths) > MOST_JOINS + 1
+
+
+def _goes_on(
+    table: StagedTable, step: Relationship, path: Sequence[Relationship], follows: Callable[[StagedTable], bool]
+) -> bool:
+    """A foreign key in a cycle is followed only as the first step: an employee has a manager, but not the manager's."""
+    return follows(step.parent) and not (path and table in ancestors(step.parent))
+
+
+def _aliases(first: StagedTable, paths: Sequence[tuple[Relationship, ...]]) -> list[str]:
+    """A parent goes by its role. If two have one role, the chain's first step tells them apart: `store_city`."""
+    roles, names = Counter(path[-1].role for path in paths), Names([first.name])
+    wanted = (path[-1:] if roles[path[-1].role] == 1 or len(path) == 1 else (path[0], path[-1]) for path in paths)
+    return [names.take(snake_case("_".join(step.role for step in steps), "parent")) for steps in wanted]
+
+
+def prefixed(alias: str, column: str) -> str:
+    """`album` and `title` give `album_title`; `store_city` and `city_name` give `store_city_name`."""
+    own, more = alias.split("_"), column.split("_")
+    shared = max(count for count in range(len(more) + 1) if count == 0 or own[-count:] == more[:count])
+    return snake_case("_".join([*own, *more[shared:]]), column)
 
 
 def draft_star(model: Model, tables: Sequence[StagedTable], named: Sequence[str]) -> None:

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from metaflow_dagster.errors import UsageError
+from metaflow_dagster.home.discovery.draft import Row
 from metaflow_dagster.home.discovery.modelling import Model, quoted, select, text_literal
-from metaflow_dagster.home.discovery.seed_writing import Row
-from metaflow_dagster.home.discovery.staged import Relationship, StagedColumn, StagedTable
-from metaflow_dagster.home.discovery.table_roles import ancestors
+from metaflow_dagster.home.discovery.staged import Relationship, StagedColumn, StagedTable, ancestors
 
 _LOAD_DATE, _RECORD_SOURCE, _IS_DELETED = "load_date", "record_source", "is_deleted"
 _FIRST_SEEN = [

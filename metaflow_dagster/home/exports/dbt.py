@@ -14,7 +14,7 @@ from metaflow_dagster.home.descriptions import grain
 from metaflow_dagster.home.exports.files import MARK, Exported, write_export
 from metaflow_dagster.ledger.format import LOADS
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX, has_view
+from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX, has_current_view
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 from metaflow_dagster.metadata.sql import double_quoted
 
@@ -57,7 +57,7 @@ class _Sources:
             key = ", ".join(double_quoted(column.name) for column in table.business_key)
             entry["data_tests"] = [self._unique(table, {"arguments": {"column_name": _as_text(f"({key})")}})]
         yield table.name, _without_empty(entry)
-        if has_view(table):
+        if has_current_view(table):
             description = _as_text(f"The live, current rows of {table.name}.")
             columns = list(map(_column, table.columns))
             yield (

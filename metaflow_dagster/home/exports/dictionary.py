@@ -11,7 +11,7 @@ from metaflow_dagster.home.exports.files import MARK, Exported, write_export
 from metaflow_dagster.home.profile import ColumnProfile, profile
 from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX, has_view
+from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX, has_current_view
 from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.source_cells import format_source
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
@@ -76,7 +76,10 @@ class _Page:
     def _facts(self) -> Iterator[tuple[str, str]]:
         table, catalog, last = self._table, self._catalog, self._history.last
         yield "Grain", markdown.text(grain(table))
-        yield "Live, current rows", markdown.code(table.name + VIEW_SUFFIX) * (has_view(table) and not table.target)
+        yield (
+            "Live, current rows",
+            markdown.code(table.name + VIEW_SUFFIX) * (has_current_view(table) and not table.target),
+        )
         yield "Written to", markdown.code(table.target.path) if table.target else ""
         yield (
             "Reads",

@@ -7,7 +7,7 @@ from contextlib import suppress
 import dagster as dg
 
 from metaflow_dagster.errors import Unavailable
-from metaflow_dagster.home.overview import Overview, ledger_mark, open_ledger
+from metaflow_dagster.home.overview import Overview, ledger_version, open_ledger
 from metaflow_dagster.loading.results import Progress
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.orchestration.names import Names
@@ -53,7 +53,7 @@ class LedgerWatch:
 
     def _mark(self, catalog: Catalog) -> object:
         try:
-            return self._background.result("ledger", lambda: ledger_mark(catalog.settings), PATIENCE)
+            return self._background.result("ledger", lambda: ledger_version(catalog.settings), PATIENCE)
         except Unanswered:
             raise Unavailable("The warehouse has not answered yet.") from None
 

@@ -12,7 +12,7 @@ import pytest
 from metaflow_dagster.datasets.databases.alchemy import flavour
 from metaflow_dagster.datasets.databases.fitting import comparable
 from metaflow_dagster.frames.reading import SourceColumn
-from metaflow_dagster.metadata.type_names import parse_type
+from metaflow_dagster.metadata.column_types import parse_type
 from tests.source_databases import KINDS, scratch_database
 
 UUID = "0e9b2a8c-5f1d-4c3a-9b7e-1a2b3c4d5e6f"

@@ -10,8 +10,7 @@ import pytest
 from metaflow_dagster.datasets.writers import write_file
 from metaflow_dagster.datasets.writers.formulas import Unescaped
 from metaflow_dagster.errors import Held
-from metaflow_dagster.metadata.column_types import TEXT, TIMESTAMP
-from metaflow_dagster.metadata.type_names import parse_type
+from metaflow_dagster.metadata.column_types import TEXT, TIMESTAMP, parse_type
 
 NAMES = ["a.csv", "a.tsv", "a.csv.gz", "a.json", "a.jsonl", "a.jsonl.gz", "a.parquet", "a.xlsx"]
 COLUMNS = {  # type, values, and how to read one from text

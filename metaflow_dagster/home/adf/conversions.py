@@ -1,11 +1,11 @@
 """Our types beside Data Factory's interim types."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 
 from metaflow_dagster.metadata import column_types as types
-from metaflow_dagster.metadata.column_types import MAX_PRECISION, ColumnType
-from metaflow_dagster.metadata.type_names import parse_type
+from metaflow_dagster.metadata.column_types import MAX_PRECISION, ColumnType, parse_type
 
 SOME_DECIMAL = ColumnType("decimal")  # a Decimal whose precision the mapping does not give
 _INTERIM = {
@@ -36,6 +36,19 @@ _OURS = {
     "guid": types.UUID,
 }
 
+_TO_DOTNET = {
+    **{"%Y": "yyyy", "%y": "yy", "%m": "MM", "%-m": "M", "%b": "MMM", "%B": "MMMM"},
+    **{"%d": "dd", "%-d": "d", "%a": "ddd", "%A": "dddd", "%p": "tt", "%:z": "zzz", "%z": "K"},
+    **{"%H": "HH", "%-H": "H", "%I": "hh", "%-I": "h", "%M": "mm", "%-M": "m", "%S": "ss", "%-S": "s"},
+    **{"%.f": ".FFFFFFF", "%.3f": ".fff", "%.6f": ".ffffff"},
+}
+_TO_STRFTIME = {dotnet: directive for directive, dotnet in _TO_DOTNET.items()}
+_DOTNET_PIECE = re.compile(r"""\.[fF]+|([A-Za-z])\1*|'[^']*'|"[^"]*"|\\.|.""", re.DOTALL)
+_STRFTIME_PIECE = re.compile(r"\.%f|%[-:.]?[0-9]?.|[A-Za-z]+|.", re.DOTALL)
+_SPECIFIERS = "dfFghHKmMstyz"
+
+_STEP = re.compile(r"""\['((?:\\.|[^'\\])*)'\]|\["((?:\\.|[^"\\])*)"\]|\.([^.\[\]*]+)""")
+
 
 def to_interim(type_: ColumnType) -> dict[str, object]:
     """The properties that describe this type on one side of a mapping."""
@@ -57,7 +70,7 @@ def from_interim(side: Mapping[str, object]) -> ColumnType | None:
         raise ValueError(f"the type '{interim or physical}' has no counterpart")
     if base == types.TIMESTAMP and physical == "date":  # Oracle's DATE, in capitals, has a time of day
         return types.DATE
-    return _sized(base, side) or (_exact_decimal(physical) if base == SOME_DECIMAL else None) or base
+    return _with_size(base, side) or (_exact_decimal(physical) if base == SOME_DECIMAL else None) or base
 
 
 def _physical(name: str) -> ColumnType | None:
@@ -71,7 +84,7 @@ def _exact_decimal(physical: str) -> ColumnType | None:
     return found if found and found.kind == "decimal" else None
 
 
-def _sized(base: ColumnType, side: Mapping[str, object]) -> ColumnType | None:
+def _with_size(base: ColumnType, side: Mapping[str, object]) -> ColumnType | None:
     precision, scale = (str(side.get(name, 0)) for name in ("precision", "scale"))
     if not precision.isdecimal() or not int(precision):
         return None
@@ -79,3 +92,48 @@ def _sized(base: ColumnType, side: Mapping[str, object]) -> ColumnType | None:
         return ColumnType(base.kind, length=int(precision))
     fits = base == SOME_DECIMAL and scale.isdecimal() and int(scale) <= int(precision) <= MAX_PRECISION
     return ColumnType("decimal", precision=int(precision), scale=int(scale)) if fits else None
+
+
+def to_strftime(dotnet: str) -> str:
+    if len(dotnet) == 1:
+        raise ValueError(f"the format '{dotnet}' is one of .NET's standard ones, which depend on the culture")
+    return "".join(_directive(piece[0], dotnet) for piece in _DOTNET_PIECE.finditer(dotnet))
+
+
+def to_dotnet(layout: str) -> str:
+    spelt_out = layout.replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S")
+    return "".join(_specifier(piece, layout) for piece in _STRFTIME_PIECE.findall(spelt_out))
+
+
+def _directive(piece: str, dotnet: str) -> str:
+    if piece in _TO_STRFTIME:
+        return _TO_STRFTIME[piece]
+    if re.fullmatch(r"\.[fF]+", piece):
+        return "%.f"
+    if piece[0] in _SPECIFIERS or piece == "%" or "|" in piece:
+        raise ValueError(f"'{piece}' in the format '{dotnet}' has no counterpart")
+    text = piece[1:] if piece[0] == "\\" else piece[1:-1] if piece[0] in "'\"" else piece
+    return text.replace("%", "%%")
+
+
+def _specifier(piece: str, layout: str) -> str:
+    if piece == ".%f":
+        return _TO_DOTNET["%.f"]
+    if piece in _TO_DOTNET:
+        return _TO_DOTNET[piece]
+    if piece.startswith("%") and piece != "%%":
+        raise ValueError(f"'{piece}' in the format '{layout}' has no counterpart")
+    return f"'{piece}'" if piece.isalpha() else f"\\{piece[0]}" if piece[0] in "%'\"\\" else piece
+
+
+def to_path(name: str) -> str:
+    steps = (re.sub(r"['\\]", r"\\\g<0>", step) for step in name.split("."))
+    return "$" + "".join(f"['{step}']" for step in steps)
+
+
+def to_name(path: str) -> str:
+    """A path that does not lead from the root through objects alone is a ValueError."""
+    steps = list(_STEP.finditer(path))
+    if not steps or path != "$" + "".join(step[0] for step in steps):
+        raise ValueError(f"the path {path} leads into an array, and arrays are not taken apart")
+    return ".".join(step[3] or re.sub(r"\\(.)", r"\1", step[1] or step[2] or "") for step in steps)

@@ -7,8 +7,8 @@ from typing import get_args
 
 from metaflow_dagster.metadata import cells
 from metaflow_dagster.metadata.cells import one_of
+from metaflow_dagster.metadata.column_types import parse_type
 from metaflow_dagster.metadata.specs import FileFormat
-from metaflow_dagster.metadata.type_names import parse_type
 
 FOLDER = "metadata_seeds"
 
@@ -25,7 +25,7 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Layout:
+class SeedFile:
     file: str
     purpose: str
     fields: tuple[Field, ...]
@@ -40,7 +40,7 @@ class Layout:
         return {field.name: field for field in self.fields}
 
 
-DATASETS = Layout(
+DATASETS = SeedFile(
     "datasets.csv",
     "Where data lives and how it is written.",
     (
@@ -107,7 +107,7 @@ DATASETS = Layout(
     required=True,
 )
 
-TABLES = Layout(
+TABLES = SeedFile(
     "tables.csv",
     "What to build, from what, and how.",
     (
@@ -172,7 +172,7 @@ TABLES = Layout(
     required=True,
 )
 
-COLUMNS = Layout(
+COLUMNS = SeedFile(
     "columns.csv",
     "Column mapping, keys, history and references. A table with no row here takes every source column.",
     (
@@ -234,7 +234,7 @@ COLUMNS = Layout(
     ),
 )
 
-DATA_TYPES = Layout(
+DATA_TYPES = SeedFile(
     "data_types.csv",
     "House types: your own names for types, so that one edit changes every column of a kind.",
     (
@@ -244,7 +244,7 @@ DATA_TYPES = Layout(
     ),
 )
 
-CHECKS = Layout(
+CHECKS = SeedFile(
     "checks.csv",
     "Queries that must find nothing wrong with a table before its load commits.",
     (
@@ -271,7 +271,7 @@ CHECKS = Layout(
     ),
 )
 
-VIEWS = Layout(
+VIEWS = SeedFile(
     "views.csv",
     "Views to keep in the warehouse. Each is made once its tables exist, and again when its query changes.",
     (
@@ -286,4 +286,4 @@ VIEWS = Layout(
     ),
 )
 
-LAYOUTS = {layout.file: layout for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES, CHECKS, VIEWS)}
+SEED_FILES = {layout.file: layout for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES, CHECKS, VIEWS)}

@@ -9,7 +9,7 @@ from metaflow_dagster.metadata.placeholders import fill_known
 from metaflow_dagster.metadata.specs import DatasetSpec
 
 
-def file_of(dataset: DatasetSpec) -> Path:
+def source_file(dataset: DatasetSpec) -> Path:
     return Path(dataset.connection.url, dataset.path.rpartition(":")[0].replace("\\", "/"))
 
 
@@ -17,7 +17,7 @@ def function_name(dataset: DatasetSpec, parameters: Mapping[str, str]) -> str:
     return fill_known(dataset.path.rpartition(":")[2].strip(), parameters)
 
 
-def may_take(dataset: DatasetSpec, parameter: str) -> bool:
+def may_take_argument(dataset: DatasetSpec, parameter: str) -> bool:
     """Whether the function may have an argument of this name. Only a plain `def` without it says no."""
     try:
         statements = _statements(dataset)
@@ -51,4 +51,4 @@ def _warnings(dataset: DatasetSpec) -> Iterator[str]:
 
 
 def _statements(dataset: DatasetSpec) -> list[ast.stmt]:
-    return ast.parse(file_of(dataset).read_bytes()).body
+    return ast.parse(source_file(dataset).read_bytes()).body

@@ -19,17 +19,17 @@ _VARIABLE = re.compile(r"\$\{\w+\}")  # with no default, which may be the secret
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceLocation:
     connection: ConnectionSpec
     inside: str = ""  # a file, or a folder with its closing slash, within the connection
     url: str | None = None  # set for a connection that settings.toml lacks: what to write there, with no secret
     variable: str | None = None  # the variable that `url` has in place of a secret
 
 
-def locate(settings: Settings, source: str) -> Place:
+def locate(settings: Settings, source: str) -> SourceLocation:
     """A relative path starts in the current folder, or else in the home."""
     if source in settings.connections:
-        return Place(settings.connections[source])
+        return SourceLocation(settings.connections[source])
     if urls.scheme(source):
         return _connection(settings, source)
     for path in (Path(source).expanduser(), settings.home / source):
@@ -40,7 +40,7 @@ def locate(settings: Settings, source: str) -> Place:
     raise UsageError(f"There is no file, folder or connection '{shown}'.{remedy}")
 
 
-def _local(settings: Settings, path: Path) -> Place:
+def _local(settings: Settings, path: Path) -> SourceLocation:
     home = settings.home.resolve()
     if database := _database_in(path, settings):
         shown = database.relative_to(home) if database.is_relative_to(home) else database
@@ -48,10 +48,12 @@ def _local(settings: Settings, path: Path) -> Place:
         return _connection(settings, f"{_dialect(database)}:///{escaped}", database.stem)
     for connection in settings.all_connections.values():
         if connection.kind == "folder" and path.is_relative_to(root := Path(connection.url).resolve()):
-            return Place(connection, "" if path == root else path.relative_to(root).as_posix() + "/" * path.is_dir())
+            return SourceLocation(
+                connection, "" if path == root else path.relative_to(root).as_posix() + "/" * path.is_dir()
+            )
     folder = path if path.is_dir() else path.parent
     place = _connection(settings, folder.as_posix().replace("${", "$${"), folder.name)
-    return Place(place.connection, "" if path.is_dir() else path.name, place.url)
+    return SourceLocation(place.connection, "" if path.is_dir() else path.name, place.url)
 
 
 def _database_in(path: Path, settings: Settings) -> Path | None:
@@ -74,7 +76,7 @@ def _dialect(path: Path) -> str | None:
     return "sqlite" if start == b"SQLite format 3\0" else "duckdb" if start[8:12] == b"DUCK" else None
 
 
-def _connection(settings: Settings, written: str, name: str = "") -> Place:
+def _connection(settings: Settings, written: str, name: str = "") -> SourceLocation:
     try:
         url = urls.connection_url(Variables(settings.home).expand(written), settings.home)
         name = name or _name_in(url)
@@ -84,9 +86,9 @@ def _connection(settings: Settings, written: str, name: str = "") -> Place:
         raise UsageError("That is this home's warehouse. Give a source to load from.")
     for connection in settings.connections.values():
         if safe_url(connection.url) == safe_url(url):
-            return Place(connection)
+            return SourceLocation(connection)
     name = Names(settings.all_connections).take(plain(name, "source").lower())
-    return Place(ConnectionSpec(name, urls.connection_kind(url), url), "", *_without_secrets(written, name))
+    return SourceLocation(ConnectionSpec(name, urls.connection_kind(url), url), "", *_without_secrets(written, name))
 
 
 def _name_in(url: str) -> str:
