@@ -18,7 +18,7 @@ from metaflow_dagster.ledger.upgrade import from_format_1
 from metaflow_dagster.metadata.column_types import TEXT
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.warehouse.base import Condition, Warehouse
-from metaflow_dagster.warehouse.obstacles import DuplicateKey
+from metaflow_dagster.warehouse.errors import DuplicateKey
 
 _BY_TABLE = [table for table, columns in COLUMNS.items() if "table_name" in columns]
 

@@ -122,7 +122,9 @@ class _Parallel:
         self._loader = loader
         self._idle: SimpleQueue[Loader] = SimpleQueue()
         self._stopping = Event()
-        self._warehouses = [stack.enter_context(closing(loader.ledger.warehouse.another())) for _ in range(threads)]
+        self._warehouses = [
+            stack.enter_context(closing(loader.ledger.warehouse.connect_again())) for _ in range(threads)
+        ]
         for worker in map(loader.on, self._warehouses):
             worker.progress = self._progress
             self._idle.put(worker)

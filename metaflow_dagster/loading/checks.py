@@ -30,7 +30,7 @@ from metaflow_dagster.metadata.specs import DatasetSpec, Limit, TableSpec
 from metaflow_dagster.metadata.sql import tables_read
 from metaflow_dagster.sources.base import Context
 from metaflow_dagster.tables.sensitivity import sensitivity
-from metaflow_dagster.warehouse.obstacles import FailedOnValue
+from metaflow_dagster.warehouse.errors import FailedOnValue
 from metaflow_dagster.warehouse.seed_queries import run_seed_query
 
 _GUARD = "check "  # followed by the names of the failed checks, with | between them

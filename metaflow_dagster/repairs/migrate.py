@@ -22,8 +22,8 @@ from metaflow_dagster.metadata.views import ViewSpec
 from metaflow_dagster.repairs.table_copies import TableCopy, table_copies
 from metaflow_dagster.sources.queries import is_query
 from metaflow_dagster.warehouse.base import Warehouse
+from metaflow_dagster.warehouse.errors import FailedOnValue
 from metaflow_dagster.warehouse.names import numbered
-from metaflow_dagster.warehouse.obstacles import FailedOnValue
 from metaflow_dagster.warehouse.schema_changes import DefineView
 from metaflow_dagster.warehouse.seed_queries import native_sql, note_query_dialect, run_seed_query
 

@@ -11,7 +11,7 @@ from metaflow_dagster.metadata.sql import may_read
 from metaflow_dagster.sources.base import Context
 from metaflow_dagster.tables.erasures import with_erased_masked
 from metaflow_dagster.tables.sensitivity import sensitivity
-from metaflow_dagster.warehouse.obstacles import FailedOnValue
+from metaflow_dagster.warehouse.errors import FailedOnValue
 
 
 def query_place(spec: TableSpec, run: Mapping[str, str]) -> str:

@@ -1,4 +1,8 @@
-"""The warehouse back ends. Each is imported only when it is opened."""
+"""The warehouse: one protocol, and a back end for each engine. Each is imported only when it is opened.
+
+`base` has the protocol. `duck` implements it for DuckDB. `sql` implements it for any database server, and `postgres`
+and `mssql` add what is particular to theirs.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -12,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def open_warehouse(settings: "Settings", waiting: Callable[[str], None], create: bool = True) -> "Warehouse | None":
-    """The home's warehouse; None only if it is a file that does not exist and `create` is false."""
+    """Connects to the home's warehouse. Gives None if that is a file that does not exist and `create` is false."""
     if settings.engine == DUCKDB:
         from metaflow_dagster.warehouse.duck.warehouse import open_duckdb
 

@@ -11,11 +11,13 @@ from metaflow_dagster.metadata.column_types import ColumnType
 from metaflow_dagster.warehouse.schema_changes import SchemaChange
 
 BOOKKEEPING_SCHEMA = "_mfd"
-ROW_GROUP = 122_880  # rows. DuckDB writes a whole one at once; a part waits for the commit, and is written twice.
+ROW_GROUP = 122_880  # rows. DuckDB writes a full row group at once. A partial one waits, and is written twice.
 
 
 @dataclass(frozen=True)
 class StoredColumn:
+    """A column as the warehouse has it."""
+
     name: str
     type: ColumnType | None  # None: a type that the product does not know, such as a list. DuckDB keeps no lengths.
     exact: bool = True  # False: the stored type is narrower than `type` (smallint, real, timestamp(0))
@@ -23,7 +25,7 @@ class StoredColumn:
 
 @dataclass(frozen=True)
 class Condition:
-    """NULL is a value like any other to `=`, `!=` and `in`, which takes a sequence."""
+    """A test of one column. `in` takes a sequence. To `=`, `!=` and `in`, NULL is a value like any other."""
 
     column: str
     operator: Literal["=", "!=", "<", "<=", ">", ">=", "in"]
@@ -39,7 +41,7 @@ class Warehouse(Protocol):
 
     Tables are named `schema.name`, and the schema ends at the first dot. Frames carry the stored column names, with
     the dtypes of `dtype_of`. Wherever rows are matched on columns, NULL matches NULL. Failures raise `Unavailable`,
-    and spoil the transaction. A name or value that the back end cannot store as it is raises `Held`.
+    and the transaction can then only roll back. A name or value that cannot be stored as it is raises `Held`.
     """
 
     parallel_processes: bool  # whether several processes may load at once
@@ -65,8 +67,8 @@ class Warehouse(Protocol):
         Call it outside any transaction. A server, which looks after its own files, raises `Refused`.
         """
 
-    def another(self) -> "Warehouse":
-        """A second connection to the same warehouse, for another thread."""
+    def connect_again(self) -> "Warehouse":
+        """Opens a second connection to the same warehouse, for another thread."""
 
     def close(self) -> None: ...
 
@@ -77,27 +79,28 @@ class Warehouse(Protocol):
         """Keeps other processes from loading these tables. Tells `waiting` who holds them, if it has to wait."""
 
     def stop_waiting(self) -> None:
-        """May be called from any thread: a wait in `locked`, now or later, ends with `KeyboardInterrupt`."""
+        """Ends a wait in `locked`, now or later, with `KeyboardInterrupt`. Any thread may call it."""
 
     def next_id(self) -> int:
-        """A positive number greater than any that a committed load has used."""
+        """Gives the id for a new load: a positive number greater than any that a committed load has used."""
 
     def start_ids_after(self, last: int) -> None:
         """Has `next_id` go on from another warehouse's numbers. Call it in a transaction, before any load."""
 
     def describe(self, table: str) -> tuple[StoredColumn, ...] | None:
-        """The table's columns in order, or None if there is no such table. Case is ignored in the table's name."""
+        """Gives the table's columns in order, or None if there is no such table. Case is ignored in its name."""
 
     def tables(self) -> list[str]:
-        """Every table, the bookkeeping ones included, in name order. Views are left out."""
+        """Lists every table in name order, the bookkeeping ones included. Views are left out."""
 
     def views(self) -> dict[str, str]:
-        """Every view, whoever made it, with its query or the statement that created it."""
+        """Lists every view, whoever made it, with its query or the statement that created it."""
 
-    def alter(self, change: SchemaChange) -> None: ...
+    def alter(self, change: SchemaChange) -> None:
+        """Applies one schema change."""
 
     def read(self, table: str, columns: Columns, where: Where = (), keys: pl.DataFrame | None = None) -> pl.DataFrame:
-        """The columns, cast to the given types, of the rows that meet `where` and match a row of `keys`.
+        """Reads the columns, cast to the given types, of the rows that meet `where` and match a row of `keys`.
 
         The rows come in no particular order, and each only once.
         """
@@ -105,14 +108,16 @@ class Warehouse(Protocol):
     def stream(
         self, table: str, columns: Columns, where: Where = (), order_by: Sequence[str] = ()
     ) -> Iterator[pl.DataFrame]:
-        """Like `read`, in at least one chunk of bounded size. Any other call gives the stream up.
+        """Reads like `read`, in at least one chunk of bounded size. Any other call closes the stream.
 
         Only `order_by` promises an order: text goes by code point, and NULL comes last.
         """
 
-    def count(self, table: str, where: Where = ()) -> int: ...
+    def count(self, table: str, where: Where = ()) -> int:
+        """Counts the rows that meet `where`."""
 
-    def maximum(self, table: str, column: str, where: Where = ()) -> object: ...
+    def maximum(self, table: str, column: str, where: Where = ()) -> object:
+        """Gives the column's greatest value among the rows that meet `where`, or None."""
 
     def insert(self, table: str, rows: pl.DataFrame) -> None:
         """Adds the rows in their order. Columns that they lack get their default."""
@@ -121,16 +126,17 @@ class Warehouse(Protocol):
         """Writes each row to the stored rows that it matches `on`, and counts those.
 
         `to` maps a frame column to the stored column that it sets, which may be one of `on`. By default every column
-        but those of `on` sets its namesake. No two of the rows may be equal in `on`.
+        but those of `on` sets the column of the same name. No two of the rows may be equal in `on`.
         """
 
     def overwrite(self, table: str, rows: pl.DataFrame, on: Sequence[str], changed: Sequence[str]) -> None:
-        """An `update` of the `changed` columns, given whole rows that each match exactly one stored row."""
+        """Updates the `changed` columns from whole rows, each of which matches exactly one stored row."""
 
-    def delete(self, table: str, where: Where = (), keys: pl.DataFrame | None = None) -> int: ...
+    def delete(self, table: str, where: Where = (), keys: pl.DataFrame | None = None) -> int:
+        """Deletes the rows that meet `where` and match a row of `keys`, and counts them."""
 
     def query(self, sql: str) -> Iterator[pl.DataFrame]:
         """Streams the result of one SELECT that a user wrote; anything else is a `UsageError`.
 
-        Repeated column names are made distinct. Any other call gives the stream up.
+        Repeated column names are made distinct. Any other call closes the stream.
         """

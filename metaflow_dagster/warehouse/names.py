@@ -1,4 +1,4 @@
-"""Names of tables and columns, which are untrusted text."""
+"""Handles the names of tables and columns, which may hold any character."""
 
 from collections.abc import Iterable
 
@@ -8,20 +8,20 @@ from metaflow_dagster.errors import Held
 
 
 def split(table: str) -> tuple[str, str]:
-    """The schema and the name."""
+    """Splits `schema.name` at its first dot."""
     schema, _, name = table.partition(".")
     return schema, name
 
 
 def storable(name: str) -> str:
-    """The name, unless no warehouse could have it."""
+    """Gives the name back, or raises `Held` if no warehouse could store it."""
     if not name or "\0" in name:
         raise Held(f"The name {name!r} is empty or has a NUL character, so the warehouse cannot store it. Rename it.")
     return name
 
 
-def spelt_as_stored(wanted: str, names: Iterable[str]) -> str | None:
-    """Finds a name among the warehouse's own, whatever its case."""
+def find_stored_name(wanted: str, names: Iterable[str]) -> str | None:
+    """Finds a name among those that the warehouse has, whatever its case. An exact match wins."""
     alike = sorted(name for name in names if name.casefold() == wanted.casefold())
     if wanted in alike:
         return wanted
@@ -33,19 +33,19 @@ def spelt_as_stored(wanted: str, names: Iterable[str]) -> str | None:
 
 
 def renamed(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
-    """The frame under new column names, given by position so that Polars takes none for a pattern."""
+    """Renames the frame's columns by position, so that Polars takes no name for a pattern."""
     frame = frame.clone()
     frame.columns = list(names)
     return frame
 
 
 def numbered(frame: pl.DataFrame) -> pl.DataFrame:
-    """The frame with its columns named c0, c1 and so on."""
+    """Renames the frame's columns to c0, c1 and so on."""
     return renamed(frame, (f"c{position}" for position in range(frame.width)))
 
 
 def distinct(names: Iterable[str]) -> list[str]:
-    """The names, each repeat given the first suffix of _1, _2 and so on that no other name has."""
+    """Makes the names distinct: each repeat gets the first suffix of _1, _2 and so on that no other name has."""
     names = list(names)
     taken, seen, result = {name.casefold() for name in names}, set(), []
     for name in names:

@@ -10,7 +10,7 @@ DEFINED_VIEW = "Kept by metaflow_dagster, from views.csv: "
 
 @dataclass(frozen=True)
 class CreateTable:
-    """Creates the schema too, if need be."""
+    """Creates a table, and its schema if need be."""
 
     table: str
     columns: Mapping[str, ColumnType]
@@ -43,7 +43,7 @@ class RenameTable:
         return f"alter table {self.table} rename to {self.new_name}"
 
     def view_name(self, view: str) -> str:
-        """The name that one of the table's views has afterwards."""
+        """Gives the name that one of the table's views has afterwards."""
         follows = view[: len(self.table)].casefold() == self.table.casefold()
         return self.new_name + view[len(self.table) :] if follows else view
 
@@ -116,13 +116,13 @@ class DefineView:
 
     @property
     def comment(self) -> str:
-        """By this the stored view is known as one of these, and tells its query."""
+        """The comment that marks the stored view as one of views.csv, and records its query."""
         return DEFINED_VIEW + self.sql
 
 
 @dataclass(frozen=True)
 class DropView:
-    """Does nothing if there is no such view."""
+    """Drops a view, if it exists."""
 
     view: str
 
@@ -160,6 +160,8 @@ class SetPrimaryKey:
 
 @dataclass(frozen=True)
 class Comment:
+    """Sets the description of a column, or of the table if `column` is None."""
+
     table: str
     column: str | None
     text: str

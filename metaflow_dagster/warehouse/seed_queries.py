@@ -16,7 +16,7 @@ _COLUMNS = {"dialect": TEXT}
 
 
 def run_seed_query(warehouse: Warehouse, settings: Settings, sql: str) -> Iterator[pl.DataFrame]:
-    """Like `Warehouse.query`, for SQL in the dialect that `query_dialect` names."""
+    """Streams a query's result like `Warehouse.query`, for SQL in the dialect that `query_dialect` names."""
     return warehouse.query(native_sql(warehouse, settings, sql))
 
 
@@ -37,6 +37,9 @@ def native_sql(warehouse: Warehouse, settings: Settings, sql: str) -> str:
 
 
 def note_query_dialect(warehouse: Warehouse, dialect: str) -> None:
-    """Keeps the queries from running as they are until settings.toml says which dialect they are in."""
+    """Records in a migrated warehouse which dialect the seeds' queries were written in.
+
+    `native_sql` then refuses them until settings.toml sets `query_dialect`.
+    """
     warehouse.alter(CreateTable(MIGRATED_QUERIES, _COLUMNS))
     warehouse.insert(MIGRATED_QUERIES, pl.DataFrame({"dialect": [dialect]}))

@@ -33,11 +33,11 @@ _SAME_EVERYWHERE = {
     *(exp.RowNumber, exp.Rank, exp.DenseRank, exp.Lag, exp.Lead),
     *(exp.Upper, exp.Lower, exp.Trim, exp.Replace, exp.Year, exp.Month, exp.Day),
 }
-_SPELT_ALIKE = (*exp.DataType.TEXT_TYPES, *exp.DataType.INTEGER_TYPES, _Type.DATE)
+_SAME_TEXT_FORM = (*exp.DataType.TEXT_TYPES, *exp.DataType.INTEGER_TYPES, _Type.DATE)
 _CASTS = (_Type.DATE, _Type.TIMESTAMP, _Type.TIMESTAMPNTZ, _Type.DOUBLE)
 _UNITS = ("year", "quarter", "month", "day")
 _BYTEWISE = {POSTGRESQL: exp.to_identifier("C", quoted=True), SQL_SERVER: exp.var("Latin1_General_100_BIN2")}
-_KNOWING_CASE = {POSTGRESQL: exp.to_identifier("und-x-icu", quoted=True), SQL_SERVER: exp.var("Latin1_General_CS_AS")}
+_CASE_MAPPING = {POSTGRESQL: exp.to_identifier("und-x-icu", quoted=True), SQL_SERVER: exp.var("Latin1_General_CS_AS")}
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,14 @@ def translate(sql: str, source: Engine, target: Engine, warehouse: Warehouse) ->
             raise ValueError("its comparisons of text follow the collation of its own database")
         read = (f"{schema or source.default_schema}.{name}" for schema, name in tables_read(sql, source.dialect))
         relations = {name.lower(): _relation(warehouse, name) for name in read}
-        query = _resolved(parse(sql, source.dialect), source, relations)
+        query = _qualified(parse(sql, source.dialect), source, relations)
         unsure = (node for node in query.walk() if not _means_the_same(node, source))
-        if doubtful := next((node for node in unsure if target == SQL_SERVER or not _duckdb_follows(node)), None):
+        if doubtful := next(
+            (node for node in unsure if target == SQL_SERVER or not _same_in_duckdb_and_postgres(node)), None
+        ):
             raise ValueError(f"`{doubtful.sql(source.dialect)}` is not known to mean the same there")
         for node in reversed(list(query.walk())):  # each node after all that are inside it
-            if (rewritten := _rewritten(node, target, relations)) is not node:
+            if (rewritten := _rewrite_for(node, target, relations)) is not node:
                 node.replace(rewritten)
         return query.sql(target.dialect, identify=True, comments=False, unsupported_level=ErrorLevel.RAISE)
     except (ValueError, SqlglotError) as error:
@@ -77,8 +79,8 @@ def _relation(warehouse: Warehouse, name: str) -> _Relation:
     raise ValueError(f"it reads {name}, which is no table of the warehouse")
 
 
-def _resolved(query: exp.Expr, source: Engine, relations: Mapping[str, _Relation]) -> exp.Expr:
-    """Spells out `*`, USING and GROUP BY ALL, and gives each column its table and type.
+def _qualified(query: exp.Expr, source: Engine, relations: Mapping[str, _Relation]) -> exp.Expr:
+    """Expands `*`, USING and GROUP BY ALL, and gives each column its table and type.
 
     Names become lower case, but for those of the result's columns.
     """
@@ -107,11 +109,12 @@ def _resolved(query: exp.Expr, source: Engine, relations: Mapping[str, _Relation
 
 
 def _means_the_same(node: exp.Expr, source: Engine) -> bool:
+    """Whether the node has the same meaning in all engines, once `_rewrite_for` has been applied."""
     match node:
         case exp.Cast() if type(node) is exp.Cast:
             return _casts_alike(node)
         case exp.DPipe():
-            return all(part.is_type(*_SPELT_ALIKE) for part in (node.left, node.right))
+            return all(part.is_type(*_SAME_TEXT_FORM) for part in (node.left, node.right))
         case exp.Add() | exp.Sub():
             return all(part.is_type(*exp.DataType.NUMERIC_TYPES) for part in (node.left, node.right))
         case exp.Div() | exp.Avg():
@@ -133,7 +136,7 @@ def _means_the_same(node: exp.Expr, source: Engine) -> bool:
     return type(node) in _SAME_EVERYWHERE
 
 
-def _duckdb_follows(node: exp.Expr) -> bool:
+def _same_in_duckdb_and_postgres(node: exp.Expr) -> bool:
     """Whether it is SQL that DuckDB has from PostgreSQL, with the same meaning."""
     match node:
         case exp.Add() | exp.Sub():
@@ -150,17 +153,17 @@ def _duckdb_follows(node: exp.Expr) -> bool:
 
 def _casts_alike(cast: exp.Cast) -> bool:
     if cast.to.is_type(*exp.DataType.TEXT_TYPES):  # other engines cut the text to a length
-        return not cast.to.expressions and cast.this.is_type(*_SPELT_ALIKE)
+        return not cast.to.expressions and cast.this.is_type(*_SAME_TEXT_FORM)
     if cast.to.is_type(_Type.INT, _Type.BIGINT):
         return bool(cast.this.is_type(*exp.DataType.INTEGER_TYPES))
     return cast.to.is_type(*_CASTS) or (cast.to.is_type(_Type.DECIMAL) and bool(cast.to.expressions))
 
 
-def _rewritten(node: exp.Expr, target: Engine, relations: Mapping[str, _Relation]) -> exp.Expr:
-    """Says in full what the target engine would otherwise take in its own way."""
+def _rewrite_for(node: exp.Expr, target: Engine, relations: Mapping[str, _Relation]) -> exp.Expr:
+    """Adds the casts and collations that make the target engine give the source's result for this node."""
     match node:
         case exp.Table() if node.db:
-            return _as_stored(relations[f"{node.db}.{node.name}"], target).subquery(node.args["alias"])
+            return _select_stored(relations[f"{node.db}.{node.name}"], target).subquery(node.args["alias"])
         case exp.Avg():
             values = node.this.expressions[0] if isinstance(node.this, exp.Distinct) else node.this
             values.replace(_cast(values, "double"))
@@ -169,7 +172,7 @@ def _rewritten(node: exp.Expr, target: Engine, relations: Mapping[str, _Relation
         case exp.Year() | exp.Month() | exp.Day() if target != SQL_SERVER:
             return _cast(exp.Extract(this=exp.var(node.key), expression=node.this), "bigint")
         case exp.Upper() | exp.Lower() if target in _BYTEWISE:
-            node.set("this", _collated(node.this, _KNOWING_CASE[target]))
+            node.set("this", _collated(node.this, _CASE_MAPPING[target]))
             return _collated(node, _BYTEWISE[target])
         case exp.Extract():
             return _cast(node, "bigint")
@@ -186,6 +189,7 @@ def _rewritten(node: exp.Expr, target: Engine, relations: Mapping[str, _Relation
 
 
 def _is_condition(node: exp.Expr) -> bool:
+    """Whether the node stands where T-SQL needs a condition, and so takes no boolean column."""
     parent = node.parent
     if isinstance(parent, exp.Paren):
         return _is_condition(parent)
@@ -202,7 +206,7 @@ def _collated(text: exp.Expr, collation: exp.Expr) -> exp.Expr:
     return exp.Collate(this=exp.paren(text), expression=collation.copy())
 
 
-def _as_stored(relation: _Relation, target: Engine) -> exp.Select:
+def _select_stored(relation: _Relation, target: Engine) -> exp.Select:
     """Selects a table's columns under lower-case names. Its text compares by code point, as it does in DuckDB."""
     columns = []
     for column in relation.columns:

@@ -40,7 +40,7 @@ def files_kept_open():
     def connect(settings, waiting, create):
         if settings.warehouse not in opened:
             opened[settings.warehouse] = stack.enter_context(closing(open_warehouse(settings, waiting)))
-        return opened[settings.warehouse].another()
+        return opened[settings.warehouse].connect_again()
 
     with ExitStack() as stack, patch("metaflow_dagster.home.runs.open_warehouse", connect):
         yield

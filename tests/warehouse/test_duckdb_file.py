@@ -99,7 +99,7 @@ def test_purging_leaves_no_old_value_in_any_file_and_loses_nothing_else(duck):
     warehouse = duck.open()
     warehouse.update("dw.t", pl.DataFrame({"id": [1], "name": [None]}), ["id"])
     warehouse.delete("dw.t", [Condition("id", "=", 2)])
-    with closing(warehouse.another()) as other:
+    with closing(warehouse.connect_again()) as other:
         warehouse.purge()
         assert other.count("main.child") == 1
     assert warehouse.next_id() > used

@@ -12,7 +12,7 @@ from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, DOUBLE, INT, TEXT, TIME, TIMESTAMP, UUID, ColumnType
 from metaflow_dagster.warehouse import schema_changes as changes
 from metaflow_dagster.warehouse.base import StoredColumn
-from metaflow_dagster.warehouse.obstacles import DuplicateKey, FailedOnValue
+from metaflow_dagster.warehouse.errors import DuplicateKey, FailedOnValue
 
 MANY = pl.select(id=pl.int_range(3000))
 STAGED = "select count(*) from sys.tables where schema_id = schema_id('_mfd_staging')"

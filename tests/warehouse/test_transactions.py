@@ -88,7 +88,7 @@ def test_ids_go_on_from_those_of_another_warehouse(site):
 
 
 def test_another_connection_sees_only_what_is_committed(stocked, site):
-    with closing(stocked.another()) as other:
+    with closing(stocked.connect_again()) as other:
         with stocked.transaction():
             stocked.insert("dw.t", ONE)
             stocked.alter(CreateTable("dw.new", {"id": INT}))
@@ -104,7 +104,7 @@ def test_threads_load_tables_of_one_new_schema_and_share_a_ledger(warehouse):
     together = Barrier(4, timeout=20)
 
     def load(number):
-        with closing(warehouse.another()) as own, own.transaction():
+        with closing(warehouse.connect_again()) as own, own.transaction():
             own.alter(CreateTable(f"dw.t{number}", {"id": INT}))
             own.insert(f"dw.t{number}", ONE)
             own.insert("_mfd.loads", pl.DataFrame({"id": [own.next_id()]}))

@@ -21,8 +21,8 @@ from metaflow_dagster.warehouse import schema_changes as changes
 from metaflow_dagster.warehouse.base import Condition, StoredColumn
 from metaflow_dagster.warehouse.mssql import catalog, copy_in, ddl, views
 from metaflow_dagster.warehouse.mssql.clauses import TsqlClauses
-from metaflow_dagster.warehouse.mssql.copy_out import users_query
-from metaflow_dagster.warehouse.mssql.driver import reported
+from metaflow_dagster.warehouse.mssql.connection import translate_errors
+from metaflow_dagster.warehouse.mssql.copy_out import stream_user_query
 
 ODD = "it's ]; a"
 COLUMNS = {"id": INT, ODD: TEXT, "at": TIMESTAMP, "live": BOOLEAN, "blob": BINARY, "guid": UUID}
@@ -55,16 +55,16 @@ def test_statements_on_rows():
     tests = [
         Condition(name, way, value) for name, value in zip(COLUMNS, VALUES, strict=True) for way in ("=", "!=", "<")
     ]
-    where = clauses.tests([*tests, Condition("id", "in", range(99)), Condition("id", "in", [])])
+    where = clauses.conditions([*tests, Condition("id", "in", range(99)), Condition("id", "in", [])])
     staged = clauses.stage(ROWS)
     for statement in [
-        clauses.select(COLUMNS).where(*where, clauses.among(ROWS)).order_by(*clauses.order_by(ODD)),
+        clauses.select(COLUMNS).where(*where, clauses.has_key_in(ROWS)).order_by(*clauses.order_by(ODD)),
         sa.select(clauses.maximum(ODD)),
         clauses.count().where(*where),
-        sa.delete(clauses.table).where(clauses.among(ROWS)),
+        sa.delete(clauses.table).where(clauses.has_key_in(ROWS)),
         sa.update(clauses.table)
         .values({clauses.column("guid"): clauses.assignable(ROWS["guid"], staged.c[5], "guid")})
-        .where(*clauses.matching(ROWS, staged, ["id", ODD])),
+        .where(*clauses.join_conditions(ROWS, staged, ["id", ODD])),
     ]:
         tree = parsed(statement)
         assert ("d]w", "t") in {(table.db, table.name) for table in tree.find_all(exp.Table)}
@@ -121,7 +121,10 @@ def test_schema_changes(monkeypatch):
 def test_sql_servers_messages_get_a_remedy_and_lose_their_values(tmp_path, message, shown):
     import mssql_python
 
-    with pytest.raises(Unavailable, match=shown) as failure, reported(Settings(tmp_path, "mssql://u:secret@db/a", "")):
+    with (
+        pytest.raises(Unavailable, match=shown) as failure,
+        translate_errors(Settings(tmp_path, "mssql://u:secret@db/a", "")),
+    ):
         raise mssql_python.IntegrityError("", f"[Microsoft][SQL Server]{message}")
     assert "secret" not in str(failure.value)
 
@@ -149,4 +152,4 @@ def test_a_missing_driver_names_its_extra(monkeypatch, tmp_path):
 )
 def test_a_query_with_a_second_statement_never_reaches_the_server(ending):
     with pytest.raises(UsageError):
-        list(users_query(None, f"select 1{ending}"))
+        list(stream_user_query(None, f"select 1{ending}"))

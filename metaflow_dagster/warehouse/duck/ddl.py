@@ -10,8 +10,8 @@ from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal, qualified
 from metaflow_dagster.warehouse.duck.session import Session
 from metaflow_dagster.warehouse.duck.types import spelling
 from metaflow_dagster.warehouse.duck.views import create_view, define_view, our_views
+from metaflow_dagster.warehouse.errors import not_a_table
 from metaflow_dagster.warehouse.names import split
-from metaflow_dagster.warehouse.obstacles import not_a_table
 
 
 def create_schema(session: Session, schema: str) -> None:

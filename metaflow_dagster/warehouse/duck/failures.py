@@ -10,7 +10,7 @@ import polars as pl
 
 from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.metadata.secrets import MASK
-from metaflow_dagster.warehouse.obstacles import CONSTRAINT_REMEDY, null_refused
+from metaflow_dagster.warehouse.errors import CONSTRAINT_REMEDY, null_refused
 
 _KEY_VALUE = re.compile(r'key "((?:\w+: )?).*"', re.DOTALL)  # which may be sensitive
 # From the start of the message, since what follows may quote data

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from metaflow_dagster.warehouse.duck.flushing import Flusher
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal
-from metaflow_dagster.warehouse.holders import Patience, this_process
+from metaflow_dagster.warehouse.lock_waits import LockWait, describe_this_process
 
 _SETTINGS = {
     "autoinstall_known_extensions": "false",
@@ -26,14 +26,12 @@ _HOLDER = re.compile(r"(?:lock is held|already open) in\s+(.*?\(PID \d+\))", re.
 
 
 @contextmanager
-def held(
-    path: Path, work: Path, patience: Patience, flusher: Flusher, memory: str
-) -> Iterator[duckdb.DuckDBPyConnection]:
+def held(path: Path, work: Path, wait: LockWait, flusher: Flusher, memory: str) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection with the file attached, created if need be. `work` takes the lock and what spills from memory."""
     work.mkdir(parents=True, exist_ok=True)
     subject, room = f"the warehouse {path}", {"temp_directory": str(work / "spill"), "memory_limit": memory}
     with (
-        _our_lock(work, subject, patience),
+        _our_lock(work, subject, wait),
         closing(flusher),
         duckdb.connect(config={**_SETTINGS, **room}) as connection,
     ):
@@ -41,17 +39,17 @@ def held(
         connection.execute("SET GLOBAL TimeZone = 'UTC'")
         if not path.exists():
             _create(connection, path)
-        _attach(connection, path, subject, patience)
+        _attach(connection, path, subject, wait)
         yield connection
 
 
 @contextmanager
-def _our_lock(work: Path, subject: str, patience: Patience) -> Iterator[None]:
+def _our_lock(work: Path, subject: str, wait: LockWait) -> Iterator[None]:
     lock, note = FileLock(work / "warehouse.lock", thread_local=False), work / "warehouse.holder"
     while not _acquired(lock):
-        patience.wait_for(subject, _noted_holder(note))
+        wait.pause(subject, _noted_holder(note))
     try:
-        note.write_text(this_process(), encoding="utf-8")
+        note.write_text(describe_this_process(), encoding="utf-8")
         yield
     finally:
         lock.release()
@@ -83,7 +81,7 @@ def attach_draft(path: Path, storage_version: str = STORAGE_VERSION) -> str:
     return f"ATTACH {literal(str(path))} AS draft ({options})"
 
 
-def _attach(connection: duckdb.DuckDBPyConnection, path: Path, subject: str, patience: Patience) -> None:
+def _attach(connection: duckdb.DuckDBPyConnection, path: Path, subject: str, wait: LockWait) -> None:
     while True:
         try:
             connection.execute(f"ATTACH {literal(str(path))} AS {DATABASE} (TYPE duckdb)")
@@ -92,4 +90,4 @@ def _attach(connection: duckdb.DuckDBPyConnection, path: Path, subject: str, pat
             if not _IN_USE.search(str(error)):
                 raise
             holder = _HOLDER.search(str(error))
-            patience.wait_for(subject, holder[1] if holder else "another connection")
+            wait.pause(subject, holder[1] if holder else "another connection")

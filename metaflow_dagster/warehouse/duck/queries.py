@@ -11,8 +11,8 @@ from metaflow_dagster.warehouse.duck.failures import reason
 from metaflow_dagster.warehouse.duck.results import in_chunks
 from metaflow_dagster.warehouse.duck.session import Session
 from metaflow_dagster.warehouse.duck.types import spelling, stored_column
+from metaflow_dagster.warehouse.errors import FailedOnValue
 from metaflow_dagster.warehouse.names import distinct
-from metaflow_dagster.warehouse.obstacles import FailedOnValue
 from metaflow_dagster.warehouse.streams import Chunks
 
 _USERS_FAULTS = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.SyntaxException)

@@ -41,7 +41,7 @@ class Session:
         self.updated_cells = 0  # in this transaction
         self.thinned: set[str] = set()  # the tables from which it has deleted many rows
 
-    def another(self) -> "Session":
+    def connect_again(self) -> "Session":
         with reported(self.path):
             return Session(self._shared)
 

@@ -5,8 +5,8 @@ import json
 from metaflow_dagster.warehouse.duck.inputs import Inputs
 from metaflow_dagster.warehouse.duck.quoting import DATABASE, literal, qualified, quoted
 from metaflow_dagster.warehouse.duck.session import Session
+from metaflow_dagster.warehouse.errors import not_a_view
 from metaflow_dagster.warehouse.names import split
-from metaflow_dagster.warehouse.obstacles import not_a_view
 from metaflow_dagster.warehouse.schema_changes import CreateView, DefineView
 
 

@@ -25,7 +25,7 @@ from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
 from metaflow_dagster.warehouse.duck.results import streamed
 from metaflow_dagster.warehouse.duck.session import Session, Shared
 from metaflow_dagster.warehouse.duck.updates import Update, delete_rows, replacing_is_cheaper
-from metaflow_dagster.warehouse.holders import Patience
+from metaflow_dagster.warehouse.lock_waits import LockWait
 from metaflow_dagster.warehouse.names import renamed
 from metaflow_dagster.warehouse.schema_changes import SchemaChange
 
@@ -48,11 +48,11 @@ def open_stand_in(settings: Settings, folder: Path) -> "DuckDBWarehouse":
 
 
 def _open(settings: Settings, path: Path, work: Path, waiting: Callable[[str], None]) -> "DuckDBWarehouse":
-    patience, flusher = Patience(settings.lock_timeout, waiting), Flusher(path)
+    wait, flusher = LockWait(settings.lock_timeout, waiting), Flusher(path)
     with reported(path):
         memory = Memory(settings.home / ".mfd")
     with memory.watched(), reported(path), ExitStack() as stack:
-        root = stack.enter_context(held(path, work, patience, flusher, memory.limit))
+        root = stack.enter_context(held(path, work, wait, flusher, memory.limit))
         shared = Shared(root, path, Catalog(root), Compacting(path), memory)
         return DuckDBWarehouse(Session(shared), flusher, stack.pop_all())
 
@@ -66,8 +66,8 @@ class DuckDBWarehouse:
         self._closing = closing
         closing.callback(session.close)
 
-    def another(self) -> "DuckDBWarehouse":
-        return DuckDBWarehouse(self._session.another(), self._flusher, ExitStack())
+    def connect_again(self) -> "DuckDBWarehouse":
+        return DuckDBWarehouse(self._session.connect_again(), self._flusher, ExitStack())
 
     def close(self) -> None:
         with reported(self._session.path):

@@ -6,11 +6,10 @@ SQL Server keeps no versions of its catalog, so without NOLOCK one load's uncomm
 from collections import defaultdict
 from dataclasses import dataclass
 
-from metaflow_dagster.warehouse.mssql.driver import quoted, run
+from metaflow_dagster.warehouse.mssql.connection import quoted, run
 from metaflow_dagster.warehouse.mssql.types import stored_column
-from metaflow_dagster.warehouse.names import spelt_as_stored, split, storable
-from metaflow_dagster.warehouse.sql.server import ServerTable
-from metaflow_dagster.warehouse.sql.session import Session
+from metaflow_dagster.warehouse.names import find_stored_name, split, storable
+from metaflow_dagster.warehouse.sql.server import ServerTable, SystemCatalog
 
 STAGING_SCHEMA = "_mfd_staging"
 
@@ -43,6 +42,8 @@ class Index:
 
 @dataclass(frozen=True)
 class SqlServerTable(ServerTable):
+    """A stored table, with the further facts that statements in T-SQL need."""
+
     object_id: int
     column_names: dict[int, str]  # by id
     unindexable: frozenset[str]  # of length `max`
@@ -55,31 +56,13 @@ class SqlServerTable(ServerTable):
         return quoted(self.schema, self.name)
 
 
-class Catalog:
-    """Remembers the tables that it has found only for as long as no other process can have changed them."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._known: dict[str, SqlServerTable] = {}
-        session.after_transaction.append(self._after_transaction)
-
-    def forget(self, table: ServerTable | None = None) -> None:
-        """Forgets one table, or all."""
-        self._known = {name: known for name, known in self._known.items() if table and str(known) != str(table)}
-
-    def find(self, table: str) -> SqlServerTable | None:
-        if table not in self._known:
-            ids = self._relations("tables", split(table)[1])
-            if name := spelt_as_stored(table, ids):
-                self._known[table] = self._read(name, ids[name])
-        return self._known.get(table)
-
+class SqlServerCatalog(SystemCatalog[SqlServerTable]):
     def find_view(self, view: str) -> str | None:
-        return spelt_as_stored(view, self._relations("views", split(view)[1]))
+        return find_stored_name(view, self._relations("views", split(view)[1]))
 
     def find_schema(self, schema: str) -> str | None:
         names = run(self._session, "SELECT name FROM sys.schemas WITH (NOLOCK)")
-        return spelt_as_stored(schema, (name for (name,) in names))
+        return find_stored_name(schema, (name for (name,) in names))
 
     def tables(self) -> list[str]:
         return [name for name in self._relations("tables") if split(name)[0] != STAGING_SCHEMA]
@@ -91,16 +74,17 @@ class Catalog:
         rows = run(self._session, f"SELECT s, v, OBJECT_DEFINITION(id) FROM ({_RELATIONS.format('views')}) r")
         return {f"{schema}.{name}": definition or "" for schema, name, definition in rows}
 
-    def _after_transaction(self, committed: bool) -> None:
-        if not (committed and self._session.holds_locks):
-            self.forget()
-
     def _relations(self, kind: str, name: str | None = None) -> dict[str, int]:
+        """Gives the object ids of the `tables` or `views`, by `schema.name`: all, or those of one name."""
         named = "AND o.name COLLATE Latin1_General_CI_AS = CAST(? AS nvarchar(4000))" if name else ""
         rows = run(self._session, _RELATIONS.format(kind) + named, [storable(name)] if name else [])
         return {f"{schema}.{name}": object_id for schema, name, object_id in rows if "." not in schema}
 
-    def _read(self, table: str, object_id: int) -> SqlServerTable:
+    def _read_table(self, table: str) -> SqlServerTable | None:
+        ids = self._relations("tables", split(table)[1])
+        if not (stored := find_stored_name(table, ids)):
+            return None
+        table, object_id = stored, ids[stored]
         rows = run(self._session, _COLUMNS, [object_id])
         return SqlServerTable(
             *split(table),

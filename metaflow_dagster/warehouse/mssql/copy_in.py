@@ -1,4 +1,4 @@
-"""Sends frames to the server, as something to select from or to join.
+"""Sends frames to the server, as a relation to select from or to join.
 
 A few rows go as one JSON parameter. Many go by bulk copy, which the driver runs on a connection of its own, outside our
 transaction. So they go to a staging table that a second session has committed, and from there to their place. The table
@@ -20,10 +20,10 @@ from metaflow_dagster.errors import Held, Unavailable
 from metaflow_dagster.frames.dtypes import dtype_of, type_of
 from metaflow_dagster.frames.text import as_text, in_calendar
 from metaflow_dagster.metadata.column_types import BINARY, ColumnType
-from metaflow_dagster.warehouse.mssql.catalog import STAGING_SCHEMA, Catalog
-from metaflow_dagster.warehouse.mssql.driver import cursor_of, quoted, run
+from metaflow_dagster.warehouse.mssql.catalog import STAGING_SCHEMA, SqlServerCatalog
+from metaflow_dagster.warehouse.mssql.connection import cursor_of, quoted, run
 from metaflow_dagster.warehouse.mssql.locks import create_once, release, try_lock
-from metaflow_dagster.warehouse.mssql.types import LONGEST_NVARCHAR, spelling
+from metaflow_dagster.warehouse.mssql.types import LONGEST_NVARCHAR, sql_type
 from metaflow_dagster.warehouse.names import numbered
 from metaflow_dagster.warehouse.sql.clauses import NativeType, untyped
 from metaflow_dagster.warehouse.sql.session import Session
@@ -33,21 +33,22 @@ _FEW_BYTES = 2**20
 
 
 def sent_type(values: pl.Series) -> str:
-    """The server's type for these values. Short text can use an index, and `max` cannot."""
+    """Chooses the server's type for these values. Short text can use an index, and `max` cannot."""
     column_type = type_of(values.dtype)
     if values.dtype == pl.String and values.alias("text").str.len_bytes().le(LONGEST_NVARCHAR).all():
-        return spelling(ColumnType("text", LONGEST_NVARCHAR))
-    return spelling(column_type)
+        return sql_type(ColumnType("text", LONGEST_NVARCHAR))
+    return sql_type(column_type)
 
 
 def as_sent(values: pl.Series) -> pl.Series:
-    """The values as text that the server reads exactly, whatever its language."""
+    """Converts the values to text that the server reads exactly, whatever its language."""
     value, dtype = pl.col("value"), values.dtype
     text = value.cast(pl.Int8).cast(pl.String) if dtype == pl.Boolean else as_text(value, dtype)
     return values.to_frame("value").select(text).to_series()
 
 
 def refuse_unstorable(rows: pl.DataFrame) -> None:
+    """Raises `Held` if the rows have a value that SQL Server cannot store."""
     for name, values in zip(rows.columns, numbered(rows).get_columns(), strict=True):
         value, dtype = pl.col(values.name), values.dtype
         if dtype.is_float():
@@ -67,9 +68,11 @@ def refuse_unstorable(rows: pl.DataFrame) -> None:
 
 
 class Staging:
+    """Makes a frame available to a statement: a few rows as JSON, and more in a staging table."""
+
     def __init__(self, session: Session, connect: Callable[[], Session]) -> None:
         self._session, self._connect = session, connect
-        self._keeper: Session | None = None  # it creates the tables, and holds a lock that says they are in use
+        self._second: Session | None = None  # creates the tables, and holds a lock that says they are in use
         self._owner = randbits(63)
         self._created = 0
         session.after_transaction.append(lambda _: self._finish())
@@ -87,49 +90,52 @@ class Staging:
         self._drop_if_free(name)
 
     def _drop_if_free(self, name: str) -> None:
-        """Spares the disk in a long transaction. The timeout holds only inside the EXEC."""
-        assert self._keeper
-        with suppress(Unavailable), self._keeper.working():
-            run(self._keeper, f"EXEC ('SET LOCK_TIMEOUT 0; DROP TABLE {quoted(STAGING_SCHEMA, name)}')")
+        """Drops a staging table early if nothing locks it, to spare the disk in a long transaction.
+
+        The timeout holds only inside the EXEC.
+        """
+        assert self._second
+        with suppress(Unavailable), self._second.operation():
+            run(self._second, f"EXEC ('SET LOCK_TIMEOUT 0; DROP TABLE {quoted(STAGING_SCHEMA, name)}')")
 
     def _bulk_copy(self, rows: pl.DataFrame) -> str:
-        keeper = self._keeper = self._keeper or self._open_keeper()
+        second = self._second = self._second or self._open_second_session()
         self._created += 1
         name = f"t{self._owner}_{self._created}"
         table = quoted(STAGING_SCHEMA, name)
-        with keeper.working():
-            run(keeper, f"CREATE TABLE {table} ({', '.join(f'{v.name} {sent_type(v)} NULL' for v in rows)})")
-        with keeper.reported(), cursor_of(keeper) as cursor:
+        with second.operation():
+            run(second, f"CREATE TABLE {table} ({', '.join(f'{v.name} {sent_type(v)} NULL' for v in rows)})")
+        with second.translate_errors(), cursor_of(second) as cursor:
             try:
                 cursor.bulkcopy_arrow(table, rows.rechunk().to_arrow(), timeout=0, table_lock=True, keep_nulls=True)
             except (RuntimeError, ValueError) as error:
                 raise sa.exc.DBAPIError("bulk copy", None, error) from None
         return name
 
-    def _open_keeper(self) -> Session:
-        keeper = self._connect()
-        with keeper.working():
-            try_lock(keeper, self._owner)
-            catalog = Catalog(keeper)
-            create_once(keeper, f"SCHEMA {STAGING_SCHEMA}", lambda: catalog.find_schema(STAGING_SCHEMA))
-        return keeper
+    def _open_second_session(self) -> Session:
+        second = self._connect()
+        with second.operation():
+            try_lock(second, self._owner)
+            catalog = SqlServerCatalog(second)
+            create_once(second, f"SCHEMA {STAGING_SCHEMA}", lambda: catalog.find_schema(STAGING_SCHEMA))
+        return second
 
     def _finish(self) -> None:
-        keeper, self._keeper = self._keeper, None
-        if keeper:
+        second, self._second = self._second, None
+        if second:
             with suppress(Unavailable):  # a later load will drop them
-                drop_unused_tables(keeper)
+                drop_unused_tables(second)
             with suppress(Unavailable):
-                keeper.close()
+                second.close()
 
 
 def drop_unused_tables(session: Session) -> None:
     """Drops the staging tables whose owner's lock is free, or is this session's own."""
-    with session.working():
-        names = Catalog(session).staging_tables()
+    with session.operation():
+        names = SqlServerCatalog(session).staging_tables()
     for name in names:
         owner = name[1:].partition("_")[0]
-        with session.working():
+        with session.operation():
             if owner.isdecimal() and try_lock(session, int(owner)):
                 run(session, f"DROP TABLE IF EXISTS {quoted(STAGING_SCHEMA, name)}")
                 release(session, int(owner))
@@ -149,7 +155,10 @@ def _compile_openjson(element: _OpenJson, compiler: SQLCompiler, **options: Any)
 
 
 def _from_json(rows: pl.DataFrame) -> sa.FromClause:
-    """JSON has no bytes. So those of a column go together as another parameter, and the JSON says where each lies."""
+    """Sends the rows as one JSON parameter, and gives the subquery that reads them.
+
+    JSON has no bytes. So those of a column go together as another parameter, and the JSON says where each lies.
+    """
     fields: list[pl.Series] = []
     definitions, selected = [], []
     for values in rows:
@@ -157,7 +166,7 @@ def _from_json(rows: pl.DataFrame) -> sa.FromClause:
             size = values.bin.size().cast(pl.Int32)
             fields += [(size.cum_sum() - size + 1).alias(f"{values.name}_at"), size.alias(f"{values.name}_size")]
             definitions += [f"{field.name} int" for field in fields[-2:]]
-            joined = _parameter(b"".join(values.drop_nulls()) + b"\0", spelling(BINARY))
+            joined = _parameter(b"".join(values.drop_nulls()) + b"\0", sql_type(BINARY))
             value: sa.ColumnElement[Any] = sa.func.substring(joined, *(sa.column(field.name) for field in fields[-2:]))
         else:
             fields.append(as_sent(values).alias(values.name))

@@ -11,9 +11,9 @@ from metaflow_dagster.errors import Unavailable, UsageError
 from metaflow_dagster.frames.dtypes import dtype_of, type_of
 from metaflow_dagster.frames.text import widened
 from metaflow_dagster.warehouse.base import Columns
-from metaflow_dagster.warehouse.mssql.driver import cursor_of, message_of
+from metaflow_dagster.warehouse.errors import FailedOnValue
+from metaflow_dagster.warehouse.mssql.connection import cursor_of, message_of
 from metaflow_dagster.warehouse.names import distinct, renamed
-from metaflow_dagster.warehouse.obstacles import FailedOnValue
 from metaflow_dagster.warehouse.sql.session import Session
 from metaflow_dagster.warehouse.streams import chunk_rows
 
@@ -36,6 +36,7 @@ _MISTAKE = re.compile(
 
 
 def copy_out(session: Session, select: str, values: Mapping[str, object], columns: Columns) -> Iterator[pl.DataFrame]:
+    """Streams a SELECT's result with these names and types, in at least one chunk."""
     with cursor_of(session) as cursor:
         cursor.execute(select, dict(values))
         for chunk in _chunks(cursor):
@@ -49,8 +50,9 @@ def copy_out(session: Session, select: str, values: Mapping[str, object], column
             yield renamed(typed, columns)
 
 
-def users_query(session: Session, sql: str) -> Iterator[pl.DataFrame]:
-    sql = _checked(sql)
+def stream_user_query(session: Session, sql: str) -> Iterator[pl.DataFrame]:
+    """Streams the result of a user's SELECT."""
+    sql = _require_select(sql)
     try:
         with cursor_of(session) as cursor:
             cursor.execute(sql)
@@ -67,8 +69,11 @@ def users_query(session: Session, sql: str) -> Iterator[pl.DataFrame]:
         raise UsageError(f"The query cannot be run: {message_of(error)}") from None
 
 
-def _checked(sql: str) -> str:
-    """SQL Server has no transaction that only reads, so the words of a query must show that it does."""
+def _require_select(sql: str) -> str:
+    """Gives the query to run, or raises `UsageError` unless it is one SELECT.
+
+    SQL Server has no read-only transaction, so the words of the query must show that it only reads.
+    """
     import sqlglot  # slow to import
 
     try:
@@ -83,7 +88,10 @@ def _checked(sql: str) -> str:
 
 
 def _chunks(cursor: mssql_python.Cursor) -> Iterator[pl.DataFrame]:
-    """At least one. The result is drained if the caller gives up, since cancelling it may end the transaction."""
+    """Yields the cursor's result in at least one chunk.
+
+    If the caller stops early the rest is read and dropped, since cancelling it may end the transaction.
+    """
     uuids = [f"c{position}" for position, column in enumerate(cursor.description or ()) if column[1] is UUID]
     most = chunk_rows(len(cursor.description or ()))
     batch = cursor.arrow_batch(_FIRST_ROWS)

@@ -10,14 +10,14 @@ from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.metadata.column_types import ColumnType
 from metaflow_dagster.warehouse import schema_changes as changes
 from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA
-from metaflow_dagster.warehouse.mssql.catalog import Catalog, Index, SqlServerTable
+from metaflow_dagster.warehouse.errors import name_taken, no_such_table, not_a_table, not_a_view
+from metaflow_dagster.warehouse.mssql.catalog import Index, SqlServerCatalog, SqlServerTable
 from metaflow_dagster.warehouse.mssql.clauses import parameter
-from metaflow_dagster.warehouse.mssql.driver import literal, quoted, run
+from metaflow_dagster.warehouse.mssql.connection import literal, quoted, run
 from metaflow_dagster.warehouse.mssql.locks import create_once
-from metaflow_dagster.warehouse.mssql.types import spelling
+from metaflow_dagster.warehouse.mssql.types import sql_type
 from metaflow_dagster.warehouse.mssql.views import Permissions, Views
 from metaflow_dagster.warehouse.names import split
-from metaflow_dagster.warehouse.obstacles import not_a_table, not_a_view
 from metaflow_dagster.warehouse.sql.clauses import table_clause
 from metaflow_dagster.warehouse.sql.session import Session
 
@@ -31,7 +31,9 @@ _HAS_COMMENT = """
 
 
 class SchemaEditor:
-    def __init__(self, session: Session, catalog: Catalog) -> None:
+    """Applies schema changes, and carries a table's views, indexes and permissions through them."""
+
+    def __init__(self, session: Session, catalog: SqlServerCatalog) -> None:
         self._session, self._catalog = session, catalog
         self._permissions = Permissions(session)
         self._views = Views(session, self._permissions)
@@ -41,41 +43,41 @@ class SchemaEditor:
             case changes.CreateTable():
                 self._create_table(change)
             case changes.DropTable(table):
-                self._drop_table(self._existing(table))
+                self._drop_table(self._require_table(table))
             case changes.RenameTable():
-                self._rename_table(self._existing(change.table), change)
+                self._rename_table(self._require_table(change.table), change)
             case changes.AddColumn():
-                self._add_column(self._existing(change.table), change)
+                self._add_column(self._require_table(change.table), change)
             case changes.WidenColumn(table, column, wider):
-                self._retype(self._existing(table), column, wider)
+                self._retype(self._require_table(table), column, wider)
             case changes.RenameColumn(table, column, new_name):
-                with self._views.made_again(str(stored := self._existing(table)), column, new_name):
+                with self._views.recreated(str(stored := self._require_table(table)), column, new_name):
                     self._rename(stored, f"{stored.quoted}.{quoted(column)}", new_name, "COLUMN")
             case changes.DropColumn(table, column):
-                with self._views.made_again(str(stored := self._existing(table)), column):
+                with self._views.recreated(str(stored := self._require_table(table)), column):
                     self._drop_our_indexes(stored, (i for i in self._catalog.indexes(stored) if column in i.columns))
                     self._change(stored, f"ALTER TABLE {stored.quoted} DROP COLUMN {quoted(column)}")
             case changes.CreateView(view, table, flags):
                 if self._catalog.find(view):
                     raise not_a_view(view, table)
-                with self._views.made_again(view):
-                    self._views.create(self._vacated(view), str(self._existing(table)), flags)
+                with self._views.recreated(view):
+                    self._views.create(self._free_view_name(view), str(self._require_table(table)), flags)
             case changes.DefineView(view, sql):
                 if not self._views.is_defined_as(self._catalog.find_view(view) or view, sql):
-                    self._views.define(self._vacated(view), sql)
+                    self._views.define(self._free_view_name(view), sql)
             case changes.DropView(view):
                 if found := self._catalog.find_view(view):
-                    self._views.drop_those_of(found)
+                    self._views.drop_views_on(found)
                     self._views.drop(found)
             case changes.SetPrimaryKey(table, columns):
-                self._set_key(self._existing(table), columns)
+                self._set_key(self._require_table(table), columns)
             case changes.CreateIndex(table, columns):
-                self._index(self._existing(table), columns[:_MOST_KEY_COLUMNS])
+                self._index(self._require_table(table), columns[:_MOST_KEY_COLUMNS])
             case changes.Comment(table, column, text):
-                self._comment(self._existing(table), column, text)
+                self._comment(self._require_table(table), column, text)
 
     def schema(self, schema: str) -> str:
-        """The schema as the server spells it, created if need be."""
+        """Creates the schema if need be, and gives its name as the server has it."""
         create_once(self._session, f"SCHEMA {quoted(schema)}", lambda: self._catalog.find_schema(schema))
         return self._catalog.find_schema(schema) or schema
 
@@ -83,12 +85,12 @@ class SchemaEditor:
         run(self._session, statement)
         self._catalog.forget(table)
 
-    def _existing(self, table: str) -> SqlServerTable:
+    def _require_table(self, table: str) -> SqlServerTable:
         if found := self._catalog.find(table):
             return found
-        raise Unavailable(f"The warehouse has no table {table}.")
+        raise no_such_table(table)
 
-    def _vacated(self, view: str) -> str:
+    def _free_view_name(self, view: str) -> str:
         """Drops the view if it is there, and gives the name under which to create it."""
         if found := self._catalog.find_view(view):
             self._views.drop(found)
@@ -98,15 +100,15 @@ class SchemaEditor:
         if self._catalog.find_view(change.table):
             raise not_a_table(change.table)
         schema, name = self.schema(split(change.table)[0]), split(change.table)[1]
-        columns = ", ".join(f"{quoted(column)} {spelling(kind)} NULL" for column, kind in change.columns.items())
+        columns = ", ".join(f"{quoted(column)} {sql_type(kind)} NULL" for column, kind in change.columns.items())
         if not (found := self._catalog.find(change.table)):
             run(self._session, f"CREATE TABLE {quoted(schema, name)} ({columns})")
             self._permissions.restore(f"{schema}.{name}")
         elif [column.name for column in found.columns] != list(change.columns):
-            raise Unavailable(f"The warehouse has something else named {change.table}. Rename one of the two.")
+            raise name_taken(change.table)
 
     def _drop_table(self, table: SqlServerTable) -> None:
-        self._views.drop_those_of(str(table))
+        self._views.drop_views_on(str(table))
         self._permissions.keep(str(table))
         self._change(table, f"DROP TABLE {table.quoted}")
 
@@ -115,11 +117,15 @@ class SchemaEditor:
         self._change(table, f"EXEC sp_rename {literal(former)}, {literal(name)}, '{kind}'")
 
     def _rename_table(self, table: SqlServerTable, change: changes.RenameTable) -> None:
-        """One that changes schema travels under a name that is free in both, and loses its permissions on the way."""
+        """Renames a table and its views.
+
+        One that changes schema is moved under a name that is free in both. The move drops its permissions, so they are
+        restored.
+        """
         if (taken := self._catalog.find(change.new_name)) and str(taken) != str(table):
             raise Unavailable(f"The warehouse's table {taken} already exists.")
         schema, name = self.schema(split(change.new_name)[0]), split(change.new_name)[1]
-        views, former = self._views.drop_those_of(str(table)), table.name
+        views, former = self._views.drop_views_on(str(table)), table.name
         if schema != table.schema:
             self._permissions.keep(str(table))
             self._rename(table, table.quoted, former := f"_mfd_{token_hex(8)}", "OBJECT")
@@ -132,25 +138,25 @@ class SchemaEditor:
             self._views.create(new_view, f"{schema}.{name}", flags)
 
     def _add_column(self, table: SqlServerTable, change: changes.AddColumn) -> None:
-        with self._views.made_again(str(table)):
-            self._change(table, f"ALTER TABLE {table.quoted} ADD {quoted(change.column)} {spelling(change.type)} NULL")
+        with self._views.recreated(str(table)):
+            self._change(table, f"ALTER TABLE {table.quoted} ADD {quoted(change.column)} {sql_type(change.type)} NULL")
         if change.fill is not None:
-            target = table_clause(self._existing(str(table)))
+            target = table_clause(self._require_table(str(table)))
             self._session.execute(sa.update(target).values({target.c[change.column]: parameter(change.fill)[0]}))
 
     def _retype(self, table: SqlServerTable, column: str, column_type: ColumnType, for_index: bool = False) -> None:
         """Gives a column another type. What the statement does not repeat would be reset, such as NOT NULL."""
         indexes = [index for index in self._catalog.indexes(table) if column in index.columns]
-        definition = spelling(column_type, indexed=for_index or bool(indexes))
+        definition = sql_type(column_type, indexed=for_index or bool(indexes))
         definition += f" COLLATE {table.collations[column]}" if column in table.collations else ""
         definition += " NOT NULL" if column in table.not_null else ""
-        with self._views.made_again(str(table)):
+        with self._views.recreated(str(table)):
             dropped = self._drop_our_indexes(table, indexes)
             self._change(table, f"ALTER TABLE {table.quoted} ALTER COLUMN {quoted(column)} {definition}")
         if table.native_types[column] in ("char", "nchar"):
             run(self._session, f"UPDATE {table.quoted} SET {quoted(column)} = RTRIM({quoted(column)})")
         for index in dropped:
-            self._index(self._existing(str(table)), index.columns, index.unique)
+            self._index(self._require_table(str(table)), index.columns, index.unique)
 
     def _drop_our_indexes(self, table: SqlServerTable, indexes: Iterable[Index]) -> list[Index]:
         ours = [index for index in indexes if index.name.startswith(_OUR_INDEX)]
@@ -170,6 +176,7 @@ class SchemaEditor:
             self._index(table, columns, unique=True)
 
     def _index(self, table: SqlServerTable, columns: Sequence[str], unique: bool = False) -> None:
+        """Creates an index, unless one already serves. A column of length `max` is first given a length."""
         indexes, unique = self._catalog.indexes(table), unique and _compares_exactly(table, columns)
         if not unique and any(set(index.columns[: len(columns)]) == set(columns) for index in indexes):
             return
@@ -191,6 +198,9 @@ class SchemaEditor:
 
 
 def _compares_exactly(table: SqlServerTable, columns: Sequence[str]) -> bool:
-    """A unique index on text would refuse `a ` beside `a`, and maybe `A`. The ledger's own keys are names of tables."""
+    """Whether a unique index on these columns would tell values apart as Polars does.
+
+    One on text would refuse `a ` beside `a`, and maybe `A`. The ledger's own keys are names of tables, so they pass.
+    """
     kinds = {column.type and column.type.kind for column in table.columns if column.name in columns}
     return table.schema == BOOKKEEPING_SCHEMA or kinds.isdisjoint({"text", "binary", None})

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 from metaflow_dagster.errors import Unavailable
-from metaflow_dagster.warehouse.mssql.driver import literal, run
-from metaflow_dagster.warehouse.sql.locks import Locks
-from metaflow_dagster.warehouse.sql.session import Session
+from metaflow_dagster.warehouse.mssql.connection import literal, run
+from metaflow_dagster.warehouse.sql.session import Session, TableLocks
 
 _GET = "DECLARE @outcome int; EXEC @outcome = sp_getapplock {}, 'Exclusive', {}; SELECT @outcome"
 
@@ -36,17 +35,17 @@ def _resource(key: int | str) -> str:
     return literal(f"metaflow_dagster {key}")
 
 
-class ApplicationLocks(Locks):
+class ApplicationLocks(TableLocks):
     def _try_lock(self, key: int) -> bool:
-        with self._session.working():
+        with self._session.operation():
             return try_lock(self._session, key)
 
     def _holder(self, key: int) -> str:
-        """Only an administrator may see which."""
+        """Names no process, since only an administrator may see who holds a lock."""
         return "another connection"
 
     def _unlock(self, keys: list[int]) -> None:
         if keys and not self._session.connection.invalidated:
-            with self._session.working():
+            with self._session.operation():
                 for key in keys:
                     release(self._session, key)

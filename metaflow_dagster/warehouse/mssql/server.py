@@ -1,7 +1,7 @@
-"""Puts the parts together as a `Server`."""
+"""SQL Server as a `Server`. Most methods hand over to one of this package's modules."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
 
@@ -12,22 +12,21 @@ from metaflow_dagster.frames.text import as_text
 from metaflow_dagster.metadata.column_types import TEXT
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns
-from metaflow_dagster.warehouse.mssql.catalog import Catalog, SqlServerTable
+from metaflow_dagster.warehouse.mssql.catalog import SqlServerCatalog, SqlServerTable
 from metaflow_dagster.warehouse.mssql.clauses import TsqlClauses
+from metaflow_dagster.warehouse.mssql.connection import create_engine, run, translate_errors
 from metaflow_dagster.warehouse.mssql.copy_in import Staging, drop_unused_tables
-from metaflow_dagster.warehouse.mssql.copy_out import copy_out, users_query
+from metaflow_dagster.warehouse.mssql.copy_out import copy_out, stream_user_query
 from metaflow_dagster.warehouse.mssql.ddl import SchemaEditor
-from metaflow_dagster.warehouse.mssql.driver import create_engine, reported, run
 from metaflow_dagster.warehouse.mssql.locks import ApplicationLocks, create_once
 from metaflow_dagster.warehouse.schema_changes import AddColumn, DropColumn, SchemaChange, WidenColumn
 from metaflow_dagster.warehouse.sql.clauses import Clauses
-from metaflow_dagster.warehouse.sql.server import ServerTable
+from metaflow_dagster.warehouse.sql.server import LOAD_ID_SEQUENCE, Server, ServerTable
 from metaflow_dagster.warehouse.sql.session import Session
 from metaflow_dagster.warehouse.sql.warehouse import ServerWarehouse
 
-_SEQUENCE = f"{BOOKKEEPING_SCHEMA}.load_id"
-_SPELT_AS_OURS = ("text", "int", "bigint", "decimal", "date")  # when the server turns them into text
-_SPARE = "_mfd_text"
+_SAME_TEXT_FORM = ("text", "int", "bigint", "decimal", "date")  # when the server turns them into text
+_TEXT_COLUMN = "_mfd_text"
 _OLD_BYTES = (
     "SQL Server may keep the old values in its free pages, statistics, log and backups. To clear the first two, have "
     "an administrator run ALTER TABLE ... REBUILD, ALTER INDEX ALL ON ... REBUILD and UPDATE STATISTICS on {}, and "
@@ -36,45 +35,24 @@ _OLD_BYTES = (
 
 
 def open_sql_server(settings: Settings) -> ServerWarehouse:
-    with reported(settings):
+    with translate_errors(settings):
         engine = create_engine(settings)
     return ServerWarehouse(SqlServer(settings, engine))
 
 
-class SqlServer:
+class SqlServer(Server):
     stores_nul = False  # it would, but many of its clients cut the text there
 
     def __init__(self, settings: Settings, engine: sa.Engine) -> None:
-        self._settings, connect = settings, partial(Session, engine, partial(reported, settings))
+        self._settings, connect = settings, partial(Session, engine, partial(translate_errors, settings))
         self.session = connect()
-        self._catalog = Catalog(self.session)
-        self._editor = SchemaEditor(self.session, self._catalog)
+        self.catalog: SqlServerCatalog = SqlServerCatalog(self.session)
+        self._editor = SchemaEditor(self.session, self.catalog)
         self._staging = Staging(self.session, connect)
-        self._locks = ApplicationLocks(self.session, settings.lock_timeout)
+        self.locks = ApplicationLocks(self.session, settings.lock_timeout)
 
-    def another(self) -> "SqlServer":
+    def connect_again(self) -> "SqlServer":
         return SqlServer(self._settings, self.session.engine)
-
-    @contextmanager
-    def locked(self, tables: Sequence[str], waiting: Callable[[str], None]) -> Iterator[None]:
-        with self._locks.holding(tables, waiting):
-            self._catalog.forget()
-            try:
-                yield
-            finally:
-                self._catalog.forget()
-
-    def stop_waiting(self) -> None:
-        self._locks.stopping.set()
-
-    def find(self, table: str) -> ServerTable | None:
-        return self._catalog.find(table)
-
-    def tables(self) -> list[str]:
-        return self._catalog.tables()
-
-    def views(self) -> dict[str, str]:
-        return self._catalog.views()
 
     def prepare(self, schemas: Sequence[str]) -> None:
         self._create_sequence()
@@ -89,11 +67,11 @@ class SqlServer:
 
     def next_id(self) -> int:
         self._create_sequence()
-        return int(run(self.session, f"SELECT NEXT VALUE FOR {_SEQUENCE}")[0][0])
+        return int(run(self.session, f"SELECT NEXT VALUE FOR {LOAD_ID_SEQUENCE}")[0][0])
 
     def start_ids_after(self, last: int) -> None:
         self._create_sequence()
-        run(self.session, f"ALTER SEQUENCE {_SEQUENCE} RESTART WITH {last + 1}")
+        run(self.session, f"ALTER SEQUENCE {LOAD_ID_SEQUENCE} RESTART WITH {last + 1}")
 
     def purge(self, tables: Sequence[ServerTable]) -> str | None:
         drop_unused_tables(self.session)
@@ -103,7 +81,7 @@ class SqlServer:
         return TsqlClauses(self, table, staging)
 
     def before_lookup(self, table: ServerTable) -> None:
-        """The server keeps its statistics up to date by itself."""
+        """Does nothing, since the server keeps its statistics up to date by itself."""
 
     def copy_in(self, table: ServerTable, rows: pl.DataFrame) -> None:
         assert isinstance(table, SqlServerTable)
@@ -125,28 +103,32 @@ class SqlServer:
         return self._staging.staged(rows)
 
     def query(self, sql: str) -> Iterator[pl.DataFrame]:
-        return users_query(self.session, sql)
+        return stream_user_query(self.session, sql)
 
     def _create_sequence(self) -> None:
         def find() -> object:
-            return run(self.session, f"SELECT OBJECT_ID('{_SEQUENCE}')")[0][0]
+            return run(self.session, f"SELECT OBJECT_ID('{LOAD_ID_SEQUENCE}')")[0][0]
 
         if not find():
             self._editor.schema(BOOKKEEPING_SCHEMA)
-            create_once(self.session, f"SEQUENCE {_SEQUENCE} AS bigint START WITH 1", find)
+            create_once(self.session, f"SEQUENCE {LOAD_ID_SEQUENCE} AS bigint START WITH 1", find)
 
     def _widen_to_text(self, change: WidenColumn) -> None:
-        """The server would write `1` for true and keep six digits of a float, so those values are written here."""
+        """Changes a column to text, with its values written as a load would write them.
+
+        The server would write `1` for true and keep six digits of a float. So the texts wait in a temporary column
+        while the type changes.
+        """
         warehouse, table, column = ServerWarehouse(self), change.table, change.column
         old = next((each.type for each in warehouse.describe(table) or () if each.name == column), None)
-        if old is None or old.kind in _SPELT_AS_OURS:
+        if old is None or old.kind in _SAME_TEXT_FORM:
             self._editor.apply(change)
             return
-        self._editor.apply(AddColumn(table, _SPARE, TEXT))
+        self._editor.apply(AddColumn(table, _TEXT_COLUMN, TEXT))
         values = pl.concat(chunk.unique() for chunk in warehouse.stream(table, {column: old})).to_series()
         values = values.alias("value").unique().drop_nulls()
         texts = values.to_frame().select(as_text(pl.col("value"), values.dtype)).to_series()
-        warehouse.update(table, pl.DataFrame([values.alias(column), texts.alias(_SPARE)]), [column])
+        warehouse.update(table, pl.DataFrame([values.alias(column), texts.alias(_TEXT_COLUMN)]), [column])
         self._editor.apply(change)
-        warehouse.update(table, texts.to_frame(_SPARE), [_SPARE], {_SPARE: column})
-        self._editor.apply(DropColumn(table, _SPARE))
+        warehouse.update(table, texts.to_frame(_TEXT_COLUMN), [_TEXT_COLUMN], {_TEXT_COLUMN: column})
+        self._editor.apply(DropColumn(table, _TEXT_COLUMN))

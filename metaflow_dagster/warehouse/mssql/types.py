@@ -1,4 +1,4 @@
-"""Column types as SQL Server's types, and back."""
+"""Maps column types to SQL Server's types, and back."""
 
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import ColumnType
@@ -8,8 +8,8 @@ LONGEST_NVARCHAR = 4000
 # An index takes 1,700 bytes, and no column of length `max`. So this length, and no declared one, stands for "any".
 KEY_LENGTH = 850
 
-_OF_A_LENGTH = {"text": "nvarchar", "binary": "varbinary"}
-_SPELLINGS = {
+_TYPES_WITH_LENGTH = {"text": "nvarchar", "binary": "varbinary"}
+_SQL_TYPES = {
     "double": "float",
     "boolean": "bit",
     "time": "time(6)",
@@ -36,17 +36,21 @@ _NARROWER = {
 _MICROSECOND_DIGITS = 6
 
 
-def spelling(column_type: ColumnType, indexed: bool = False) -> str:
-    if column_type.kind not in _OF_A_LENGTH:
-        return _SPELLINGS.get(column_type.kind, str(column_type))
+def sql_type(column_type: ColumnType, indexed: bool = False) -> str:
+    """Gives the type as a column definition writes it, such as `nvarchar(40)`."""
+    if column_type.kind not in _TYPES_WITH_LENGTH:
+        return _SQL_TYPES.get(column_type.kind, str(column_type))
     length = column_type.length
     if not length or length > LONGEST_NVARCHAR:
-        return f"{_OF_A_LENGTH[column_type.kind]}({KEY_LENGTH if indexed else 'max'})"
-    return f"{_OF_A_LENGTH[column_type.kind]}({length + 1 if length == KEY_LENGTH else length})"
+        return f"{_TYPES_WITH_LENGTH[column_type.kind]}({KEY_LENGTH if indexed else 'max'})"
+    return f"{_TYPES_WITH_LENGTH[column_type.kind]}({length + 1 if length == KEY_LENGTH else length})"
 
 
 def stored_column(name: str, native: str, size: int, precision: int, scale: int) -> StoredColumn:
-    """`size` is in bytes, and -1 for `max`. Only nvarchar is exact: varchar loses letters, and char adds spaces."""
+    """Describes a column of the catalog. `size` is in bytes, and -1 for `max`.
+
+    Of the text types only nvarchar is exact: varchar loses letters, and char adds spaces.
+    """
     if native in ("decimal", "numeric", "money", "smallmoney"):
         return StoredColumn(name, ColumnType("decimal", precision=precision, scale=scale), "money" not in native)
     if native.endswith(("char", "binary")):

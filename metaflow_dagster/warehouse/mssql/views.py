@@ -1,4 +1,4 @@
-"""Our views, and the permissions that go with a dropped view or table.
+"""Creates our views, and restores the permissions of a view or table that is dropped and created again.
 
 SQL Server fixes a view's columns when it is created, so ours are made again when their table changes. An extended
 property says which views are ours, and what they read.
@@ -12,7 +12,7 @@ from hashlib import sha256
 
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.sql import tables_read, without_semicolon
-from metaflow_dagster.warehouse.mssql.driver import literal, quoted, run
+from metaflow_dagster.warehouse.mssql.connection import literal, quoted, run
 from metaflow_dagster.warehouse.names import split
 from metaflow_dagster.warehouse.sql.session import Session
 
@@ -31,14 +31,16 @@ _VERBS = {"G": "GRANT", "W": "GRANT", "D": "DENY", "R": "REVOKE"}  # R: a column
 
 
 @dataclass(frozen=True)
-class _Mark:
+class _ViewProperty:
+    """What the extended property on one of our views records, as JSON."""
+
     tables: list[str]  # in lower case
     flags: dict[str, bool] | None = None  # for the view of a table's current rows
     query: str | None = None  # the hash of a user's query
 
 
 class Permissions:
-    """Keeps those of what this transaction drops, for when it is created again."""
+    """Saves the permissions of what this transaction drops, and restores them if it is created again."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -66,42 +68,47 @@ class Permissions:
 
 
 class Views:
-    """Names here are `schema.name`, as the server spells them."""
+    """Creates and drops our views. Names here are `schema.name`, in the case that the server has them."""
 
     def __init__(self, session: Session, permissions: Permissions) -> None:
         self._session, self._permissions = session, permissions
 
     def create(self, view: str, table: str, flags: Mapping[str, bool]) -> None:
+        """Creates a view of the table's rows whose boolean `flags` have the given values."""
         tests = " AND ".join(f"{quoted(flag)} = {value:d}" for flag, value in flags.items())
         select = f"SELECT * FROM {quoted(*split(table))} WHERE {tests or '1 = 1'}"
-        self._create(view, f"CREATE VIEW {quoted(*split(view))} AS {select}", _Mark([table.casefold()], dict(flags)))
+        self._create(
+            view, f"CREATE VIEW {quoted(*split(view))} AS {select}", _ViewProperty([table.casefold()], dict(flags))
+        )
 
     def is_defined_as(self, view: str, sql: str) -> bool:
-        return view in (ours := self._ours()) and ours[view].query == _hashed(sql)
+        return view in (ours := self._our_views()) and ours[view].query == _hashed(sql)
 
     def define(self, view: str, sql: str) -> None:
+        """Creates a view of views.csv."""
         read = [f"{schema or 'dbo'}.{name}".casefold() for schema, name in tables_read(sql, "tsql")]
-        mark = _Mark(sorted({*read, *(name.removesuffix(VIEW_SUFFIX) for name in read)}), query=_hashed(sql))
+        mark = _ViewProperty(sorted({*read, *(name.removesuffix(VIEW_SUFFIX) for name in read)}), query=_hashed(sql))
         self._create(view, f"CREATE VIEW {quoted(*split(view))} AS\n{without_semicolon(sql, 'tsql')}", mark)
 
     def drop(self, view: str) -> None:
         self._permissions.keep(view)
         run(self._session, f"DROP VIEW {quoted(*split(view))}")
 
-    def drop_those_of(self, relation: str) -> dict[str, dict[str, bool]]:
+    def drop_views_on(self, relation: str) -> dict[str, dict[str, bool]]:
         """Drops our views on a table or a view, and gives the flags of those that show a table's current rows."""
-        ours = self._reading(relation)
+        ours = self._views_on(relation)
         for view in ours:
             self.drop(view)
         return {view: mark.flags for view, mark in ours.items() if mark.flags is not None}
 
     @contextmanager
-    def made_again(self, table: str, gone: str | None = None, new_name: str | None = None) -> Iterator[None]:
-        """Takes our views off a table while its columns change. The column `gone` is dropped, or gets a new name.
+    def recreated(self, table: str, gone: str | None = None, new_name: str | None = None) -> Iterator[None]:
+        """Drops our views on a table while its columns change, and creates them again afterwards.
 
-        A user's query that names it is left for the next load to define again.
+        The column `gone` is being dropped, or renamed to `new_name`. A user's query that names it is left for the next
+        load to define again.
         """
-        ours, statements = self._reading(table), {}
+        ours, statements = self._views_on(table), {}
         for view, mark in ours.items():
             if mark.flags is None:
                 definition = f"SELECT OBJECT_DEFINITION(OBJECT_ID({literal(quoted(*split(view)))}))"
@@ -118,19 +125,19 @@ class Views:
             elif not (gone and gone.casefold() in statements[view].casefold()):
                 self._create(view, statements[view], mark)
 
-    def _create(self, view: str, statement: str, mark: _Mark) -> None:
+    def _create(self, view: str, statement: str, mark: _ViewProperty) -> None:
         schema, name = map(literal, split(view))
         run(self._session, statement)
         value = literal(json.dumps(asdict(mark), ensure_ascii=False))
         run(self._session, f"EXEC sp_addextendedproperty N'{_MARK}', {value}, 'SCHEMA', {schema}, 'VIEW', {name}")
         self._permissions.restore(view)
 
-    def _ours(self) -> dict[str, _Mark]:
-        return {view: _Mark(**json.loads(mark)) for view, mark in run(self._session, _OURS)}
+    def _our_views(self) -> dict[str, _ViewProperty]:
+        return {view: _ViewProperty(**json.loads(mark)) for view, mark in run(self._session, _OURS)}
 
-    def _reading(self, relation: str) -> dict[str, _Mark]:
-        """Those of users' queries come first, since they may read the others."""
-        ours = ((view, mark) for view, mark in self._ours().items() if relation.casefold() in mark.tables)
+    def _views_on(self, relation: str) -> dict[str, _ViewProperty]:
+        """Finds our views on a relation. Those of users' queries come first, since they may read the others."""
+        ours = ((view, mark) for view, mark in self._our_views().items() if relation.casefold() in mark.tables)
         return dict(sorted(ours, key=lambda each: each[1].flags is not None))
 
 

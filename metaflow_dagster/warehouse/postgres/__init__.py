@@ -1,1 +1,1 @@
-"""PostgreSQL as the warehouse: its bulk copy, locks, catalog and schema changes."""
+"""The warehouse on PostgreSQL, through psycopg. Start at server.py."""

@@ -1,4 +1,4 @@
-"""Frames in the binary format of COPY, built a column at a time.
+"""Encodes frames in the binary format of COPY, a column at a time.
 
 A row is its number of fields, then each field's length (-1 for NULL) and bytes. All numbers are big-endian.
 """
@@ -27,6 +27,7 @@ Bytes = Any  # an Arrow array of large_binary, or one scalar for all rows
 
 
 def encode(rows: pl.DataFrame, native_types: Sequence[str]) -> memoryview:
+    """Encodes the rows, without the header and trailer. Each column must have passed `can_encode`."""
     parts = [_constant(rows.width.to_bytes(2))]
     for values, native in zip(rows.get_columns(), native_types, strict=True):
         for part in _field(values.alias("value"), native):
@@ -50,7 +51,7 @@ def can_encode(values: pl.Series, native: str) -> bool:
 
 
 def _field(values: pl.Series, native: str) -> list[Bytes]:
-    """A column with one value throughout, as most audit columns have, is encoded once."""
+    """Encodes a column as its lengths and its contents. A constant one, as most audit columns are, is encoded once."""
     if values.null_count() == values.len():
         return [_constant((-1).to_bytes(4, signed=True))]
     if isinstance(values.dtype, _OFTEN_CONSTANT) and not values.has_nulls() and (values == values.head(1)).all():
@@ -73,6 +74,7 @@ def _arrow(values: pl.Series) -> Any:
 
 
 def _reversed(numbers: Any) -> Bytes:
+    """Gives each number's bytes in reverse order, which turns little-endian into big-endian."""
     return pc.binary_reverse(numbers.view(pa.binary(numbers.type.byte_width)).cast(pa.large_binary()))
 
 
@@ -85,7 +87,7 @@ def _as_is(values: pl.Series) -> Bytes:
 
 
 def _numeric(values: pl.Series) -> Bytes:
-    """Digits in base 10,000, equally many in each row: the server strips the zeros at either end."""
+    """Encodes decimals as digits in base 10,000, equally many in each row: the server strips the outer zeros."""
     assert isinstance(values.dtype, pl.Decimal)
     precision, scale = values.dtype.precision, values.dtype.scale
     unscaled = values.to_physical().cast(pl.Int64 if precision <= _INT64_DIGITS else pl.Int128)
@@ -98,7 +100,7 @@ def _numeric(values: pl.Series) -> Bytes:
 
 
 def _four_digits(magnitude: pl.Series, place: int) -> pl.Series:
-    """The 16 decimal places from `place` upwards, as four digits of 16 bits each. Places below zero hold zeros."""
+    """Packs the 16 decimal places from `place` upwards into four 16-bit digits. Places below zero hold zeros."""
 
     def power(exponent: int) -> pl.Series:
         return pl.Series([10**exponent], dtype=magnitude.dtype)

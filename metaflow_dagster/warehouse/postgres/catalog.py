@@ -1,10 +1,9 @@
 """Finds schemas and tables, whatever the case of their names."""
 
-from metaflow_dagster.warehouse.names import spelt_as_stored, split, storable
-from metaflow_dagster.warehouse.postgres.driver import run
+from metaflow_dagster.warehouse.names import find_stored_name, split, storable
+from metaflow_dagster.warehouse.postgres.connection import run
 from metaflow_dagster.warehouse.postgres.types import stored_column
-from metaflow_dagster.warehouse.sql.server import ServerTable
-from metaflow_dagster.warehouse.sql.session import Session
+from metaflow_dagster.warehouse.sql.server import ServerTable, SystemCatalog
 
 _RELATIONS = """
     SELECT n.nspname || '.' || c.relname, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -22,28 +21,13 @@ _COLUMNS = """
 _TABLES, _VIEWS = ["r", "p"], ["v"]
 
 
-class Catalog:
-    """Remembers the tables that it has found only for as long as no other process can have changed them."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._known: dict[str, ServerTable] = {}
-        session.after_transaction.append(self._after_transaction)
-
-    def forget(self) -> None:
-        self._known.clear()
-
-    def find(self, table: str) -> ServerTable | None:
-        if table not in self._known and (found := self._relation(table, _TABLES)):
-            self._known[table] = self._read(*found)
-        return self._known.get(table)
-
+class PostgresCatalog(SystemCatalog[ServerTable]):
     def find_view(self, view: str) -> tuple[str, str] | None:
         found = self._relation(view, _VIEWS)
         return split(found[0]) if found else None
 
     def find_schema(self, schema: str) -> str | None:
-        return spelt_as_stored(schema, (name for (name,) in run(self._session, "SELECT nspname FROM pg_namespace")))
+        return find_stored_name(schema, (name for (name,) in run(self._session, "SELECT nspname FROM pg_namespace")))
 
     def tables(self) -> list[str]:
         return [name for name, _ in run(self._session, _RELATIONS, [_TABLES])]
@@ -51,16 +35,16 @@ class Catalog:
     def views(self) -> dict[str, str]:
         return dict(run(self._session, f"SELECT name, pg_get_viewdef(id) FROM ({_RELATIONS}) v (name, id)", [_VIEWS]))
 
-    def _after_transaction(self, committed: bool) -> None:
-        if not (committed and self._session.holds_locks):
-            self.forget()
-
     def _relation(self, table: str, kinds: list[str]) -> tuple[str, int] | None:
+        """Finds the stored name and the oid of a relation of one of these kinds."""
         oids = dict(run(self._session, _RELATIONS + _NAMED, [kinds, storable(split(table)[1])]))
-        name = spelt_as_stored(table, oids)
+        name = find_stored_name(table, oids)
         return (name, oids[name]) if name else None
 
-    def _read(self, table: str, oid: int) -> ServerTable:
+    def _read_table(self, table: str) -> ServerTable | None:
+        if not (found := self._relation(table, _TABLES)):
+            return None
+        table, oid = found
         rows = run(self._session, _COLUMNS, [oid])
         columns = tuple(stored_column(name, native, modifier) for name, native, modifier, _ in rows)
-        return ServerTable(*split(table), columns, {name: spelling for name, _, _, spelling in rows})
+        return ServerTable(*split(table), columns, {name: full_name for name, _, _, full_name in rows})

@@ -1,4 +1,4 @@
-"""The parts of a statement that PostgreSQL needs in its own way."""
+"""How PostgreSQL compares, sorts and converts values in a statement."""
 
 from typing import Any, cast
 
@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from metaflow_dagster.metadata.column_types import TEXT, UUID, ColumnType
 from metaflow_dagster.warehouse.base import Columns
-from metaflow_dagster.warehouse.postgres.types import spelling
+from metaflow_dagster.warehouse.postgres.types import sql_type
 from metaflow_dagster.warehouse.sql.clauses import ORDERINGS, Clauses, Expression, NativeType, untyped
 
 
@@ -24,27 +24,27 @@ class PostgresClauses(Clauses):
         return sa.select(*(value.label(f"c{position}") for position, value in enumerate(values)))
 
     def assignable(self, values: pl.Series, staged: Expression, column: str) -> Expression:
-        """The server converts text to another type only when told to."""
+        """Casts staged text to the column's type, since the server does not do so by itself."""
         if values.dtype == pl.Null:
             return sa.null()
         native = NativeType(self.stored.native_types[column])
         return sa.cast(staged, native) if values.dtype == pl.String else staged
 
     def _ordered(self, name: str) -> Expression:
-        """Text sorts by code point, whatever the database's language."""
+        """Gives the column for sorting. Text sorts by code point, whatever the database's language."""
         column = self.column(name)
         return _cast(column, TEXT).collate("C") if self._is_text(name) else column
 
     def _match(self, values: pl.Series, staged: Expression) -> Expression:
         stored = self.column(values.name)
-        stand_in = untyped(values.alias("key").drop_nulls()[0]) if values.has_nulls() else None
+        placeholder = untyped(values.alias("key").drop_nulls()[0]) if values.has_nulls() else None
         if values.dtype == pl.String and self._types[values.name] == UUID:
             staged = _cast(staged, UUID)
         elif values.dtype == pl.String:
             stored = _cast(stored, TEXT)
-        if stand_in is None:
+        if placeholder is None:
             return stored == staged
-        equal = sa.func.coalesce(stored, stand_in) == sa.func.coalesce(staged, stand_in)  # this can be hashed
+        equal = sa.func.coalesce(stored, placeholder) == sa.func.coalesce(staged, placeholder)  # this can be hashed
         return sa.and_(equal, stored.is_(None) == staged.is_(None))
 
     def _compare(self, name: str, operator: str, value: object) -> Expression:
@@ -55,5 +55,5 @@ class PostgresClauses(Clauses):
 
 
 def _cast(value: Expression, column_type: ColumnType) -> Expression:
-    """A cast to a length would cut the value."""
-    return sa.cast(value, NativeType(spelling(TEXT if column_type.kind == "text" else column_type)))
+    """Casts a value to the type. A text's length is left out, since the cast would cut the value to it."""
+    return sa.cast(value, NativeType(sql_type(TEXT if column_type.kind == "text" else column_type)))

@@ -1,4 +1,4 @@
-"""Sends frames to the server: into a table, or as something to join."""
+"""Sends frames to the server with COPY: into a table, or as a temporary relation to join."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.frames.dtypes import type_of
 from metaflow_dagster.warehouse.names import numbered
-from metaflow_dagster.warehouse.postgres.driver import driver, quoted, run
+from metaflow_dagster.warehouse.postgres.connection import driver_connection, quoted, run
 from metaflow_dagster.warehouse.postgres.types import native_name
 from metaflow_dagster.warehouse.sql.clauses import NativeType
 from metaflow_dagster.warehouse.sql.session import Session
@@ -24,10 +24,10 @@ _SLICE_CELLS = 500_000  # the server reads one slice while the next is encoded
 
 
 def copy_in(session: Session, table: str, rows: pl.DataFrame, native_types: Sequence[str]) -> None:
-    """`table` is quoted."""
+    """Copies the rows into `table`, whose name is quoted. All but a few rows go in the binary format."""
     _refuse_nul(rows)
     target = f"{table} ({', '.join(map(quoted, rows.columns))})"
-    with driver(session).cursor() as cursor:
+    with driver_connection(session).cursor() as cursor:
         few = rows.height <= _FEW_ROWS and rows.estimated_size() <= _FEW_BYTES
         if few or not _copy_binary(cursor, target, numbered(rows), native_types):
             with cursor.copy(f"COPY {target} FROM STDIN") as copy:
@@ -36,7 +36,7 @@ def copy_in(session: Session, table: str, rows: pl.DataFrame, native_types: Sequ
 
 
 def _copy_binary(cursor: psycopg.Cursor[Any], target: str, rows: pl.DataFrame, native_types: Sequence[str]) -> bool:
-    """Sends nothing if a column's type is one that only the server can convert to."""
+    """Copies the rows in the binary format. Sends nothing and gives False if only the server can convert a column."""
     from metaflow_dagster.warehouse.postgres import binary_format  # PyArrow is slow to import
 
     if not all(map(binary_format.can_encode, rows.get_columns(), native_types)):
@@ -63,7 +63,10 @@ def _refuse_nul(rows: pl.DataFrame) -> None:
 
 
 class Staging:
-    """Temporary tables are used again within a transaction, since each holds locks until its end."""
+    """Makes a frame available to join: a few rows as array parameters, and more as a temporary table.
+
+    The tables are used again within a transaction, since each holds locks until its end.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -84,8 +87,8 @@ class Staging:
         name = f"_mfd_staged_{self._in_use}_{sha256(columns.encode()).hexdigest()[:16]}"
         table = f"pg_temp.{name}"
         run(self._session, f"CREATE TABLE IF NOT EXISTS {table} ({columns}) ON COMMIT DROP; TRUNCATE {table}")
-        spelt = run(self._session, "SELECT format_type(unnest(%s::regtype[]), -1)", [natives])
-        copy_in(self._session, table, rows, [native for (native,) in spelt])
+        full_names = run(self._session, "SELECT format_type(unnest(%s::regtype[]), -1)", [natives])
+        copy_in(self._session, table, rows, [native for (native,) in full_names])
         run(self._session, f"SET LOCAL default_statistics_target = 5; ANALYZE {table}; RESET default_statistics_target")
         return sa.table(name, *map(sa.column, rows.columns), schema="pg_temp")
 

@@ -5,9 +5,8 @@ from contextlib import ExitStack
 from datetime import timedelta
 
 from metaflow_dagster.errors import Unavailable
-from metaflow_dagster.warehouse.postgres.driver import run
-from metaflow_dagster.warehouse.sql.locks import Locks
-from metaflow_dagster.warehouse.sql.session import LOCKS_LOST, Session
+from metaflow_dagster.warehouse.postgres.connection import run
+from metaflow_dagster.warehouse.sql.session import LOCKS_LOST, Session, TableLocks
 
 _HOLDER = """
     SELECT coalesce(nullif(a.application_name, ''), 'server process ' || l.pid)
@@ -17,17 +16,19 @@ _HOLDER = """
 """
 
 
-class AdvisoryLocks(Locks):
+class AdvisoryLocks(TableLocks):
+    """Session-level locks on the loader's own connection."""
+
     def _holder(self, key: int) -> str | None:
-        holder = _ask(self._session, _HOLDER, [key])
+        holder = _scalar(self._session, _HOLDER, [key])
         return str(holder) if holder else None
 
     def _try_lock(self, key: int) -> bool:
-        return bool(_ask(self._session, "SELECT pg_try_advisory_lock(%s)", [key]))
+        return bool(_scalar(self._session, "SELECT pg_try_advisory_lock(%s)", [key]))
 
     def _unlock(self, keys: list[int]) -> None:
         if keys and not self._session.connection.invalidated:
-            _ask(self._session, "SELECT count(pg_advisory_unlock(key)) FROM unnest(%s::int8[]) AS key", [keys])
+            _scalar(self._session, "SELECT count(pg_advisory_unlock(key)) FROM unnest(%s::int8[]) AS key", [keys])
 
 
 class PooledLocks(AdvisoryLocks):
@@ -40,34 +41,34 @@ class PooledLocks(AdvisoryLocks):
     def __init__(self, session: Session, timeout: timedelta, connect: Callable[[], Session]) -> None:
         super().__init__(session, timeout)
         self._connect, self._closing = connect, ExitStack()
-        self._keeper: Session | None = None
-        session.before_commit.append(self._check_kept)
+        self._lock_session: Session | None = None
+        session.before_commit.append(self._check_still_held)
 
-    def _open_keeper(self) -> Session:
-        keeper = self._connect()
-        self._closing.callback(keeper.close)
-        self._closing.enter_context(keeper.transaction(commit=False))
-        _ask(keeper, "SET LOCAL idle_in_transaction_session_timeout = 0")
-        return keeper
+    def _open_lock_session(self) -> Session:
+        session = self._connect()
+        self._closing.callback(session.close)
+        self._closing.enter_context(session.transaction(commit=False))
+        _scalar(session, "SET LOCAL idle_in_transaction_session_timeout = 0")
+        return session
 
     def _try_lock(self, key: int) -> bool:
-        self._keeper = self._keeper or self._open_keeper()
-        return bool(_ask(self._keeper, f"SELECT pg_try_advisory_xact_lock({key})"))
+        self._lock_session = self._lock_session or self._open_lock_session()
+        return bool(_scalar(self._lock_session, f"SELECT pg_try_advisory_xact_lock({key})"))
 
     def _unlock(self, keys: list[int]) -> None:
         if not self._held:
-            self._keeper = None
+            self._lock_session = None
             self._closing.close()
 
-    def _check_kept(self) -> None:
-        if self._keeper:
+    def _check_still_held(self) -> None:
+        if self._lock_session:
             try:
-                _ask(self._keeper, "SELECT 1")
+                _scalar(self._lock_session, "SELECT 1")
             except Unavailable:
                 raise Unavailable(LOCKS_LOST) from None
 
 
-def _ask(session: Session, sql: str, values: Sequence[object] | None = None) -> object:
-    with session.working():
+def _scalar(session: Session, sql: str, values: Sequence[object] | None = None) -> object:
+    with session.operation():
         rows = run(session, sql, values)
     return rows[0][0] if rows else None

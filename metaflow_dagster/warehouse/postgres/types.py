@@ -1,4 +1,4 @@
-"""Column types as PostgreSQL's types, and back."""
+"""Maps column types to PostgreSQL's types, and back."""
 
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import MAX_PRECISION, ColumnType
@@ -31,10 +31,12 @@ _LONGEST_VARCHAR = 10_485_760
 
 
 def native_name(column_type: ColumnType) -> str:
+    """Gives the server's name for the type, without a length or precision."""
     return _NATIVE.get(column_type.kind, column_type.kind)
 
 
-def spelling(column_type: ColumnType) -> str:
+def sql_type(column_type: ColumnType) -> str:
+    """Gives the type as a column definition writes it, such as `numeric(9,2)`."""
     if column_type.kind == "decimal":
         return f"numeric({column_type.precision},{column_type.scale})"
     if column_type.kind == "text" and column_type.length and column_type.length <= _LONGEST_VARCHAR:
@@ -43,7 +45,7 @@ def spelling(column_type: ColumnType) -> str:
 
 
 def stored_column(name: str, native: str, modifier: int) -> StoredColumn:
-    """`modifier` is the catalog's typmod: the length or precision, or -1 if there is none."""
+    """Describes a column of the catalog. `modifier` is its typmod: the length or precision, or -1 for none."""
     if native == "numeric":
         return StoredColumn(name, _decimal(modifier))
     if native in ("varchar", "bpchar") and modifier >= 0:

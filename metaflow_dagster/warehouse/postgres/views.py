@@ -1,6 +1,7 @@
-"""Our views. PostgreSQL fixes a view's columns when it is created, so they are made again when their table changes.
+"""Creates the view of a table's current rows, and the views of views.csv. A comment on each marks it as ours.
 
-All names of tables and views here are quoted.
+PostgreSQL fixes a view's columns when it is created, so they are created again when their table changes. All names of
+tables and views here are quoted.
 """
 
 import json
@@ -10,8 +11,8 @@ from contextlib import contextmanager
 import psycopg
 from psycopg.sql import Literal
 
-from metaflow_dagster.warehouse.postgres.access import access_to, options_of
-from metaflow_dagster.warehouse.postgres.driver import quoted, run, savepoint
+from metaflow_dagster.warehouse.postgres.connection import quoted, run, savepoint
+from metaflow_dagster.warehouse.postgres.privileges import options_of, read_privileges
 from metaflow_dagster.warehouse.schema_changes import DEFINED_VIEW
 from metaflow_dagster.warehouse.sql.session import Session
 
@@ -25,23 +26,25 @@ _OURS = """
 
 
 def our_views(session: Session, table: str) -> dict[str, dict[str, bool]]:
-    """The flags of each view of the table."""
+    """Finds the views that `create_view` made on the table, each with its flags."""
     return {view: json.loads(note.removeprefix(_MARK)) for view, note in run(session, _OURS, [table, _MARK])}
 
 
 def defined_views(session: Session, table: str) -> dict[str, str]:
-    """The query of each view of views.csv that reads the table, or one of the table's own views."""
+    """Finds the views of views.csv that read the table or one of `our_views`, each with its query."""
     read = [table, *our_views(session, table)]
     found = (row for relation in read for row in run(session, _OURS, [relation, DEFINED_VIEW]))
     return {view: note.removeprefix(DEFINED_VIEW) for view, note in found if view not in read}
 
 
 def create_view(session: Session, view: str, table: str, flags: Mapping[str, bool]) -> None:
+    """Creates or replaces a view of the table's rows whose boolean `flags` have the given values."""
     tests = " AND ".join(quoted(flag) if value else f"NOT {quoted(flag)}" for flag, value in flags.items())
     _replace(session, view, f"SELECT * FROM {table} WHERE {tests or 'true'}", _MARK + json.dumps(dict(flags)))
 
 
 def define_view(session: Session, view: str, query: str) -> None:
+    """Creates or replaces a view of views.csv, unless it has this query already."""
     if run(session, "SELECT obj_description(to_regclass(%s), 'pg_class')", [view]) != [(DEFINED_VIEW + query,)]:
         _replace(session, view, query, DEFINED_VIEW + query)
 
@@ -62,7 +65,7 @@ def _replace(session: Session, view: str, query: str, comment: str) -> None:
 @contextmanager
 def dropped(session: Session, view: str) -> Iterator[None]:
     """Drops the view. The caller creates it again inside the block, and it then gets its grants and options back."""
-    access = access_to(session, view)
+    privileges = read_privileges(session, view)
     run(session, f"DROP VIEW {view}")
     yield
-    access.restore(session)
+    privileges.restore(session)

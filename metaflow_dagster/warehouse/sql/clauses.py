@@ -1,4 +1,4 @@
-"""The parts of one statement about one stored table."""
+"""Builds the clauses of a SQL statement on one stored table."""
 
 import operator
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operat
 
 
 class NativeType(UserDefinedType[Any]):
-    """A type by the server's own name for it."""
+    """A SQLAlchemy type that is written as the given name, such as `nvarchar(max)`."""
 
     cache_ok = True
 
@@ -38,14 +38,14 @@ def table_clause(stored: ServerTable) -> sa.TableClause:
 
 
 def untyped(value: object) -> Expression:
-    """A parameter without a type, so that the server reads it as that of the column or cast around it."""
+    """Binds a value without a type, so that the server reads it as that of the column or cast around it."""
     return sa.type_coerce(value, sa.types.NullType())
 
 
 class Clauses(ABC):
-    """Each kind of server adds how it compares, sorts and converts values.
+    """Builds clauses on one table. A subclass for each kind of server says how it compares, sorts and converts.
 
-    `staging` keeps the frames that the clauses mention on the server.
+    Frames that a clause joins are sent to the server, and stay there until `staging` is closed.
     """
 
     def __init__(self, server: Server, stored: ServerTable, staging: ExitStack) -> None:
@@ -58,22 +58,23 @@ class Clauses(ABC):
         """Selects the columns as c0, c1 and so on, for `Server.copy_out`."""
 
     @abstractmethod
-    def order_by(self, name: str) -> list[Expression]: ...
+    def order_by(self, name: str) -> list[Expression]:
+        """Sorts by a column: text by code point, and NULL last."""
 
     @abstractmethod
     def maximum(self, name: str) -> Expression: ...
 
     @abstractmethod
     def assignable(self, values: pl.Series, staged: Expression, column: str) -> Expression:
-        """The staged values in a type that the column takes."""
+        """Converts the staged values to a type that the column takes."""
 
     @abstractmethod
     def _match(self, values: pl.Series, staged: Expression) -> Expression:
-        """Whether the stored column of the same name equals the staged values, of which some are not NULL."""
+        """Tests that the stored column of the same name equals the staged values, of which some are not NULL."""
 
     @abstractmethod
     def _compare(self, name: str, operator: str, value: object) -> Expression:
-        """A `Condition` on one value that is not NULL."""
+        """Compares a column with one value that is not NULL."""
 
     def column(self, name: str) -> Expression:
         if name not in self._types:
@@ -84,17 +85,20 @@ class Clauses(ABC):
         return sa.select(sa.func.count()).select_from(self.table)
 
     def stage(self, rows: pl.DataFrame) -> sa.FromClause:
+        """Sends the rows to the server as a relation to join, with columns c0, c1 and so on."""
         return self._staging.enter_context(self._server.staged(rows))
 
-    def tests(self, where: Where) -> list[Expression]:
-        return [self._test(condition) for condition in where]
+    def conditions(self, where: Where) -> list[Expression]:
+        return [self._condition(condition) for condition in where]
 
-    def among(self, keys: pl.DataFrame) -> Expression:
+    def has_key_in(self, keys: pl.DataFrame) -> Expression:
+        """Tests that the stored row matches a row of `keys`."""
         staged = self.stage(keys)
-        matches = self.matching(keys, staged, keys.columns)
+        matches = self.join_conditions(keys, staged, keys.columns)
         return sa.exists().select_from(staged).where(*matches).correlate(self.table)
 
-    def matching(self, rows: pl.DataFrame, staged: sa.FromClause, on: Sequence[str]) -> list[Expression]:
+    def join_conditions(self, rows: pl.DataFrame, staged: sa.FromClause, on: Sequence[str]) -> list[Expression]:
+        """Gives the conditions that join the table to the staged rows `on` these columns. NULL matches NULL."""
         pairs = ((rows.get_column(name), staged.c[rows.get_column_index(name)]) for name in on)
         return [
             sa.and_(self.column(values.name).is_(None), value.is_(None))
@@ -107,7 +111,7 @@ class Clauses(ABC):
         column_type = self._types[name]
         return column_type is not None and column_type.kind == "text"
 
-    def _test(self, condition: Condition) -> Expression:
+    def _condition(self, condition: Condition) -> Expression:
         column = self.column(condition.column)
         match condition.operator, condition.value:
             case "=", None:
@@ -115,13 +119,16 @@ class Clauses(ABC):
             case "!=", None:
                 return column.is_not(None)
             case "in", values:
-                return self._listed(condition.column, list(cast(Collection[object], values)))
+                return self._is_in(condition.column, list(cast(Collection[object], values)))
             case comparison, value:
                 return self._compare(condition.column, comparison, value)
 
-    def _listed(self, name: str, values: list[object]) -> Expression:
+    def _is_in(self, name: str, values: list[object]) -> Expression:
+        """Tests that a column has one of the values. A long list is staged and joined."""
         if len(values) <= _LONGEST_LIST:
-            return sa.or_(sa.false(), *(self._test(Condition(name, "=", value)) for value in values))
+            return sa.or_(sa.false(), *(self._condition(Condition(name, "=", value)) for value in values))
         keys = pl.Series("key", values)
-        present = self.among(keys.drop_nulls().alias(name).to_frame()) if keys.null_count() < len(keys) else sa.false()
+        present = (
+            self.has_key_in(keys.drop_nulls().alias(name).to_frame()) if keys.null_count() < len(keys) else sa.false()
+        )
         return sa.or_(present, self.column(name).is_(None)) if keys.has_nulls() else present

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from metaflow_dagster.errors import Unavailable
-from metaflow_dagster.warehouse.postgres.driver import driver, run
+from metaflow_dagster.warehouse.postgres.connection import driver_connection, run
 from metaflow_dagster.warehouse.sql.session import Session
 
 _LONGEST_WAIT = timedelta(seconds=30)  # for older transactions to end
@@ -39,19 +39,19 @@ _UNCLEARED = """
 """
 
 
-def rewrite(session: Session, tables: Sequence[str], timeout: timedelta) -> None:
+def rewrite_tables(session: Session, tables: Sequence[str], timeout: timedelta) -> None:
     """Rewrites the tables' files without their old rows, or raises `Unavailable` and says what prevents that."""
     if not tables:
         return
-    with session.working():
+    with session.operation():
         run(session, f"ANALYZE {', '.join(tables)}")
-    with session.working():
+    with session.operation():
         [(mark,)] = run(session, _NEW_TRANSACTION_ID)
         [(owns_database,)] = run(session, _OWNS_DATABASE)
     _wait_for_older_transactions(session, mark, min(timeout, _LONGEST_WAIT))
     for table in [*tables, *[_STATISTICS] * owns_database]:
         _vacuum(session, table)
-    with session.working():
+    with session.operation():
         uncleared = run(session, _UNCLEARED, [list(tables), mark])
     for table, owner, ours in uncleared:
         if not (ours or owns_database):
@@ -66,7 +66,7 @@ def rewrite(session: Session, tables: Sequence[str], timeout: timedelta) -> None
 def _wait_for_older_transactions(session: Session, mark: str, timeout: timedelta) -> None:
     deadline = time.monotonic() + timeout.total_seconds()
     while True:
-        with session.working():
+        with session.operation():
             older = [name for (name,) in run(session, _OLDER_TRANSACTIONS, [mark])]
         if not older:
             return
@@ -79,9 +79,12 @@ def _wait_for_older_transactions(session: Session, mark: str, timeout: timedelta
 
 
 def _vacuum(session: Session, table: str) -> None:
-    """VACUUM runs outside any transaction, where a pooler drops `lock_timeout`. So the lock is tried in one first."""
-    with session.working():
-        connection = driver(session)
+    """Runs VACUUM FULL on the table.
+
+    VACUUM runs outside any transaction, where a pooler drops `lock_timeout`. So the lock is first tried inside one.
+    """
+    with session.operation():
+        connection = driver_connection(session)
         if table != _STATISTICS:
             run(session, f"LOCK {table}")
         connection.commit()

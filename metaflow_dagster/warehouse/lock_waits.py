@@ -1,4 +1,4 @@
-"""What a process says of itself to those that wait for its locks, and what they say of it."""
+"""Waiting for a lock that another process holds, and telling the user who holds it."""
 
 import os
 import socket
@@ -13,14 +13,14 @@ from metaflow_dagster.errors import Unavailable
 _POLL_SECONDS = 0.05
 
 
-def this_process() -> str:
-    """The command's arguments are left out, since they may hold secrets."""
+def describe_this_process() -> str:
+    """Names this process to those that wait for its locks. Its arguments are left out: they may hold secrets."""
     program = Path(sys.argv[0]).name if sys.argv else "python"
     return f"process {os.getpid()} on {socket.gethostname()} ({program})"
 
 
-class Patience:
-    """One wait, however many locks it is for."""
+class LockWait:
+    """A wait for one or more locks, with one deadline. `waiting` is told once of each lock that is in the way."""
 
     def __init__(self, timeout: timedelta, waiting: Callable[[str], None]) -> None:
         self._seconds = timeout.total_seconds()
@@ -28,15 +28,15 @@ class Patience:
         self._waiting = waiting
         self._announced = ""
 
-    def wait_for(self, subject: str, holder: str) -> None:
+    def pause(self, subject: str, holder: str) -> None:
         """Pauses before the next try, or raises if the time is up."""
-        obstacle = f"{subject}, which is held by {holder}"
+        lock = f"{subject}, which is held by {holder}"
         if time.monotonic() >= self._deadline:
             raise Unavailable(
-                f"Gave up after {self._seconds:g} s of waiting for {obstacle}. "
+                f"Gave up after {self._seconds:g} s of waiting for {lock}. "
                 "Let that finish or close it, or raise lock_timeout in settings.toml."
             ) from None
-        if obstacle != self._announced:
-            self._waiting(f"Waiting for {obstacle}.")
-            self._announced = obstacle
+        if lock != self._announced:
+            self._waiting(f"Waiting for {lock}.")
+            self._announced = lock
         time.sleep(_POLL_SECONDS)

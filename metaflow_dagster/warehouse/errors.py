@@ -1,4 +1,4 @@
-"""What something else has made in the warehouse, and stands in a load's way. Every back end words it alike."""
+"""Errors that every back end raises in the same words."""
 
 from metaflow_dagster.errors import Held, Unavailable
 
@@ -18,12 +18,20 @@ class DuplicateKey(Unavailable):
 
 
 def null_refused(column: str) -> Unavailable:
-    """`column` has its table's name before it."""
+    """Makes the error for a NULL in a NOT NULL column. `column` is `schema.table.column`."""
     return Unavailable(
         f"The warehouse's column {column} is NOT NULL, and this load would store NULL there. If nothing maps it, map "
         "it in columns.csv or give it a default. If its source is empty in some rows, fill them, or use an expression "
         "with coalesce. Or drop the NOT NULL, which inferred members and open versions need too."
     )
+
+
+def no_such_table(table: str) -> Unavailable:
+    return Unavailable(f"The warehouse has no table {table}.")
+
+
+def name_taken(table: str) -> Unavailable:
+    return Unavailable(f"The warehouse has something else named {table}. Rename one of the two.")
 
 
 def not_a_table(table: str) -> Unavailable:

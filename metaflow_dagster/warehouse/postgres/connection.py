@@ -1,19 +1,20 @@
-"""Connects to the server, and reports its errors without secrets."""
+"""Connects to the server, runs statements on psycopg itself, and reports its errors without secrets or values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 import sqlalchemy as sa
+from psycopg.sql import Identifier
 
-from metaflow_dagster.errors import Unavailable
+from metaflow_dagster.errors import Held, Unavailable
 from metaflow_dagster.metadata.secrets import redact, safe_url
 from metaflow_dagster.metadata.settings import Settings
-from metaflow_dagster.warehouse.holders import this_process
-from metaflow_dagster.warehouse.obstacles import CONSTRAINT_REMEDY, DuplicateKey, null_refused
-from metaflow_dagster.warehouse.postgres.driver import driver
+from metaflow_dagster.warehouse.errors import CONSTRAINT_REMEDY, DuplicateKey, null_refused
+from metaflow_dagster.warehouse.lock_waits import describe_this_process
+from metaflow_dagster.warehouse.names import storable
 from metaflow_dagster.warehouse.sql.session import Session
 
 _SESSION = {
@@ -62,6 +63,8 @@ _REMEDIES_BY_WORDS = {  # for errors that share their SQLSTATE with unrelated on
     "statement pooling": "Set the pooler's pool_mode to transaction or session.",
 }
 
+_LONGEST_NAME = 63
+
 
 def create_engine(settings: Settings) -> sa.Engine:
     url = sa.make_url(settings.warehouse).set(drivername="postgresql+psycopg")
@@ -78,9 +81,10 @@ def create_engine(settings: Settings) -> sa.Engine:
 
 
 def connect(settings: Settings, engine: sa.Engine) -> Session:
-    session = Session(engine, partial(reported, settings))
+    """Opens a session. Behind a pooler, our settings are applied again in each transaction."""
+    session = Session(engine, partial(translate_errors, settings))
     if is_pooled(session):
-        session.after_begin = lambda: _configure(settings, driver(session))
+        session.after_begin = lambda: _configure(settings, driver_connection(session))
     return session
 
 
@@ -100,26 +104,27 @@ def _configure(settings: Settings, connection: psycopg.Connection[Any]) -> bool:
     A pooler gives itself away by announcing a process id that is not the server's.
     """
     milliseconds = min(max(1, round(settings.lock_timeout.total_seconds() * 1000)), _LONGEST_TIMEOUT_MS)
-    values = {**_SESSION, "lock_timeout": str(milliseconds), "application_name": this_process()}
+    values = {**_SESSION, "lock_timeout": str(milliseconds), "application_name": describe_this_process()}
     [(pooled,)] = connection.execute(_CONFIGURE, [connection.info.backend_pid, list(values), list(values.values())])
     return bool(pooled)
 
 
 @contextmanager
-def reported(settings: Settings) -> Iterator[None]:
+def translate_errors(settings: Settings) -> Iterator[None]:
+    """Turns the errors of psycopg and SQLAlchemy into `Unavailable`, with a remedy and without secrets."""
     try:
         yield
     except (psycopg.Error, sa.exc.DBAPIError, sa.exc.PendingRollbackError, sa.exc.ArgumentError) as error:
         cause = getattr(error, "orig", None) or error
         if isinstance(cause, psycopg.errors.NotNullViolation) and (place := cause.diag).column_name:
             raise null_refused(f"{place.schema_name}.{place.table_name}.{place.column_name}") from None
-        message = f"The warehouse {safe_url(settings.warehouse)} failed: {reason(cause)}"
+        message = f"The warehouse {safe_url(settings.warehouse)} failed: {error_message(cause)}"
         failure = DuplicateKey if isinstance(cause, psycopg.errors.UniqueViolation) else Unavailable
         raise failure(redact(message, settings)) from None
 
 
-def reason(error: BaseException, remedy: bool = True) -> str:
-    """The server's details are left out where they would repeat a row's values."""
+def error_message(error: BaseException, remedy: bool = True) -> str:
+    """Gives the server's message and a remedy. Its details are left out where they would show a row's values."""
     if not isinstance(error, psycopg.Error) or not error.diag.message_primary:
         return " ".join(str(error).split())
     detail = error.diag.message_detail if error.sqlstate in ("0A000", "2BP01") else None
@@ -127,3 +132,41 @@ def reason(error: BaseException, remedy: bool = True) -> str:
     advice = _REMEDIES.get(error.sqlstate or "") or next(by_words, None)
     sentences = [error.diag.message_primary, detail, advice if remedy else None]
     return " ".join(f"{sentence.rstrip('.')}." for sentence in sentences if sentence)
+
+
+def driver_connection(session: Session) -> psycopg.Connection[Any]:
+    return cast(psycopg.Connection[Any], session.connection.connection.driver_connection)
+
+
+def run(session: Session, sql: str, values: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
+    """Runs a statement in the session's transaction, and gives its rows.
+
+    `%s` is special only if there are values, so give none with a statement that has a user's name in it.
+    """
+    cursor = driver_connection(session).execute(sql, values)
+    return cursor.fetchall() if cursor.description else []
+
+
+@contextmanager
+def savepoint(session: Session, keep: bool = True) -> Iterator[None]:
+    """Rolls the block back after an error, or if `keep` is false, so that the transaction can go on."""
+    run(session, "SAVEPOINT attempt")
+    try:
+        yield
+    except BaseException:
+        keep = False
+        raise
+    finally:
+        if not driver_connection(session).closed:
+            run(session, ("" if keep else "ROLLBACK TO attempt; ") + "RELEASE attempt")
+
+
+def quoted(*parts: str) -> str:
+    """Quotes the parts of a name and joins them with dots. Raises `Held` if the server would cut one."""
+    for name in parts:
+        if len(storable(name).encode()) > _LONGEST_NAME:
+            raise Held(
+                f"The name {name!r} has {len(name.encode())} bytes, and PostgreSQL would cut it to {_LONGEST_NAME}. "
+                "Give it a shorter name in the seeds."
+            )
+    return Identifier(*parts).as_string()

@@ -12,8 +12,8 @@ import sqlalchemy as sa
 from metaflow_dagster.errors import Held, Unavailable
 from metaflow_dagster.metadata.secrets import MASK, redact, safe_url
 from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.warehouse.errors import CONSTRAINT_REMEDY, DuplicateKey, null_refused
 from metaflow_dagster.warehouse.names import storable
-from metaflow_dagster.warehouse.obstacles import CONSTRAINT_REMEDY, DuplicateKey, null_refused
 from metaflow_dagster.warehouse.sql.session import Session
 
 _LONGEST_NAME = 128
@@ -37,7 +37,7 @@ _REMEDIES = {  # by the words of the message, since the driver gives no error nu
 
 
 def create_engine(settings: Settings) -> sa.Engine:
-    """The driver must not reconnect by itself, since that would lose the locks."""
+    """Makes the SQLAlchemy engine. The driver is told not to reconnect by itself, since that would lose the locks."""
     url = sa.make_url(settings.warehouse).set(drivername="mssql+mssqlpython")
     engine = sa.create_engine(
         url.update_query_dict({"ConnectRetryCount": "0"}),
@@ -70,6 +70,7 @@ def cursor_of(session: Session) -> Iterator[mssql_python.Cursor]:
 
 
 def run(session: Session, sql: str, values: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+    """Runs a statement in the session's transaction, and gives its rows."""
     with cursor_of(session) as cursor:
         cursor.execute(sql, tuple(values))
         while not cursor.description:  # a later statement's error shows only when its result is reached
@@ -79,6 +80,7 @@ def run(session: Session, sql: str, values: Sequence[object] = ()) -> list[tuple
 
 
 def quoted(*parts: str) -> str:
+    """Quotes the parts of a name and joins them with dots. Raises `Held` if one is too long."""
     for name in parts:
         if len(storable(name).encode("utf-16-le")) // 2 > _LONGEST_NAME:
             raise Held(f"SQL Server takes {_LONGEST_NAME} characters in a name. Shorten {name!r} in the seeds.")
@@ -86,12 +88,13 @@ def quoted(*parts: str) -> str:
 
 
 def literal(text: str) -> str:
-    """Text for a statement that takes no parameters, such as a call of a system procedure."""
+    """Quotes text for a statement that takes no parameters, such as a call of a system procedure."""
     return "N'" + text.replace("'", "''").replace("\0", "\N{REPLACEMENT CHARACTER}") + "'"
 
 
 @contextmanager
-def reported(settings: Settings) -> Iterator[None]:
+def translate_errors(settings: Settings) -> Iterator[None]:
+    """Turns the errors of the driver and SQLAlchemy into `Unavailable`, with a remedy and without secrets."""
     try:
         yield
     except (mssql_python.Error, sa.exc.DBAPIError, sa.exc.PendingRollbackError, sa.exc.ArgumentError) as error:
@@ -106,5 +109,5 @@ def reported(settings: Settings) -> Iterator[None]:
 
 
 def message_of(error: BaseException) -> str:
-    """The server's own words, on one line."""
+    """Gives the server's own words, on one line."""
     return " ".join(_DRIVER_PREFIX.sub("", getattr(error, "ddbc_error", "") or str(error)).split())

@@ -1,11 +1,11 @@
-"""Who may see what of a table or view, which must be the same after we have dropped it and created it again.
+"""Saves and restores the privileges of a table or view that is dropped and created again.
 
 All names of tables and views here are quoted.
 """
 
 from dataclasses import dataclass
 
-from metaflow_dagster.warehouse.postgres.driver import run
+from metaflow_dagster.warehouse.postgres.connection import run
 from metaflow_dagster.warehouse.sql.session import Session
 
 _OPTIONS = """
@@ -50,7 +50,7 @@ _COLUMNS = "SELECT attname FROM pg_attribute WHERE attrelid = %s::regclass"
 
 
 @dataclass(frozen=True)
-class Access:
+class Privileges:
     """A relation's options, owner, grants and row-level security, and the comments on a view's columns."""
 
     relation: str
@@ -60,7 +60,10 @@ class Access:
     of_columns: list[tuple[str, str]]  # column and statement
 
     def restore(self, session: Session) -> None:
-        """Revokes all grants first, since default privileges may have given the new relation some that the old lost."""
+        """Applies them to the relation that now has the name.
+
+        Its grants are revoked first, since default privileges may have given it some that the old one had lost.
+        """
         options = [f"ALTER TABLE {self.relation} SET ({self.options})"] if self.options else []
         run(session, "; ".join([*options, *self.statements]))
         columns = _values(session, _COLUMNS, self.relation)
@@ -68,14 +71,16 @@ class Access:
         run(session, "; ".join([*_values(session, _REVOKE, self.relation), *self.grants, *of_columns]))
 
 
-def access_to(session: Session, relation: str) -> Access:
+def read_privileges(session: Session, relation: str) -> Privileges:
     statements = [*_values(session, _SET_OWNER, relation), *_values(session, _SECURE_ROWS, relation)]
     of_columns = [(column, statement) for column, statement in run(session, _SET_UP_COLUMNS, [relation])]
-    return Access(relation, options_of(session, relation), statements, _values(session, _GRANT, relation), of_columns)
+    return Privileges(
+        relation, options_of(session, relation), statements, _values(session, _GRANT, relation), of_columns
+    )
 
 
 def options_of(session: Session, relation: str) -> str:
-    """Such as `security_invoker = 'true'`. Empty if the relation has none, or does not exist."""
+    """Gives a relation's options, such as `security_invoker = 'true'`. Empty if it has none, or does not exist."""
     return _values(session, _OPTIONS, relation)[0] or ""
 
 
