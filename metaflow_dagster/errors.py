@@ -47,6 +47,14 @@ class Held(MetaflowError):
         self.guard = guard
 
 
+class MissingColumns(Held):
+    """A delivery lacks source columns that the seeds use."""
+
+    def __init__(self, message: str, names: Iterable[str]) -> None:
+        super().__init__(message)
+        self.names = list(dict.fromkeys(names))
+
+
 class NeedsOption(Held):
     """A file would probably load with these cells in datasets.csv. `discover` tries them."""
 

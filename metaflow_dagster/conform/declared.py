@@ -8,7 +8,7 @@ from metaflow_dagster.conform.formulas import Formula, bind_formula, names_in
 from metaflow_dagster.conform.inference import NO_VALUES, widened_type
 from metaflow_dagster.conform.sources import Sources
 from metaflow_dagster.conform.widening import widen
-from metaflow_dagster.errors import Held
+from metaflow_dagster.errors import Held, MissingColumns
 from metaflow_dagster.frames.names import CHANGED_AT, SEQUENCE, part_field, value_field
 from metaflow_dagster.frames.reading import Reading, SourceColumn
 from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, TEXT, TIMESTAMP, ColumnType
@@ -103,7 +103,8 @@ class Binder:
 
     def check(self) -> None:
         if self._missing and self.sources.data:
-            raise Held("\n".join(self.sources.missing(*missing, used=self.used) for missing in self._missing))
+            message = "\n".join(self.sources.missing(*missing, used=self.used) for missing in self._missing)
+            raise MissingColumns(message, ("|".join(map(str, alternatives)) for alternatives, *_ in self._missing))
 
     def _part(self, spec: ColumnSpec, number: int, part: ColumnSpec) -> Feed:
         position, formula = (None, self._expression(spec)) if spec.expression else (self._source(spec, number), None)

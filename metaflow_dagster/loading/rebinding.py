@@ -13,7 +13,7 @@ from metaflow_dagster.frames.names import RECORD, source_field, value_field
 from metaflow_dagster.frames.reading import SourceColumn, SpooledReading
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.ledger.ledger import Ledger
-from metaflow_dagster.ledger.records import Texts, schema_of
+from metaflow_dagster.ledger.records import Load, Texts, schema_of
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.column_types import TEXT
 from metaflow_dagster.metadata.specs import TableSpec
@@ -27,24 +27,31 @@ def empty_reading(place: str, columns: Sequence[SourceColumn]) -> SpooledReading
     return SpooledReading(place, tuple(columns), spool)
 
 
-def rebind(catalog: Catalog, spec: TableSpec, schema: Texts, lenient: bool = True) -> Mapping | None:
-    """Maps the table onto those columns; None if the seeds do not fit them. If `lenient`, any column may be missing."""
-    columns = tuple(replace(column, optional=lenient or column.optional) for column in spec.columns)
+def rebind(catalog: Catalog, spec: TableSpec, schema: Texts) -> Mapping | None:
+    """Maps the table onto those columns, of which any may be missing. None if the seeds do not fit them."""
+    columns = tuple(replace(column, optional=True) for column in spec.columns)
+    try:
+        return _bind(catalog, replace(spec, columns=columns), schema, spec.name)
+    except Held:
+        return None
+
+
+def mapping_error(catalog: Catalog, spec: TableSpec, load: Load) -> Held | None:
+    """Gives the reason why today's seeds do not fit the columns of this load's delivery, if there is one."""
+    try:
+        if load.schema:
+            _bind(catalog, spec, load.schema, load.delivery)
+    except Held as error:
+        return error
+    return None
+
+
+def _bind(catalog: Catalog, spec: TableSpec, schema: Texts, place: str) -> Mapping:
     parts = {
         column.name: [replace(part, type=part.type or TEXT) for part in catalog.key_parts(column.references or "")]
         for column in spec.references
     }
-    try:
-        return bind(
-            replace(spec, columns=columns),
-            empty_reading(spec.name, schema_of(schema)),
-            {},
-            parts,
-            (),
-            accepted=["drift"],
-        )
-    except Held:
-        return None
+    return bind(spec, empty_reading(place, schema_of(schema)), {}, parts, (), accepted=["drift"])
 
 
 def sources_behind(mapping: Mapping | None, schema: Texts, columns: Collection[str]) -> list[str]:

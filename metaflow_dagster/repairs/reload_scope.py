@@ -11,7 +11,7 @@ from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.load import writer_for
 from metaflow_dagster.loading.loader import Loader
-from metaflow_dagster.loading.rebinding import rebind
+from metaflow_dagster.loading.rebinding import mapping_error
 from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, ReloadState, Source
@@ -173,7 +173,7 @@ class ReloadScope:
         """
         newest = source.history.newest_by_scope()
         lost = {load.id for load, _ in source.lost(newest)}
-        fitting = (x for x in newest if not x.schema or rebind(self._catalog, source.spec, x.schema, lenient=False))
+        fitting = (load for load in newest if not mapping_error(self._catalog, source.spec, load))
         return [load for load in fitting if load.id not in lost]
 
     def _gets_news(self, source: Source) -> bool:

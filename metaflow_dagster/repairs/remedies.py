@@ -1,18 +1,20 @@
 """Chooses the command that brings a table in line with its seeds, given what input can still be had."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from metaflow_dagster.errors import command
+from metaflow_dagster.conform.sources import listed
+from metaflow_dagster.errors import Held, MissingColumns, command
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.loader import Loader
-from metaflow_dagster.loading.rebinding import rebind
+from metaflow_dagster.loading.rebinding import mapping_error
 from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.python_sources import may_take_argument
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.rebuild import describe_loss, lost_input, rebuild_scope
 from metaflow_dagster.repairs.reload_scope import ReloadScope
+from metaflow_dagster.sources.base import Source
 from metaflow_dagster.sources.databases import used_parameters
 from metaflow_dagster.sources.queries import is_query
 from metaflow_dagster.tables.assessment import Assessment, assess
@@ -22,7 +24,30 @@ from metaflow_dagster.tables.definition import Json
 @dataclass(frozen=True)
 class Remedy:
     command: str
-    cost: str = ""  # what it cannot bring back, as a sentence with a leading space
+    cost: str = ""  # what it cannot bring back, or what must be done first, as a sentence with a leading space
+
+
+@dataclass(frozen=True)
+class _Unreadable:
+    """A loaded delivery whose columns do not fit today's seeds."""
+
+    table: str
+    load: Load
+    error: Held
+    is_newest: bool  # of its source
+
+    @property
+    def blames_the_seeds(self) -> bool:
+        """Whether no delivery could load. A column that even the newest one lacks may come with the next."""
+        return self.is_newest and not isinstance(self.error, MissingColumns)
+
+    def as_lost(self) -> tuple[str, Load, str]:
+        if isinstance(self.error, MissingColumns):
+            return self.table, self.load, f"{listed(self.error.names)}, which {self.load.delivery} lacks"
+        return self.table, self.load, f"other columns in {self.load.delivery}: {str(self.error).rstrip('.')}"
+
+    def advice(self) -> str:
+        return f" Mend the seeds of {self.table} first, since they cannot load {self.error}"
 
 
 def remedy_for(loader: Loader, assessment: Assessment, waiting: Sequence[str] = ()) -> Remedy:
@@ -44,8 +69,10 @@ def _reload(loader: Loader, assessment: Assessment) -> tuple[Remedy, list[str]] 
     name, scope = assessment.spec.name, ReloadScope(loader, [assessment.spec.name], None)
     if assessment.fix == "rebuild":
         return None
-    remedy = Remedy(command("reload", name))
-    if lost := [*scope.lost(), *_unreadable(loader, scope)]:
+    remedy, unreadable = Remedy(command("reload", name)), list(_unreadable(loader, scope.tables, scope.loads))
+    if faulty := next((each for each in unreadable if each.blames_the_seeds), None):
+        return replace(remedy, cost=faulty.advice()), []
+    if lost := [*scope.lost(), *(each.as_lost() for each in unreadable)]:
         since = _first_time_after(loader, name, max(load.at for _, load, _ in lost))
         text = since.isoformat().removesuffix("T00:00:00")
         cost = f" Not all can be loaded again ({describe_loss(lost)}), so what came before {text} stays as it is."
@@ -86,6 +113,15 @@ def _rebuild(loader: Loader, tables: Sequence[str]) -> tuple[Remedy, list[str]]:
     if lost := lost_input(loader, scope):
         cost = f" A rebuild would lose history: {describe_loss(lost)}. To keep it, change the seeds back."
         remedy = Remedy(command("rebuild", *tables, "--lose-history"), cost)
+    gone = {load.id for _, load, _ in lost}
+
+    def loads(spec: TableSpec) -> list[Load]:
+        history = loader.definitions.history(spec.name)
+        needed = history.newest_by_scope() if spec.load == "replace" else history.standing
+        return [load for load in needed if load.id not in gone]
+
+    if unreadable := next(_unreadable(loader, scope, loads), None):
+        remedy = replace(remedy, cost=remedy.cost + unreadable.advice())
     return remedy, _broken_upstream(loader, scope)
 
 
@@ -95,22 +131,31 @@ def _broken_upstream(loader: Loader, tables: Sequence[str]) -> list[str]:
     return [name for name in needed if assess(loader.definitions, name).breaking]
 
 
-def _unreadable(loader: Loader, scope: ReloadScope) -> Iterator[tuple[str, Load, str]]:
-    """Finds the deliveries that lack a column which the seeds now map, and would if they were read again."""
-    definitions = loader.definitions
-    for source in (part for name in scope.tables for part in loader.sources.of(loader.catalog.table(name)).parts):
-        spec = source.spec
-        upstream = reach([spec.name], source.catalog.sources)[1:]
-        if not source.replays or is_query(spec) or any(assess(definitions, n).outdated for n in upstream):
-            continue
-        today, fits = definitions.of(spec.name).settings or {}, {}
-        for load in source.own(scope.loads(spec)):
-            read_alike = not load.definition or _reading(load.definition, load) == _reading(today, load)
-            if load.schema and read_alike and not (load.files and upstream):
-                if id(load.schema) not in fits:
-                    fits[id(load.schema)] = rebind(loader.catalog, spec, load.schema, lenient=False) is not None
-                if not fits[id(load.schema)]:
-                    yield spec.name, load, f"a column that {load.delivery} lacks"
+def _unreadable(
+    loader: Loader, tables: Sequence[str], loads: Callable[[TableSpec], list[Load]]
+) -> Iterator[_Unreadable]:
+    """Finds those of the tables' loads that today's seeds could not make again, going by the columns that they had."""
+    for source in (part for name in tables for part in loader.sources.of(loader.catalog.table(name)).parts):
+        own = source.own(loads(source.spec))
+        errors: dict[int, Held | None] = {}  # by schema
+        newest = max((load.at for load in own), default=None)
+        for load in sorted(_with_known_columns(loader, source, own), key=lambda load: load.at, reverse=True):
+            if id(load.schema) not in errors:
+                errors[id(load.schema)] = mapping_error(loader.catalog, source.spec, load)
+            if error := errors[id(load.schema)]:
+                yield _Unreadable(source.spec.name, load, error, load.at == newest)
+
+
+def _with_known_columns(loader: Loader, source: Source, loads: list[Load]) -> list[Load]:
+    """Picks the loads whose deliveries would have the same columns if they were read again."""
+    spec, definitions = source.spec, loader.definitions
+    upstream = reach([spec.name], source.catalog.sources)[1:]
+    if not (loads and source.replays) or is_query(spec) or any(assess(definitions, n).outdated for n in upstream):
+        return []
+    today = definitions.of(spec.name).settings or {}
+    rewritten = {load.id for delivery in source.pending() if delivery.files for load in delivery.corrects}
+    alike = (x for x in loads if not x.definition or _reading(x.definition, x) == _reading(today, x))
+    return [load for load in alike if load.id not in rewritten and not (load.files and upstream)]
 
 
 def _reading(settings: Json, load: Load) -> Json:

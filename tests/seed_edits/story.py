@@ -187,6 +187,7 @@ class Story:
 
     def _before_remedy(self, trouble):
         """Check that history is given up only where input is gone, and note that it was."""
+        assert "Mend the seeds" not in trouble.reason, f"valid seeds are blamed: {trouble.reason}"
         self._did_without_input |= "is gone" in trouble.reason and "--" in trouble.remedy
         if "--lose-history" in trouble.remedy:
             overwritten = "undated" in self._ever["sale_files"] and any(feed == "sale" for feed, _ in self._corrected)

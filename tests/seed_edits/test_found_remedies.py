@@ -80,6 +80,51 @@ def test_a_file_that_is_only_out_of_sight_is_not_called_gone(home):
         home.rebuild("dw.part")
 
 
+def with_town(home, table=None, **town):
+    home.one_table(dimension(town=town), DATED, **(table or {}))
+
+
+@pytest.mark.parametrize(
+    ("table", "town", "told"),
+    [
+        ({}, {"expression": "uper(town)"}, "`uper(town)`, cannot be evaluated"),
+        ({}, {"expression": "town + 1"}, "`town + 1`, cannot be evaluated"),
+        ({"where": "upper(town)"}, {}, "not true or false"),
+        ({"where": "uper(town) = 'A'"}, {"type": "varchar(5)"}, "cannot be evaluated"),
+    ],
+)
+def test_invalid_sql_is_blamed_on_the_seeds_and_costs_no_history(home, table, town, told):
+    with_town(home)
+    home.load("in/2026-03-01.csv", "code,town A,Ayr")
+    with_town(home, table, **town)
+    trouble = status(home)
+    assert trouble.remedy == f"mfd {'rebuild' if 'type' in town else 'reload'} dw.part"
+    assert "Mend the seeds of dw.part first" in trouble.reason and told in trouble.reason
+    with_town(home, expression="upper(town)")
+    assert follow_remedies(home) == ["mfd reload dw.part"]
+    assert home.rows("town") == [("AYR",)]
+
+
+def test_a_column_that_old_files_lack_is_named_until_they_are_written_again(home):
+    home.one_table(dimension(), DATED)
+    home.load("in/2026-03-01.csv", "code A")
+    home.load("in/2026-03-02.csv", "code,town A,Ayr")
+    with_town(home)
+    assert "needs 'town', which in/2026-03-01.csv lacks" in status(home).reason
+    assert status(home).remedy == "mfd reload dw.part --from 2026-03-02"
+    home.deliver("in/2026-03-01.csv", "code,town A,Rye")
+    assert status(home).remedy == "mfd reload dw.part"
+    assert home.reload("dw.part").ok
+
+
+def test_a_rebuild_that_an_old_file_would_stop_says_so(home):
+    home.one_table(dimension(), DATED)
+    home.load("in/2026-03-01.csv", "code A")
+    home.load("in/2026-03-02.csv", "code,town A,Ayr")
+    home.one_table(dimension(key="code town"), DATED)
+    assert "cannot load in/2026-03-01.csv: there is no column 'town'" in status(home).reason
+
+
 def hold_a_file_and_move_the_folder(home):
     home.one_table(dimension(), "in/{region}/{date}.csv", deletes="missing", max_deletes="1")
     home.load("in/north/2026-03-01.csv", "code A B C")
