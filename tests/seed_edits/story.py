@@ -12,15 +12,37 @@ from tests.seed_edits.remedies import follow_remedies, run
 from tests.seed_edits.star import CHOICES, DEFAULTS, Star, edits
 
 _TABLES_BESIDE = ("mart", "rate", "site", "part_staging", "sale_staging")
+_SHAPING = (
+    *_TABLES_BESIDE,
+    *("part", "part_name", "part_key", "part_load", "part_surrogate", "part_site", "part_feed", "part_second_source"),
+    *(
+        "sale",
+        "sale_name",
+        "sale_load",
+        "sale_files",
+        "sale_feed",
+        "sale_part",
+        "folder",
+        "key_type",
+        "town",
+        "deletes",
+    ),
+)
 
 
-def draw_start(draw):
+def draw_focus(draw, count):
+    """Draw a few choices for a history to edit, so that their edits meet. Half of them change the shape of the star."""
+    return list(dict.fromkeys(draw.sample(_SHAPING, count // 2) + draw.sample(list(CHOICES), count - count // 2)))
+
+
+def draw_start(draw, focus=()):
     """Draw the first choices. Both tables of the star start active."""
-    odds = dict.fromkeys(CHOICES, 0.15) | dict.fromkeys(_TABLES_BESIDE, 0.3) | {"part": 0, "sale": 0, "part_load": 0.05}
+    odds = dict.fromkeys(CHOICES, 0.15) | dict.fromkeys([*_TABLES_BESIDE, *focus], 0.3)
+    odds |= {"part": 0, "sale": 0, "part_load": 0.05}
     return {name: draw.choice(CHOICES[name][1:]) for name in CHOICES if draw.random() < odds[name]}
 
 
-def draw_steps(draw, start, count):
+def draw_steps(draw, start, count, focus=()):
     """Draw `count` steps, and the runs between them. A step is the name of a method of `Story`, and its arguments."""
     choices, edited, steps = dict(start), [], []
     for number in range(1, count + 1):
@@ -28,7 +50,7 @@ def draw_steps(draw, start, count):
         if kind == "edit":
             if number == 1 and draw.random() < 0.3:
                 steps += [_draw_delivery(draw, choices, 9), ("run",)]
-            name, value = _draw_edit(draw, choices, edited)
+            name, value = _draw_edit(draw, choices, edited, focus)
             choices[name] = value
             edited.append(name)
             steps.append(("edit", name, value))
@@ -42,11 +64,12 @@ def draw_steps(draw, start, count):
     return steps
 
 
-def _draw_edit(draw, choices, edited):
+def _draw_edit(draw, choices, edited, focus):
     """Draw an edit that changes a file. One in four edits the same choice again, so that things leave and return."""
     before = Star(choices).files()
     while True:
-        name = draw.choice(edited if edited and draw.random() < 0.25 else list(CHOICES))
+        among = focus if focus and draw.random() < 0.95 else list(CHOICES)
+        name = draw.choice(edited if edited and draw.random() < 0.25 else among)
         value = draw.choice(edits(choices, name))
         if Star(choices | {name: value}).files() != before:
             return name, value

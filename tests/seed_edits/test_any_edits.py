@@ -1,7 +1,8 @@
 """Random histories of seed edits and loads must end, by the remedies of `status`, where a fresh home does.
 
-MFD_SEED, MFD_HISTORIES and MFD_STEPS vary them. A failing history is printed as a call of `replay`, and MFD_SHRINK=1
-first leaves out all that it can. Use `pytest -s` to see the counts.
+MFD_SEED, MFD_HISTORIES and MFD_STEPS vary them. With MFD_FOCUS=6 each history keeps to about six of the choices, so
+that its edits meet more often. A failing history is printed as a call of `replay`, and MFD_SHRINK=1 first leaves out
+all that it can. Use `pytest -s` to see the counts.
 """
 
 import os
@@ -22,7 +23,7 @@ from metaflow_dagster.warehouse import open_warehouse
 from tests.homes import scratch_postgres
 from tests.seed_edits.contents import differences, read_tables
 from tests.seed_edits.star import CHOICES, NOT_EDITED, Star, edits
-from tests.seed_edits.story import Story, draw_start, draw_steps
+from tests.seed_edits.story import Story, draw_focus, draw_start, draw_steps
 from tests.servers import server
 
 HISTORIES_PER_START = 5  # on DuckDB they share a copy of the first run
@@ -116,8 +117,10 @@ def folder():
 
 
 def draw_history(seed, number):
-    start = draw_start(random.Random(f"start {seed} {number // HISTORIES_PER_START}"))
-    return start, draw_steps(random.Random(f"steps {seed} {number}"), start, int(os.environ.get("MFD_STEPS", 5)))
+    group, count = number // HISTORIES_PER_START, int(os.environ.get("MFD_STEPS", 5))
+    focus = draw_focus(random.Random(f"focus {seed} {group}"), int(os.environ.get("MFD_FOCUS", 0)))
+    start = draw_start(random.Random(f"start {seed} {group}"), focus)
+    return start, draw_steps(random.Random(f"steps {seed} {number}"), start, count, focus)
 
 
 @pytest.mark.parametrize(("on_postgres", "histories"), [(False, 30), (True, 6)], ids=["duckdb", "postgres"])
