@@ -37,7 +37,7 @@ def in_pieces():
         patch("metaflow_dagster.datasets.formats.csv.part.SMALL_BYTES", 0),
         patch("metaflow_dagster.datasets.files.chunk_rows", lambda columns: 1),
         patch("metaflow_dagster.tables.merging.BUCKET_VALUES", 12 * 5),
-        patch("metaflow_dagster.frames.ahead._SMALL_BYTES", 0),
+        patch("metaflow_dagster.frames.prefetch._SMALL_BYTES", 0),
         patch("metaflow_dagster.ledger.blobs._PIECE_BYTES", 500),
     ):
         yield

@@ -1,12 +1,16 @@
-"""Converts a column: one cheap attempt on all of it, more on what is left, and the exact rules on the rest."""
+"""Converts a column to a type, exactly.
+
+One cheap attempt of `vectorized` runs on all the values, and its other attempts on those that are left. Each distinct
+value that remains goes to `scalar`, which converts it or says why it cannot.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
-from metaflow_dagster.conform.conversion import Conversion, Unfit
-from metaflow_dagster.conform.quick import TEXT_FIELD, first_attempt, for_text_of, text_attempts
+from metaflow_dagster.conform.conversion import Conversion, ConversionError
+from metaflow_dagster.conform.vectorized import TEXT_FIELD, first_attempt, for_text_of, text_attempts
 from metaflow_dagster.frames.text import as_text
 
 ROW, WHY = "row", "why"
@@ -14,17 +18,20 @@ ROW, WHY = "row", "why"
 
 @dataclass(frozen=True)
 class Converted:
-    values: pl.Series  # NULL where a value does not fit
-    unfit: pl.DataFrame | None = None  # ROW, TEXT_FIELD and WHY of those
+    """A converted column, with the values that did not convert."""
+
+    values: pl.Series  # NULL where a value did not convert
+    failures: pl.DataFrame | None = None  # ROW, TEXT_FIELD and WHY of those
 
 
 def convert(source: pl.Series, conversion: Conversion) -> Converted:
+    """Converts a column. A value that does not convert exactly becomes NULL, and is listed with the reason."""
     tried = source.to_frame("source").select(first_attempt("source", source.dtype, conversion)).to_series()
-    return finish(source, tried, conversion, masked=False)
+    return convert_remaining(source, tried, conversion, masked=False)
 
 
-def finish(source: pl.Series, tried: pl.Series, conversion: Conversion, masked: bool) -> Converted:
-    """Settles the values for which the first attempt, `tried`, gave NULL."""
+def convert_remaining(source: pl.Series, tried: pl.Series, conversion: Conversion, masked: bool) -> Converted:
+    """Converts the values for which the first attempt, `tried`, gave NULL. If `masked`, no reason shows a value."""
     if tried.null_count() == source.null_count():
         return Converted(tried)
     rows = (tried.is_null() & source.is_not_null()).arg_true()
@@ -36,29 +43,30 @@ def finish(source: pl.Series, tried: pl.Series, conversion: Conversion, masked: 
         tried, left = _filled(tried, left[ROW], found), left.filter(found.is_null())
         if left.is_empty():
             return Converted(tried)
-    return _by_the_rules(tried, left, conversion, masked)
+    return _convert_one_by_one(tried, left, conversion, masked)
 
 
-def _by_the_rules(tried: pl.Series, left: pl.DataFrame, conversion: Conversion, masked: bool) -> Converted:
+def _convert_one_by_one(tried: pl.Series, left: pl.DataFrame, conversion: Conversion, masked: bool) -> Converted:
     texts = left[TEXT_FIELD].unique()
-    values, whys = zip(*_judge(texts.to_list(), conversion, masked), strict=True)
+    values, whys = zip(*_value_or_reason(texts.to_list(), conversion, masked), strict=True)
     verdicts = pl.DataFrame([texts, pl.Series("value", values, tried.dtype), pl.Series(WHY, whys, pl.String)])
     left = left.join(verdicts, on=TEXT_FIELD, maintain_order="left")
-    unfit = left.drop("value").drop_nulls(WHY)
-    return Converted(_filled(tried, left[ROW], left["value"]), None if unfit.is_empty() else unfit)
+    failures = left.drop("value").drop_nulls(WHY)
+    return Converted(_filled(tried, left[ROW], left["value"]), None if failures.is_empty() else failures)
 
 
-def _judge(texts: list[str], conversion: Conversion, masked: bool) -> Iterator[tuple[object, str | None]]:
-    from metaflow_dagster.conform.exact import convert_value  # its patterns take 4 ms to compile
+def _value_or_reason(texts: list[str], conversion: Conversion, masked: bool) -> Iterator[tuple[object, str | None]]:
+    from metaflow_dagster.conform.scalar import convert_value  # its patterns take 4 ms to compile
 
     for text in texts:
         try:
             yield convert_value(text, conversion), None
-        except Unfit as unfit:
-            yield None, unfit.sentence(masked)
+        except ConversionError as error:
+            yield None, error.sentence(masked)
 
 
 def _filled(values: pl.Series, rows: pl.Series, found: pl.Series) -> pl.Series:
+    """Puts the values `found` at these `rows`, where `values` has NULL."""
     if found.null_count() == len(found):
         return values
     if len(found) == len(values):

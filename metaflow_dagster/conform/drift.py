@@ -1,4 +1,4 @@
-"""How a source's columns differ from those last seen."""
+"""Finds schema drift: how a source's columns differ from those of its last delivery."""
 
 from bisect import bisect_left
 from collections import defaultdict, deque
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from metaflow_dagster.conform.likeness import ALIKE, bare, likeness
+from metaflow_dagster.conform.column_names import SIMILAR, bare_name, similarity
 from metaflow_dagster.frames.reading import SourceColumn
 
 Columns = Sequence[SourceColumn]
@@ -17,7 +17,7 @@ _MOST_COMPARISONS = 10_000  # past this, names are not compared each with each
 
 @dataclass(frozen=True)
 class Drift:
-    """`column` is the name in the newer schema; for a missing column, its last name."""
+    """One change to a source's columns. `column` is the new name or, for a missing column, its last one."""
 
     kind: Literal["added", "missing", "renamed", "moved", "retyped"]
     column: str
@@ -29,19 +29,23 @@ class Drift:
 
 
 def find_drift(before: Columns, after: Columns) -> tuple[Drift, ...]:
-    """Compares the data's own columns. A reading with none, such as an empty file, says nothing of the schema."""
+    """Lists the changes, leaving out columns that come from the path. An empty file has no columns, and no drift.
+
+    Old and new columns are paired by their exact names, then by their bare names, then by similar names, and last by
+    their place. What stays unpaired is missing or added.
+    """
     old, new = ([column for column in columns if column.origin == "data"] for columns in (before, after))
     if not old or not new or old == new:
         return ()
     pairs: Pairs = {}
     _pair_equal(old, new, pairs, str)
-    _pair_equal(old, new, pairs, bare)
-    _pair_alike(old, new, pairs)
+    _pair_equal(old, new, pairs, bare_name)
+    _pair_similar(old, new, pairs)
     _pair_in_place(old, new, pairs)
-    gone, come = _unpaired(old, new, pairs)
+    gone, added = _unpaired(old, new, pairs)
     return (
         *(Drift("missing", _label(old, position)) for position in gone),
-        *(Drift("added", _label(new, position)) for position in come),
+        *(Drift("added", _label(new, position)) for position in added),
         *_changes(old, new, pairs),
     )
 
@@ -51,40 +55,44 @@ def _label(columns: Columns, position: int) -> str:
 
 
 def _unpaired(old: Columns, new: Columns, pairs: Pairs) -> tuple[list[int], list[int]]:
+    """Gives the positions of the old columns and of the new ones that have no partner yet."""
     return sorted(set(range(len(old))) - set(pairs)), sorted(set(range(len(new))) - set(pairs.values()))
 
 
 def _pair_equal(old: Columns, new: Columns, pairs: Pairs, spelling: Callable[[str], str]) -> None:
-    gone, come = _unpaired(old, new, pairs)
+    gone, added = _unpaired(old, new, pairs)
     waiting: dict[str, deque[int]] = defaultdict(deque)
-    for position in come:
+    for position in added:
         waiting[spelling(new[position].name)].append(position)
     for position in gone:
         if namesakes := waiting[spelling(old[position].name)]:
             pairs[position] = namesakes.popleft()
 
 
-def _pair_alike(old: Columns, new: Columns, pairs: Pairs) -> None:
-    gone, come = _unpaired(old, new, pairs)
-    if len(gone) * len(come) > _MOST_COMPARISONS:
+def _pair_similar(old: Columns, new: Columns, pairs: Pairs) -> None:
+    gone, added = _unpaired(old, new, pairs)
+    if len(gone) * len(added) > _MOST_COMPARISONS:
         return
-    scores = sorted((-likeness(old[was].name, new[now].name), abs(was - now), was, now) for was in gone for now in come)
+    scores = sorted(
+        (-similarity(old[was].name, new[now].name), abs(was - now), was, now) for was in gone for now in added
+    )
     for score, _, was, now in scores:
-        if -score >= ALIKE and was not in pairs and now not in pairs.values():
+        if -score >= SIMILAR and was not in pairs and now not in pairs.values():
             pairs[was] = now
 
 
 def _pair_in_place(old: Columns, new: Columns, pairs: Pairs) -> None:
-    """A column that alone took another's place between the same two neighbours, with its type, is that column."""
-    gone, come = _unpaired(old, new, pairs)
+    """Pairs a new column with the old one whose place it took, if both neighbours and the type are the same."""
+    gone, added = _unpaired(old, new, pairs)
     edges = {**pairs, -1: -1, len(old): len(new)}
     for was in gone:
         now = edges.get(was - 1, -3) + 1
-        if now in come and edges.get(was + 1) == now + 1 and old[was].type == new[now].type:
+        if now in added and edges.get(was + 1) == now + 1 and old[was].type == new[now].type:
             pairs[was] = now
 
 
 def _changes(old: Columns, new: Columns, pairs: Pairs) -> Iterator[Drift]:
+    """Yields how the paired columns were renamed, moved or retyped."""
     in_order = _longest_rising([pairs[was] for was in sorted(pairs)])
     for was, now in sorted(pairs.items()):
         label = _label(new, now)
@@ -99,7 +107,7 @@ def _changes(old: Columns, new: Columns, pairs: Pairs) -> Iterator[Drift]:
 
 
 def _longest_rising(positions: list[int]) -> set[int]:
-    """The most columns that kept their order. The others moved; these were at most shifted."""
+    """Finds the longest rising subsequence: the most columns that kept their order. Only the others have moved."""
     ends: list[int] = []
     previous: dict[int, int | None] = {}
     for position in positions:

@@ -1,6 +1,7 @@
-"""The narrowest type that loses nothing of a column of text, judged on every value of the delivery.
+"""Infers the type of a column that declares none, and widens a stored type to hold a new delivery.
 
-A type is taken only where the text is how that type is written, so `007`, `+44` and `1E5` stay text.
+An inferred type is the narrowest that loses nothing, judged on every value of the delivery. A type is taken only where
+the text is how that type is written, so `007`, `+44` and `1E5` stay text.
 """
 
 import re
@@ -13,26 +14,36 @@ import polars as pl
 
 from metaflow_dagster.conform.conversion import Conversion
 from metaflow_dagster.conform.converter import convert
-from metaflow_dagster.conform.quick_numbers import with_point
-from metaflow_dagster.conform.widening import EXACT_NUMBERS, decimal_or_text, widen
+from metaflow_dagster.conform.vectorized import plain_number_text
 from metaflow_dagster.frames.names import PROBLEM, source_field
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.frames.text import as_text
-from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, DATE, DOUBLE, INT, TEXT, TIME, TIMESTAMP, ColumnType
+from metaflow_dagster.metadata.column_types import (
+    BIGINT,
+    BOOLEAN,
+    DATE,
+    DOUBLE,
+    INT,
+    MAX_PRECISION,
+    TEXT,
+    TIME,
+    TIMESTAMP,
+    ColumnType,
+)
 
 NO_VALUES = INT  # widens to every other number and to text, so the first values still decide
 
 _NUMBER = r"(?:0|-?[1-9][0-9]*|-?(?:0|[1-9][0-9]*)\.[0-9]+)"
 _SCIENTIFIC = rf"{_NUMBER}|-?[1-9]\.[0-9]+[eE][+-]?[0-9]{{1,3}}|-?[1-9]e[+-][0-9]{{1,3}}"
 _DAY, _CLOCK = "[0-9]{4}-[0-9]{2}-[0-9]{2}", r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?"
-_SHAPES = {BOOLEAN: "true|false", DATE: _DAY, TIMESTAMP: f"{_DAY}(?: {_CLOCK})?", TIME: _CLOCK}
-_CANONICAL_SHAPES = _SHAPES | {TIMESTAMP: f"{_DAY}(?:[ T]{_CLOCK})?"}
+_PATTERNS = {BOOLEAN: "true|false", DATE: _DAY, TIMESTAMP: f"{_DAY}(?: {_CLOCK})?", TIME: _CLOCK}
+_CANONICAL_PATTERNS = _PATTERNS | {TIMESTAMP: f"{_DAY}(?:[ T]{_CLOCK})?"}
 _STARTS_A_NUMBER = re.compile(r"-?[0-9][^-:]*(?:[eE]-[0-9]+)?")
 
 
 @dataclass
-class Evidence:
-    """What the chunks so far say of one column. The conversion's own type is not used."""
+class TypeEvidence:
+    """The types that one column has needed in the chunks so far. The conversion's own type is not used."""
 
     conversion: Conversion
     stored: ColumnType | None
@@ -41,31 +52,35 @@ class Evidence:
 
     @property
     def type(self) -> ColumnType:
+        """The narrowest type that holds the stored one and all the chunks so far."""
         needs = sorted(self.needs, key=str)
-        if self.as_written and len({_written_alike(kind) for kind in filter(None, [self.stored, *needs])}) > 1:
+        if self.as_written and len({_spelling_of(kind) for kind in filter(None, [self.stored, *needs])}) > 1:
             return TEXT
         return reduce(widen, needs, self.stored or needs[0]) if needs else self.stored or NO_VALUES
 
     @property
-    def settled(self) -> bool:
+    def is_text(self) -> bool:
+        """Whether the column is text already, so that no later value can change its type."""
         return self.stored == TEXT or TEXT in self.needs
 
     @property
     def may_be_double(self) -> bool:
-        """Some chunks need a double and others a long decimal, whose values a double may yet hold."""
+        """Whether some chunks need a double and others a long decimal, whose values a double may yet hold."""
         numbers = all(need.kind in (*EXACT_NUMBERS, "double") for need in self.needs)
         return numbers and DOUBLE in self.needs and self.type == TEXT and DOUBLE.holds(self.stored or DOUBLE)
 
 
-def infer_types(reading: Reading, columns: Mapping[int, Evidence]) -> dict[int, ColumnType]:
-    """By source position; each type holds the stored one."""
-    for values, evidence in _values(reading, columns):
-        needed = _needed(values, evidence.conversion, evidence.stored)
+def infer_types(reading: Reading, columns: Mapping[int, TypeEvidence]) -> dict[int, ColumnType]:
+    """Reads the delivery, and gives each column's type by source position. Each holds the stored type."""
+    for values, evidence in _undecided_values(reading, columns):
+        needed = _type_of_chunk(values, evidence.conversion, evidence.stored)
         evidence.needs.add(
-            needed if not evidence.as_written or _gives_back(values, evidence.conversion, needed) else TEXT
+            needed if not evidence.as_written or _round_trips(values, evidence.conversion, needed) else TEXT
         )
-    doubtful = {at: Evidence(evidence.conversion, None) for at, evidence in columns.items() if evidence.may_be_double}
-    for values, evidence in _values(reading, doubtful):
+    doubtful = {
+        at: TypeEvidence(evidence.conversion, None) for at, evidence in columns.items() if evidence.may_be_double
+    }
+    for values, evidence in _undecided_values(reading, doubtful):
         evidence.needs.add(DOUBLE if _converts(values, evidence.conversion, DOUBLE) else TEXT)
     return {at: evidence.type for at, evidence in {**columns, **doubtful}.items()}
 
@@ -79,7 +94,7 @@ def widened_type(stored: ColumnType | None, needed: ColumnType, reading: Reading
     if stored is None or wider != TEXT or not {stored.kind, needed.kind} <= {"double", *EXACT_NUMBERS}:
         return wider
     conversion, wider = Conversion(TEXT, canonical=True), stored
-    for chunk in sound_chunks(reading):
+    for chunk in well_formed_chunks(reading):
         values = chunk[source_field(position)].drop_nulls().cast(pl.String)
         if values.len() and not _converts(values, conversion, wider):
             wider = (
@@ -95,27 +110,31 @@ def _without_exponents(numbers: pl.Series) -> pl.Series:
     return numbers.replace({text: format(Decimal(text), "f") for text in scientific})
 
 
-def _written_alike(kind: ColumnType) -> tuple[str, int]:
-    """Types that are equal in this write a value in the same way."""
+def _spelling_of(kind: ColumnType) -> tuple[str, int]:
+    """Gives something that is equal for two types if they write a value in the same way."""
     return ("number" if kind.kind in EXACT_NUMBERS else kind.kind), kind.scale
 
 
-def _gives_back(values: pl.Series, conversion: Conversion, kind: ColumnType) -> bool:
+def _round_trips(values: pl.Series, conversion: Conversion, kind: ColumnType) -> bool:
+    """Tells whether converting the texts to this type and back gives the same texts."""
     if kind in (TEXT, DOUBLE):
         return kind == TEXT
     typed = convert(values, replace(conversion, type=kind)).values
     return typed.to_frame("v").select(as_text(pl.col("v"), typed.dtype)).to_series().equals(values)
 
 
-def sound_chunks(reading: Reading) -> Iterator[pl.DataFrame]:
-    """Without the ragged records, whose values may be under the wrong names."""
+def well_formed_chunks(reading: Reading) -> Iterator[pl.DataFrame]:
+    """Yields the chunks without the records that have a problem, whose values may be in the wrong columns."""
     for chunk in reading.chunks():
         yield chunk.filter(pl.col(PROBLEM).is_null()) if PROBLEM in chunk else chunk
 
 
-def _values(reading: Reading, columns: Mapping[int, Evidence]) -> Iterator[tuple[pl.Series, Evidence]]:
-    chunks = sound_chunks(reading)
-    while unsettled := {at: evidence for at, evidence in columns.items() if not evidence.settled}:
+def _undecided_values(
+    reading: Reading, columns: Mapping[int, TypeEvidence]
+) -> Iterator[tuple[pl.Series, TypeEvidence]]:
+    """Yields the values of each chunk of each column, until all the columns are known to be text."""
+    chunks = well_formed_chunks(reading)
+    while unsettled := {at: evidence for at, evidence in columns.items() if not evidence.is_text}:
         if (chunk := next(chunks, None)) is None:
             return
         for at, evidence in unsettled.items():
@@ -124,18 +143,18 @@ def _values(reading: Reading, columns: Mapping[int, Evidence]) -> Iterator[tuple
                 yield values.drop_nulls() if values.has_nulls() else values, evidence
 
 
-def _needed(values: pl.Series, conversion: Conversion, stored: ColumnType | None) -> ColumnType:
-    if stored and _still_serves(stored, values, conversion):
+def _type_of_chunk(values: pl.Series, conversion: Conversion, stored: ColumnType | None) -> ColumnType:
+    if stored and _stored_type_fits(stored, values, conversion):
         return stored
     first = values[0]
-    for candidate, shape in (_CANONICAL_SHAPES if conversion.canonical else _SHAPES).items():
-        if re.fullmatch(shape, first) and _all_match(values, shape) and _converts(values, conversion, candidate):
+    for candidate, pattern in (_CANONICAL_PATTERNS if conversion.canonical else _PATTERNS).items():
+        if re.fullmatch(pattern, first) and _all_match(values, pattern) and _converts(values, conversion, candidate):
             return candidate
     return _number_type(values, conversion, stored) if _STARTS_A_NUMBER.fullmatch(first) else TEXT
 
 
-def _still_serves(stored: ColumnType, values: pl.Series, conversion: Conversion) -> bool:
-    """A file saved again with other spellings of the same values must not turn a column into text."""
+def _stored_type_fits(stored: ColumnType, values: pl.Series, conversion: Conversion) -> bool:
+    """Tells whether the stored type holds the values. Other spellings of them must not turn the column into text."""
     if stored.kind in EXACT_NUMBERS:
         return False
     if stored.kind == "double" and values.str.contains(r"^\+|^-?0[0-9]").any():
@@ -146,7 +165,7 @@ def _still_serves(stored: ColumnType, values: pl.Series, conversion: Conversion)
 
 
 def _number_type(values: pl.Series, conversion: Conversion, stored: ColumnType | None) -> ColumnType:
-    plain = values.to_frame("v").select(with_point(pl.col("v"), conversion)).to_series()
+    plain = values.to_frame("v").select(plain_number_text(pl.col("v"), conversion)).to_series()
     if plain.has_nulls():
         return TEXT
     if not _all_match(plain, _NUMBER):
@@ -158,6 +177,7 @@ def _number_type(values: pl.Series, conversion: Conversion, stored: ColumnType |
 
 
 def _exact_type(plain: pl.Series) -> ColumnType:
+    """Gives the integer or decimal type for plain numbers. A decimal gets room for at least an int's digits."""
     for integer, dtype in ((INT, pl.Int32), (BIGINT, pl.Int64)):
         if not plain.cast(dtype, strict=False).has_nulls():
             return integer
@@ -170,15 +190,40 @@ def _exact_type(plain: pl.Series) -> ColumnType:
 
 
 def _fits(plain: pl.Series, stored: ColumnType) -> bool:
-    return convert(plain, Conversion(stored)).unfit is None
+    return convert(plain, Conversion(stored)).failures is None
 
 
-def _all_match(values: pl.Series, shape: str) -> bool:
-    return values.str.contains(f"^(?:{shape})$").all()
+def _all_match(values: pl.Series, pattern: str) -> bool:
+    return values.str.contains(f"^(?:{pattern})$").all()
 
 
 def _converts(values: pl.Series, conversion: Conversion, candidate: ColumnType) -> bool:
-    """The first few values spare most columns that do not convert the cost of trying all."""
+    """Tells whether every value converts. The first few are tried first, since most columns fail on those."""
     conversion = replace(conversion, type=candidate)
     parts = (values.head(100), values) if len(values) > 10_000 else (values,)
-    return all(convert(part, conversion).unfit is None for part in parts)
+    return all(convert(part, conversion).failures is None for part in parts)
+
+
+EXACT_NUMBERS = ("int", "bigint", "decimal")
+
+
+def widen(stored: ColumnType | None, needed: ColumnType) -> ColumnType:
+    """Gives the narrowest type that holds both, which is text if no other does.
+
+    No other type holds bytes, so a binary column stays one, and bytes go into any other as hexadecimal text.
+    """
+    if stored is None:
+        return needed
+    if stored.holds(needed):
+        return stored
+    if needed.holds(stored):
+        return needed
+    if stored.kind in EXACT_NUMBERS and needed.kind in EXACT_NUMBERS:
+        return decimal_or_text(max(stored.whole_digits, needed.whole_digits), max(stored.scale, needed.scale))
+    return stored if stored.kind == "binary" else TEXT
+
+
+def decimal_or_text(whole_digits: int, scale: int) -> ColumnType:
+    """Gives the decimal type with these digits, or text if that is more than a decimal can have."""
+    precision = whole_digits + scale
+    return ColumnType("decimal", precision=precision, scale=scale) if precision <= MAX_PRECISION else TEXT

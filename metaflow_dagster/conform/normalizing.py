@@ -1,4 +1,4 @@
-"""The steps of `normalize`, which give the several spellings of one text a single form."""
+"""Applies the steps of a column's `normalize`, such as `trim` and `upper`, so that spellings of one text are equal."""
 
 from collections.abc import Callable, Collection
 

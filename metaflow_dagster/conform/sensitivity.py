@@ -19,8 +19,8 @@ from functools import cache
 from itertools import chain
 from typing import TypeVar
 
-from metaflow_dagster.conform.likeness import bare
-from metaflow_dagster.conform.sql_engine import SqlFault
+from metaflow_dagster.conform.column_names import bare_name
+from metaflow_dagster.conform.sql_engine import SqlError
 from metaflow_dagster.conform.sql_rewrite import column_names
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.graph import reach
@@ -33,12 +33,13 @@ T = TypeVar("T")
 
 
 class Sensitivity:
-    """Answers for one state of the seeds and the ledger. Both functions take a table's name.
+    """Tells which columns are sensitive, for one state of the seeds and the ledger.
 
-    `seen` gives the names of the columns that its source last had, or None before its first load. `dropped` gives its
-    stored columns that were marked when they left the seeds.
+    `seen` gives the names of the columns that a table's source last had, or None before its first load. `dropped` gives
+    a table's stored columns that were marked when they left the seeds.
 
-    Whatever is asked about a source takes its `source_label`, in which a table's name alone stands for its first.
+    A method that asks about a source takes its `source_label`, in which a table's name alone stands for its first
+    source.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class Sensitivity:
         self._catalog, self._seen, self._dropped = catalog, cache(seen), cache(dropped)
         self._asking: set[tuple[str, str, str]] = set()
         self._declared, self._used = cache(self._declared_columns), cache(self._used_inputs)
-        self._spellings = cache(lambda table: {_key(name): name for name in self._seen(table) or ()})
+        self._spellings = cache(lambda table: {_name_key(name): name for name in self._seen(table) or ()})
         self._marked, self._wanted = cache(self._marked_selectors), cache(self._marked_origins)
         self.source_of = cache(self._source_of)
 
@@ -76,7 +77,7 @@ class Sensitivity:
         return reach([table], neighbours)
 
     def may_reach(self, table: str) -> bool:
-        """A quick first test: whether any related table, or a parent of one, has a mark."""
+        """Tells quickly whether any column could be sensitive: a related table or its parent has a mark."""
         specs = list(map(self._catalog.table, self.related(table)))
         keys = (
             part
@@ -89,7 +90,7 @@ class Sensitivity:
 
     def of_column(self, table: str, name: str) -> bool:
         """Whether a column of the table is sensitive."""
-        column = self._declared(table).get(_key(name))
+        column = self._declared(table).get(_name_key(name))
         if self._is_marked(table, name):
             return True
         if column and column.hashed:  # a guess at the business key could be checked against it
@@ -102,27 +103,31 @@ class Sensitivity:
         """Whether a column of the table's source is sensitive, even if the table does not load it."""
         if any(self._feeds_mark(reader, name) for reader in self._catalog.shared_data.readers_of_source(table)):
             return True
-        return self._once("source", table, name, lambda: any(map(self.of_origin, self.source_of(table).origins(name))))
+        return self._unless_circular(
+            "source", table, name, lambda: any(map(self.of_origin, self.source_of(table).origins(name)))
+        )
 
     def applied(self, table: str, columns: Iterable[ColumnSpec]) -> list[ColumnSpec]:
-        """The table's columns, with `sensitive` set on each that is."""
+        """Gives the columns with `sensitive` set on each that is."""
         return [replace(c, sensitive=True) if self.of_column(table, c.name) else c for c in columns]
 
     def column(self, table: str, name: str) -> ColumnSpec:
-        """A column as the seeds declare it or last did, or as `*` brings it."""
+        """Gives a column as the seeds declare it or last did, or as `*` maps it."""
         rule = next(iter(self._rules_for(table, name)), ColumnSpec(name))
-        return self._declared(table).get(_key(name)) or replace(rule, name=name, source=((Selector("name", name),),))
+        return self._declared(table).get(_name_key(name)) or replace(
+            rule, name=name, source=((Selector("name", name),),)
+        )
 
     def inputs(self, table: str, name: str) -> list[str]:
-        """The source columns that a column is made from: of several alternatives, those that the source has."""
-        column, spellings = self._declared(table).get(_key(name)), self._spellings(table)
+        """Names the source columns that a column is made from: of several alternatives, those that the source has."""
+        column, spellings = self._declared(table).get(_name_key(name)), self._spellings(table)
         if column is None and self._catalog.source(table).source_name:  # only the first source brings columns
             return []
         groups = [[Selector("name", name)]] if column is None else _groups(column)
         inputs = []
         for group in groups:
             names = list(self._inputs(table, group))
-            inputs += [spellings[_key(each)] for each in names if _key(each) in spellings] or names
+            inputs += [spellings[_name_key(each)] for each in names if _name_key(each) in spellings] or names
         return list(dict.fromkeys(inputs))
 
     # Downstream
@@ -134,11 +139,11 @@ class Sensitivity:
         if origin.column != ANY:
             return self.of_column(table, origin.column)
         declared = self._declared(table)
-        brought = (name for name in self._seen(table) or () if self._is_brought(table, name))
-        return any(self.of_column(table, name) for name in (*(c.name for c in declared.values()), *brought))
+        auto_mapped = (name for name in self._seen(table) or () if self._is_auto_mapped(table, name))
+        return any(self.of_column(table, name) for name in (*(c.name for c in declared.values()), *auto_mapped))
 
     def _hides_parents_key(self, reference: ColumnSpec) -> bool:
-        """A surrogate key stands in for a sensitive business key, and gives nothing away."""
+        """Tells whether a reference holds a surrogate key in place of a sensitive business key."""
         parent = self._catalog.table(reference.references or "")
         counted = parent.surrogate_key and not parent.has_hash_key
         return bool(counted) and any(part.sensitive for part in self._catalog.key_parts(parent.name))
@@ -151,52 +156,56 @@ class Sensitivity:
             return True
         table = self._table(table)
         takers = [label for taker in self.takers(table) for label in self._labels(taker)]
-        return self._once("mark", table, name, lambda: any(self._takes_marked(t, table, name) for t in takers))
+        return self._unless_circular(
+            "mark", table, name, lambda: any(self._takes_marked(t, table, name) for t in takers)
+        )
 
     def _takes_marked(self, dependent: str, table: str, name: str) -> bool:
-        if not self._wanted(dependent).isdisjoint([(table, _key(name)), (table, ANY)]):
+        """Tells whether a dependent table makes a marked column from this column of the table."""
+        if not self._wanted(dependent).isdisjoint([(table, _name_key(name)), (table, ANY)]):
             return True
         passed_on = (origin for origin in self.source_of(dependent).origins(name) if origin.column == name.casefold())
         is_passed_on = any(origin.copied and table_of(self._catalog, origin) == table for origin in passed_on)
         return is_passed_on and self._feeds_mark(dependent, name)
 
     def _marked_origins(self, table: str) -> set[tuple[str | None, str]]:
-        """The columns of other tables that go into those of its source's columns that are known by name and marked."""
+        """Finds the columns of other tables that, through this table's source, go into its marked columns."""
         result = self.source_of(table)
         asked = [selector.value for selector in self._marked(table)[1] if selector.kind == "name"]
-        names = {_key(name): name for name in (*asked, *(self._seen(table) or ()), *result.named)}
+        names = {_name_key(name): name for name in (*asked, *(self._seen(table) or ()), *result.named)}
 
         def behind(names: Iterable[str]) -> set[tuple[str | None, str]]:
-            return {(table_of(self._catalog, o), _key(o.column)) for name in names for o in result.origins(name)}
+            return {(table_of(self._catalog, o), _name_key(o.column)) for name in names for o in result.origins(name)}
 
         sources = map(self._catalog.table, self._catalog.sources(self._table(table)))
-        keys = behind(self._key_inputs(table)) | {(s.name, _key(k.name)) for s in sources for k in s.business_key}
+        keys = behind(self._key_inputs(table)) | {(s.name, _name_key(k.name)) for s in sources for k in s.business_key}
         marked = (behind([name]) for name in names.values() if self._feeds_mark(table, name))
-        return {origin for origins in marked for origin in _but_keys(origins, keys)}
+        return {origin for origins in marked for origin in _without_keys(origins, keys)}
 
     def _feeds_mark(self, table: str, name: str) -> bool:
         """Whether a column of the table's source goes into a marked column of the table."""
         names, selectors = self._marked(table)
-        if _key(name) in names:
+        if _name_key(name) in names:
             return True
         # Until a table has seen its source, any column may be the one at a position.
         if self._seen(table) is None and any(selector.kind == "position" for selector in selectors):
             return True
         if any(_matches(selector, name) for selector in selectors):
             return True
-        return self._is_brought(table, name) and self._is_marked(table, name)
+        return self._is_auto_mapped(table, name) and self._is_marked(table, name)
 
     def _marked_selectors(self, table: str) -> tuple[set[str], list[Selector]]:
         """The source columns behind the marked declared columns: those known by name, and the selectors themselves."""
-        names, selectors, keys = set[str](), list[Selector](), set(map(_key, self._key_inputs(table)))
+        names, selectors, keys = set[str](), list[Selector](), set(map(_name_key, self._key_inputs(table)))
         for column in self._declared(table).values():
             for group in self._marked_groups(table, column):
-                inputs = set(map(_key, self._inputs(table, group)))
-                names |= (inputs := _but_keys(inputs, keys) if column.expression else inputs)
-                selectors += [s for s in group if s.kind != "name" or _key(s.value) in inputs]
+                inputs = set(map(_name_key, self._inputs(table, group)))
+                names |= (inputs := _without_keys(inputs, keys) if column.expression else inputs)
+                selectors += [s for s in group if s.kind != "name" or _name_key(s.value) in inputs]
         return names, selectors
 
     def _marked_groups(self, table: str, column: ColumnSpec) -> Iterator[Sequence[Selector]]:
+        """Yields a column's selectors that carry a mark: its own, or that of a part of its parent's key."""
         if self._is_marked(table, column.name):
             yield _selectors(column)
         elif column.references:
@@ -214,10 +223,11 @@ class Sensitivity:
             key.get(c.name, c) if c.key or c.from_source == own.source_name else replace(c, source=(), expression=None)
             for c in (*self._dropped(own.name), *self._catalog.table(own.name).columns)
         ]
-        former = {_key(column.renamed_from): column for column in columns if column.renamed_from}
-        return former | {_key(column.name): column for column in columns}
+        former = {_name_key(column.renamed_from): column for column in columns if column.renamed_from}
+        return former | {_name_key(column.name): column for column in columns}
 
     def _inputs(self, table: str, selectors: Iterable[Selector]) -> Iterator[str]:
+        """Yields the names of the source columns that the selectors stand for."""
         seen = self._seen(table) or ()
         for selector in selectors:
             if selector.kind == "name":
@@ -233,7 +243,7 @@ class Sensitivity:
 
     def _used_inputs(self, table: str) -> set[str]:
         columns = self._catalog.source(table).columns
-        return {_key(name) for column in columns for name in self._inputs(table, _selectors(column))}
+        return {_name_key(name) for column in columns for name in self._inputs(table, _selectors(column))}
 
     def _rules_for(self, table: str, name: str) -> list[ColumnSpec]:
         """The `*` row that brings a column of this name, if any does."""
@@ -242,13 +252,13 @@ class Sensitivity:
 
     def _selects(self, table: str, rule: ColumnSpec, name: str) -> bool:
         selectors = _selectors(rule)
-        by_name = _key(name) in map(_key, self._inputs(table, selectors))
+        by_name = _name_key(name) in map(_name_key, self._inputs(table, selectors))
         return not selectors or by_name or any(_matches(selector, name) for selector in selectors)
 
-    def _is_brought(self, table: str, name: str) -> bool:
+    def _is_auto_mapped(self, table: str, name: str) -> bool:
         """Whether `*` or on_drift=add makes a column of this column of the source."""
         adds = self._catalog.source(table).on_drift == "add" or self._rules_for(table, name)
-        return bool(adds) and _key(name) not in self._used(table)
+        return bool(adds) and _name_key(name) not in self._used(table)
 
     def _source_of(self, table: str) -> ColumnOrigins:
         """What the columns of the table's source are made from."""
@@ -259,11 +269,11 @@ class Sensitivity:
         return result.resolved(lambda name: any(self._has_column(source, name) for source in sources))
 
     def _has_column(self, table: str, name: str) -> bool:
-        is_seen = _key(name) in self._spellings(table)
-        return _key(name) in self._declared(table) or (is_seen and self._is_brought(table, name))
+        is_seen = _name_key(name) in self._spellings(table)
+        return _name_key(name) in self._declared(table) or (is_seen and self._is_auto_mapped(table, name))
 
-    def _once(self, question: str, table: str, name: str, answer: Callable[[], bool]) -> bool:
-        """Tables may feed each other in a circle through files. A question that comes round again adds nothing."""
+    def _unless_circular(self, question: str, table: str, name: str, answer: Callable[[], bool]) -> bool:
+        """Gives the answer, or False if the question is open already. Through files, tables can form a circle."""
         if (asked := (question, table, name)) in self._asking:
             return False
         self._asking.add(asked)
@@ -279,8 +289,8 @@ def table_of(catalog: Catalog, origin: Origin) -> str | None:
     return found.name if found else None
 
 
-def _but_keys(inputs: set[T], keys: Collection[T]) -> set[T]:
-    """`code || email` is sensitive because of the email: a business key that goes in with other columns stays open."""
+def _without_keys(inputs: set[T], keys: Collection[T]) -> set[T]:
+    """Leaves the business key out of several inputs: `code || email` is sensitive for the email, and marks no code."""
     return inputs.difference(keys) or inputs
 
 
@@ -289,18 +299,18 @@ def _selectors(column: ColumnSpec) -> list[Selector]:
 
 
 def _groups(column: ColumnSpec) -> Sequence[Sequence[Selector]]:
-    """For each source column that a column needs, the ways to find it."""
+    """Gives, for each source column that a column needs, the ways to find it."""
     if not column.expression:
         return column.source
-    with suppress(SqlFault):  # which holds the delivery
+    with suppress(SqlError):  # which holds the delivery
         return [[Selector("name", name)] for name in column_names(column.expression)]
     return []
 
 
 def _matches(selector: Selector, name: str) -> bool:
-    """In any case, since a query's columns are traced in lower case."""
+    """Tells whether a pattern selects the name, in any case, since a query's columns are traced in lower case."""
     return selector.kind == "pattern" and re.search(selector.value, name, re.IGNORECASE) is not None
 
 
-def _key(name: str) -> str:
-    return bare(name) or name
+def _name_key(name: str) -> str:
+    return bare_name(name) or name

@@ -14,20 +14,21 @@ Node = dict[str, Any]  # of DuckDB's syntax tree
 CHUNK = "chunk"
 
 
-class SqlFault(Exception):
-    """What is wrong with some SQL, as a sentence."""
+class SqlError(Exception):
+    """Some SQL of the seeds cannot be used. The message is a sentence that says why."""
 
 
 def parse(sql: str) -> Node:
-    """The tree of one expression. It is shared, so never change it."""
+    """Gives the syntax tree of one expression. It is cached and shared, so never change it."""
     statements = _statements(f"SELECT ({sql}\n)")
     if len(statements) != 1 or len(statements[0]["node"].get("select_list", ())) != 1:
-        raise SqlFault("It is not one expression.")
+        raise SqlError("It is not one expression.")
     tree: Node = statements[0]["node"]["select_list"][0]
     return tree
 
 
 def unparse(tree: Node) -> str:
+    """Writes a syntax tree as SQL."""
     statement = _statements("SELECT 1")[0]
     document = {"error": False, "statements": [statement | {"node": statement["node"] | {"select_list": [tree]}}]}
     return _call("json_deserialize_sql", json.dumps(document)).removeprefix("SELECT ")
@@ -35,7 +36,7 @@ def unparse(tree: Node) -> str:
 
 @contextmanager
 def session(chunk: pl.DataFrame, timezone: str) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A connection of its own, so that tables may load in parallel, in which the frame is the table CHUNK."""
+    """Opens a connection in which the frame is the table CHUNK. It is not shared, so tables can load in parallel."""
     with _engine().cursor() as cursor:
         cursor.execute("SET TimeZone = ?", [timezone]).fetchall()
         cursor.register(CHUNK, _ArrowStream(chunk))
@@ -43,7 +44,7 @@ def session(chunk: pl.DataFrame, timezone: str) -> Iterator[duckdb.DuckDBPyConne
 
 
 class _ArrowStream:
-    """Given a Polars frame itself, DuckDB would import PyArrow."""
+    """Shows a frame to DuckDB as a plain Arrow stream. Given the frame itself, DuckDB would import PyArrow."""
 
     def __init__(self, frame: pl.DataFrame) -> None:
         self._frame = frame
@@ -62,7 +63,7 @@ def _engine() -> duckdb.DuckDBPyConnection:
 def _statements(query: str) -> list[Node]:
     document = json.loads(_call("json_serialize_sql", query))
     if document["error"]:
-        raise SqlFault(f"It does not parse: {document['error_message']}.")
+        raise SqlError(f"It does not parse: {document['error_message']}.")
     return list(document["statements"])
 
 

@@ -1,23 +1,26 @@
-"""Turns the seeds' SQL, which names source columns, into SQL on a chunk's fields."""
+"""Analyses the seeds' SQL, and rewrites it from the source's column names to a chunk's fields."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from metaflow_dagster.conform.numbers import accounting_steps, declared_shape, group_marks
-from metaflow_dagster.conform.sql_engine import Node, SqlFault, parse, unparse
-from metaflow_dagster.conform.sql_guards import NUMBERS, cast_target, filled, guarded
+from metaflow_dagster.conform.numbers import accounting_steps, group_marks, number_pattern
+from metaflow_dagster.conform.sql_casts import NUMBER_TYPES, cast_target, fill_template, guarded
+from metaflow_dagster.conform.sql_engine import Node, SqlError, parse, unparse
 
 NOT_A_NUMBER = "not a number: "  # before a text, so that no cast can read it
 _NOT_COLUMNS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
 _UNWRITTEN = 2**64 - 1  # the place of a node that the parser adds
 _REFUSED = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "`*`", "POSITIONAL_REFERENCE": "`#`"}
+_FROM_A_COUNT = ("epoch_ms", "make_timestamp", "make_timestamp_ms", "make_timestamp_ns")
+_MOVES_A_TIME = ("+", "-", "date_add", "date_trunc", "datetrunc", "time_bucket")
 
 
 @dataclass(frozen=True)
-class Input:
-    """A source column as SQL sees it."""
+class SqlInput:
+    """One source column that an expression reads."""
 
     field: str
     number_field: str | None = None  # for text: the field that spells its numbers with a point and no grouping
@@ -27,55 +30,58 @@ class Input:
 
 @lru_cache(maxsize=1024)
 def column_names(sql: str) -> tuple[str, ...]:
-    """Raises SqlFault."""
-    return tuple(dict.fromkeys(_names(parse(sql), frozenset())))
+    """Lists the columns that the SQL reads, in order. Raises SqlError if it is more than an expression on one row."""
+    return tuple(dict.fromkeys(_column_names(parse(sql), frozenset())))
 
 
 @lru_cache(maxsize=1024)
-def rewrite(sql: str, inputs: tuple[Input, ...]) -> str:
-    """`inputs` are in the order of `column_names`."""
+def rewrite(sql: str, inputs: tuple[SqlInput, ...]) -> str:
+    """Rewrites the SQL to read a chunk's fields, with a guard on each cast. `inputs` follow `column_names`."""
     return unparse(_Rewriter(dict(zip(column_names(sql), inputs, strict=True))).visit(parse(sql)))
 
 
 @lru_cache(maxsize=1024)
 def lenient(sql: str) -> str:
-    """The same SQL, but that a cast or a `strptime` gives NULL where it would fail."""
-    return unparse(_tried(parse(sql)))
+    """Rewrites the SQL so that a cast or a `strptime` gives NULL where it would fail."""
+    return unparse(_with_try_casts(parse(sql)))
 
 
-def _tried(node: Any) -> Any:
+def _with_try_casts(node: Any) -> Any:
     if isinstance(node, list):
-        return [_tried(item) for item in node]
+        return [_with_try_casts(item) for item in node]
     if not isinstance(node, dict):
         return node
-    node = {key: True if key == "try_cast" else _tried(value) for key, value in node.items()}
+    node = {key: True if key == "try_cast" else _with_try_casts(value) for key, value in node.items()}
     if node.get("function_name") == "strptime":
         return node | {"function_name": "try_strptime", "qualified_name": {"path": ["try_strptime"]}}
     return node
 
 
-def _name(node: Node) -> str | None:
+def _column_name(node: Node) -> str | None:
     return ".".join(node["column_names"]) if node.get("class") == "COLUMN_REF" else None
 
 
-def _names(node: Any, parameters: frozenset[str]) -> Iterator[str]:
+def _column_names(node: Any, parameters: frozenset[str]) -> Iterator[str]:
+    """Yields the columns below a node. The `parameters` of the lambdas around it are not columns."""
     if isinstance(node, dict):
         if node.get("class") in _REFUSED:
-            raise SqlFault(f"It has {_REFUSED[node['class']]}, but may only use the columns of one row, by name.")
+            raise SqlError(f"It has {_REFUSED[node['class']]}, but may only use the columns of one row, by name.")
         if node.get("function_name") == "cast_to_type":
-            raise SqlFault("It has cast_to_type, which may round. Use cast, and name the type.")
+            raise SqlError("It has cast_to_type, which may round. Use cast, and name the type.")
         if node.get("class") == "LAMBDA" and node.get("syntax_type") == "LAMBDA_KEYWORD":
-            parameters |= set(_names(node["lhs"], frozenset()))
-        if (name := _name(node)) and name not in parameters and name.lower() not in _NOT_COLUMNS:
+            parameters |= set(_column_names(node["lhs"], frozenset()))
+        if (name := _column_name(node)) and name not in parameters and name.lower() not in _NOT_COLUMNS:
             yield name
     if isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
-            yield from _names(child, parameters)
+            yield from _column_names(child, parameters)
 
 
 @dataclass(frozen=True)
 class _Rewriter:
-    inputs: Mapping[str, Input]
+    """Copies a syntax tree with fields for columns, guards on casts, and text read by the dataset's `decimal`."""
+
+    inputs: Mapping[str, SqlInput]
     without_groups: bool = False  # whether to drop the points that group thousands from each input
 
     def visit(self, node: Any) -> Any:
@@ -86,37 +92,38 @@ class _Rewriter:
         if found := self._input(node):
             field = node | {"column_names": [found.field]}
             grouped = self.without_groups and found.decimal == "," and not found.canonical
-            return filled("replace(given, '.', '')", given=field) if grouped else field
-        if cast_target(node) in NUMBERS and (number := self._number_text(node["child"])):
+            return fill_template("replace(given, '.', '')", given=field) if grouped else field
+        if cast_target(node) in NUMBER_TYPES and (number := self._number_text(node["child"])):
             return guarded(node | {"child": number})
-        if cast_target(node) in NUMBERS and (number := self._computed_number(node["child"])):
+        if cast_target(node) in NUMBER_TYPES and (number := self._computed_number(node["child"])):
             return guarded(node | {"child": number})
         if node.get("function_name") == "trunc" and node["query_location"] == _UNWRITTEN:
             return self.visit(node["arguments"][0]["expression"])  # `interval (x) day` would cut 1.5 to 1
         if node.get("function_name") == "nullif" and len(node["arguments"]) == 2:
             one, other = (argument["expression"] for argument in node["arguments"])
-            return self.visit(filled("CASE WHEN one = other THEN NULL ELSE one END", one=one, other=other))
+            return self.visit(fill_template("CASE WHEN one = other THEN NULL ELSE one END", one=one, other=other))
         if _compares_with_number(node):
             return guarded({key: self._as_number(value) for key, value in node.items()})
         return guarded({key: self.visit(value) for key, value in node.items()})
 
-    def _input(self, node: Node) -> Input | None:
-        return self.inputs.get(_name(node) or "")
+    def _input(self, node: Node) -> SqlInput | None:
+        return self.inputs.get(_column_name(node) or "")
 
     def _number_text(self, node: Node) -> Node | None:
+        """If the node is a text column, gives the field that has its numbers in plain form."""
         found = self._input(node)
         return node | {"column_names": [found.number_field]} if found and found.number_field else None
 
     def _as_number(self, node: Any) -> Any:
-        """Left to itself, DuckDB would round the text to the number's type, and find '5.4' = 5."""
+        """Casts text that is compared with a number. DuckDB would round it, and find '5.4' = 5."""
         if isinstance(node, list):
             return [self._as_number(item) for item in node]
         if isinstance(node, dict) and (number := self._number_text(node)):
-            return guarded(filled("CAST(given AS DECIMAL(38, 18))", given=number))
+            return guarded(fill_template("CAST(given AS DECIMAL(38, 18))", given=number))
         return (isinstance(node, dict) and self._computed_number(node)) or self.visit(node)
 
     def _computed_number(self, node: Node) -> Node | None:
-        """An expression on text columns, with its value spelt by the dataset's `decimal` if that value is text.
+        """Rewrites an expression on text columns so that a text result is read by the dataset's `decimal`.
 
         Under a decimal comma, a point that the SQL itself wrote is a decimal point, as in `replace(x, ',', '.')`. It is
         told from the source's points by evaluating the expression without those too.
@@ -124,23 +131,23 @@ class _Rewriter:
         if not (mark := next(self._decimal_marks(node), None)):
             return None
         template = _by_decimal_mark(mark)
-        return filled(template, given=self.visit(node), ungrouped=replace(self, without_groups=True).visit(node))
+        return fill_template(template, given=self.visit(node), ungrouped=replace(self, without_groups=True).visit(node))
 
     def _decimal_marks(self, node: Any) -> Iterator[str]:
-        """Those of the text columns in an expression, leaving out the ones that it has cast to numbers."""
+        """Yields the decimal marks of the text columns in an expression, except for those that it casts to numbers."""
         if isinstance(node, dict) and (found := self._input(node)) and found.decimal:
             yield found.decimal
-        if isinstance(node, list) or (isinstance(node, dict) and cast_target(node) not in NUMBERS):
+        if isinstance(node, list) or (isinstance(node, dict) and cast_target(node) not in NUMBER_TYPES):
             for child in node.values() if isinstance(node, dict) else node:
                 yield from self._decimal_marks(child)
 
 
 def _by_decimal_mark(mark: str) -> str:
-    """SQL for `given` in its own type, respelt as a plain number if that type is text."""
+    """Gives SQL for `given` in its own type, rewritten as a plain number if that type is text."""
     text = signed = "trim(CAST(given AS VARCHAR))"
     for pattern, replacement in accounting_steps(r"\{}"):
         signed = f"regexp_replace({signed}, '{pattern}', '{replacement}')"
-    shape, groups = (pattern.replace("'", "''") for pattern in (declared_shape(mark), group_marks(mark)))
+    shape, groups = (pattern.replace("'", "''") for pattern in (number_pattern(mark), group_marks(mark)))
     own_point = f"WHEN {text} = trim(CAST(ungrouped AS VARCHAR)) AND TRY_CAST({text} AS DOUBLE) IS NOT NULL THEN {text}"
     number = f"""CASE {own_point} WHEN regexp_full_match({signed}, '{shape}')
         THEN replace(regexp_replace({signed}, '{groups}', '', 'g'), ',', '.') ELSE '{NOT_A_NUMBER}' || {text} END"""
@@ -152,3 +159,69 @@ def _compares_with_number(node: Node) -> bool:
         return False
     operands = [*node.get("children", ()), *(value for value in node.values() if isinstance(value, dict))]
     return any(operand.get("literal", {}).get("kind") in ("INTEGER", "NUMERIC") for operand in operands)
+
+
+def with_epochs_zoned(sql: str) -> str:
+    """Gives a zone, UTC, to each result of the expression that a function such as `epoch_ms` makes from a count.
+
+    DuckDB gives those no zone, and they would then be taken for local times.
+    """
+    tree = parse(sql)
+    zoned = _with_utc_zone(tree)
+    return sql if zoned == tree else unparse(zoned)
+
+
+def _with_utc_zone(node: Node) -> Node:
+    if node.get("class") == "CASE":
+        checks = [check | {"then_expr": _with_utc_zone(check["then_expr"])} for check in node["case_checks"]]
+        return node | {"case_checks": checks, "else_expr": _with_utc_zone(node["else_expr"])}
+    if node.get("type") in ("OPERATOR_COALESCE", "OPERATOR_TRY"):
+        return node | {"children": [_with_utc_zone(child) for child in node["children"]]}
+    if node.get("function_name") in ("greatest", "least"):
+        return node | {
+            "arguments": [each | {"expression": _with_utc_zone(each["expression"])} for each in node["arguments"]]
+        }
+    return fill_template("timezone('UTC', CAST(given AS TIMESTAMP))", given=node) if _is_epoch(node) else node
+
+
+def _is_epoch(node: Node) -> bool:
+    """Tells whether a value, which is known to be a time, was made from a count."""
+    if node.get("class") == "CAST":
+        return _is_epoch(node["child"])
+    if node.get("class") == "CASE":
+        return any(map(_is_epoch, [*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]]))
+    name, arguments = node.get("function_name"), [each["expression"] for each in node.get("arguments", ())]
+    if name in _MOVES_A_TIME or node.get("type") == "OPERATOR_COALESCE":
+        return any(map(_is_epoch, arguments or node.get("children", ())))
+    return name in _FROM_A_COUNT and len(arguments) == 1
+
+
+# DuckDB's catalog says nothing of its macros, so the everyday functions are listed. Any other may change by itself.
+_STABLE_FUNCTIONS = re.compile(
+    r"[^a-z]*"  # an operator
+    r"|upper|lower|[lr]?trim|concat(_ws)?|replace|translate|substr(ing)?|left|right|[lr]pad|len(gth)?|reverse|printf"
+    r"|split_part|string_split|strip_accents|(starts|ends)_with|contains|position|strpos|instr|format|like_escape"
+    r"|regexp_(replace|extract|matches|full_match)|md5|sha1|sha256|nullif|ifnull|coalesce|if|list_value"
+    r"|abs|round|floor|ceil(ing)?|sign|greatest|least|(try_)?strptime|strftime|date_?(part|trunc|diff)"
+    r"|make_(date|timestamp)|year|month|day|hour|minute|second"
+)
+
+
+@lru_cache(maxsize=1024)
+def is_stable(sql: str) -> bool:
+    """Tells whether the SQL gives the same value for the same row on any day, unlike `current_date` or `random()`."""
+    try:
+        return _is_stable(parse(sql), column_names(sql))
+    except SqlError:  # it cannot be used at all, which whoever binds it reports
+        return False
+
+
+def _is_stable(node: Any, columns: tuple[str, ...]) -> bool:
+    if isinstance(node, list):
+        return all(_is_stable(child, columns) for child in node)
+    if not isinstance(node, dict):
+        return True
+    if node.get("class") == "COLUMN_REF":
+        return ".".join(node["column_names"]) in columns  # `current_date` parses as a column
+    function = node.get("function_name", "").lower()
+    return bool(_STABLE_FUNCTIONS.fullmatch(function)) and _is_stable(list(node.values()), columns)

@@ -23,7 +23,7 @@ from metaflow_dagster.datasets.formats.rows import with_nulls
 from metaflow_dagster.datasets.formats.shelf import Shelf
 from metaflow_dagster.datasets.formats.zips import Archives
 from metaflow_dagster.datasets.stores.base import SourceFile, Store
-from metaflow_dagster.delimited.headers import Head
+from metaflow_dagster.delimited.headers import FirstRows
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import FINGERPRINT, PROBLEM, RECORD, UNPARSED, source_field
 from metaflow_dagster.frames.reading import SourceColumn
@@ -132,7 +132,7 @@ class FileReading:
         """Each path's SHA-256. It costs nothing once the chunks have been read."""
         return {path: content.digest() for path, content in self._on_disk.items()}
 
-    def heads(self) -> list[tuple[str, Head]]:
+    def heads(self) -> list[tuple[str, FirstRows]]:
         """The place and the first rows of each text file or sheet, but for files that start like the one before."""
         return [(part.contents[0].place, head) for part in self._parts if (head := part.head)]
 

@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32"}
-_MARKS |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32"}
+_BYTE_ORDER_MARKS |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15", b"\x28\xb5\x2f\xfd")
 _UTF8_LETTERS = re.compile(r"[\xa0-\xff\u2010-\u2122]|[^\x00-\x7f\ufffd]{2}")  # that Windows-1252 does not form
 _SAMPLE_BYTES = 200_000
@@ -19,13 +19,13 @@ _REMEDY = "Save the file as UTF-8, or set encoding in datasets.csv."
 
 
 class Undecodable(Exception):
-    """Raised once the text before the fault has been given, so that the caller can tell its line."""
+    """Some bytes are not in the encoding. It is raised after the text before them was yielded, to tell the line."""
 
 
 def as_utf8(
     blocks: Iterable[bytes], declared: str | None = None, confirm_1252: Callable[[], None] = lambda: None
 ) -> Iterator[bytes]:
-    """Converts the blocks. A byte order mark outranks what is declared.
+    """Converts blocks of bytes to UTF-8. A byte order mark outranks the `declared` encoding.
 
     With neither, the text is UTF-8 or else Windows-1252. `confirm_1252` may refuse the latter, by raising Undecodable.
     """
@@ -33,9 +33,9 @@ def as_utf8(
     first = next(blocks, b"")
     if first.startswith(_NOT_TEXT):
         raise Undecodable("this is a workbook, an archive or Parquet, not text. Set format in datasets.csv.")
-    known = next((name for mark, name in _MARKS.items() if first.startswith(mark)), declared)
+    known = next((name for mark, name in _BYTE_ORDER_MARKS.items() if first.startswith(mark)), declared)
     blocks = chain(filter(None, [first.removeprefix(codecs.BOM_UTF8)]), blocks, [b""])
-    yield from _strictly(blocks, known) if known else _undeclared(blocks, confirm_1252)
+    yield from _from_encoding(blocks, known) if known else _from_utf8_or_1252(blocks, confirm_1252)
 
 
 def confirm_windows_1252(blocks: Iterable[bytes], sensitive: bool) -> None:
@@ -67,13 +67,13 @@ def confirm_windows_1252(blocks: Iterable[bytes], sensitive: bool) -> None:
             )
 
 
-def _strictly(blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
-    """Converts from one encoding. An empty block ends the text."""
+def _from_encoding(blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    """Converts from a known encoding. An empty block marks the end of the text."""
     encoding = codecs.lookup(encoding).name
     decoder = codecs.getincrementaldecoder(encoding)()
     try:
         for block in blocks:
-            yield _converted(block, decoder, encoding)
+            yield _convert_block(block, decoder, encoding)
     except UnicodeDecodeError as fault:
         yield fault.object[: fault.start].decode(encoding, "ignore").encode()
         raise Undecodable(f"the byte 0x{fault.object[fault.start]:02X} is not {encoding}. {_REMEDY}") from None
@@ -81,7 +81,7 @@ def _strictly(blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         raise Undecodable(f"the text is not {encoding}: {fault}. Set encoding in datasets.csv.") from None
 
 
-def _undeclared(blocks: Iterator[bytes], confirm_1252: Callable[[], None]) -> Iterator[bytes]:
+def _from_utf8_or_1252(blocks: Iterator[bytes], confirm_1252: Callable[[], None]) -> Iterator[bytes]:
     """Reads UTF-8, and changes to Windows-1252 if that fails in the first block that is not ASCII."""
     decoder, all_ascii = codecs.getincrementaldecoder("utf-8")(), True
     for block in blocks:
@@ -89,7 +89,7 @@ def _undeclared(blocks: Iterator[bytes], confirm_1252: Callable[[], None]) -> It
             yield block
             continue
         try:
-            text = _converted(block, decoder, "utf-8")
+            text = _convert_block(block, decoder, "utf-8")
         except UnicodeDecodeError as fault:
             data = bytes(fault.object)
             line = max(data.rfind(end, 0, fault.start) for end in (b"\n", b"\r")) + 1
@@ -97,15 +97,16 @@ def _undeclared(blocks: Iterator[bytes], confirm_1252: Callable[[], None]) -> It
                 yield data[:line]
                 found = f"the byte 0x{data[fault.start]:02X} is not utf-8, though the text before it is"
                 raise Undecodable(f"{found}. {_REMEDY}") from None
-            yield from _strictly([data[:line]], "cp1252")
+            yield from _from_encoding([data[:line]], "cp1252")
             confirm_1252()
-            yield from _strictly(map(_unmixed, chain([data[line:]], blocks)), "cp1252")
+            yield from _from_encoding(map(_refuse_utf8, chain([data[line:]], blocks)), "cp1252")
             return
         all_ascii = all_ascii and text.isascii()
         yield text
 
 
-def _converted(block: bytes, decoder: codecs.IncrementalDecoder, encoding: str) -> bytes:
+def _convert_block(block: bytes, decoder: codecs.IncrementalDecoder, encoding: str) -> bytes:
+    """Gives the block in UTF-8, without copying it if it is that already."""
     pending = decoder.getstate()[0]
     if not pending and encoding in ("utf-8", "cp1252") and block.isascii():
         return block
@@ -114,10 +115,11 @@ def _converted(block: bytes, decoder: codecs.IncrementalDecoder, encoding: str) 
 
 
 def _has_utf8(data: bytes) -> bool:
+    """Tells whether the bytes have UTF-8 letters that are unlikely to be Windows-1252 text."""
     return not data.decode("utf-8", "ignore").isascii() and bool(_UTF8_LETTERS.search(data.decode("utf-8", "replace")))
 
 
-def _unmixed(block: bytes) -> bytes:
+def _refuse_utf8(block: bytes) -> bytes:
     if _has_utf8(block):
         raise Undecodable("from here on, UTF-8 is mixed with Windows-1252. Save the file in one encoding.")
     return block

@@ -1,1 +1,1 @@
-"""What the packages that pass Polars frames to each other agree on: types, column names and readings."""
+"""What the packages that pass Polars frames to each other share: types, field names, readings and spools."""

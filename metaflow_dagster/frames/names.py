@@ -1,14 +1,14 @@
-"""Column names inside frames.
+"""The names of the columns inside frames, which are called fields.
 
-Polars reads `*` and `^...$` as patterns, and a user's column may be named like one of ours, so a frame never carries
-a user's name as it is.
+A frame never carries a user's column name as it is. Polars reads `*` and `^...$` as patterns, and a user's column might
+have the same name as one of ours.
 """
 
 from collections.abc import Iterable
 
 # In a reading's chunks
 RECORD = "_record"  # Int64: the row's place in the whole delivery, rising from chunk to chunk
-PROBLEM = "_problem"  # String: why the reader could not take the record as it is; NULL for a sound one
+PROBLEM = "_problem"  # String: why the reader could not take the record as it is; NULL for a good one
 UNPARSED = "_unparsed"  # String: such a record as it was written
 
 # In chunks, conformed rows and stored rows, for a table that filters out unchanged rows
@@ -21,17 +21,17 @@ SEQUENCE = "_sequence"  # String: orders the rows of one member and time; the jo
 
 
 def source_field(position: int) -> str:
-    """The field of a reading's column, counted from 0."""
+    """Names the field that holds a source column, by its position from 0: `s0`, `s1` and so on."""
     return f"s{position}"
 
 
 def value_field(column: str) -> str:
-    """The field of a table's column."""
+    """Names the field that holds a table's column: `.town` for `Town`."""
     return f".{column.casefold()}"
 
 
 def part_field(column: str, part: int) -> str:
-    """The field of one part, counted from 0, of the business key by which a reference finds its parent."""
+    """Names the field that holds one part of a parent's business key: `0.store` for the first part of `store`."""
     return f"{part}.{column.casefold()}"
 
 

@@ -1,4 +1,4 @@
-"""One delivery's content, as any source gives it."""
+"""`Reading`: the columns and rows of one delivery, in the form in which every kind of source gives them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +21,12 @@ class Notation(NamedTuple):
 
 @dataclass(frozen=True)
 class SourceColumn:
+    """One column of a source, as the reader found it.
+
+    Its `repr` is part of the fingerprints' salt, so renaming it or an attribute makes stored fingerprints stop
+    matching.
+    """
+
     name: str  # as the source spells it, trimmed; may be empty or repeated
     type: ColumnType | None = None  # None: untyped text, trimmed, with empty cells NULL
     origin: Literal["data", "parameter", "date"] = "data"  # path parameters and {date} follow the data's columns
@@ -33,28 +39,31 @@ class SourceColumn:
 
 
 class Reading(Protocol):
+    """The content of one delivery. It can be read any number of times, a chunk at a time."""
+
     @property
     def place(self) -> str:
         """The file, or the connection and table, as a message names it."""
 
     @property
-    def columns(self) -> tuple[SourceColumn, ...]: ...
+    def columns(self) -> tuple[SourceColumn, ...]:
+        """The source's columns, in order."""
 
     def chunks(self) -> Iterator[pl.DataFrame]:
-        """The records in source order, from the start on each call. There is at least one chunk, perhaps empty.
+        """Yields the records in source order, from the start on each call. There is at least one chunk, perhaps empty.
 
         A chunk has RECORD and one `source_field` per column. If one of its records has a problem, it has PROBLEM and
-        UNPARSED too, and that record's fields are filled by position as far as they go. A typed column has its
-        type's dtype or a finer one (nanoseconds, a time zone), or is String where the source's values may not fit.
+        UNPARSED too, and that record's fields are filled by position as far as they go. A typed column has its type's
+        dtype or a finer one (nanoseconds, a time zone), or is String where the source's values may not fit.
         """
 
     def locate(self, records: Sequence[int]) -> list[str]:
-        """Where each record starts, as `file:line`. This may read the source again."""
+        """Gives where each record starts, as `file:line`. This may read the source again."""
 
 
 @dataclass
 class SpooledReading:
-    """A reading of a source that can be read only once, or not while other things are."""
+    """A reading whose chunks have been copied to a spool, because its source cannot be read a second time."""
 
     place: str
     columns: tuple[SourceColumn, ...]
@@ -68,14 +77,15 @@ class SpooledReading:
 
 
 def as_chunk(rows: pl.DataFrame, first_record: int) -> pl.DataFrame:
+    """Turns a frame into a chunk: names its columns by position, and numbers its rows from `first_record`."""
     fields = [column.alias(source_field(position)) for position, column in enumerate(rows)]
     records = pl.int_range(first_record, first_record + rows.height, dtype=pl.Int64, eager=True)
     return pl.DataFrame([*fields, records.alias(RECORD)])
 
 
 @dataclass(frozen=True)
-class OneRow:
-    """A reading of a few texts that did not come from a file, so that they can be converted as a file's would be."""
+class OneRowReading:
+    """A reading of one row of texts, such as a key given on the command line, to convert them as a file's would be."""
 
     place: str
     values: Mapping[str, str]

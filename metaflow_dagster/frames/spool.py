@@ -1,4 +1,4 @@
-"""Frames kept for a second pass: in memory up to a budget, and on disk past it."""
+"""Keeps frames for a second pass, in memory or on disk, and cuts a stream of frames into equal sizes."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -12,6 +12,8 @@ _VIEW_BYTES = 16  # what a text takes besides its characters, which Polars' esti
 
 
 class Spool:
+    """A list of frames that can be iterated many times. Past `budget` bytes, new frames go to temporary files."""
+
     def __init__(self, folder: Path | None = None) -> None:
         self.rows = 0
         self.budget = MEMORY_BUDGET
@@ -43,6 +45,7 @@ class Spool:
                 yield chunk
 
     def clear(self) -> None:
+        """Empties the spool, so that it can be filled again."""
         self.close()
         self.rows, self._bytes, self._overflow = 0, 0, None
 
@@ -59,9 +62,9 @@ class Spool:
 
 
 def regrouped(frames: Iterable[pl.DataFrame], rows: int, least: int = 0) -> Iterator[pl.DataFrame]:
-    """The same rows in frames of exactly `rows`, but for the last, which takes in any rest of under `least` rows.
+    """Yields the same rows in frames of exactly `rows` rows. No frame is empty.
 
-    None is empty.
+    The last frame may be shorter. It may also be longer, to take in a remainder of fewer than `least` rows.
     """
     waiting: list[pl.DataFrame] = []
     count = 0
@@ -69,12 +72,12 @@ def regrouped(frames: Iterable[pl.DataFrame], rows: int, least: int = 0) -> Iter
         waiting.append(frame)
         count += frame.height
         while count >= rows + least:
-            joined = _joined(waiting)
+            joined = _concat(waiting)
             waiting, count = [joined.slice(rows)] if count > rows else [], count - rows
             yield joined.head(rows)
     if count:
-        yield _joined(waiting)
+        yield _concat(waiting)
 
 
-def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+def _concat(frames: list[pl.DataFrame]) -> pl.DataFrame:
     return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal")

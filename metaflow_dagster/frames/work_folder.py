@@ -1,4 +1,4 @@
-"""The home's work folder, and the removal of what killed runs left in it."""
+"""The home's folder for temporary files, and the removal of those that killed runs left in it."""
 
 import shutil
 import uuid
@@ -18,17 +18,20 @@ def work_folder(home: Path) -> Path:
 
 @contextmanager
 def working_in(home: Path) -> Iterator[None]:
-    """Each run holds a lock in the folder. Spools that were there when no such lock was held have no owner."""
+    """Marks a run as using the work folder, and first deletes what killed runs left there.
+
+    Each run holds a lock file of its own. If no such lock is held, any spool in the folder has no owner.
+    """
     folder = work_folder(home)
     with ExitStack() as stack:
         try:
             private_state_folder(home)
             folder.mkdir(exist_ok=True)
             with FileLock(folder / "sweep.lock"):
-                _sweep(folder)
-                mark = folder / f"run-{uuid.uuid4().hex}.lock"
-                stack.callback(_remove, mark)
-                stack.enter_context(FileLock(mark, thread_local=False))
+                _delete_abandoned_spools(folder)
+                lock_file = folder / f"run-{uuid.uuid4().hex}.lock"
+                stack.callback(_remove, lock_file)
+                stack.enter_context(FileLock(lock_file, thread_local=False))
         except OSError as error:
             raise Unavailable(
                 f"Cannot write to {folder}: {error.strerror}. Check its permissions and space."
@@ -36,22 +39,23 @@ def working_in(home: Path) -> Iterator[None]:
         yield
 
 
-def _sweep(folder: Path) -> None:
-    living = [mark for mark in folder.glob("run-*.lock") if not _removed_if_free(mark)]
+def _delete_abandoned_spools(folder: Path) -> None:
+    living = [lock_file for lock_file in folder.glob("run-*.lock") if not _removed_if_free(lock_file)]
     for spool in () if living else folder.glob("spool-*"):
         shutil.rmtree(spool, ignore_errors=True)
 
 
-def _removed_if_free(mark: Path) -> bool:
+def _removed_if_free(lock_file: Path) -> bool:
+    """Deletes a run's lock file unless that run still holds it. Tells whether it did."""
     try:
-        with FileLock(mark, blocking=False):
+        with FileLock(lock_file, blocking=False):
             pass
     except (Timeout, PermissionError):  # another user's run may be alive too
         return False
-    _remove(mark)
+    _remove(lock_file)
     return True
 
 
-def _remove(mark: Path) -> None:
+def _remove(lock_file: Path) -> None:
     with suppress(OSError):  # on Windows, while another run looks at it
-        mark.unlink()
+        lock_file.unlink()

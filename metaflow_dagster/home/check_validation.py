@@ -1,6 +1,6 @@
 """Finds, without any delivery, each `check` in columns.csv that names a column which its table will not have."""
 
-from metaflow_dagster.conform.formulas import names_in
+from metaflow_dagster.conform.expressions import names_in
 from metaflow_dagster.conform.rules import unknown_column
 from metaflow_dagster.errors import Held
 from metaflow_dagster.metadata.catalog import Catalog

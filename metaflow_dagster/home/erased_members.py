@@ -8,7 +8,8 @@ import polars as pl
 
 from metaflow_dagster.conform.conversion import Conversion
 from metaflow_dagster.conform.converter import convert
-from metaflow_dagster.conform.mapping import Conformed, bind
+from metaflow_dagster.conform.mapping import bind
+from metaflow_dagster.conform.rows import Conformed
 from metaflow_dagster.datasets.files import read_files
 from metaflow_dagster.errors import Held, UsageError
 from metaflow_dagster.frames.names import PROBLEM, RECORD, part_field, source_field, value_field
@@ -215,7 +216,7 @@ def _is_clean(reading: Reading, key: dict[str, Conversion], erasure: Erasure) ->
     members = [[part and part.strip() for part in member] for member in erasure.members]  # as text files are read
     for chunk in reading.chunks():
         parts = {field: convert(chunk[fields[field]], conversion) for field, conversion in key.items()}
-        if any(part.unfit is not None for part in parts.values()) or (PROBLEM in chunk and chunk[PROBLEM].count()):
+        if any(part.failures is not None for part in parts.values()) or (PROBLEM in chunk and chunk[PROBLEM].count()):
             return False
         keys = pl.DataFrame({field: part.values for field, part in parts.items()})
         if is_member(keys, erasure.key, [*erasure.members, *members]).any():

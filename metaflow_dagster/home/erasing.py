@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.conform.column_names import bare_name
 from metaflow_dagster.conform.sensitivity import table_of
-from metaflow_dagster.conform.sql_engine import SqlFault
+from metaflow_dagster.conform.sql_engine import SqlError
 from metaflow_dagster.conform.sql_rewrite import column_names
 from metaflow_dagster.errors import MetaflowError, Unavailable, UsageError, command
 from metaflow_dagster.frames.names import value_field
@@ -175,8 +175,12 @@ class _Eraser:
     def _made_from(self, spec: TableSpec, inputs: Iterable[str]) -> list[str]:
         """The table's sensitive fields that are made from the sensitive ones among these columns of its source."""
         labels = [own.source_label for own in spec.by_source]
-        wanted = {bare(name) for name in inputs if any(self._marks.of_source_column(each, name) for each in labels)}
-        fields = (field for field in self._fields(spec) if wanted.intersection(map(bare, self._inputs(spec, [field]))))
+        wanted = {
+            bare_name(name) for name in inputs if any(self._marks.of_source_column(each, name) for each in labels)
+        }
+        fields = (
+            field for field in self._fields(spec) if wanted.intersection(map(bare_name, self._inputs(spec, [field])))
+        )
         return [field for field in fields if self._marks.of_column(spec.name, field[1:])]
 
     def _but_keys(self, spec: TableSpec, fields: Iterable[str], key: list[str], members: Sequence[Member]) -> list[str]:
@@ -390,15 +394,17 @@ class _Eraser:
 
     def _fields_of(self, origins: Iterable[Origin], source: TableSpec, mention: tuple[str, ...]) -> set[str]:
         """The fields of one source table that these origins stand for."""
-        stored = {bare(field): field for field in (self._ledger.history(source.name).layout or {}).get("types", ())}
+        stored = {
+            bare_name(field): field for field in (self._ledger.history(source.name).layout or {}).get("types", ())
+        }
         own = (o.column for o in origins if o.mention == mention and table_of(self._catalog, o) == source.name)
-        return {stored[bare(name)] for name in own if bare(name) in stored}
+        return {stored[bare_name(name)] for name in own if bare_name(name) in stored}
 
     def _copies(self, spec: TableSpec, name: str) -> list[str]:
         """The table's fields that hold a column of its source as it is."""
         columns = ((field, self._marks.column(spec.source_label, field[1:])) for field in self._fields(spec))
         plain = (field for field, column in columns if not (column.expression or column.references))
-        return [field for field in plain if list(map(bare, self._inputs(spec, [field]))) == [bare(name)]]
+        return [field for field in plain if list(map(bare_name, self._inputs(spec, [field]))) == [bare_name(name)]]
 
     def _copies_of(self, spec: TableSpec, names: Sequence[str]) -> list[str]:
         """One field for each of these source columns that the table holds as it is."""
@@ -416,10 +422,10 @@ def _split_rows(one: TableSpec, other: TableSpec) -> bool:
     if not (one.where and other.where) or one.where == other.where:
         return False
     try:
-        shared = set(map(bare, column_names(one.where))) & set(map(bare, column_names(other.where)))
-    except SqlFault:  # it is written in a source database's SQL
+        shared = set(map(bare_name, column_names(one.where))) & set(map(bare_name, column_names(other.where)))
+    except SqlError:  # it is written in a source database's SQL
         return True
-    keys = [{bare(column.name) for column in table.business_key} for table in (one, other)]
+    keys = [{bare_name(column.name) for column in table.business_key} for table in (one, other)]
     return bool(shared - (keys[0] & keys[1]))
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metaflow_dagster.delimited.dialect import LINE_END, Dialect
-from metaflow_dagster.delimited.layout import Options, find_layout
+from metaflow_dagster.delimited.layout import LayoutOptions, find_layout
 from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.metadata.placeholders import literal as name_cell
 from metaflow_dagster.metadata.seed_files import SEED_FILES, SeedFile
@@ -71,7 +71,7 @@ class _Sheet:
     @classmethod
     def of(cls, text: str, seed: SeedFile, rows: Sequence[Cells]) -> "_Sheet":
         """The file's text, with a header that has room for the cells of `rows`."""
-        found = find_layout(text, seed.place, Options(expected=seed.by_name))
+        found = find_layout(text, seed.place, LayoutOptions(expected=seed.by_name))
         wanted = dict.fromkeys(field.name for field in seed.fields if field.required)
         wanted |= dict.fromkeys(name for row in rows for name, cell in row.items() if cell)
         known = set(map(field_name, found.names))

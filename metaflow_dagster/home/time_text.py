@@ -3,7 +3,7 @@
 import polars as pl
 
 from metaflow_dagster.errors import UsageError
-from metaflow_dagster.frames.ticks import FARTHEST_DAY, ticks_a_day
+from metaflow_dagster.frames.dtypes import FARTHEST_DAY, ticks_a_day
 
 
 def time_text(column: pl.Series, separator: str = " ") -> pl.Series:

@@ -5,7 +5,7 @@ from functools import cache
 import polars as pl
 
 from metaflow_dagster.frames.dtypes import dtype_of
-from metaflow_dagster.frames.text import without_zeros
+from metaflow_dagster.frames.text import without_trailing_zeros
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.metadata.column_types import parse_type
@@ -50,5 +50,5 @@ def _as_key_text(load: Load, field: str, text: str | None) -> str | None:
 
 @cache
 def _without_zeros(text: str | None, kind: str) -> str | None:
-    found: str | None = pl.select(without_zeros(pl.lit(text, pl.String), dtype_of(parse_type(kind)))).item()
+    found: str | None = pl.select(without_trailing_zeros(pl.lit(text, pl.String), dtype_of(parse_type(kind)))).item()
     return found

@@ -9,9 +9,9 @@ from itertools import chain
 
 import polars as pl
 
+from metaflow_dagster.conform.bad_rows import shown_value
 from metaflow_dagster.conform.conversion import Conversion
 from metaflow_dagster.conform.converter import convert
-from metaflow_dagster.conform.faults import shown_value
 from metaflow_dagster.conform.sensitivity import Sensitivity, table_of
 from metaflow_dagster.errors import Held, MetaflowError, Refused, Unavailable, UsageError, command
 from metaflow_dagster.frames.dtypes import type_of
@@ -188,7 +188,7 @@ class TableChecks:
         if zone is None or value.dtype != pl.Datetime:
             return value
         converted = convert(value, Conversion(TIMESTAMP, timezone=zone))
-        return converted.values if converted.unfit is None else value
+        return converted.values if converted.failures is None else value
 
     def _on_warehouse(self, check: CheckSpec, sql: str) -> tuple[pl.DataFrame, int]:
         with self._explained(check, sql):
@@ -272,7 +272,7 @@ def _agree(ours: pl.Series, theirs: pl.Series, tolerance: Limit | None) -> bool:
         return gap <= allowed + (size * Decimal(_FLOAT_NOISE) if inexact else 0)
     common = Conversion(type_of(theirs.dtype if ours.dtype in (pl.String, pl.Date) else ours.dtype))
     one, other = convert(ours, common), convert(theirs, common)
-    return one.unfit is None and other.unfit is None and one.values.equals(other.values)
+    return one.failures is None and other.failures is None and one.values.equals(other.values)
 
 
 def _gap(ours: pl.Series, theirs: pl.Series) -> Decimal | None:

@@ -16,7 +16,7 @@ from importlib.metadata import PackageNotFoundError, version
 import polars as pl
 
 from metaflow_dagster.conform.mapping import Mapping
-from metaflow_dagster.conform.stability import is_stable
+from metaflow_dagster.conform.sql_rewrite import is_stable
 from metaflow_dagster.datasets.files import FileReading
 from metaflow_dagster.datasets.formats.csv.skipping import RecordFilter
 from metaflow_dagster.frames.names import DELETE, FINGERPRINT, PROBLEM, RECORD, source_field

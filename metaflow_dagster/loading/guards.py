@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from metaflow_dagster.conform.sources import listed
+from metaflow_dagster.conform.column_names import listed
 from metaflow_dagster.datasets.files import FileReading
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.reading import Reading

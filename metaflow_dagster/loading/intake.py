@@ -11,8 +11,8 @@ from metaflow_dagster.conform.mapping import Mapping
 from metaflow_dagster.conform.rows import Conformed
 from metaflow_dagster.conform.rules import Breach, ColumnRules
 from metaflow_dagster.errors import Held, command
-from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.frames.names import RECORD, value_field
+from metaflow_dagster.frames.prefetch import prefetched
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.ledger.format import COLUMNS, REJECTS
@@ -145,12 +145,12 @@ class Intake:
         return not self.given and any(hashes.n_unique() < hashes.len() for hashes in self._key_hashes[-1:])
 
     def _chunks(self, whole: bool) -> Frames:
-        return ahead(self.unchanged.chunks(whole) if self.unchanged else self.reading.chunks())
+        return prefetched(self.unchanged.chunks(whole) if self.unchanged else self.reading.chunks())
 
     def _good_rows(self) -> Frames:
         converted = ((chunk, self.mapping.conform(chunk)) for chunk in self._chunks(whole=False))
         # Looking up parents needs the warehouse, and so this thread. Another converts the next chunk meanwhile.
-        for chunk, conformed in ahead(converted) if self.references.all else converted:
+        for chunk, conformed in prefetched(converted) if self.references.all else converted:
             self.bad.check(total=None)
             rows, bad = self._checked(chunk, conformed)
             self.read += rows.height + bad.height
@@ -283,7 +283,7 @@ class Intake:
 
     def prefetched(self, made_from_rows: Frames) -> Frames:
         """Makes the frames in another thread, unless that needs the warehouse."""
-        return made_from_rows if self.references.all or self.stored_values else ahead(made_from_rows)
+        return made_from_rows if self.references.all or self.stored_values else prefetched(made_from_rows)
 
     def bad_keys(self) -> tuple[pl.DataFrame, bool]:
         """The members whose rows were bad, and whether every bad row's key could be read."""

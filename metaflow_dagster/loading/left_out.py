@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from metaflow_dagster.conform.feeds import Feed
+from metaflow_dagster.conform.binding import BoundField
 from metaflow_dagster.conform.mapping import Mapping
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import DELETE, RECORD, source_field
@@ -56,20 +56,20 @@ class StoredValues:
 
     def _needs(self, rows: pl.DataFrame, chunk: pl.DataFrame) -> Iterator[tuple[str, pl.Series]]:
         """Gives each field that lacks values, and in which rows."""
-        for feed in self.mapping.feeds:
-            if not set(feed.positions) & set(self.left_out.flags):
+        for bound in self.mapping.fields:
+            if not set(bound.positions) & set(self.left_out.flags):
                 continue
-            flags = pl.DataFrame({str(at): self._is_left_out(chunk, at) & ~rows[DELETE] for at in feed.positions})
+            flags = pl.DataFrame({str(at): self._is_left_out(chunk, at) & ~rows[DELETE] for at in bound.positions})
             some, every = flags.select(some=pl.any_horizontal(pl.all()), every=pl.all_horizontal(pl.all()))
-            self._hold_any(chunk, some & ~every if self._is_stored(feed) else some, self._why_not_stored(feed))
-            yield from [(feed.field, some)] if some.any() else ()
+            self._hold_any(chunk, some & ~every if self._is_stored(bound) else some, self._why_not_stored(bound))
+            yield from [(bound.name, some)] if some.any() else ()
 
-    def _is_stored(self, feed: Feed) -> bool:
-        return feed.field in self.table.merge_spec.values
+    def _is_stored(self, bound: BoundField) -> bool:
+        return bound.name in self.table.merge_spec.values
 
-    def _why_not_stored(self, feed: Feed) -> str:
-        needed = " and ".join(self._name(at) for at in feed.positions if at in self.left_out.flags)
-        return f"'{feed.column}' cannot be worked out without {needed}"
+    def _why_not_stored(self, bound: BoundField) -> str:
+        needed = " and ".join(self._name(at) for at in bound.positions if at in self.left_out.flags)
+        return f"'{bound.column}' cannot be worked out without {needed}"
 
     def _name(self, at: int) -> str:
         return f"'{self.reading.columns[at].name}'"

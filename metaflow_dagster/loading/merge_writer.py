@@ -11,7 +11,7 @@ import polars as pl
 from metaflow_dagster.conform.mapping import bind
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.names import CHANGED_AT, DELETE, FINGERPRINT, RECORD, value_field
-from metaflow_dagster.frames.reading import OneRow
+from metaflow_dagster.frames.reading import OneRowReading
 from metaflow_dagster.frames.spool import regrouped
 from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.records import Load
@@ -359,7 +359,7 @@ def _conformed_path(txn: LoadTransaction, table: Table, delivery: Delivery, fiel
     columns = tuple(replace(table.columns[field], key=None, optional=False) for field in fields)
     spec = TableSpec(table.name, table.spec.dataset, load="append", columns=columns)
     parts = {column.name: txn.key_parts(column.references) for column in columns if column.references}
-    path = OneRow(delivery.name, delivery.parameters)
+    path = OneRowReading(delivery.name, delivery.parameters)
     try:
         conformed = bind(spec, path, {}, parts, ()).conform(next(path.chunks()))
     except Held:

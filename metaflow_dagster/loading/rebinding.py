@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from metaflow_dagster.conform.mapping import Mapping, bind
-from metaflow_dagster.conform.sources import Sources
+from metaflow_dagster.conform.source_columns import SourceColumns
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import RECORD, source_field, value_field
@@ -69,7 +69,7 @@ def sensitive_sources(catalog: Catalog, ledger: Ledger, spec: TableSpec, schema:
     names = [name for name, *_ in schema]
     marks, labels = (
         sensitivity(catalog, ledger, {spec.source_label: names}),
-        Sources(empty_reading(spec.name, schema_of(schema))).labels,
+        SourceColumns(empty_reading(spec.name, schema_of(schema))).labels,
     )
     hidden = {
         label for name, label in zip(names, labels, strict=True) if marks.of_source_column(spec.source_label, name)

@@ -9,7 +9,7 @@ from typing import Any
 
 from metaflow_dagster.delimited.dialect import count_lines
 from metaflow_dagster.delimited.encodings import as_utf8
-from metaflow_dagster.delimited.layout import Options, find_layout
+from metaflow_dagster.delimited.layout import LayoutOptions, find_layout
 from metaflow_dagster.delimited.lines import line_blocks
 from metaflow_dagster.delimited.table import read_table
 from metaflow_dagster.errors import Held, suggestion
@@ -117,7 +117,7 @@ def _missing(layout: SeedFile, names: list[str]) -> list[str]:
 
 def _header_place(path: Path, layout: SeedFile) -> str:
     text = seed_text(path.read_bytes(), layout)
-    start = find_layout(text, layout.place, Options(expected=layout.by_name)).start
+    start = find_layout(text, layout.place, LayoutOptions(expected=layout.by_name)).start
     return f"{layout.place}:{count_lines(text[:start].rstrip()) + 1}"
 
 

@@ -6,12 +6,12 @@ from typing import Protocol
 
 import polars as pl
 
-from metaflow_dagster.conform.formulas import names_in
-from metaflow_dagster.conform.likeness import bare
-from metaflow_dagster.conform.sources import Sources, listed
+from metaflow_dagster.conform.column_names import bare_name, listed
+from metaflow_dagster.conform.expressions import names_in
+from metaflow_dagster.conform.source_columns import SourceColumns
 from metaflow_dagster.datasets.files import FileReading
 from metaflow_dagster.delimited.headers import looks_like_data
-from metaflow_dagster.delimited.layout import numbered
+from metaflow_dagster.delimited.layout import default_column_names
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.names import source_field
 from metaflow_dagster.frames.reading import Reading
@@ -37,10 +37,13 @@ def check_headers(spec: TableSpec, reading: FileReading, history: History, sensi
         return
     heads = [(place, head, head.rows[head.header]) for place, head in reading.heads() if head.header is not None]
     earlier = next((load.schema for load in reversed(history.standing) if load.schema), ())
-    known = {bare(name) for name, _, origin in earlier if origin == "data"} - {"", *numbered(len(earlier))}
-    wanted = {bare(s.value) for c in spec.columns for each in c.source for s in each if s.kind == "name"}
+    known = {bare_name(name) for name, _, origin in earlier if origin == "data"} - {
+        "",
+        *default_column_names(len(earlier)),
+    }
+    wanted = {bare_name(s.value) for c in spec.columns for each in c.source for s in each if s.kind == "name"}
     for place, head, header in heads:
-        names = set(map(bare, header)) - {""}
+        names = set(map(bare_name, header)) - {""}
         if is_named and (names & wanted or not (known or wanted)):
             continue
         if is_named and names and not known:
@@ -98,7 +101,7 @@ def _key_sources(
     def is_old(table: str) -> bool:
         return any(alike[0].definition is None for alike in ledger.history(table).by_definition(newest_only=False))
 
-    respelt, sources = reading.respelt(), Sources(reading)
+    respelt, sources = reading.respelt(), SourceColumns(reading)
     if respelt and spec.load == "merge" and not spec.business_key and is_old(spec.name):
         yield spec.name, {at for at in respelt if reading.columns[at].name in primary_key}
     for column in (*spec.business_key, *spec.references):
@@ -112,7 +115,7 @@ def _key_sources(
 
 
 def _respelt_inputs(
-    column: ColumnSpec, spec: TableSpec, reading: Respelling, sources: Sources, respelt: set[int]
+    column: ColumnSpec, spec: TableSpec, reading: Respelling, sources: SourceColumns, respelt: set[int]
 ) -> set[int]:
     """Finds those of a column's inputs that are now read differently, by the reader or by a cast."""
     names = names_in(column.expression, column.name, reading.place) if column.expression else ()

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
-from metaflow_dagster.conform.formulas import names_in
-from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.conform.column_names import bare_name
+from metaflow_dagster.conform.expressions import names_in
 from metaflow_dagster.datasets.files import read_files
 from metaflow_dagster.datasets.formats.names import is_json
 from metaflow_dagster.datasets.stores.base import SourceFile
@@ -340,11 +340,11 @@ def scoping_columns(spec: TableSpec) -> list[ColumnSpec]:
 
 def _feeds(parameter: str, column: ColumnSpec) -> bool:
     if column.expression:
-        return bare(parameter) in map(bare, filter(None, _NAME.findall(column.expression)))
+        return bare_name(parameter) in map(bare_name, filter(None, _NAME.findall(column.expression)))
     return any(_finds(selector, parameter) for alternatives in column.source for selector in alternatives)
 
 
 def _finds(selector: Selector, parameter: str) -> bool:
     if selector.kind == "pattern":
         return re.search(selector.value, parameter) is not None
-    return selector.kind == "name" and bare(selector.value) == bare(parameter)
+    return selector.kind == "name" and bare_name(selector.value) == bare_name(parameter)

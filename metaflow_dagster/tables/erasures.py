@@ -8,7 +8,7 @@ from typing import Protocol
 
 import polars as pl
 
-from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.conform.column_names import bare_name
 from metaflow_dagster.frames.names import FINGERPRINT, RECORD, UNPARSED, value_field
 from metaflow_dagster.frames.text import key_text
 from metaflow_dagster.ledger.history import History
@@ -55,8 +55,8 @@ def erasures_in_force(
     """
     found = []
     for load, erasure in zip(history.erasures, _erasures(history, renamed), strict=True):
-        sources = set(map(bare, erasure.sources))
-        derived = (field for field, names in sensitive.items() if sources.intersection(map(bare, names)))
+        sources = set(map(bare_name, erasure.sources))
+        derived = (field for field, names in sensitive.items() if sources.intersection(map(bare_name, names)))
         blank = dict.fromkeys(field for field in (*erasure.blank, *derived) if field not in erasure.key)
         found.append((load, replace(erasure, blank=tuple(blank))))
     return found

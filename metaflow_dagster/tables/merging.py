@@ -9,7 +9,7 @@ from math import ceil
 import polars as pl
 
 from metaflow_dagster.datasets.stores.listing import natural_key
-from metaflow_dagster.frames.ahead import ahead
+from metaflow_dagster.frames.prefetch import prefetched
 from metaflow_dagster.frames.spool import regrouped
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.merge.fields import (
@@ -99,7 +99,7 @@ class BucketMerger:
         in_one = self.was_empty and not merge_spec.has_changed_at  # these come as one bucket
         size = members.height if in_one else max(1, members.height * self._most_events // events)
         outcomes = (merge(bucket, stored, entries) for bucket in self._split(incoming, members, size))
-        for merged in ahead(outcomes) if size < members.height else outcomes:
+        for merged in prefetched(outcomes) if size < members.height else outcomes:
             self._write(merged)
 
     def _stored(self, members: pl.DataFrame) -> pl.DataFrame:

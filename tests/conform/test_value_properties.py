@@ -11,10 +11,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from metaflow_dagster.conform.conversion import Conversion, Unfit
+from metaflow_dagster.conform.conversion import Conversion, ConversionError
 from metaflow_dagster.conform.converter import convert
-from metaflow_dagster.conform.exact import convert_value
-from metaflow_dagster.conform.quick import TEXT_FIELD, text_attempts
+from metaflow_dagster.conform.scalar import convert_value
+from metaflow_dagster.conform.vectorized import TEXT_FIELD, text_attempts
 from metaflow_dagster.metadata.column_types import DOUBLE, TIMESTAMP, ColumnType, parse_type
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck))
@@ -83,7 +83,7 @@ def assert_attempts_agree(texts, conversion):
             if quick is not None and quick == quick:
                 try:
                     assert convert_value(value, conversion) == quick, value
-                except Unfit as unfit:
+                except ConversionError as unfit:
                     pytest.fail(f"{value!r} gave {quick!r}, but {unfit.why}")
 
 

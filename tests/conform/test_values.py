@@ -7,7 +7,7 @@ import pytest
 
 from metaflow_dagster.conform.conversion import Conversion
 from metaflow_dagster.conform.converter import convert
-from metaflow_dagster.conform.exact import convert_value
+from metaflow_dagster.conform.scalar import convert_value
 from metaflow_dagster.metadata.column_types import parse_type
 from tests.conform.deliveries import column, dataset, load, text, typed
 
@@ -241,7 +241,7 @@ def test_accounting_numbers(mark, written, expected):
     if expected:
         assert convert_value(written, conversion) == Decimal(expected)
     elif mark is None:
-        assert "Set `decimal`" in converted.unfit["why"].item()
+        assert "Set `decimal`" in converted.failures["why"].item()
 
 
 def test_a_backslash_null_names_the_option_that_reads_it():

@@ -15,11 +15,11 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from metaflow_dagster.conform.stability import is_stable
+from metaflow_dagster.conform.sql_rewrite import is_stable
 from metaflow_dagster.datasets.formats.base import ORIGIN
 from metaflow_dagster.datasets.formats.csv.block import parse
 from metaflow_dagster.datasets.formats.csv.skipping import Skipper
-from metaflow_dagster.delimited.layout import Options, find_layout
+from metaflow_dagster.delimited.layout import LayoutOptions, find_layout
 from metaflow_dagster.frames.names import FINGERPRINT, PROBLEM
 from metaflow_dagster.loading import unchanged_rows
 from metaflow_dagster.loading.fingerprints import Stage
@@ -140,7 +140,7 @@ class Knowing:
 
 
 def test_skipping_leaves_out_only_whole_records_that_were_read_before():
-    layout, pick, skipped = find_layout("code,town,qty\nA,b,1\n", "", Options(",", '"')), random.Random(1), 0
+    layout, pick, skipped = find_layout("code,town,qty\nA,b,1\n", "", LayoutOptions(",", '"')), random.Random(1), 0
     lines = [*GOOD, *GOOD, *ODD, 'D,"two\r\nlines",4', 'lines",4', 'N,"a ""b""",1', 'O, "pad" ,1', '"']
 
     def read(parse, blocks):

@@ -5,7 +5,7 @@ import pytest
 
 from metaflow_dagster.conform.conversion import Conversion
 from metaflow_dagster.conform.converter import convert
-from metaflow_dagster.conform.exact import convert_value
+from metaflow_dagster.conform.scalar import convert_value
 from metaflow_dagster.errors import MetadataError
 from metaflow_dagster.metadata.column_types import TIME, TIMESTAMP
 from tests.homes import dimension
@@ -105,11 +105,11 @@ def test_a_column_and_a_single_value_are_read_alike(text, kind, formats, expecte
 def test_typed_nanoseconds_are_cut_except_in_a_key(dtype, kind):
     values = pl.Series([1999]).cast(dtype)
     assert convert(values, Conversion(kind)).values[0].microsecond == 1
-    assert convert(values, Conversion(kind, keeps_digits=True)).unfit.height == 1
+    assert convert(values, Conversion(kind, keeps_digits=True)).failures.height == 1
 
 
 def test_a_count_in_the_wrong_unit_is_bad():
-    assert convert(pl.Series([1772359200000]), Conversion(TIMESTAMP, ("epoch_s",))).unfit.height == 1
+    assert convert(pl.Series([1772359200000]), Conversion(TIMESTAMP, ("epoch_s",))).failures.height == 1
 
 
 def test_a_key_is_never_cut(home):

@@ -3,9 +3,8 @@
 import polars as pl
 
 from metaflow_dagster.datasets.databases.base import Field
-from metaflow_dagster.frames.dtypes import dtype_of
+from metaflow_dagster.frames.dtypes import calendar_ticks, dtype_of, farthest_tick, ticks_a_day
 from metaflow_dagster.frames.reading import SourceColumn
-from metaflow_dagster.frames.ticks import calendar_ticks, farthest_tick, ticks_a_day
 from metaflow_dagster.metadata.column_types import MAX_PRECISION
 
 _DAY, _CLOCK = r"[1-9]\d{3}-\d\d-\d\d", r"\d\d:\d\d:[0-5]\d(?:\.\d{1,6}0{0,3})?"

@@ -6,7 +6,7 @@ from typing import Protocol
 import polars as pl
 
 from metaflow_dagster.datasets.formats.content import Content
-from metaflow_dagster.delimited.headers import Head
+from metaflow_dagster.delimited.headers import FirstRows
 from metaflow_dagster.frames.names import FINGERPRINT, PROBLEM, UNPARSED
 from metaflow_dagster.frames.reading import SourceColumn
 
@@ -28,7 +28,7 @@ class Part(Protocol):
     def columns(self) -> tuple[SourceColumn, ...]: ...
 
     @property
-    def head(self) -> Head | None:
+    def head(self) -> FirstRows | None:
         """The first rows as they are written, in a format whose header is one of them."""
 
     @property

@@ -10,9 +10,9 @@ from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.csv.fast import read_lines
 from metaflow_dagster.datasets.formats.csv.trimming import trimmed
 from metaflow_dagster.delimited.headers import HEAD_ROWS, count_expected, kind_of, typed_columns
-from metaflow_dagster.delimited.layout import no_header
+from metaflow_dagster.delimited.layout import no_header_error
 from metaflow_dagster.delimited.limits import check_columns
-from metaflow_dagster.delimited.lines import has_lone_return
+from metaflow_dagster.delimited.lines import without_lone_returns
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
 from metaflow_dagster.frames.reading import SourceColumn
@@ -67,7 +67,7 @@ class FixedPart:
         """The lines below `skip_rows` that are neither blank nor comments. No frame is empty."""
         content, line, skip = self.contents[0], 1, self.dataset.skip_rows or 0
         for data in content.lines():
-            texts = read_lines(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if has_lone_return(data) else data)
+            texts = read_lines(without_lone_returns(data))
             lines = pl.DataFrame([texts, numbers(origin(content, line), len(texts))])
             if self.dataset.comment:
                 lines = lines.filter(~_LINE.str.starts_with(self.dataset.comment))
@@ -78,7 +78,7 @@ class FixedPart:
         """The header is passed over unread, so a first line that may be a record holds the file."""
         place = self.contents[0].place
         if (lines := next(self._lines(), None)) is None:
-            raise no_header(place)
+            raise no_header_error(place)
         first, *below = self._cut(lines.head(HEAD_ROWS)).fill_null("").rows()
         typed = typed_columns(below)
         words_over_values = bool(typed) and all(first[at] and kind_of(first[at]) == "text" for at in typed)

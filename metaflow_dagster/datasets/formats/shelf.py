@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from metaflow_dagster.datasets.formats.content import Content
-from metaflow_dagster.delimited.headers import Head
+from metaflow_dagster.delimited.headers import FirstRows
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.frames.spool import Spool
 
@@ -55,7 +55,7 @@ class ShelvedPart:
     shelf: Shelf
     places: range
     fields: dict[str, str]  # for each field of the part, the shelved one; a frame may lack it
-    head: Head | None = None
+    head: FirstRows | None = None
     respelt: Collection[int] = ()
     separator: str = ""
 

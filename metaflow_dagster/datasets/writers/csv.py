@@ -10,7 +10,7 @@ from metaflow_dagster.datasets.formats.names import extension
 from metaflow_dagster.datasets.formats.spelling import as_text
 from metaflow_dagster.datasets.writers.base import Target
 from metaflow_dagster.datasets.writers.formulas import escaped
-from metaflow_dagster.delimited.dialect import literal
+from metaflow_dagster.delimited.dialect import regex_literal
 from metaflow_dagster.errors import Held
 
 _DELIMITERS = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
@@ -56,7 +56,7 @@ def _records(texts: pl.DataFrame, target: Target) -> pl.Series:
         raise Held(f"{target.name}: {texts.width} columns need a separator. Set delimiter in datasets.csv.")
     # With no delimiter declared every likely one is quoted, so that a reader cannot take another.
     others = ",;|\t" if dataset.quote and dataset.delimiter is None else ""
-    special = rf"[{literal(delimiter + dataset.quote + others)}\r\n]"
+    special = rf"[{regex_literal(delimiter + dataset.quote + others)}\r\n]"
     needy = texts.select(pl.all().str.contains(special).any()).row(0)
     fields = [
         _quoted(field, name, special, target) if needs else pl.col(field)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.conform.column_names import bare_name
 from metaflow_dagster.home.discovery.naming import Names, plain
 from metaflow_dagster.home.seed_edits import source_cell
 from metaflow_dagster.metadata.column_types import ColumnType
@@ -165,7 +165,7 @@ def source_cells(table: DraftTable) -> list[str]:
     """A column is found by its position only where its header cannot tell it apart, or cannot be written down."""
     headers = [column.header for column in table.columns]
     return [
-        source_cell(header) if bare(header) and header.isprintable() and headers.count(header) == 1 else f"#{n}"
+        source_cell(header) if bare_name(header) and header.isprintable() and headers.count(header) == 1 else f"#{n}"
         for n, header in enumerate(headers, 1)
     ]
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
+from metaflow_dagster.conform.column_names import listed
 from metaflow_dagster.conform.conversion import Conversion
 from metaflow_dagster.conform.converter import convert
-from metaflow_dagster.conform.inference import Evidence, infer_types, sound_chunks
-from metaflow_dagster.conform.numbers import declared_shape
-from metaflow_dagster.conform.quick_numbers import with_minus
-from metaflow_dagster.conform.sources import listed
+from metaflow_dagster.conform.inference import TypeEvidence, infer_types, well_formed_chunks
+from metaflow_dagster.conform.numbers import number_pattern
+from metaflow_dagster.conform.vectorized import without_accounting_marks
 from metaflow_dagster.datasets.files import FileReading
 from metaflow_dagster.delimited.headers import typed_columns
 from metaflow_dagster.errors import Held
@@ -46,7 +46,7 @@ class Spelling:
             self.signs |= set(values.str.extract(r"([A-Z]*\p{Sc})").drop_nulls().unique())
         if not values.str.contains("[0-9]").all():
             self.marks.clear()
-        self.marks = {mark for mark in self.marks if frame["v"].str.contains(f"^{declared_shape(mark)}$").all()}
+        self.marks = {mark for mark in self.marks if frame["v"].str.contains(f"^{number_pattern(mark)}$").all()}
         self.found |= {mark for mark in ".," if values.str.contains(mark, literal=True).any()}
 
     @property
@@ -69,7 +69,7 @@ def _number_styles(reading: Reading, positions: Collection[int]) -> dict[int, Sp
     """Those of the columns that have values, all of which are numbers under some decimal mark."""
     found = {at: Spelling() for at in positions}
     filled = set()
-    for chunk in sound_chunks(reading):
+    for chunk in well_formed_chunks(reading):
         for at, spelling in found.items():
             values = chunk[source_field(at)].drop_nulls()
             for some in (values.head(20), values.slice(20)):
@@ -91,7 +91,7 @@ def decimal_mark(columns: Collection[Spelling]) -> str | None:
 
 
 def _plain_signs(text: pl.Expr) -> pl.Expr:
-    return with_minus(text).str.strip_prefix("+")
+    return without_accounting_marks(text).str.strip_prefix("+")
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def without_noise(reading: Reading, types: dict[int, ColumnType], mark: str | No
     `0.30000000000000004` needs one decimal. `0.3333333333333333` is no exact number at all, and gets a double.
     """
     fine = {at: list[pl.Series]() for at, kind in types.items() if kind.kind == "decimal" and kind.scale > _USUAL_SCALE}
-    for chunk in sound_chunks(reading) if fine else ():
+    for chunk in well_formed_chunks(reading) if fine else ():
         for at, pieces in fine.items():
             pieces.append(chunk[source_field(at)].drop_nulls().unique())
     better = {}
@@ -145,7 +145,7 @@ def _coarser(kind: ColumnType) -> Iterator[ColumnType]:
 
 
 def _all_convert(values: pl.Series, conversion: Conversion) -> bool:
-    return all(convert(some, conversion).unfit is None for some in (values.head(50), values))
+    return all(convert(some, conversion).failures is None for some in (values.head(50), values))
 
 
 def columns_of(reading: FileReading, options: FileOptions) -> tuple[DraftColumn, ...]:
@@ -177,7 +177,7 @@ def _types(
     mark = options.dataset.decimal
     doubtful = _in_doubt(written, names, options, semicolons=";" in reading.separators())
     evidence = {
-        n: Evidence(Conversion(TEXT, decimal=mark, canonical=columns[n].canonical), None)
+        n: TypeEvidence(Conversion(TEXT, decimal=mark, canonical=columns[n].canonical), None)
         for n in untyped
         if n not in doubtful and (n not in written or written[n].is_amount)
     }
@@ -240,7 +240,7 @@ def values_of(reading: Reading, headers: Mapping[int, str]) -> Iterator[pl.DataF
     own = {column.name.casefold(): n for n, column in enumerate(reading.columns) if column.origin != "date"}
     found = {n: own.get(header.casefold()) for n, header in headers.items()}
     fields = {source_field(n): pl.lit(None) if at is None else pl.col(source_field(at)) for n, at in found.items()}
-    for chunk in sound_chunks(reading):
+    for chunk in well_formed_chunks(reading):
         yield chunk.with_columns(**fields).select(RECORD, pl.col(list(fields)).cast(pl.String))
 
 

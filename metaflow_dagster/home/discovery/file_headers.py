@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from metaflow_dagster.delimited.headers import Head, Row, extent, kind_of, typed_columns, usual
+from metaflow_dagster.delimited.headers import FirstRows, Row, commonest_width, filled_width, kind_of, typed_columns
 from metaflow_dagster.home.discovery.naming import words
 
 NULL_WORDS = frozenset(
@@ -18,17 +18,17 @@ _SENTENCE = re.compile(r"^# +\w|\w: \S|(?:\S+ +){5}\S|\w\w \w\w+\.$")
 _COMMON_NAME = re.compile(r"name|id|code|key|no|type|title|description|country|city|date|value|status|mail", re.I)
 
 
-def starts_with_comments(head: Head) -> bool:
+def starts_with_comments(head: FirstRows) -> bool:
     """Whether the first lines start with `#`, and are not simply a header or records that do."""
     rows = [row for row in head.rows if any(row)]
     marked = [row for row in rows if row[0].startswith("#")]
     if not marked or rows[0] is not marked[0]:
         return False
     others = [len(row) for row in rows if not row[0].startswith("#")]
-    return not others or any(len(row) != usual(others) for row in marked) or _is_sentence(marked[0])
+    return not others or any(len(row) != commonest_width(others) for row in marked) or _is_sentence(marked[0])
 
 
-def lower_header(head: Head) -> int | None:
+def lower_header(head: FirstRows) -> int | None:
     """The position of a later row that names the columns, below notes or the upper row of a header."""
     assert head.header is not None
     upper, found = head.rows[head.header], None
@@ -44,23 +44,23 @@ def lower_header(head: Head) -> int | None:
 
 
 def _names_the_columns(row: Row, upper: Row, below: Sequence[Row], typed: dict[int, str]) -> bool:
-    width = usual([extent(other) for other in below])
+    width = commonest_width([filled_width(other) for other in below])
     over_values = [row[at] for at in typed if any(row[at : at + 1])]
     named = [cell for cell in over_values if kind_of(cell) == "text" and cell.casefold() not in NULL_WORDS]
     if not typed:
-        return extent(upper) != extent(row) == width == len(set(row) - {""}) and _has_common_name(row)
+        return filled_width(upper) != filled_width(row) == width == len(set(row) - {""}) and _has_common_name(row)
     if _has_groups(upper, width) and len(over_values) > 1:
         return all(cell in named or re.fullmatch(r"(19|20)\d\d", cell) for cell in over_values)
     if not named or named != over_values or 2 * len(named) < len(typed):
         return False
     units = not row[0] and all(other[0] for other in below)
-    return len(set(named)) > 1 or units or _is_sentence(upper) or extent(upper) != extent(row) == width
+    return len(set(named)) > 1 or units or _is_sentence(upper) or filled_width(upper) != filled_width(row) == width
 
 
-def upper_rows(head: Head, header: int) -> list[Row]:
+def upper_rows(head: FirstRows, header: int) -> list[Row]:
     """The rows right above the header that are part of it, since they name groups of its columns."""
     names, found = head.rows[header], list[Row]()
-    distinct = len(set(names[: extent(names)]) - {""}) == extent(names)
+    distinct = len(set(names[: filled_width(names)]) - {""}) == filled_width(names)
     for at in range(header - 1, max(header - 1 - _MOST_LINES, -1), -1):
         row = head.rows[at]
         filled = [n for n, cell in enumerate(row) if cell]
@@ -73,7 +73,7 @@ def upper_rows(head: Head, header: int) -> list[Row]:
 
 def joined_names(rows: Sequence[Row]) -> list[str]:
     """One name for each column of a header of several rows. A group's name holds up to the next one."""
-    width = max(map(extent, rows))
+    width = max(map(filled_width, rows))
     *uppers, lower = ([*row, *[""] * width][:width] for row in rows)
     for upper in uppers:
         for at in range(1, width):
@@ -82,7 +82,7 @@ def joined_names(rows: Sequence[Row]) -> list[str]:
     return [" ".join(dict.fromkeys(filter(None, cells))) for cells in zip(*uppers, lower, strict=True)]
 
 
-def is_surely_names(head: Head) -> bool:
+def is_surely_names(head: FirstRows) -> bool:
     """Whether anything shows that the header is not a record: a word over numbers or dates, or a usual name."""
     assert head.header is not None
     row = head.rows[head.header]
@@ -92,7 +92,7 @@ def is_surely_names(head: Head) -> bool:
     )
 
 
-def doubtful_records(head: Head, header: int, has_several_rows: bool) -> list[int]:
+def doubtful_records(head: FirstRows, header: int, has_several_rows: bool) -> list[int]:
     """The positions of the first records, if they may be more rows of the header.
 
     Such a row has words or dates wherever the others have numbers. Below a header of several rows, it may also lack

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.conform.column_names import bare_name
 from metaflow_dagster.frames.names import source_field
 from metaflow_dagster.home.discovery.draft import DraftColumn, DraftReference, DraftTable
 from metaflow_dagster.home.discovery.naming import words
@@ -34,7 +34,7 @@ def names_table(header: str, table: str) -> bool:
     parts = words(header)
     parts = parts[:-1] if parts and parts[-1] in _GENERAL else parts
     endings = ("".join(parts[n:]) for n in range(len(parts)))
-    return any(bare(table) in (word, f"{word}s", f"{word}es", f"{word[:-1]}ies") for word in endings)
+    return any(bare_name(table) in (word, f"{word}s", f"{word}es", f"{word[:-1]}ies") for word in endings)
 
 
 def find_key(name: str, columns: Sequence[DraftColumn], values: pl.DataFrame, scope: Sequence[int]) -> tuple[int, ...]:
@@ -79,7 +79,7 @@ def find_references(
 
 def _points_at(column: DraftColumn, parent: DraftTable) -> bool:
     key = parent.columns[parent.key[0]]
-    same_name = bare(column.header) == bare(key.header) and bare(key.header) not in _GENERAL
+    same_name = bare_name(column.header) == bare_name(key.header) and bare_name(key.header) not in _GENERAL
     fits = key.type is not None and column.type is not None and key.type.holds(column.type)
     return fits and (same_name or names_table(column.header, parent.name))
 

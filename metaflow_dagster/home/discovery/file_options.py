@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from metaflow_dagster.conform.sources import listed
+from metaflow_dagster.conform.column_names import listed
 from metaflow_dagster.datasets.files import FileReading, read_files
 from metaflow_dagster.datasets.formats.json.envelopes import lists_of_objects
 from metaflow_dagster.datasets.stores.base import SourceFile, Store
-from metaflow_dagster.delimited.headers import Head, Row, extent, looks_like_data
+from metaflow_dagster.delimited.headers import FirstRows, Row, filled_width, looks_like_data
 from metaflow_dagster.errors import Held, NeedsOption
 from metaflow_dagster.frames.names import PROBLEM, RECORD, source_field
 from metaflow_dagster.frames.reading import SourceColumn
@@ -37,7 +37,7 @@ class FileOptions:
     cells: dict[str, str] = field(default_factory=dict)  # the options that were found
     notes: list[str] = field(default_factory=list)
     labels: Sequence[str] = ()  # the columns' names, where the header has several rows
-    _top: tuple[DatasetSpec, tuple[SourceColumn, ...], Head | None] | None = None  # as that dataset reads it
+    _top: tuple[DatasetSpec, tuple[SourceColumn, ...], FirstRows | None] | None = None  # as that dataset reads it
 
     def set(self, why: str, **cells: str) -> bool:
         """Sets options and notes why, unless one is declared."""
@@ -101,10 +101,10 @@ class FileOptions:
     def _is_text(self) -> bool:
         return not self.columns[0].canonical
 
-    def _head(self) -> Head | None:
+    def _head(self) -> FirstRows | None:
         return self._read_top()[1]
 
-    def _read_top(self) -> tuple[tuple[SourceColumn, ...], Head | None]:
+    def _read_top(self) -> tuple[tuple[SourceColumn, ...], FirstRows | None]:
         """The first file's columns and first rows. Opening a workbook reads all of it, so they are kept."""
         if self._top is None or self._top[0] is not self.dataset:
             columns, heads = self.read(lambda reading: (reading.columns, reading.heads()), self.files[:1])
@@ -135,7 +135,7 @@ class FileOptions:
                 why = f"the records seem to be in the array '{path}'" + (f" (left out: {others})" if others else "")
                 self.set(why, records=path)
 
-    def _find_header(self, head: Head, header: int) -> None:
+    def _find_header(self, head: FirstRows, header: int) -> None:
         free = "skip_rows" not in self.declared
         lower = file_headers.lower_header(head) if free else None
         if lower is None and looks_like_data(head.rows[header], head.body):
@@ -162,17 +162,17 @@ class FileOptions:
                 "false; if it is a title, set skip_rows."
             )
 
-    def _join_header_rows(self, head: Head, header: int, uppers: Sequence[Row]) -> None:
+    def _join_header_rows(self, head: FirstRows, header: int, uppers: Sequence[Row]) -> None:
         """The lowest row is read as the header, unless it lacks the last column's name."""
         labels = file_headers.joined_names([*uppers, head.rows[header]])
         why = f"the header has {len(uppers) + 1} rows, which were joined into the columns' names"
-        if len(labels) > extent(head.rows[header]):
+        if len(labels) > filled_width(head.rows[header]):
             done = self.set(why, header="false", skip_rows=str(head.skips[header] + 1))
         else:
             done = self.set(why, skip_rows=str(head.skips[header]))
         self.labels = labels if done else ()
 
-    def _check_for_separator(self, head: Head) -> None:
+    def _check_for_separator(self, head: FirstRows) -> None:
         """Notes a file of one column whose lines all seem to have several."""
         if "delimiter" in self.declared or any(len(row) > 1 for row in head.rows):
             return

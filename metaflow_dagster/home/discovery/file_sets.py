@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
 
-from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.conform.column_names import bare_name
 
 Headers = Mapping[str, Sequence[str]]  # by path
 Matching = Callable[[str], set[str]]  # the paths that a pattern finds
@@ -35,7 +35,7 @@ class FileSet:
         parts = re.sub(
             r"\.\w+(\.gz|\.zip)?$|\w+=\{[^}]*\}|\{[^}]*\}|\[0-9\]\*|part-\*", "", fixed, flags=re.IGNORECASE
         ).split("/")
-        return next((part.strip("_-. ") for part in reversed(parts) if bare(part)), "")
+        return next((part.strip("_-. ") for part in reversed(parts) if bare_name(part)), "")
 
 
 def escaped(path: str) -> str:
@@ -102,7 +102,7 @@ def _across_folders(root: str, sets: Sequence[FileSet], headers: Headers, fits: 
     left = dict.fromkeys(sets)
     for pattern, group in rivals.items():
         paths = [path for each in group for path in each.paths]
-        has_column = any(bare(name) == "folder" for path in paths for name in headers[path])
+        has_column = any(bare_name(name) == "folder" for path in paths for name in headers[path])
         if len(group) > 1 and all(each in left for each in group) and not has_column and fits(pattern, paths):
             left = dict.fromkeys([*(each for each in left if each not in group), FileSet(pattern, tuple(paths))])
     return list(left)
@@ -110,5 +110,5 @@ def _across_folders(root: str, sets: Sequence[FileSet], headers: Headers, fits: 
 
 def alike(headers: Sequence[Sequence[str]]) -> bool:
     """Each file shares more than half of its columns with the one before: drift, and not another table."""
-    names = [set(map(bare, header)) for header in headers if header]
+    names = [set(map(bare_name, header)) for header in headers if header]
     return all(2 * len(one & other) > max(len(one), len(other)) for one, other in pairwise(names))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from metaflow_dagster.conform.sources import listed
+from metaflow_dagster.conform.column_names import listed
 from metaflow_dagster.datasets.files import read_files
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.names import format_of, is_zip

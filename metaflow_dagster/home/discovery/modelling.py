@@ -8,7 +8,7 @@ from itertools import count
 import duckdb
 from sqlalchemy.dialects import postgresql
 
-from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.conform.column_names import bare_name
 from metaflow_dagster.home.discovery.draft import Draft, Row, SeedRows, dataset_names
 from metaflow_dagster.home.discovery.from_database import column_notes
 from metaflow_dagster.home.discovery.naming import Names, snake_case
@@ -132,7 +132,7 @@ def _is_earlier_draft(table: TableSpec, row: Row, copy: StagedTable | None) -> b
     if copy is None:
         return True
     has_the_columns = {column.name for column in copy.columns} <= {column.name for column in table.columns}
-    is_same_table = bare(table.parameters.get("table", "")) == bare(copy.draft.name)
+    is_same_table = bare_name(table.parameters.get("table", "")) == bare_name(copy.draft.name)
     return has_the_columns and is_same_table and table.deletes_missing == bool(copy.key)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from metaflow_dagster.conform.likeness import bare
+from metaflow_dagster.conform.column_names import bare_name
 from metaflow_dagster.errors import UsageError, suggestion
 from metaflow_dagster.home.discovery.draft import Row
 from metaflow_dagster.home.discovery.modelling import Model, quoted, select
@@ -105,7 +105,7 @@ def draft_star(model: Model, tables: Sequence[StagedTable], named: Sequence[str]
 
 
 def _find(name: str, tables: Sequence[StagedTable]) -> StagedTable:
-    for same in (str, bare):
+    for same in (str, bare_name):
         found = [table for table in tables if same(name) in (same(table.draft.place), same(table.draft.name))]
         if len(found) == 1:
             return found[0]

@@ -10,8 +10,8 @@ import psycopg
 import sqlalchemy as sa
 
 from metaflow_dagster.errors import Held
-from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.frames.dtypes import type_of
+from metaflow_dagster.frames.prefetch import prefetched
 from metaflow_dagster.warehouse.names import numbered
 from metaflow_dagster.warehouse.postgres.connection import driver_connection, quoted, run
 from metaflow_dagster.warehouse.postgres.types import native_name
@@ -44,7 +44,7 @@ def _copy_binary(cursor: psycopg.Cursor[Any], target: str, rows: pl.DataFrame, n
     with cursor.copy(f"COPY {target} FROM STDIN (FORMAT binary)") as copy:
         copy.write(binary_format.HEADER)
         slices = rows.iter_slices(_SLICE_CELLS // rows.width)
-        for encoded in ahead(binary_format.encode(part, native_types) for part in slices):
+        for encoded in prefetched(binary_format.encode(part, native_types) for part in slices):
             copy.write(encoded)
         copy.write(binary_format.TRAILER)
     return True

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metaflow_dagster.delimited.dialect import SPACES, Dialect, count_lines
-from metaflow_dagster.delimited.headers import extent
-from metaflow_dagster.delimited.layout import Options, find_layout
+from metaflow_dagster.delimited.headers import filled_width
+from metaflow_dagster.delimited.layout import LayoutOptions, find_layout
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 CELLS = st.text("ab1 ,;|\t\"'\r\né€\xa0\\", max_size=6)
@@ -129,9 +129,11 @@ def test_the_fast_path_agrees_with_the_grammar_on_any_text(shared_folder, body, 
     text = "h1,h2,h3\n" + body
     read = read_in_blocks(shared_folder, size, text, delimiter=",", quote=quote, skip_rows=0)
     records = [record for record in Dialect(",", quote).records(text) if any(record.cells)][1:]
-    most = find_layout(text, "a.csv", Options(",", quote, skip_rows=0)).most
+    most = find_layout(text, "a.csv", LayoutOptions(",", quote, skip_rows=0)).max_width
     assert read.places == [f"a.csv:{record.line}" for record in records]
     for record, row, place in zip(records, read.rows, read.places, strict=True):
-        assert (place not in read.problems) == (record.sound and extent(record.cells) <= 3 <= len(record.cells) <= most)
-        if record.sound:
+        assert (place not in read.problems) == (
+            record.well_quoted and filled_width(record.cells) <= 3 <= len(record.cells) <= most
+        )
+        if record.well_quoted:
             assert row == tuple(cell or None for cell in [*record.cells, "", ""][:3])

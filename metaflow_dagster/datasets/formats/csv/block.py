@@ -8,7 +8,7 @@ from metaflow_dagster.datasets.formats.base import ORIGIN, numbers
 from metaflow_dagster.datasets.formats.csv import careful, fast
 from metaflow_dagster.datasets.formats.csv.trimming import trim
 from metaflow_dagster.delimited.dialect import LINE_END, Dialect
-from metaflow_dagster.delimited.layout import Layout
+from metaflow_dagster.delimited.layout import FileLayout
 from metaflow_dagster.delimited.lines import count_line_ends, has_lone_return
 from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
 
@@ -23,7 +23,7 @@ class Block:
     rest: bytes = b""  # a last record that the next block must finish
 
 
-def parse(data: bytes, layout: Layout, final: bool) -> Block:
+def parse(data: bytes, layout: FileLayout, final: bool) -> Block:
     if data.isspace():
         fields = dict.fromkeys(map(source_field, range(len(layout.names))), pl.String())
         return Block(pl.DataFrame(schema={**fields, ORIGIN: pl.Int64()}), count_line_ends(data))
@@ -43,7 +43,7 @@ def parse(data: bytes, layout: Layout, final: bool) -> Block:
     return _spanning(data, layout, final, returns)
 
 
-def _even(data: bytes, layout: Layout) -> pl.DataFrame | None:
+def _even(data: bytes, layout: FileLayout) -> pl.DataFrame | None:
     if b"\0" in data or not layout.dialect.delimiter.isascii() or (frame := fast.read_even(data, layout)) is None:
         return None
     extras = frame.columns[len(layout.names) :]
@@ -52,29 +52,29 @@ def _even(data: bytes, layout: Layout) -> pl.DataFrame | None:
     return frame.drop(extras) if extras else frame
 
 
-def _classify(records: pl.Series, data: bytes, layout: Layout, quoted: bool) -> pl.DataFrame:
+def _classify(records: pl.Series, data: bytes, layout: FileLayout, quoted: bool) -> pl.DataFrame:
     usual = fast.is_usual(layout, quoted) if _polars_can_read(layout) else pl.lit(False)
     if b"\0" in data:
         usual &= ~_TEXT.str.contains("\0", literal=True)
     return records.to_frame().with_columns(usual.alias(_USUAL))
 
 
-def _polars_can_read(layout: Layout) -> bool:
+def _polars_can_read(layout: FileLayout) -> bool:
     return (layout.dialect.delimiter + layout.dialect.quote).isascii()
 
 
-def _stand_alone(lines: pl.DataFrame, layout: Layout) -> bool:
+def _stand_alone(lines: pl.DataFrame, layout: FileLayout) -> bool:
     """Whether no line leaves a quote open, so that each is a record."""
     return not has_open_quote(lines[UNPARSED].filter(~lines[_USUAL]), layout.dialect)
 
 
 def has_open_quote(records: pl.Series, dialect: Dialect) -> bool:
     """Whether any of these ends inside a quoted value."""
-    left_open = f"^(?:{dialect.field}{dialect.separator})*{dialect.opened}$"
+    left_open = f"^(?:{dialect.field}{dialect.separator})*{dialect.unclosed}$"
     return not records.is_empty() and records.str.contains(left_open).any()
 
 
-def _by_parity(lines: pl.DataFrame, data: bytes, layout: Layout) -> Block | None:
+def _by_parity(lines: pl.DataFrame, data: bytes, layout: FileLayout) -> Block | None:
     """Joins lines while a quote is open, as counting quotes tells. That is right if it makes only tidy records."""
     quotes = pl.when(~pl.col(_USUAL)).then(_TEXT).str.count_matches(layout.dialect.quote, literal=True).fill_null(0)
     inside = pl.col("inside")
@@ -91,7 +91,7 @@ def _by_parity(lines: pl.DataFrame, data: bytes, layout: Layout) -> Block | None
     return Block(_quickly(alone.merge_sorted(joined, ORIGIN), data, layout, quoted=True, spanning=True), lines.height)
 
 
-def _spanning(data: bytes, layout: Layout, final: bool, returns: bool) -> Block:
+def _spanning(data: bytes, layout: FileLayout, final: bool, returns: bool) -> Block:
     """Text in which a quoted field may run over several lines."""
     texts, rest = careful.split_records(data, layout.dialect, final)
     spans = texts.str.count_matches(LINE_END if returns else "\n", literal=not returns).cast(pl.Int64) + 1
@@ -100,7 +100,7 @@ def _spanning(data: bytes, layout: Layout, final: bool, returns: bool) -> Block:
     return Block(_read(records, whole, layout, quoted=True, spanning=True), int(spans.sum()), rest)
 
 
-def _read(records: pl.DataFrame, data: bytes, layout: Layout, quoted: bool, spanning: bool = False) -> pl.DataFrame:
+def _read(records: pl.DataFrame, data: bytes, layout: FileLayout, quoted: bool, spanning: bool = False) -> pl.DataFrame:
     unusual = records.filter(~pl.col(_USUAL))
     readable = _polars_can_read(layout) and b"\0" not in data
     if readable and (not quoted or _all_tidy(unusual, layout)):
@@ -115,18 +115,18 @@ def _read(records: pl.DataFrame, data: bytes, layout: Layout, quoted: bool, span
     return pl.concat([frame, _carefully(unusual, layout)], how="diagonal").sort(ORIGIN) if unusual.height else frame
 
 
-def _unpadded(records: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+def _unpadded(records: pl.DataFrame, layout: FileLayout) -> pl.DataFrame:
     """Records that only spaces around their quotes kept from being usual lose those spaces."""
     tight = fast.without_padding(records[UNPARSED], layout.dialect)
     usual = tight.to_frame().select(fast.is_usual(layout, quoted=True).alias(_USUAL)).to_series()
     return records.with_columns(tight.zip_with(usual, records[UNPARSED]), usual)
 
 
-def _all_tidy(records: pl.DataFrame, layout: Layout) -> bool:
+def _all_tidy(records: pl.DataFrame, layout: FileLayout) -> bool:
     return records.is_empty() or bool(records.select(fast.is_tidy(layout.dialect).all()).item())
 
 
-def _quickly(records: pl.DataFrame, data: bytes, layout: Layout, quoted: bool, spanning: bool) -> pl.DataFrame:
+def _quickly(records: pl.DataFrame, data: bytes, layout: FileLayout, quoted: bool, spanning: bool) -> pl.DataFrame:
     """Polars fills every record's fields by position, and the grammar says what is wrong with the unusual ones."""
     frame = fast.read_fields(data, layout, quoted)
     frame = trim(frame, data, layout.dialect, quoted, spanning).with_columns(records[ORIGIN])
@@ -138,13 +138,13 @@ def _quickly(records: pl.DataFrame, data: bytes, layout: Layout, quoted: bool, s
     return frame.hstack(_problems(records[UNPARSED], suspect, layout)) if suspect.any() else frame
 
 
-def _problems(texts: pl.Series, suspect: pl.Series, layout: Layout) -> pl.DataFrame:
+def _problems(texts: pl.Series, suspect: pl.Series, layout: FileLayout) -> pl.DataFrame:
     found = careful.find_problems(texts.filter(suspect), layout)
     places = pl.when(pl.col("suspect")).then(pl.col("suspect").cum_sum() - 1)
     return found.select(pl.all().gather(suspect.to_frame("suspect").select(places).to_series()))
 
 
-def _carefully(records: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+def _carefully(records: pl.DataFrame, layout: FileLayout) -> pl.DataFrame:
     texts = records[UNPARSED]
     problems = careful.find_problems(texts, layout)
     return careful.split_fields(texts, layout).with_columns(records[ORIGIN], problems[PROBLEM], problems[UNPARSED])

@@ -3,8 +3,8 @@
 import polars as pl
 
 from metaflow_dagster.datasets.formats.csv.trimming import trimmed
-from metaflow_dagster.delimited.dialect import LINE_END, Dialect, literal
-from metaflow_dagster.delimited.layout import NO_DELIMITER, Layout
+from metaflow_dagster.delimited.dialect import LINE_END, Dialect, regex_literal
+from metaflow_dagster.delimited.layout import NO_DELIMITER, FileLayout
 from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
 
 _TEXT = pl.col(UNPARSED)
@@ -20,7 +20,7 @@ def split_records(data: bytes, dialect: Dialect, final: bool) -> tuple[pl.Series
     fields = f"(?:{dialect.field}{dialect.separator})*"
     records = _extracted(data, _record(dialect, final))
     rest = b""
-    if not final and records.tail(1).str.contains(rf"^{fields}{dialect.opened}$").item():
+    if not final and records.tail(1).str.contains(rf"^{fields}{dialect.unclosed}$").item():
         records, rest = records.head(-1), records[-1].encode()
     return records.str.strip_suffix("\n").str.strip_suffix("\r"), rest
 
@@ -38,7 +38,7 @@ def without_comments(data: bytes, dialect: Dialect, final: bool) -> bytes:
 
 def _record(dialect: Dialect, final: bool) -> str:
     """A pattern for a record with its line end or, unless `final`, for one that is still inside a quote."""
-    unfinished = "" if final else rf"{dialect.opened}\z|"
+    unfinished = "" if final else rf"{dialect.unclosed}\z|"
     return rf"(?:{dialect.field}{dialect.separator})*(?:{dialect.quoted}{LINE_END}|{unfinished}[^\r\n]*{LINE_END})"
 
 
@@ -47,7 +47,7 @@ def _extracted(data: bytes, pattern: str) -> pl.Series:
     return records.alias(UNPARSED)
 
 
-def split_fields(records: pl.Series, layout: Layout) -> pl.DataFrame:
+def split_fields(records: pl.Series, layout: FileLayout) -> pl.DataFrame:
     """One trimmed field per name, filled by position."""
     count = len(layout.names)
     pieces = _pieces(records, layout.dialect).select(pl.col("pieces").list.head(count)).to_series().list
@@ -55,7 +55,7 @@ def split_fields(records: pl.Series, layout: Layout) -> pl.DataFrame:
     return fields.select(_value(pl.all(), layout.dialect).name.keep()).select(trimmed(pl.all()))
 
 
-def find_problems(records: pl.Series, layout: Layout) -> pl.DataFrame:
+def find_problems(records: pl.Series, layout: FileLayout) -> pl.DataFrame:
     """PROBLEM and UNPARSED, both NULL for a record that is sound or empty."""
     problems = _pieces(records, layout.dialect).select(_problem(layout).alias(PROBLEM), _TEXT)
     return problems.with_columns(pl.when(pl.col(PROBLEM).is_not_null()).then(_TEXT).alias(UNPARSED))
@@ -78,10 +78,10 @@ def _value(piece: pl.Expr, dialect: Dialect) -> pl.Expr:
     return pl.when(field != "\0").then(field)
 
 
-def _problem(layout: Layout) -> pl.Expr:
+def _problem(layout: FileLayout) -> pl.Expr:
     dialect, count = layout.dialect, len(layout.names)
     pieces = pl.col("pieces").list
-    quote, separator = literal(dialect.quote), dialect.separator
+    quote, separator = regex_literal(dialect.quote), dialect.separator
     space = rf"[\s&&[^{separator}]]*"
     blank = rf"(?:{space}|[{dialect.padding}]*{quote}\s*{quote}[{dialect.padding}]*)" if quote else space
     blank += separator
@@ -96,7 +96,7 @@ def _problem(layout: Layout) -> pl.Expr:
         .then(pl.lit("the record holds NUL characters, so the file may be damaged; deliver it again"))
         .when(pieces.len() < count)
         .then(_miscount(pieces.len(), count, "too few fields", "add the missing ones, or set skip_footer for a footer"))
-        .when(beyond | (pieces.len() > layout.most))
+        .when(beyond | (pieces.len() > layout.max_width))
         .then(_miscount(pieces.len(), count, "too many fields", _remedy_for_extras(layout)))
     )
     return problem + _option_that_may_help(dialect)
@@ -106,7 +106,7 @@ def _option_that_may_help(dialect: Dialect) -> pl.Expr:
     return (
         pl.when(_TEXT.str.contains("^(?:#|//)"))
         .then(pl.lit("; if the line is a comment, set comment in datasets.csv"))
-        .when(_TEXT.str.contains(rf"\\(?:[{literal(dialect.quote)}{dialect.separator}]|$)"))
+        .when(_TEXT.str.contains(rf"\\(?:[{regex_literal(dialect.quote)}{dialect.separator}]|$)"))
         .then(pl.lit("; if a backslash escapes the next character, set escape in datasets.csv"))
         .otherwise(pl.lit(""))
     )
@@ -116,7 +116,7 @@ def _miscount(found: pl.Expr, count: int, fault: str, remedy: str) -> pl.Expr:
     return pl.concat_str(pl.lit(f"{fault}: "), found, pl.lit(f" where there should be {count}; {remedy}"))
 
 
-def _remedy_for_extras(layout: Layout) -> str:
+def _remedy_for_extras(layout: FileLayout) -> str:
     if len(layout.names) == 1 and layout.dialect.delimiter != NO_DELIMITER:
         return "for a file of one column, set delimiter to none in datasets.csv"
     return "quote a value that holds the separator, or name every column in the header"

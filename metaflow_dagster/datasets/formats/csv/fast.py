@@ -5,8 +5,8 @@ from io import BytesIO
 import polars as pl
 
 from metaflow_dagster.datasets.formats.csv.trimming import trim
-from metaflow_dagster.delimited.dialect import Dialect, literal
-from metaflow_dagster.delimited.layout import Layout
+from metaflow_dagster.delimited.dialect import Dialect, regex_literal
+from metaflow_dagster.delimited.layout import FileLayout
 from metaflow_dagster.delimited.lines import count_line_ends, has_lone_return
 from metaflow_dagster.frames.names import UNPARSED, source_field
 
@@ -31,7 +31,7 @@ def count_lines(data: bytes) -> int:
     return int(lines.select(pl.len()).collect().item())
 
 
-def read_fields(data: bytes, layout: Layout, quoted: bool, cut: bool = True) -> pl.DataFrame:
+def read_fields(data: bytes, layout: FileLayout, quoted: bool, cut: bool = True) -> pl.DataFrame:
     """A row per record. Short records are padded. Long ones are `cut`, or raise a PolarsError."""
     if data.startswith(_MAGIC):
         return read_fields(b"\n" + data, layout, quoted, cut).slice(1)
@@ -48,7 +48,7 @@ def read_fields(data: bytes, layout: Layout, quoted: bool, cut: bool = True) -> 
     )
 
 
-def read_even(data: bytes, layout: Layout) -> pl.DataFrame | None:
+def read_even(data: bytes, layout: FileLayout) -> pl.DataFrame | None:
     """The fields of text with no quotes, if every line has the usual number of them."""
     try:
         frame = read_fields(data, layout, quoted=False, cut=False)
@@ -72,7 +72,7 @@ def is_tidy(dialect: Dialect) -> pl.Expr:
     return pl.col(UNPARSED).str.contains(f"^{field}(?:{dialect.separator}{field})*$")
 
 
-def is_usual(layout: Layout, quoted: bool) -> pl.Expr:
+def is_usual(layout: FileLayout, quoted: bool) -> pl.Expr:
     """Whether the record is tidy and has the usual number of fields."""
     text, dialect = pl.col(UNPARSED), layout.dialect
     if not quoted:
@@ -89,7 +89,7 @@ def without_padding(records: pl.Series, dialect: Dialect) -> pl.Series:
 
     Spaces that go from just inside a quote as well would have been trimmed anyway.
     """
-    quote, separator, pad = literal(dialect.quote), dialect.separator, f"[{dialect.padding}]"
+    quote, separator, pad = regex_literal(dialect.quote), dialect.separator, f"[{dialect.padding}]"
     field = rf"(?:{pad}*{quote}[^{quote}]*{quote}{pad}*|[^{quote}{separator}\r\n]*)"
     text = pl.col(UNPARSED)
     tight = text.str.strip_chars(" \t".replace(dialect.delimiter, ""))
@@ -100,9 +100,9 @@ def without_padding(records: pl.Series, dialect: Dialect) -> pl.Series:
 
 
 def _tidy_quoted(dialect: Dialect) -> str:
-    quote = literal(dialect.quote)
+    quote = regex_literal(dialect.quote)
     return f"(?:{quote}[^{quote}]*{quote})+"
 
 
 def _tidy_field(dialect: Dialect) -> str:
-    return rf"(?:{_tidy_quoted(dialect)}|[^{literal(dialect.quote)}{dialect.separator}\r\n]*)"
+    return rf"(?:{_tidy_quoted(dialect)}|[^{regex_literal(dialect.quote)}{dialect.separator}\r\n]*)"

@@ -17,7 +17,7 @@ import polars as pl
 from metaflow_dagster.datasets.formats.base import NOT_VALUES
 from metaflow_dagster.datasets.formats.csv.trimming import trimmed
 from metaflow_dagster.delimited.dialect import LINE_END, MASK, MASKED_LINE_END, MASKED_LINE_ENDS, SPACES
-from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
+from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long_error
 from metaflow_dagster.frames.names import UNPARSED
 from metaflow_dagster.metadata.specs import DatasetSpec
 
@@ -73,7 +73,7 @@ class Masking:
                 cut = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
                 block, rest = block[:cut], block[cut:]
             if len(rest) > MAX_RECORD_BYTES:
-                raise too_long(place)
+                raise too_long_error(place)
             yield from filter(None, [block])
         if rest:
             yield rest + b"\n"

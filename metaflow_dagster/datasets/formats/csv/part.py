@@ -16,13 +16,13 @@ from metaflow_dagster.datasets.formats.csv.fast import count_lines
 from metaflow_dagster.datasets.formats.csv.masking import QUOTED, Masking
 from metaflow_dagster.datasets.formats.csv.skipping import RecordFilter, Skipper
 from metaflow_dagster.datasets.formats.csv.trimming import trimmed
-from metaflow_dagster.delimited.dialect import LINE_END, MASKED_LINE_END, literal
-from metaflow_dagster.delimited.headers import HEAD_ROWS, Head
-from metaflow_dagster.delimited.layout import Layout, Options, find_layout, no_header
-from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
+from metaflow_dagster.delimited.dialect import LINE_END, MASKED_LINE_END, regex_literal
+from metaflow_dagster.delimited.headers import HEAD_ROWS, FirstRows
+from metaflow_dagster.delimited.layout import FileLayout, LayoutOptions, find_layout, no_header_error
+from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long_error
 from metaflow_dagster.delimited.lines import count_line_ends
-from metaflow_dagster.frames.ahead import ahead
 from metaflow_dagster.frames.names import source_field
+from metaflow_dagster.frames.prefetch import prefetched
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.specs import DatasetSpec
 
@@ -39,7 +39,7 @@ class CsvPart:
     contents: list[Content]
     dataset: DatasetSpec
     masking: Masking
-    layout: Layout  # of the masked text
+    layout: FileLayout  # of the masked text
     top: bytes  # everything above the first record, which all the files have in common
     quotes_matter: bool = False  # whether quotes keep a value from being one of the `null_values`
     respelt: set[int] = field(default_factory=set)
@@ -51,7 +51,7 @@ class CsvPart:
         if dataset.escape and dataset.delimiter is None:  # only the separator that was found can be escaped
             masking, text, layout = _lay_out(head, content.place, dataset, layout.dialect.delimiter, expected)
         if dataset.header and not layout.names:
-            raise no_header(content.place)
+            raise no_header_error(content.place)
         part = cls([content], dataset, masking, layout, text[: layout.start].encode())
         part.quotes_matter = part._leaves_text_unquoted(text[layout.start :])
         return part
@@ -80,7 +80,7 @@ class CsvPart:
         return tuple(map(SourceColumn, self.names))
 
     @property
-    def head(self) -> Head:
+    def head(self) -> FirstRows:
         head = self.layout.head
         return replace(head, rows=[list(map(self._value, row)) for row in head.rows])
 
@@ -92,7 +92,7 @@ class CsvPart:
     def grammar(self) -> str:
         """All that decides a record's values, besides its text and the dataset's options."""
         layout = self.layout
-        return repr((layout.dialect, layout.names, layout.width, layout.most, self.masking, self.quotes_matter))
+        return repr((layout.dialect, layout.names, layout.width, layout.max_width, self.masking, self.quotes_matter))
 
     def frames(self, known: RecordFilter | None = None) -> Iterator[pl.DataFrame]:
         """With the dataset's `null_values` applied, since only here is it known which values were quoted.
@@ -145,7 +145,7 @@ class CsvPart:
         if known:
             (content,) = self.contents
             skipper = Skipper(known, spared=self.dataset.footer_rows + 1)
-            yield from self._stream(content, ahead(self._body(content)), skipper)
+            yield from self._stream(content, prefetched(self._body(content)), skipper)
             return
         batch: list[tuple[Content, bytes]] = []
         size = 0
@@ -155,7 +155,7 @@ class CsvPart:
                 yield from self._batch(batch)
                 batch, size = [], 0
             if body is None:
-                yield from self._stream(content, ahead(self._body(content)))
+                yield from self._stream(content, prefetched(self._body(content)))
             elif body:
                 batch.append((content, body))
                 size += len(body)
@@ -184,8 +184,10 @@ class CsvPart:
         if not self.quotes_matter or dialect.quote.encode() not in data:
             return data
         nulls = map(self.masking.hide_text, self.dataset.null_values)
-        plain = "|".join(literal(null) for null in nulls if dialect.quote not in null and dialect.delimiter not in null)
-        quote, padding = literal(dialect.quote), f"[{dialect.padding}]*"
+        plain = "|".join(
+            regex_literal(null) for null in nulls if dialect.quote not in null and dialect.delimiter not in null
+        )
+        quote, padding = regex_literal(dialect.quote), f"[{dialect.padding}]*"
         pattern = f"({quote}{padding})((?:{plain}){padding}{quote})"
         text = pl.Series([data]).cast(pl.String).str.replace_all(pattern, f"${{1}}{QUOTED}${{2}}")
         return bytes(text.cast(pl.Binary).item()) if plain else data
@@ -223,11 +225,11 @@ class CsvPart:
             if (file_lines := self.masking.file_lines(data)) is not None:
                 frame, lines = frame.with_columns(file_lines.gather(frame[ORIGIN]).alias(ORIGIN)), file_lines[lines]
             if len(data) > MAX_RECORD_BYTES and (long := _first_long(frame)) is not None:
-                raise too_long(f"{content.place}:{line + long}")
+                raise too_long_error(f"{content.place}:{line + long}")
             yield self._values(frame.with_columns(frame[ORIGIN] + origin(content, line)), data)
             line, rest = line + lines, block.rest
             if len(rest) > MAX_RECORD_BYTES:
-                raise too_long(f"{content.place}:{line}")
+                raise too_long_error(f"{content.place}:{line}")
 
 
 def _and_end(blocks: Iterable[bytes]) -> Iterator[bytes]:
@@ -249,12 +251,14 @@ def _head(content: Content, records: int, comment: str) -> bytes:
 
 def _lay_out(
     head: bytes, place: str, dataset: DatasetSpec, delimiter: str | None, expected: Collection[str]
-) -> tuple[Masking, str, Layout]:
+) -> tuple[Masking, str, FileLayout]:
     """The masks for a separator, the top of the file with them, and its layout."""
     masking = Masking.of(dataset, delimiter)
     text, comment = masking.hide(head).decode(), masking.hide_text(dataset.comment)
     delimiter = delimiter and masking.hide_text(delimiter)
-    options = Options(delimiter, dataset.quote, dataset.header, dataset.skip_rows, dataset.decimal, expected, comment)
+    options = LayoutOptions(
+        delimiter, dataset.quote, dataset.header, dataset.skip_rows, dataset.decimal, expected, comment
+    )
     layout = find_layout(text, place, options)
     escaped_lines = len(re.findall(MASKED_LINE_END, text[: layout.start])) if dataset.escape else 0
     return masking, text, replace(layout, line=layout.line + escaped_lines)

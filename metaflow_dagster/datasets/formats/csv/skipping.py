@@ -9,7 +9,7 @@ from metaflow_dagster.datasets.formats.base import ORIGIN, SKIPPED, numbers
 from metaflow_dagster.datasets.formats.csv import careful, fast
 from metaflow_dagster.datasets.formats.csv.block import Block, has_open_quote, parse
 from metaflow_dagster.delimited.dialect import LINE_END, Dialect
-from metaflow_dagster.delimited.layout import Layout
+from metaflow_dagster.delimited.layout import FileLayout
 from metaflow_dagster.delimited.lines import has_lone_return
 from metaflow_dagster.frames.names import UNPARSED
 
@@ -50,7 +50,7 @@ class Skipper:
         self._skipped = 0
         self._guesses = [_by_lines, _by_counting_quotes]
 
-    def parse(self, data: bytes, layout: Layout, final: bool) -> Block:
+    def parse(self, data: bytes, layout: FileLayout, final: bool) -> Block:
         dialect, returns = layout.dialect, has_lone_return(data)
         if not (dialect.quote and dialect.quote.encode() in data):
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if returns else data
@@ -67,7 +67,7 @@ class Skipper:
         records = _Records(texts, texts.str.count_matches(LINE_END).cast(pl.Int64) + 1, rest)
         return self._parse_unknown(data, layout, final, records) or self._parse_all(data, layout, final, records)
 
-    def _parse_unknown(self, data: bytes, layout: Layout, final: bool, records: _Records) -> Block | None:
+    def _parse_unknown(self, data: bytes, layout: FileLayout, final: bool, records: _Records) -> Block | None:
         """None if the unknown records, once they stand together, are not sure to be read as they were cut."""
         texts, spans = records.texts, records.spans
         fingerprints = self._known.fingerprints(texts)
@@ -90,7 +90,7 @@ class Skipper:
             self._skipped += found.count()
         return block
 
-    def _parse_all(self, data: bytes, layout: Layout, final: bool, records: _Records) -> Block:
+    def _parse_all(self, data: bytes, layout: FileLayout, final: bool, records: _Records) -> Block:
         frame = parse(data, layout, final).frame
         return self._numbered(frame, records, self._known.fingerprints(records.texts), numbers(0, frame.height))
 

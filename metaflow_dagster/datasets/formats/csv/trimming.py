@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from metaflow_dagster.delimited.dialect import SPACES, Dialect, literal
+from metaflow_dagster.delimited.dialect import SPACES, Dialect, regex_literal
 
 _SMALL_BYTES = 2**19
 _PIECE_BYTES = 2**20
@@ -48,7 +48,7 @@ def _may_need_it(data: bytes, spaces: list[str], dialect: Dialect, quoted: bool)
     pairs += [dialect.quote * 2] if quoted else []
     if data.startswith(tuple(space.encode() for space in spaces)):
         return True
-    pattern = "|".join(map(literal, pairs))
+    pattern = "|".join(map(regex_literal, pairs))
     return bool(pairs) and any(_text(piece).str.contains(pattern).item() for piece in _pieces(data))
 
 

@@ -10,9 +10,9 @@ from metaflow_dagster.datasets.formats.json.records import document_records, lin
 from metaflow_dagster.datasets.formats.json.shapes import Shape
 from metaflow_dagster.datasets.formats.json.values import BadRecord, flat_values
 from metaflow_dagster.datasets.formats.shelf import Shelf, ShelvedPart
-from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, check_columns, too_long
-from metaflow_dagster.frames.ahead import ahead
+from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, check_columns, too_long_error
 from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
+from metaflow_dagster.frames.prefetch import prefetched
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.specs import DatasetSpec, FileFormat
 
@@ -29,7 +29,7 @@ def open_json(
     if by_line:  # a line that is only `null`, such as Kafka's tombstone, says as little as a blank one
         records = (block.filter(~pl.col(UNPARSED).str.contains(r"^\s*null\s*$")) for block in records)
     keys = _Keys(content)
-    places = shelf.put(keys.frames(ahead(records) if content.size > 2**22 else records))
+    places = shelf.put(keys.frames(prefetched(records) if content.size > 2**22 else records))
     keys.add_under_null(expected)
     kept = keys.columns()
     columns = tuple(SourceColumn(name.strip(), canonical=True) for name in kept)
@@ -78,7 +78,7 @@ class _Keys:
     def _check_lengths(self, records: pl.DataFrame) -> None:
         long = records[UNPARSED].str.len_bytes() > MAX_RECORD_BYTES
         if long.any():
-            raise too_long(f"{self._content.place}:{records[ORIGIN].filter(long)[0] % LINES_PER_FILE}")
+            raise too_long_error(f"{self._content.place}:{records[ORIGIN].filter(long)[0] % LINES_PER_FILE}")
 
     def _frame(self, records: pl.DataFrame) -> pl.DataFrame:
         frames, rest = self._by_shapes(records)

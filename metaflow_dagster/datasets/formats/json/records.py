@@ -12,13 +12,13 @@ from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.csv.fast import read_lines
 from metaflow_dagster.datasets.formats.json import envelopes
 from metaflow_dagster.datasets.formats.json.values import MAX_DEPTH
-from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
-from metaflow_dagster.delimited.lines import count_line_ends, has_lone_return
+from metaflow_dagster.delimited.dialect import LINE_END
+from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long_error
+from metaflow_dagster.delimited.lines import count_line_ends, has_lone_return, without_lone_returns
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import UNPARSED
 
 _SPACE = r"[ \t\r\n]*"
-_LINE_END = r"\r\n|\n|\r"
 _ARRAY_START = re.compile(rb"\s*\[")
 _ARRAY_END = re.compile(rb"[\s,]*\]")
 _OPENING = r'^[ \t\r\n,]*\{[ \t\r\n]*"[^"]*"'
@@ -29,7 +29,7 @@ def line_records(content: Content) -> Iterator[pl.DataFrame]:
     """Each line that is not blank."""
     line = 1
     for data in content.lines():
-        texts = read_lines(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if has_lone_return(data) else data)
+        texts = read_lines(without_lone_returns(data))
         records = pl.DataFrame([texts, numbers(origin(content, line), len(texts))])
         yield records if texts.str.starts_with("{").all() else records.filter(_TEXT.str.contains(r"\S"))
         line += len(texts)
@@ -78,7 +78,9 @@ class _Cutter:
         if len(self._rest) > MAX_RECORD_BYTES:
             if not self._array:
                 envelopes.hold_if_long_envelope(self._rest, self._place())
-            raise self._fault() if not self._rest.lstrip(b" \t\r\n,").startswith(b"{") else too_long(self._place())
+            raise (
+                self._fault() if not self._rest.lstrip(b" \t\r\n,").startswith(b"{") else too_long_error(self._place())
+            )
         return records
 
     def _pieces(self, text: pl.Series) -> pl.Series:
@@ -122,7 +124,7 @@ class _Cutter:
 
     def _located(self, pieces: pl.Series, returns: bool) -> pl.DataFrame:
         texts = pieces.str.strip_chars_start(" \t\r\n,")
-        end = _LINE_END if returns else "\n"
+        end = LINE_END if returns else "\n"
         ends, own = (each.str.count_matches(end, literal=not returns).cast(pl.Int64) for each in (pieces, texts))
         origins = ends.cum_sum() - own + origin(self._content, self._line)
         self._line += int(ends.sum())

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from metaflow_dagster.datasets.formats.json.values import BadRecord, flat_values, parse
-from metaflow_dagster.delimited.dialect import literal
+from metaflow_dagster.delimited.dialect import regex_literal
 
 _SPACE = r"[ \t\r\n]*"
 _HEX = "[0-9a-fA-F]"
@@ -62,7 +62,13 @@ class Shape:
 def _pattern(record: dict[str, Any]) -> str:
     members = (
         _SPACE.join(
-            ("", literal(json.dumps(key, ensure_ascii=False)), ":", _pattern(value) if _nests(value) else _VALUE, "")
+            (
+                "",
+                regex_literal(json.dumps(key, ensure_ascii=False)),
+                ":",
+                _pattern(value) if _nests(value) else _VALUE,
+                "",
+            )
         )
         for key, value in record.items()
     )

@@ -22,7 +22,7 @@ from metaflow_dagster.datasets.formats.workbook.xls import survey_xls
 from metaflow_dagster.datasets.formats.workbook.xlsb import survey_xlsb
 from metaflow_dagster.datasets.formats.workbook.xlsx import survey_xlsx, workbook_path
 from metaflow_dagster.delimited.headers import count_expected
-from metaflow_dagster.delimited.layout import no_header
+from metaflow_dagster.delimited.layout import no_header_error
 from metaflow_dagster.errors import Held, NeedsOption, suggestion
 from metaflow_dagster.frames.names import source_field
 from metaflow_dagster.frames.reading import SourceColumn
@@ -49,7 +49,7 @@ def open_workbook(content: Content, dataset: DatasetSpec, expected: Collection[s
             sheets = (_load(book, surveyor, name, dataset, expected, content.place) for name in names)
             sheet = _choose(sheets, expected, content.place)
             if sheet is None and dataset.header:
-                raise no_header(content.place)
+                raise no_header_error(content.place)
             places = shelf.put(sheet.frames(content) if sheet else ())
     columns = tuple(SourceColumn(name, canonical=True) for name in (sheet.names if sheet else ()))
     fields = {field: field for field in map(source_field, range(len(columns)))}

@@ -15,8 +15,8 @@ from metaflow_dagster.datasets.formats.base import ORIGIN, chunk_rows, numbers, 
 from metaflow_dagster.datasets.formats.content import Content
 from metaflow_dagster.datasets.formats.workbook.cells import spelt
 from metaflow_dagster.datasets.formats.workbook.survey import Merge, Survey
-from metaflow_dagster.delimited.headers import HEAD_ROWS, Head, extent, find_header
-from metaflow_dagster.delimited.layout import numbered
+from metaflow_dagster.delimited.headers import HEAD_ROWS, FirstRows, filled_width, find_header
+from metaflow_dagster.delimited.layout import default_column_names
 from metaflow_dagster.delimited.limits import check_columns
 from metaflow_dagster.frames.names import source_field
 from metaflow_dagster.metadata.specs import DatasetSpec
@@ -34,7 +34,7 @@ class Sheet:
     names: tuple[str, ...] = ()
     above: int = 0  # how many rows lie above the first record
     margin: int = 0  # how many columns left of the table hold nothing but titles
-    head: Head | None = None
+    head: FirstRows | None = None
     respelt: set[int] = field(default_factory=set)  # the columns in which a record was corrected
 
     def find_header(self, expected: Collection[str], place: str) -> None:
@@ -43,13 +43,13 @@ class Sheet:
             return
         rows, lines, found = list(head.values()), list(head), None
         if not self.dataset.header:
-            self.names = numbered(len(rows[0]))
+            self.names = default_column_names(len(rows[0]))
         else:
             found = find_header(rows, expected) if self.dataset.skip_rows is None else 0
             found = self._last_header_row(head, found)
-            self.margin = min(len(row) - extent(row[::-1]) for row in rows[found:])
-            self.above, self.names = lines[found], tuple(rows[found][self.margin : extent(rows[found])])
-        self.head = Head([row[self.margin :] for row in rows], [line - 1 for line in lines], found)
+            self.margin = min(len(row) - filled_width(row[::-1]) for row in rows[found:])
+            self.above, self.names = lines[found], tuple(rows[found][self.margin : filled_width(rows[found])])
+        self.head = FirstRows([row[self.margin :] for row in rows], [line - 1 for line in lines], found)
         check_columns(len(self.names), place)
 
     def frames(self, content: Content) -> Iterator[pl.DataFrame]:

@@ -15,7 +15,7 @@ from metaflow_dagster.datasets.formats.workbook.survey import (
     is_date_format,
     padded_digits,
 )
-from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long
+from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, too_long_error
 
 _TAG = r"<(?:\w+:)?"
 _CELL = rf"""{_TAG}c\s(?:[^>]*\s)?r=["'][A-Z]+\d+["'](?:[^>]*[^>/])?>"""  # that is not empty
@@ -75,7 +75,7 @@ def _blocks(xml: IO[bytes], place: str) -> Iterator[pl.Series]:
     while block := xml.read(2**23):
         whole, end, rest = (rest + block).rpartition(b"row>")
         if len(rest) > 4 * MAX_RECORD_BYTES:
-            raise too_long(place)
+            raise too_long_error(place)
         half = whole.find(b"row>", len(whole) // 2) + 1
         yield pl.Series("xml", [whole[:half], whole[half:] + end]).cast(pl.String)
 

@@ -1,4 +1,4 @@
-"""Lets the stages of a load work at once."""
+"""Reads ahead in a second thread, so that two stages of a load work at the same time."""
 
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +11,11 @@ T = TypeVar("T")
 _SMALL_BYTES = 2**20
 
 
-def ahead(items: Iterator[T]) -> Generator[T, None, None]:
-    """The same items, each made in another thread while the one before it is used, so making one must not touch the
-    warehouse. An input that starts small gets no thread."""
+def prefetched(items: Iterator[T]) -> Generator[T, None, None]:
+    """Yields the same items, making the next one in another thread while the caller uses this one.
+
+    Making an item must therefore not touch the warehouse. If the first item is small, no thread is started.
+    """
     item = next(items, None)
     if item is not None and _is_small(item):
         yield item
