@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from metaflow_dagster.conform.sources import listed
+from metaflow_dagster.conform.column_names import listed
 from metaflow_dagster.errors import Held, MissingColumns, command
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.loader import Loader
