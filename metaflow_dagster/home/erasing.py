@@ -50,7 +50,9 @@ def erase(loader: Loader, spec: TableSpec, typed: Sequence[str]) -> Erased:
             columns = eraser.start(spec, typed)
             for name in eraser.rows:
                 Copies(loader.ledger.warehouse).note_erased(name)
-        eraser.notes += filter(None, [_purge(loader, list(eraser.rows))])
+        if left_to_administrator := _purge(loader, list(eraser.rows)):
+            eraser.notes.append(left_to_administrator)
+            eraser.is_complete = False
         eraser.look_in_targets()
     eraser.purge_copies()
     reached = dict.fromkeys([*reach([spec.name], catalog.sources), *eraser.reached])

@@ -65,8 +65,8 @@ def test_the_sample_moves_and_goes_on_as_if_it_had_stayed(tmp_path, route):
                 deliver(home, 10 + step, f"Late{step}")
                 ids = load(home)
                 erased = home.erase("dw.customer", f"C00{2 + step}")
-                assert erased.ok
-                assert ("sp_clean_db" in str(erased.notes)) == (home is moved and url.startswith("mssql"))
+                bytes_remain = home is moved and url.startswith("mssql")
+                assert (erased.ok, "sp_clean_db" in str(erased.notes)) == (not bytes_remain, bytes_remain)
                 deliver(home, 21 + step, f"Next{step}")
                 load(home)
                 if home is moved:
