@@ -1,7 +1,7 @@
 """Compares what an edited home holds with what a fresh home holds.
 
 Members, values, intervals and references must be the same. A reference is compared by its parent's business key and
-the start of the version. These may differ, as docs/history.md says:
+the start of the version. These may differ, as docs/changing.md says:
 
 - Key numbers, and the audit columns that tell of the load.
 - A column that has left the seeds stays, and so do versions that differ only in it.
