@@ -9,20 +9,20 @@ from difflib import get_close_matches
 
 
 class MetaflowError(Exception):
-    """An error to show as it is, without a traceback."""
+    """The base of all expected errors. The command line prints its message with no traceback."""
 
     exit_code = 1
 
 
 class UsageError(MetaflowError):
-    """A command was given something that it cannot work with."""
+    """A command was given an invalid argument or option."""
 
     exit_code = 2
 
 
 @dataclass(frozen=True)
 class Problem:
-    """One fault in the metadata. `place` is `file:line`, or a file alone."""
+    """One problem in the seeds. `place` is `file:line`, or a file alone."""
 
     place: str
     message: str
@@ -32,7 +32,7 @@ class Problem:
 
 
 class MetadataError(UsageError):
-    """All the faults found in the metadata."""
+    """The seeds are invalid. It lists every problem that was found."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(problems)
@@ -40,7 +40,10 @@ class MetadataError(UsageError):
 
 
 class Held(MetaflowError):
-    """A delivery cannot be loaded right. `guard` names the check, if `mfd accept` may lift it."""
+    """A delivery cannot be loaded correctly, so it is held: nothing of it is written, and each run tries it again.
+
+    `guard` names the check that held it, if `mfd accept` may lift that check.
+    """
 
     def __init__(self, message: str, guard: str | None = None) -> None:
         super().__init__(message)
@@ -56,7 +59,7 @@ class MissingColumns(Held):
 
 
 class NeedsOption(Held):
-    """A file would probably load with these cells in datasets.csv. `discover` tries them."""
+    """A file is held, but would probably load with these `options` in datasets.csv. `mfd discover` tries them."""
 
     def __init__(self, message: str, options: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
@@ -67,23 +70,27 @@ class StillChanging(MetaflowError):
     """A file changed or went away while it was read, so what was read must not be committed."""
 
 
+class Overtaken(StillChanging):
+    """Another run committed to the table first, so this transaction must roll back and be tried again."""
+
+
 class Unavailable(MetaflowError):
-    """A connection, a folder or the warehouse did not do what was asked. The input itself may be fine."""
-
-
-class Refused(MetaflowError):
-    """An operator's command would lose data or leave it wrong, and nothing was changed."""
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence, with its leading space, that names the choice nearest to `word`; empty if none is near."""
-    spellings = {choice.casefold(): choice for choice in choices}
-    nearest = get_close_matches(word.casefold(), spellings, n=1)
-    return f" Did you mean '{spellings[nearest[0]]}'?" if nearest else ""
+    """A connection, a folder or the warehouse failed. The input itself may be fine."""
 
 
 class ShortOfMemory(Unavailable):
-    """The warehouse ran out of memory, and has been allowed more for another try."""
+    """The warehouse ran out of memory. Its limit has been raised, so the load can be tried again."""
+
+
+class Refused(MetaflowError):
+    """A command would lose data or leave it wrong, so it changed nothing."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """Returns " Did you mean 'x'?" for the choice nearest to `word`, or "" if none is near."""
+    spellings = {choice.casefold(): choice for choice in choices}
+    nearest = get_close_matches(word.casefold(), spellings, n=1)
+    return f" Did you mean '{spellings[nearest[0]]}'?" if nearest else ""
 
 
 def command(*words: str) -> str:
@@ -100,7 +107,3 @@ def shell_word(word: str, windows: bool = os.name == "nt") -> str:
     # cmd.exe replaces %NAME% even in quotes, and a program takes a backslash before a quote for an escape.
     pieces = (re.sub(r'(\\+)(?="|$)', r"\1\1", piece).replace('"', '""') for piece in word.split("%"))
     return "^%".join(f'"{piece}"' if piece else "" for piece in pieces) or '""'
-
-
-class Overtaken(StillChanging):
-    """Another run committed to a table first, so this transaction must not. A second try sees what it did."""

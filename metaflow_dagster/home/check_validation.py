@@ -18,11 +18,10 @@ def require_known_columns(catalog: Catalog) -> None:
             title = f"the check of '{column.name}'"
             try:
                 unknown = [n for n in names_in(column.check or "", title, column.place) if n.casefold() not in known]
-                faults = [unknown_column(title, name, spec.name, names) for name in unknown]
+                messages = [unknown_column(title, name, spec.name, names) for name in unknown]
             except Held as error:
-                faults = [str(error).removeprefix(f"{column.place}: ")]
-            for fault in faults:
-                problems.add(column.place, fault)
+                messages = [str(error).removeprefix(f"{column.place}: ")]
+            problems.add_all(column.place, messages)
     problems.raise_any()
 
 

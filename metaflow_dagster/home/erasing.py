@@ -237,7 +237,7 @@ class _Eraser:
         """Erases in the tables that feed this one or read its dataset. `key` and `sources` are its source's columns."""
         inputs = [name for name in sources if self._marks.of_source_column(spec.source_label, name)]
         result = self._marks.source_of(spec.source_label)
-        for (source, mention), origins in self._by_mention(o for name in inputs for o in result.origins(name)):
+        for (source, alias_path), origins in self._by_alias_path(o for name in inputs for o in result.origins(name)):
             others = [
                 own for name in self._catalog.dependents(source.name) for own in self._catalog.table(name).by_source
             ]
@@ -246,7 +246,7 @@ class _Eraser:
                 self._leave(source, f"{source.name} feeds both, so it keeps the values until then.")
                 continue
             blank = [f for f in self._fields(source) if any(o.column in (ANY, f[1:]) for o in origins)]
-            copies = (sorted(self._fields_of(result.equals(name), source, mention)) for name in key)
+            copies = (sorted(self._fields_of(result.equals(name), source, alias_path)) for name in key)
             self._follow_up(source, trail, [found[0] for found in copies if found], blank, spellings)
         for other in map(self._catalog.source, self._catalog.shared_data.readers_of_source(spec.source_label)):
             if other.name in self.reached or not (fields := self._made_from(other, inputs)):
@@ -322,11 +322,11 @@ class _Eraser:
         result, inputs = self._marks.source_of(spec.source_label), self._inputs(spec, self._fields(spec))
         blanked = {ANY, *(field[1:] for field in erasure.blank)}
         erased = (o for name in inputs for o in result.origins(name) if o.column in blanked)
-        for (table, mention), origins in self._by_mention(erased):
+        for (table, alias_path), origins in self._by_alias_path(erased):
             fields = self._made_from(spec, (name for name in inputs if result.origins(name) & origins))
             if table.name != source.name or not fields or self._came_from(spec, source, fields):
                 continue
-            copied = {name: self._fields_of(result.equals(name), source, mention) for name in inputs}
+            copied = {name: self._fields_of(result.equals(name), source, alias_path) for name in inputs}
             if found := self._member_downstream(spec, identities(self._txn(source), source, erasure), copied):
                 spellings = list(dict.fromkeys([*erasure.spellings, *found.members]))
                 if blank := self._but_keys(spec, fields, list(found.fields), found.members):
@@ -386,20 +386,23 @@ class _Eraser:
 
     # Lineage
 
-    def _by_mention(self, origins: Iterable[Origin]) -> list[tuple[tuple[TableSpec, tuple[str, ...]], set[Origin]]]:
+    def _by_alias_path(self, origins: Iterable[Origin]) -> list[tuple[tuple[TableSpec, tuple[str, ...]], set[Origin]]]:
         """Groups origins by the table of the seeds, and the place where the query reads it."""
         groups: dict[tuple[str, tuple[str, ...]], set[Origin]] = defaultdict(set)
         for origin in origins:
             if table := table_of(self._catalog, origin):
-                groups[table, origin.mention].add(origin)
-        return [((self._catalog.table(table), mention), groups[table, mention]) for table, mention in sorted(groups)]
+                groups[table, origin.alias_path].add(origin)
+        return [
+            ((self._catalog.table(table), alias_path), groups[table, alias_path])
+            for table, alias_path in sorted(groups)
+        ]
 
-    def _fields_of(self, origins: Iterable[Origin], source: TableSpec, mention: tuple[str, ...]) -> set[str]:
+    def _fields_of(self, origins: Iterable[Origin], source: TableSpec, alias_path: tuple[str, ...]) -> set[str]:
         """The fields of one source table that these origins stand for."""
         stored = {
             bare_name(field): field for field in (self._ledger.history(source.name).layout or {}).get("types", ())
         }
-        own = (o.column for o in origins if o.mention == mention and table_of(self._catalog, o) == source.name)
+        own = (o.column for o in origins if o.alias_path == alias_path and table_of(self._catalog, o) == source.name)
         return {stored[bare_name(name)] for name in own if bare_name(name) in stored}
 
     def _copies(self, spec: TableSpec, name: str) -> list[str]:

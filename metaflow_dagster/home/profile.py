@@ -14,7 +14,7 @@ from metaflow_dagster.metadata.engines import Engine
 from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.metadata.sql import double_quoted
+from metaflow_dagster.metadata.sql import double_quoted, quoted_table
 from metaflow_dagster.warehouse.base import StoredColumn, Warehouse
 
 _COLUMNS_PER_QUERY = 25  # each distinct count takes memory of its own
@@ -59,7 +59,7 @@ def _measure(
 ) -> Iterator[ColumnProfile]:
     measures = ["count(*)", *(measure for column in columns for measure in _measures(column, engine.text_type))]
     select = ", ".join(f"{measure} as m{n}" for n, measure in enumerate(measures))
-    answer = pl.concat(warehouse.query(f"select {select} from {'.'.join(map(double_quoted, table.split('.', 1)))}"))
+    answer = pl.concat(warehouse.query(f"select {select} from {quoted_table(table)}"))
     rows, *values = (_value(column) for column in answer)
     for n, column in enumerate(columns):
         filled, distinct, low, high = values[n * _MEASURES : (n + 1) * _MEASURES]

@@ -12,7 +12,7 @@ from pathlib import Path
 from metaflow_dagster.delimited.dialect import LINE_END, Dialect
 from metaflow_dagster.delimited.layout import LayoutOptions, find_layout
 from metaflow_dagster.errors import Unavailable
-from metaflow_dagster.metadata.placeholders import literal as name_cell
+from metaflow_dagster.metadata.placeholders import escape_braces as name_cell
 from metaflow_dagster.metadata.seed_files import SEED_FILES, SeedFile
 from metaflow_dagster.metadata.seed_rows import escape_formula, field_name, seed_text
 from metaflow_dagster.metadata.source_cells import source_cell
@@ -32,10 +32,10 @@ def edit_rows(home: Path, file: str, changes: Mapping[int, Cells | None], added:
     """`changes` has, by the line where a row starts, the cells to set in it, or None to remove it."""
     if not changes and not added:
         return
-    layout = SEED_FILES[Path(file).name]
-    path = home / layout.place
+    seed = SEED_FILES[Path(file).name]
+    path = home / seed.place
     before = path.read_bytes() if path.exists() else b""
-    sheet = _Sheet.of(seed_text(before, layout), layout, [*filter(None, changes.values()), *added])
+    sheet = _Sheet.of(seed_text(before, seed), seed, [*filter(None, changes.values()), *added])
     lines = [sheet.head, *sheet.edited(changes), *(sheet.line([], cells) for cells in added)]
     write_atomically(path, _encode_like(before, "".join(lines)))
 

@@ -118,7 +118,7 @@ class Holds:
         """A path that the dataset would still find has not moved, whatever other files are named like it."""
         if not (spec.dataset and spec.dataset.holds_files):
             return None
-        if PathPattern(spec.dataset.path).matcher(spec.parameters).whole(ignore_case=True).fullmatch(path):
+        if PathPattern(spec.dataset.path).matcher(spec.parameters).path_regex(ignore_case=True).fullmatch(path):
             return None
         files = self.connections.store(spec.dataset).files(spec.dataset, spec.parameters)
         return next((file.path for file in Namesakes(spec, files).of(path)), None)

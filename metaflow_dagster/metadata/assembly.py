@@ -19,7 +19,7 @@ from metaflow_dagster.metadata.table_rows import appends_again
 from metaflow_dagster.metadata.views import ViewQueries
 from metaflow_dagster.metadata.wildcards import Expansion, FoundTable, is_wildcard, with_primary_key
 
-_ADD_IT = "Add it to tables.csv."
+_ADD_TO_TABLES = "Add it to tables.csv."
 
 
 def assemble(
@@ -30,7 +30,10 @@ def assemble(
     found: Mapping[str, Sequence[FoundTable]],
     problems: Problems,
 ) -> tuple[dict[str, TableSpec], Graph]:
-    """The tables by name, in load order, and their graph."""
+    """Builds the complete tables from the rows of tables.csv. Returns them by name, in load order, with their graph.
+
+    `found` has, for each `schema.*` row, the tables that its source holds.
+    """
     expansion = Expansion(rows, found, problems)
     position = {row.place: number for number, row in enumerate(rows)}
     tables = dict(sorted(_with_columns(expansion, columns, problems).items(), key=lambda item: position[item[1].place]))
@@ -38,20 +41,20 @@ def assemble(
     _check_wildcard_sources(expansion, problems)
     _check_column_rows(columns, expansion, problems)
     check_names(tables, settings, problems)
-    unsure = {table.name for table in tables.values() if not _check_table(table, settings, columns, problems)}
-    unseen = {table.name for name, table in tables.items() if name not in expansion.seen}
-    references = References(tables, unsure, unseen, problems)
+    invalid = {table.name for table in tables.values() if not _check_table(table, settings, columns, problems)}
+    assumed = {table.name for name, table in tables.items() if name not in expansion.confirmed}
+    references = References(tables, invalid, assumed, problems)
     resolved = {table.name: references.resolve(table) for table in tables.values()}
     sources = {table.name: source_tables(table, tables, settings, problems) for table in tables.values()}
     _check_appended_queries(tables, sources, problems)
     check_targets(resolved, sources, problems)
     check_copies(resolved, sources, problems)
     graph = build_graph(resolved, sources, problems)
-    return _with_staging_marked({name: resolved[name] for name in graph.order}, settings), graph
+    return _with_keeps_text({name: resolved[name] for name in graph.order}, settings), graph
 
 
-def _with_staging_marked(tables: dict[str, TableSpec], settings: Settings) -> dict[str, TableSpec]:
-    """Sets `keeps_text` on the tables that feed others. They are in load order."""
+def _with_keeps_text(tables: dict[str, TableSpec], settings: Settings) -> dict[str, TableSpec]:
+    """Sets `keeps_text` on each table that feeds another. `tables` must be in load order."""
     by_lower_name = {name.casefold(): name for name in tables}
     for table in map(tables.__getitem__, reversed(tables)):
         for upstream, column in (pair for own in table.by_source for pair in _read_as_text(own, settings)):
@@ -61,9 +64,10 @@ def _with_staging_marked(tables: dict[str, TableSpec], settings: Settings) -> di
 
 
 def _read_as_text(table: TableSpec, settings: Settings) -> list[tuple[str, str]]:
-    """Lists the tables' columns whose spelling matters to this one.
+    """Lists the (table, column) pairs that this table needs as they were written, such as `007` and not `7`.
 
-    That is all that it maps from its source table, and those that its query copies into a text column or a reference.
+    Those are all the columns that it maps from a source table, and those that its query copies into a text column or a
+    reference.
     """
     if table.source_table:
         return [(table.source_table, name) for name in (table.keeps_text if table.is_plain_copy else [ANY])]
@@ -79,44 +83,52 @@ def _read_as_text(table: TableSpec, settings: Settings) -> list[tuple[str, str]]
 
 
 def _with_columns(expansion: Expansion, columns: ColumnRows, problems: Problems) -> dict[str, TableSpec]:
-    """Sources and references may call for further tables of a wildcard, which then get their columns in turn."""
+    """Gives each table its columns from columns.csv. Returns the tables by lower-case name.
+
+    A source or a reference may name a further table of a `schema.*` row, which then gets its columns in turn.
+    """
     tables: dict[str, TableSpec] = {}
     while pending := [name for name in expansion.tables if name not in tables]:
         for name in pending:
             table = columns.apply(_with_source(expansion.tables[name], expansion, problems), problems)
             tables[name] = with_primary_key(table, expansion.primary_keys.get(name, ()))
             for column in table.references:
-                if name in expansion.seen or column.place not in columns.with_parameters:  # or it might never end
-                    expansion.promise(column.references or "")
+                if name in expansion.confirmed or column.place not in columns.with_parameters:  # or it might never end
+                    expansion.require_table(column.references or "")
     return tables
 
 
 def _with_source(table: TableSpec, expansion: Expansion, problems: Problems) -> TableSpec:
+    """Looks up the table's source tables, spells them as they are declared, and reports unknown ones."""
     if table.later_sources:
         first, *found = (_with_source(own, expansion, problems).source_table for own in table.by_source)
         later = (replace(source, source_table=name) for source, name in zip(table.later_sources, found, strict=True))
         return replace(table, source_table=first, later_sources=tuple(later))
     if not (source := table.source_table):
         return table
-    if expansion.promise(source):
+    if expansion.require_table(source):
         return replace(table, source_table=expansion.tables[source.casefold()].name)
     if not is_wildcard(source):
         others = (other.name for other in expansion.tables.values() if other is not table)
-        problems.add(table.place, f"unknown source table '{source}'.{table_hint(source, others, _ADD_IT)}")
+        problems.add(table.place, f"unknown source table '{source}'.{table_hint(source, others, _ADD_TO_TABLES)}")
     return replace(table, source_table=None)
 
 
 def _check_appended_queries(
     tables: Mapping[str, TableSpec], sources: Mapping[str, Sequence[str]], problems: Problems
 ) -> None:
-    """A query that reads no table of the catalog is read on every run, like a database."""
+    """Reports each `append` table that would add the whole result of its warehouse query again on every run.
+
+    That happens if there is no watermark, and the query reads no table of the seeds.
+    """
     for table in tables.values():
-        dataset, unmarked = table.dataset, table.load == "append" and not table.watermark
-        if unmarked and dataset and dataset.connection.kind == "warehouse" and not sources[table.name]:
+        dataset, appends_all = table.dataset, table.load == "append" and not table.watermark
+        if appends_all and dataset and dataset.connection.kind == "warehouse" and not sources[table.name]:
             problems.add(table.place, appends_again(dataset.name))
 
 
 def _check_wildcard_sources(expansion: Expansion, problems: Problems) -> None:
+    """Reports a `schema.*` source that matches no table, and `schema.*` rows that are each other's source."""
     schemas = {f"{name.partition('.')[0]}.*" for name in (*expansion.tables, *expansion.wildcards)}
     for name, wildcard in expansion.wildcards.items():
         if not (source := wildcard.source_table) or not is_wildcard(source):
@@ -133,7 +145,7 @@ def _check_wildcard_sources(expansion: Expansion, problems: Problems) -> None:
 
 
 def _check_column_rows(columns: ColumnRows, expansion: Expansion, problems: Problems) -> None:
-    """A row must serve some table, or a schema in which a wildcard may yet find one."""
+    """Reports each row of columns.csv that matches no table, unless a `schema.*` row may yet find one."""
     used = {pattern for name in expansion.tables for pattern in columns.patterns_for(name)}
     schemas = [name.removesuffix(".*") for name in expansion.wildcards]
     names = [table.name for table in expansion.tables.values()]
@@ -141,13 +153,13 @@ def _check_column_rows(columns: ColumnRows, expansion: Expansion, problems: Prob
         pattern = row.cells["table"]
         if pattern.casefold() in used or any(fnmatchcase(s, pattern.casefold().partition(".")[0]) for s in schemas):
             continue
-        problems.add(row.place, f"no table matches '{pattern}'.{table_hint(pattern, names, _ADD_IT)}")
+        problems.add(row.place, f"no table matches '{pattern}'.{table_hint(pattern, names, _ADD_TO_TABLES)}")
 
 
 def _check_table(table: TableSpec, settings: Settings, columns: ColumnRows, problems: Problems) -> bool:
-    """Whether the table's keys are sure enough to check references against them."""
+    """Validates the table's columns. Returns whether its keys are valid enough to check references against them."""
     check_columns(table, settings, problems)
-    if any(column.place in columns.unsure for column in table.columns):
+    if any(column.place in columns.invalid for column in table.columns):
         return False
     if lacks_business_key(table):
         remedy = "Set key to 'business' for one or more of its columns in columns.csv, or choose another load."

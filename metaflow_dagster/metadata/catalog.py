@@ -1,4 +1,4 @@
-"""The catalog: every table with its columns, checked, and in the order of loading."""
+"""The catalog: every table with its columns, validated and in load order. Also selects tables from it."""
 
 import re
 from collections import defaultdict
@@ -29,6 +29,8 @@ _SELECTOR = re.compile(r"(?:([0-9]*)(\+))?(.*?)(?:(\+)([0-9]*))?", re.DOTALL)
 
 @dataclass(frozen=True)
 class Catalog:
+    """The validated seeds, with `schema.*` rows expanded. `tables` is in load order. Its methods ignore case."""
+
     settings: Settings
     datasets: Mapping[str, DatasetSpec]
     tables: Mapping[str, TableSpec]
@@ -38,6 +40,7 @@ class Catalog:
     views: tuple[ViewSpec, ...]
 
     def table(self, name: str) -> TableSpec:
+        """Returns the table of this name, or raises a `UsageError` that suggests another."""
         if name.casefold() not in self._by_lower_name:
             nearest = table_hint(name, self.tables, "`mfd status` lists them all.")
             raise UsageError(f"There is no table '{name}'.{nearest}")
@@ -51,6 +54,7 @@ class Catalog:
         return self._graph.sources[self.table(name).name]
 
     def dependents(self, name: str) -> tuple[str, ...]:
+        """The tables that read it."""
         return self._graph.dependents[self.table(name).name]
 
     def parents(self, name: str) -> tuple[str, ...]:
@@ -58,10 +62,11 @@ class Catalog:
         return self._graph.parents[self.table(name).name]
 
     def children(self, name: str) -> tuple[str, ...]:
+        """The tables that reference it."""
         return self._graph.children[self.table(name).name]
 
     def upstream(self, name: str) -> tuple[str, ...]:
-        """What must load first: its sources, and its parents but for itself and those that close a cycle."""
+        """The tables that must load first: its sources and its parents, less any parent that would close a cycle."""
         return self._graph.upstream[self.table(name).name]
 
     def earlier_stages(self, name: str) -> tuple[str, ...]:
@@ -81,7 +86,7 @@ class Catalog:
         return [view for view in self.views if name in view.reads]
 
     def checked_against(self, name: str) -> tuple[str, ...]:
-        """The other tables that its checks read, where they can load first. It does not wait for one that is held."""
+        """The other tables that its checks read, and that load before it. A hold on one of them does not stop it."""
         return self._graph.checked_against.get(self.table(name).name, ())
 
     def key_parts(self, name: str) -> tuple[ColumnSpec, ...]:
@@ -89,7 +94,7 @@ class Catalog:
         return key_parts(self.table(name), self._by_lower_name)
 
     def source(self, label: str) -> TableSpec:
-        """Gives a table as one of its sources feeds it, by that spec's `source_label`."""
+        """Returns a table as one of its sources feeds it. `label` is a `TableSpec.source_label`."""
         return self._later_sources.get(label) or self.table(label).for_source("")
 
     @cached_property
@@ -97,7 +102,7 @@ class Catalog:
         return {own.source_label: own for table in self.tables.values() for own in table.by_source[1:]}
 
     def with_one_source(self, own: TableSpec) -> "Catalog":
-        """Gives the catalog in which a table reads only the tables of `own`, which is one of its `by_source`."""
+        """Returns a catalog in which a table with several sources has only one. `own` is from its `by_source`."""
         if not self.table(own.name).later_sources:
             return self
         if (key := (own.name, own.source_name)) not in self._with_one_source:
@@ -118,7 +123,7 @@ class Catalog:
     def _selected(self, selector: str) -> set[str]:
         if selector.casefold() in self._by_lower_name:
             return {self.table(selector).name}
-        return selected(selector, self.tables, self._graph)
+        return _select(selector, self.tables, self._graph)
 
     @cached_property
     def shared_data(self) -> "SharedData":
@@ -130,7 +135,7 @@ class Catalog:
 
 
 def build_catalog(seeds: Seeds, found: Mapping[str, Sequence[FoundTable]] = MappingProxyType({})) -> Catalog:
-    """`found` maps the name of a wildcard to what its dataset holds."""
+    """Builds the catalog, or raises `MetadataError`. `found` has the tables that each `schema.*` row stands for."""
     problems = Problems()
     queries = ViewQueries(seeds.views, seeds.settings)
     tables, graph = assemble(seeds.settings, seeds.tables, seeds.columns, queries, found, problems)
@@ -146,25 +151,33 @@ def build_catalog(seeds: Seeds, found: Mapping[str, Sequence[FoundTable]] = Mapp
     return Catalog(seeds.settings, seeds.datasets, tables, fingerprint([seeds.fingerprint, keys]), graph, checks, views)
 
 
-def selected(selector: str, tables: Mapping[str, TableSpec], graph: Graph) -> set[str]:
-    """As in dbt, a number beside the `+` limits the steps, and a comma keeps what all its sides select."""
+def _select(selector: str, tables: Mapping[str, TableSpec], graph: Graph) -> set[str]:
+    """Returns the tables that one SELECT argument names: a name, a glob, `project:NAME` or `stage:N`.
+
+    As in dbt, a `+` adds the tables upstream or downstream, a number beside it limits the steps, and a comma
+    intersects.
+    """
     if named := {name for name in tables if name.casefold() == selector.casefold()}:
         return named
     if "," in selector:
-        return set.intersection(*(selected(side.strip(), tables, graph) for side in selector.split(",")))
-    steps_up, up, core, down, steps_down = _split(selector)
+        return set.intersection(*(_select(side.strip(), tables, graph) for side in selector.split(",")))
+    steps_up, up, core, down, steps_down = _split_selector(selector)
     names = _matching(core, tables)
-    above = _reach(names, lambda name: graph.sources[name] + graph.parents[name], steps_up) if up else names
-    below = _reach(names, lambda name: graph.dependents[name] + graph.children[name], steps_down) if down else names
+    above = _within_steps(names, lambda name: graph.sources[name] + graph.parents[name], steps_up) if up else names
+    below = (
+        _within_steps(names, lambda name: graph.dependents[name] + graph.children[name], steps_down) if down else names
+    )
     return above | below
 
 
-def _split(selector: str) -> tuple[str, ...]:
+def _split_selector(selector: str) -> tuple[str, ...]:
+    """Splits `2+dw.sale+1` into `2`, `+`, `dw.sale`, `+` and `1`. Absent parts are empty."""
     found = _SELECTOR.fullmatch(selector)
     return found.groups("") if found else ("", "", selector, "", "")
 
 
 def _matching(core: str, tables: Mapping[str, TableSpec]) -> set[str]:
+    """Finds the tables that a selector without `+` names. Raises `UsageError` if there are none."""
     pattern = core.casefold()
     names = {name for name in tables if name.casefold() == pattern} or {
         name for name, table in tables.items() if any(fnmatchcase(x.casefold(), pattern) for x in _labels(table, core))
@@ -178,13 +191,15 @@ def _matching(core: str, tables: Mapping[str, TableSpec]) -> set[str]:
 
 
 def _labels(table: TableSpec, core: str) -> list[str]:
+    """Lists what `core` is matched against: the table's name or, if `core` has a colon, its project and stage."""
     if ":" not in core:
         return [table.name]
     groups = {"project": table.project, "stage": table.stage}
     return [f"{kind}:{value}" for kind, value in groups.items() if value is not None]
 
 
-def _reach(names: set[str], neighbours: Callable[[str], Iterable[str]], steps: str) -> set[str]:
+def _within_steps(names: set[str], neighbours: Callable[[str], Iterable[str]], steps: str) -> set[str]:
+    """Returns `names` with all that is at most `steps` away from them. Empty `steps` means no limit."""
     reached, edge, taken = set(names), names, 0
     while edge and (not steps or taken < int(steps)):
         edge = {other for name in edge for other in neighbours(name)} - reached
@@ -193,7 +208,7 @@ def _reach(names: set[str], neighbours: Callable[[str], Iterable[str]], steps: s
 
 
 class SharedData:
-    """Who reads and who writes the same files, database table or query, under whatever dataset's name.
+    """Finds the tables that read or write the same files, database table or query, even through different datasets.
 
     A reader is one source of a table, and goes by its `source_label`. For most tables that is the table's name.
     """
@@ -216,12 +231,15 @@ class SharedData:
         return self._readers.get(self._reads.get(table), [table])
 
     def writers_of_source(self, table: str) -> list[str]:
+        """The tables that write or publish the files that this table reads."""
         return self._writers.get(self._reads.get(table), [])
 
     def readers_of_target(self, table: str) -> list[str]:
+        """The tables that read the files that this table writes or publishes."""
         return self._readers.get(self._writes.get(table), [])
 
 
 def _address(dataset: DatasetSpec, parameters: Mapping[str, str]) -> tuple[str | None, ...]:
+    """Identifies the data behind a dataset, whatever the dataset is called."""
     texts = (dataset.path, dataset.query, dataset.sheet, dataset.records)
     return dataset.connection.url, *(text and fill_known(text, parameters) for text in texts)

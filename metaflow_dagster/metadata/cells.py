@@ -1,4 +1,4 @@
-"""Turns the text of one cell or setting into a value. Each function raises ValueError with the value and the remedy."""
+"""Parsers for the text of one cell or setting. Each raises ValueError with the bad value and the remedy."""
 
 import codecs
 import re
@@ -39,6 +39,8 @@ def count(text: str) -> int:
 
 
 def one_of(*choices: str) -> Callable[[str], str]:
+    """Makes a parser that accepts these keywords, in any case."""
+
     def parse(text: str) -> str:
         if text.casefold() not in choices:
             listed = ", ".join(f"'{choice}'" for choice in choices)
@@ -55,6 +57,7 @@ def scd(text: str) -> int:
 
 
 def limit(text: str) -> Limit:
+    """Parses a count or a percentage: `10` or `5%`."""
     if share := re.fullmatch(rf"({_NUMBER})\s*%", text):
         if (amount := _decimal(share[1])) > 100:
             raise ValueError(f"'{text}' is more than all. Write 100% or less.")
@@ -66,6 +69,7 @@ def limit(text: str) -> Limit:
 
 
 def tolerance(text: str) -> Limit:
+    """Parses a number or a percentage: `0.01` or `2%`."""
     if text.endswith("%"):
         return limit(text)
     if re.fullmatch(rf"{_NUMBER}(?:[eE]-?[0-9]{{1,2}})?", text):  # a spreadsheet saves 0.000001 as 1E-06
@@ -87,6 +91,7 @@ def duration(text: str) -> timedelta:
 
 
 def lookback(text: str) -> timedelta | Decimal:
+    """Parses a plain number, or a duration such as `10m`."""
     return _decimal(text) if re.fullmatch(_NUMBER, text) else duration(text)
 
 
@@ -97,6 +102,7 @@ def _decimal(text: str) -> Decimal:
 
 
 def character(text: str) -> str:
+    """Parses one character, or a name such as `tab`. `none` gives the empty string."""
     if text.casefold() in _CHARACTERS:
         return _CHARACTERS[text.casefold()]
     if len(text) != 1:
@@ -105,7 +111,7 @@ def character(text: str) -> str:
 
 
 def delimiter(text: str) -> str:
-    """One character or several. A control character may be written as its code, such as `\\x01`."""
+    r"""Parses a delimiter of one or more characters. A control character may be given as a code, such as `\x01`."""
     if code := re.fullmatch(r"\\(?:x|u00)(0[1-9bcef]|1[0-9a-f])", text, re.IGNORECASE):
         return chr(int(code[1], 16))
     if text.casefold() in _CHARACTERS or len(text) == 1:
@@ -117,8 +123,8 @@ def delimiter(text: str) -> str:
     return text
 
 
-def counting_pattern(text: str) -> str:
-    """A `/regex/` with one group, without its slashes."""
+def footer_pattern(text: str) -> str:
+    """Parses a `/regex/` with exactly one group. Returns it without the slashes."""
     example = r"Write it like /TRAILER (\d+)/."
     if len(text) < 3 or text[0] != "/" or text[-1] != "/":
         raise ValueError(f"'{text}' is not between slashes. {example}")
@@ -131,20 +137,21 @@ def counting_pattern(text: str) -> str:
     return text[1:-1]
 
 
-def several(text: str) -> tuple[str, ...]:
+def pipe_list(text: str) -> tuple[str, ...]:
+    """Splits `a|b|c` into its values."""
     return tuple(value.strip() for value in text.split("|") if value.strip())
 
 
 def asset_keys(text: str) -> tuple[str, ...]:
-    """Dagster's UI shows a key with spaces around its slashes, so those are dropped."""
-    keys = [[part.strip() for part in key.split("/")] for key in several(text)]
+    """Parses Dagster asset keys. Spaces around a slash are dropped, since Dagster's UI shows them."""
+    keys = [[part.strip() for part in key.split("/")] for key in pipe_list(text)]
     if not keys or not all(map(all, keys)):
         raise ValueError(f"'{text}' is no asset key. Write its parts with / between them, such as airbyte/customers.")
     return tuple(map("/".join, keys))
 
 
 def normalizing_steps(text: str) -> tuple[str, ...]:
-    """In the order in which they are applied, so that listing them in another is no edit."""
+    """Parses `normalize`. The steps are sorted into the order in which they run, so reordering them is no edit."""
     known = ("unicode", "trim", "zeros", "upper", "lower")
     steps = set(map(one_of(*known), re.findall(r"[^\s|,]+", text)))
     if {"upper", "lower"} <= steps:
@@ -162,7 +169,7 @@ def encoding(text: str) -> str:
 
 
 def timezone(text: str) -> str:
-    """The zone as the time zone database spells it, whatever case the file system accepts."""
+    """Parses a time zone in any case. Returns it as the time zone database spells it."""
     if text.upper() == "UTC":
         return "UTC"
     from zoneinfo import available_timezones
@@ -174,11 +181,12 @@ def timezone(text: str) -> str:
     return zones[text.casefold()]
 
 
-def layouts(text: str) -> tuple[str, ...]:
-    return tuple(map(_layout, several(text)))
+def date_formats(text: str) -> tuple[str, ...]:
+    """Parses the `format` of a column: strftime layouts or epoch units, separated by `|`."""
+    return tuple(map(_date_format, pipe_list(text)))
 
 
-def _layout(text: str) -> str:
+def _date_format(text: str) -> str:
     if text.casefold() in _EPOCHS:
         return text.casefold()
     directives = [directive for directive in _DIRECTIVE.findall(text) if directive != "%%"]
@@ -197,8 +205,9 @@ def _layout(text: str) -> str:
 
 
 def assignments(text: str) -> dict[str, str]:
+    """Parses `parameters`: `a=1|target.b=2`."""
     values: dict[str, str] = {}
-    for assignment in several(text):
+    for assignment in pipe_list(text):
         name, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals or not value or not name.removeprefix("target.").isidentifier():
             raise ValueError(f"'{assignment}' is not name=value. Separate several with |, as in a=1|target.b=2.")

@@ -1,4 +1,4 @@
-"""The rows of checks.csv, and which of them apply to a table."""
+"""Parses checks.csv, and works out which checks apply to each table."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,14 +7,14 @@ from typing import Literal
 
 from metaflow_dagster.errors import suggestion
 from metaflow_dagster.metadata.dataset_rows import named_connection, query_of_cell
-from metaflow_dagster.metadata.lineage import warehouse_dialect
-from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
+from metaflow_dagster.metadata.lineage import tables_in_query
+from metaflow_dagster.metadata.name_checks import find_table
 from metaflow_dagster.metadata.placeholders import fill_sql, placeholder_names
 from metaflow_dagster.metadata.problems import Problems, table_hint
 from metaflow_dagster.metadata.seed_rows import Row
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import ConnectionSpec, Limit, TableSpec
-from metaflow_dagster.metadata.sql import double_quoted, tables_read
+from metaflow_dagster.metadata.sql import quoted_table
 from metaflow_dagster.metadata.views import ViewQueries
 
 _THIS = "this"  # the placeholder for the table that is checked
@@ -43,7 +43,7 @@ class CheckSpec:
 
 
 def check_specs(rows: Sequence[Row], settings: Settings, problems: Problems) -> tuple[CheckSpec, ...]:
-    """Reads the rows, and the `.sql` files that they name."""
+    """Parses the rows of checks.csv, and reads the `.sql` files that they name."""
     return tuple(_check(row, settings, problems) for row in rows)
 
 
@@ -57,12 +57,11 @@ def _check(row: Row, settings: Settings, problems: Problems) -> CheckSpec:
         connections = {name.casefold(): each for name, each in settings.all_connections.items()}
         values["connection"] = named_connection(row, connections, problems)
     check = CheckSpec(name=row.cells["check"], extras=row.extras, place=row.place, **values)
-    for fault in _faults(check, row):
-        problems.add(row.place, fault)
+    problems.add_all(row.place, _row_problems(check, row))
     return check
 
 
-def _faults(check: CheckSpec, row: Row) -> Iterator[str]:
+def _row_problems(check: CheckSpec, row: Row) -> Iterator[str]:
     for cell in ("connection", "tolerance"):
         if cell in row.cells and "equals" not in row.cells:
             yield f"'{cell}' goes with 'equals', which is empty. Give the query to compare with, or empty the cell."
@@ -79,14 +78,14 @@ def checks_by_table(
     settings: Settings,
     problems: Problems,
 ) -> dict[str, tuple[CheckSpec, ...]]:
-    """Gives each table that has checks its own. A table's own row beats a glob's of the same name."""
+    """Returns the checks of each table that has any. A row that names the table overrides a glob's of that name."""
     by_lower_name = {name.casefold(): table for name, table in tables.items()}
     chosen: dict[str, dict[str, CheckSpec]] = {}
     for check in sorted(checks, key=lambda check: check.table.casefold() not in by_lower_name):
-        for table in _matching(check, by_lower_name, wildcards, problems):
+        for table in _matching_tables(check, by_lower_name, wildcards, problems):
             first = chosen.setdefault(table.name, {}).setdefault(check.name.casefold(), check)
-            beaten = first.table.casefold() == table.name.casefold() != check.table.casefold()
-            if first is not check and not beaten:
+            overridden = first.table.casefold() == table.name.casefold() != check.table.casefold()
+            if first is not check and not overridden:
                 message = f"{table.name} already has the check '{check.name}', from {first.place}."
                 problems.add(check.place, f"{message} Rename or remove one.")
     position = {check.place: number for number, check in enumerate(checks)}
@@ -99,10 +98,10 @@ def checks_by_table(
     }
 
 
-def _matching(
+def _matching_tables(
     check: CheckSpec, tables: Mapping[str, TableSpec], wildcards: Sequence[TableSpec], problems: Problems
 ) -> list[TableSpec]:
-    """Finds the warehouse tables that a row serves. It may serve none only where a wildcard may yet find one."""
+    """Finds the warehouse tables that a row applies to. None is a problem, unless a `schema.*` row may yet find one."""
     pattern = check.table.casefold()
     matches = [tables[pattern]] if pattern in tables else [t for n, t in tables.items() if fnmatchcase(n, pattern)]
     if stored := [table for table in matches if not table.target]:
@@ -126,37 +125,37 @@ def _for_table(
 ) -> CheckSpec:
     """Fills in the table's parameters and the default connection, and finds the tables that the check reads."""
     check = replace(check, table=table.name, connection=_equals_connection(check, table, settings))
-    dialect, default_schema = warehouse_dialect(settings)
     queries, read = {"sql": check.sql, "equals": check.equals or ""}, list[str]()
     for cell, query in queries.items():
         try:
             if cell == "equals" and check.asks_a_database:
                 _require_parameters(query, table.parameters)
             elif query.strip():
-                queries[cell] = views.in_query(_filled(query, table))
-                read += [f"{schema or default_schema}.{name}" for schema, name in tables_read(queries[cell], dialect)]
+                queries[cell] = views.in_query(_fill_query(query, table))
+                read += tables_in_query(queries[cell], settings)
         except ValueError as error:
             problems.add(check.place, f"{cell}: {error}")
-    found = (tables.get(name.casefold()) or tables.get(name.casefold().removesuffix(VIEW_SUFFIX)) for name in read)
+    found = (find_table(name, tables) for name in read)
     reads = tuple(dict.fromkeys(each.name for each in found if each and not each.target))
     return replace(check, sql=queries["sql"], equals=queries["equals"] or None, reads=reads)
 
 
 def _equals_connection(check: CheckSpec, table: TableSpec, settings: Settings) -> ConnectionSpec | None:
+    """Chooses where `equals` runs: the row's connection, else the table's source database, else the warehouse."""
     if check.connection or check.equals is None:
         return check.connection
     own = table.dataset.connection if table.dataset else None
     return own if own and own.kind == "database" else settings.all_connections["warehouse"]
 
 
-def _filled(query: str, table: TableSpec) -> str:
-    """Puts in the table's parameters. `{this}` becomes its name, each part in quotes."""
-    schema, _, name = table.name.partition(".")
+def _fill_query(query: str, table: TableSpec) -> str:
+    """Fills in the table's parameters. `{this}` becomes the table's quoted name."""
     _require_parameters(query, {_THIS: table.name, **table.parameters})
-    return fill_sql(query, {_THIS: f"{double_quoted(schema)}.{double_quoted(name)}", **table.parameters})
+    return fill_sql(query, {_THIS: quoted_table(table.name), **table.parameters})
 
 
 def _require_parameters(query: str, parameters: Mapping[str, str]) -> None:
+    """Raises ValueError if the query has a `{name}` that is not among the parameters."""
     for name in sorted(placeholder_names(query) - set(parameters)):
         if name == _THIS:
             raise ValueError("{this} is a table of the warehouse. On another connection, use {schema} and {table}.")

@@ -1,4 +1,4 @@
-"""The types that a column can have, and which of them holds every value of which."""
+"""The column types, which type can hold which, and the parsing of type names such as `nvarchar(50)`."""
 
 import re
 from collections.abc import Iterable
@@ -14,11 +14,13 @@ MAX_PRECISION = 38
 _INTEGER_DIGITS = {"int": 10, "bigint": 19}
 _EXACT_DOUBLE_DIGITS = 15
 
-_SHAPE = re.compile(r"([a-z][a-z0-9 ]*?) ?(?:\(([^()]*)\)( with(?:out)? time zone)?)?")
+_TYPE_SYNTAX = re.compile(r"([a-z][a-z0-9 ]*?) ?(?:\(([^()]*)\)( with(?:out)? time zone)?)?")
 
 
 @dataclass(frozen=True)
 class ColumnType:
+    """A column's type, for any warehouse. `length` is for text and binary; `precision` and `scale` for decimal."""
+
     kind: Kind
     length: int | None = None
     precision: int = 0
@@ -83,10 +85,10 @@ TYPE_NAMES = {name: type_ for type_, names in _SPELLINGS.items() for name in nam
 
 
 def parse_type(text: str, house_types: Iterable[str] = ()) -> ColumnType:
-    """The type that `text` names, or a ValueError. `house_types` are offered too when it is misspelt."""
-    shape = _SHAPE.fullmatch(" ".join(text.casefold().split()))
-    if shape and (name := shape[1] + (shape[3] or "")) in TYPE_NAMES:
-        return _sized(text, name, shape[2])
+    """Parses a type name, or raises ValueError. `house_types` are only used to suggest a spelling."""
+    parsed = _TYPE_SYNTAX.fullmatch(" ".join(text.casefold().split()))
+    if parsed and (name := parsed[1] + (parsed[3] or "")) in TYPE_NAMES:
+        return _with_size(text, name, parsed[2])
     if text.count("(") > text.count(")"):
         raise ValueError(f"the type '{text}' lacks its ')'. Put a cell that holds a comma in double quotes.")
     nearest = suggestion(text.partition("(")[0], [*TYPE_NAMES, *house_types])
@@ -95,7 +97,8 @@ def parse_type(text: str, house_types: Iterable[str] = ()) -> ColumnType:
 
 
 @cache
-def _sized(text: str, name: str, arguments: str | None) -> ColumnType:
+def _with_size(text: str, name: str, arguments: str | None) -> ColumnType:
+    """Returns the type `name` with the size in its brackets applied. `text` is the cell, for messages."""
     base = TYPE_NAMES[name]
     sizes = _sizes(text, arguments)
     if base == ColumnType("decimal"):

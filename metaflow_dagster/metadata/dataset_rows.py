@@ -1,4 +1,4 @@
-"""The rows of datasets.csv as specs."""
+"""Parses and validates datasets.csv, and reads the `.sql` files that the seeds name."""
 
 import os
 import re
@@ -29,13 +29,14 @@ _FORMATS_WITH = {
 
 
 def dataset_specs(rows: Sequence[Row], settings: Settings, problems: Problems) -> dict[str, DatasetSpec]:
+    """Parses the rows of datasets.csv. Returns the datasets by name."""
     connections = {name.casefold(): connection for name, connection in settings.all_connections.items()}
     specs = (_dataset(row, connections, settings.home, problems) for row in unique(rows, "dataset", problems))
     return {spec.name: spec for spec in specs}
 
 
 def with_own_query(table: TableSpec, home: Path, problems: Problems) -> TableSpec:
-    """A path such as `sql/{table}.sql` gives each table its own query."""
+    """Reads the table's own `.sql` file, where its dataset's path is like `sql/{table}.sql`."""
 
     def own(dataset: DatasetSpec | None) -> DatasetSpec | None:
         if dataset is None or dataset.query is None or not has_placeholders(dataset.path) or table.name.endswith(".*"):
@@ -48,7 +49,7 @@ def with_own_query(table: TableSpec, home: Path, problems: Problems) -> TableSpe
 
 
 def has_valid_connection(dataset: DatasetSpec) -> bool:
-    """False where the connection is at fault, which is reported once and should cause no further problems."""
+    """Whether the dataset's connection is declared and valid. If not, other checks of the dataset are skipped."""
     return bool(dataset.connection.url)
 
 
@@ -57,15 +58,8 @@ def _dataset(row: Row, connections: dict[str, ConnectionSpec], home: Path, probl
     values.pop("dataset", None)
     values["connection"] = named_connection(row, connections, problems)
     dataset = DatasetSpec(row.cells["dataset"], extras=row.extras, place=row.place, **values)
-    if has_valid_connection(dataset) and dataset.kind == "python":
-        for fault in _function_faults(dataset, row):
-            problems.add(row.place, fault)
-    elif has_valid_connection(dataset) and dataset.format == "delta":
-        for fault in _delta_faults(dataset, row):
-            problems.add(row.place, fault)
-    elif has_valid_connection(dataset):
-        for fault in _file_faults(dataset) if dataset.holds_files else _database_faults(dataset, row):
-            problems.add(row.place, fault)
+    if has_valid_connection(dataset):
+        problems.add_all(row.place, _dataset_problems(dataset, row))
     if "retention" in row.cells and dataset.format != "delta":
         problems.add(row.place, "'retention' is for the format 'delta'. Empty the cell.")
     if not dataset.holds_files and dataset.path.lower().endswith(".sql"):
@@ -74,7 +68,16 @@ def _dataset(row: Row, connections: dict[str, ConnectionSpec], home: Path, probl
     return dataset
 
 
+def _dataset_problems(dataset: DatasetSpec, row: Row) -> Iterator[str]:
+    if dataset.kind == "python":
+        return _function_problems(dataset, row)
+    if dataset.format == "delta":
+        return _delta_problems(dataset, row)
+    return _file_problems(dataset) if dataset.holds_files else _database_problems(dataset, row)
+
+
 def named_connection(row: Row, connections: dict[str, ConnectionSpec], problems: Problems) -> ConnectionSpec:
+    """Looks up the row's `connection`. An unknown one is reported, and gets an empty URL."""
     name = row.cells.get("connection", "home")
     if name.casefold() not in connections:
         nearest = suggestion(name, (connection.name for connection in connections.values()))
@@ -83,7 +86,7 @@ def named_connection(row: Row, connections: dict[str, ConnectionSpec], problems:
     return connections.get(name.casefold(), ConnectionSpec(name, "folder", ""))
 
 
-def _file_faults(dataset: DatasetSpec) -> Iterator[str]:
+def _file_problems(dataset: DatasetSpec) -> Iterator[str]:
     try:
         PathPattern(dataset.path)
     except ValueError as error:
@@ -92,14 +95,14 @@ def _file_faults(dataset: DatasetSpec) -> Iterator[str]:
         yield f"'{dataset.path}' is a query, which needs a database. Set connection to one, or to 'warehouse'."
     if re.search(r"\.py(:.*)?$", dataset.path) and not dataset.format:
         yield f"'{dataset.path}' is Python. Name one function in it, with no brackets, as in api.py:customers."
-    yield from _option_faults(dataset)
+    yield from _option_problems(dataset)
     if dataset.sheet and dataset.format not in (None, *WORKBOOK_FORMATS):
         yield f"only a workbook has sheets, and the format is '{dataset.format}'. Empty one of the two cells."
     if dataset.ready and set(dataset.ready) & set("/\\"):
         yield f"ready: '{dataset.ready}' has a folder. Give only the name of the file that lies beside the data."
 
 
-def _option_faults(dataset: DatasetSpec) -> Iterator[str]:
+def _option_problems(dataset: DatasetSpec) -> Iterator[str]:
     delimiter = dataset.delimiter or ""
     if delimiter and dataset.quote and dataset.quote in delimiter:
         yield f"'{dataset.quote}' is both the delimiter and the quote. Change one."
@@ -116,7 +119,7 @@ def _option_faults(dataset: DatasetSpec) -> Iterator[str]:
             yield f"'{name}' is not for the format '{dataset.format}'. Empty one of the two cells."
 
 
-def _delta_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:
+def _delta_problems(dataset: DatasetSpec, row: Row) -> Iterator[str]:
     if dataset.kind != "delta":
         yield f"a Delta table lies in a folder, Azure or S3, and '{dataset.connection.name}' is none of them."
     for name in (name for name in _FILE_OPTIONS if name in row.cells and name != "format"):
@@ -128,7 +131,7 @@ def _delta_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:
         yield f"path: {error}"
 
 
-def _function_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:
+def _function_problems(dataset: DatasetSpec, row: Row) -> Iterator[str]:
     for name in _FILE_OPTIONS:
         if name in row.cells:
             yield f"'{name}' is for files, and '{dataset.path}' is a Python function. Empty the cell."
@@ -138,7 +141,7 @@ def _function_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:
         yield f"there is no file '{dataset.path.rpartition(':')[0]}'. Give its path from the home."
 
 
-def _database_faults(dataset: DatasetSpec, row: Row) -> Iterator[str]:
+def _database_problems(dataset: DatasetSpec, row: Row) -> Iterator[str]:
     for name in _FILE_OPTIONS:
         if name in row.cells:
             yield f"'{name}' is for files, and '{dataset.connection.name}' is a database. Empty the cell."

@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 
+POSTGRESQL_NAME_BYTES = 63  # it silently cuts a longer name
+
 
 @dataclass(frozen=True)
 class Engine:
+    """A kind of database that can be the warehouse."""
+
     name: str
     scheme: str  # how its URLs start
     dialect: str  # sqlglot's name for its SQL
     default_schema: str
-    text_type: str  # for text of any length
-    extra: str | None = None  # the one that installs a server's driver
+    text_type: str  # the SQL type for text of any length
+    extra: str | None = None  # the package extra that installs the driver; None for an embedded engine
 
     @property
     def is_server(self) -> bool:

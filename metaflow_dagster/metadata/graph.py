@@ -1,4 +1,7 @@
-"""The order in which tables load: after their sources, their parents and the lower stages of their project."""
+"""The dependencies between tables, and the load order that follows from them.
+
+A table loads after its sources, its parents and the lower stages of its project.
+"""
 
 import heapq
 from collections import defaultdict
@@ -17,17 +20,19 @@ Node = TypeVar("Node")
 
 @dataclass(frozen=True)
 class Graph:
-    order: tuple[str, ...]
-    sources: Edges
-    dependents: Edges
-    parents: Edges
-    children: Edges
-    upstream: Edges
-    checked_against: Edges = field(default_factory=dict)
+    """The dependencies between tables. Each mapping has an entry for every table, except `checked_against`."""
+
+    order: tuple[str, ...]  # the load order
+    sources: Edges  # the tables that each one reads
+    dependents: Edges  # the reverse of `sources`
+    parents: Edges  # the tables that each one references
+    children: Edges  # the reverse of `parents`
+    upstream: Edges  # the sources and parents that must load first; this has no cycle
+    checked_against: Edges = field(default_factory=dict)  # the tables that its checks read, and that load first
 
 
 def reach(starts: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> list[Node]:
-    """The starts, and all that any number of steps lead to."""
+    """Returns `starts` and all that can be reached from them by repeating `step`, breadth first."""
     found = list(dict.fromkeys(starts))
     seen = set(found)
     for name in found:
@@ -38,30 +43,33 @@ def reach(starts: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> lis
 
 
 def build_graph(tables: Mapping[str, TableSpec], sources: Edges, problems: Problems) -> Graph:
-    """`tables` come in the order of tables.csv, which decides wherever nothing else does."""
+    """Builds the graph, and reports cycles. `tables` are in the order of tables.csv, which breaks ties."""
     parents = {name: _parents(table) for name, table in tables.items()}
     upstream = {name: [p for p in dict.fromkeys(sources[name] + parents[name]) if p != name] for name in tables}
     for name in tables:
         upstream[name] += [name] if name in sources[name] else []
     _break_cycles(tables, upstream, sources, problems)
-    order = _order(tables, upstream, problems)
+    order = _load_order(tables, upstream, problems)
     final = {name: tuple(upstream[name]) for name in order}
     return Graph(order, sources, _reverse(sources, order), parents, _reverse(parents, order), final)
 
 
 def with_checks(graph: Graph, tables: Mapping[str, TableSpec], reads: Edges, problems: Problems) -> Graph:
-    """Has each table load after those that its checks read, unless they need it first. `tables` are in load order."""
+    """Reorders the graph so that a table loads after those that its checks read, unless that would make a cycle.
+
+    `tables` are in load order, and `reads` has the tables that each one's checks read.
+    """
     if not (pairs := [(name, other) for name, others in reads.items() for other in others if other != name]):
         return graph
-    needs, stages = {name: list(graph.upstream[name]) for name in tables}, _stage_needs(tables)
+    needs, stages = {name: list(graph.upstream[name]) for name in tables}, _stage_dependencies(tables)
     first: dict[str, tuple[str, ...]] = {}
     for name, other in pairs:
         needs[name].append(other)
-        if _cycle(stages | {each: needs[each] + stages.get(each, []) for each in tables}):
+        if _find_cycle(stages | {each: needs[each] + stages.get(each, []) for each in tables}):
             needs[name].pop()
         else:
             first[name] = (*first.get(name, ()), other)
-    return replace(graph, order=_order(tables, needs, problems), checked_against=first)
+    return replace(graph, order=_load_order(tables, needs, problems), checked_against=first)
 
 
 def _parents(table: TableSpec) -> tuple[str, ...]:
@@ -76,8 +84,8 @@ def _reverse(edges: Edges, order: Sequence[str]) -> Edges:
     return {name: tuple(others) for name, others in reverse.items()}
 
 
-def _cycle(needs: Mapping[str, Iterable[str]]) -> list[str]:
-    """Names of which each needs the next, the last being the first again; none if there is no cycle."""
+def _find_cycle(needs: Mapping[str, Iterable[str]]) -> list[str]:
+    """Returns a cycle such as [a, b, a], where each needs the next. Empty if there is none."""
     try:
         TopologicalSorter(needs).prepare()
     except CycleError as error:
@@ -88,9 +96,12 @@ def _cycle(needs: Mapping[str, Iterable[str]]) -> list[str]:
 def _break_cycles(
     tables: Mapping[str, TableSpec], upstream: dict[str, list[str]], sources: Edges, problems: Problems
 ) -> None:
-    """In a cycle, a table does not wait for a parent that comes later in tables.csv."""
+    """Removes edges from `upstream` until it has no cycle. A cycle made only of sources is reported.
+
+    In a cycle of references, a table does not wait for a parent that comes later in tables.csv.
+    """
     position = {name: number for number, name in enumerate(tables)}
-    while cycle := _cycle(upstream):
+    while cycle := _find_cycle(upstream):
         references = [(name, needed) for name, needed in pairwise(cycle) if needed not in sources[name]]
         later = [edge for edge in references if _comes_later(tables[edge[1]], tables[edge[0]], position)]
         if not references:
@@ -101,13 +112,17 @@ def _break_cycles(
 
 
 def _comes_later(table: TableSpec, other: TableSpec, position: Mapping[str, int]) -> bool:
+    """Whether `table` is in a higher stage than `other` or, if stages do not decide, lower down in tables.csv."""
     if table.project == other.project and table.stage is not None and other.stage not in (None, table.stage):
         return table.stage > (other.stage or 0)
     return position[table.name] > position[other.name]
 
 
-def _stage_needs(tables: Mapping[str, TableSpec]) -> dict[str, list[str]]:
-    """The end of each stage is a node of its own, so that two stages need n + m edges and not n * m."""
+def _stage_dependencies(tables: Mapping[str, TableSpec]) -> dict[str, list[str]]:
+    """Returns the edges that make each stage wait for the one before.
+
+    The end of each stage is a node of its own, so that two stages need n + m edges and not n * m.
+    """
     projects: dict[str | None, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, table in tables.items():
         if table.stage is not None:
@@ -120,19 +135,23 @@ def _stage_needs(tables: Mapping[str, TableSpec]) -> dict[str, list[str]]:
     return needs
 
 
-def _order(tables: Mapping[str, TableSpec], upstream: Mapping[str, list[str]], problems: Problems) -> tuple[str, ...]:
-    stages = _stage_needs(tables)
+def _load_order(
+    tables: Mapping[str, TableSpec], upstream: Mapping[str, list[str]], problems: Problems
+) -> tuple[str, ...]:
+    """Sorts the tables by their dependencies and stages. Stages that contradict the dependencies are reported."""
+    stages = _stage_dependencies(tables)
     needs = stages | {name: upstream[name] + stages.get(name, []) for name in tables}
-    if stages and (cycle := _cycle(needs)):
+    if stages and (cycle := _find_cycle(needs)):
         first = next(name for name in cycle if name in tables)
         message = f"the stages contradict the sources and references: {' needs '.join(cycle)}. Change a stage."
         problems.add(tables[first].place, message)
         needs = dict(upstream)
     position = {name: number for number, name in enumerate(tables)}
-    return tuple(name for name in _earliest_first(needs, position) if name in tables)
+    return tuple(name for name in _sort_topologically(needs, position) if name in tables)
 
 
-def _earliest_first(needs: Mapping[str, list[str]], position: Mapping[str, int]) -> Iterable[str]:
+def _sort_topologically(needs: Mapping[str, list[str]], position: Mapping[str, int]) -> Iterable[str]:
+    """Yields the nodes in dependency order. Of those that are ready, the one with the lowest `position` goes first."""
     sorter = TopologicalSorter(needs)
     sorter.prepare()
     ready: list[tuple[int, str]] = []

@@ -14,12 +14,13 @@ _REGION = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTAL
 
 
 def sections() -> dict[str, str]:
-    seeds = {file: f"{layout.purpose}\n\n{_fields('Column', layout.fields)}" for file, layout in SEED_FILES.items()}
+    """Returns the Markdown of each generated region, by the name in its `<!-- generated: NAME -->` marker."""
+    seeds = {file: f"{seed.purpose}\n\n{_fields('Column', seed.fields)}" for file, seed in SEED_FILES.items()}
     return seeds | {"settings.toml": _fields("Setting", SETTINGS), "types": _types()}
 
 
 def refreshed(page: str) -> str:
-    """The page with each generated region written anew."""
+    """Returns the page with each generated region rewritten."""
     return _REGION.sub(lambda region: f"{region[1]}{sections()[region[2]]}{region[3]}", page)
 
 

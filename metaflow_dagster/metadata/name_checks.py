@@ -1,38 +1,39 @@
-"""Names that the warehouse cannot keep apart, and files that two tables would write."""
+"""Validates the names of schemas, tables and views: reserved ones, clashes, and those too long for PostgreSQL."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import PurePosixPath
 
-from metaflow_dagster.metadata.engines import POSTGRESQL
-from metaflow_dagster.metadata.placeholders import fill_known
+from metaflow_dagster.metadata.engines import POSTGRESQL, POSTGRESQL_NAME_BYTES
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import TableSpec
 
 VIEW_SUFFIX = "_current"
 _RESERVED_SCHEMAS = ("_mfd", "information_schema", "pg_catalog")
-_POSTGRESQL_NAME_BYTES = 63
 
 
 def check_names(tables: Mapping[str, TableSpec], settings: Settings, problems: Problems) -> None:
-    """`tables` are by lower-case name."""
+    """Reports each name that the warehouse could not use. `tables` are by lower-case name."""
     schemas: dict[str, str] = {}
     for table in tables.values():
         schema = table.name.partition(".")[0]
         if (first := schemas.setdefault(schema.casefold(), schema)) != schema:
             problems.add(table.place, f"the schemas '{first}' and '{schema}' differ only in case. Spell them alike.")
-        for fault in _table_faults(table, tables):
-            problems.add(table.place, fault)
+        problems.add_all(table.place, _table_problems(table, tables))
         if settings.engine == POSTGRESQL and not table.target:
             _check_lengths(table, problems)
-    _check_targets(tables, problems)
 
 
 def has_current_view(table: TableSpec) -> bool:
+    """Whether the table gets a `_current` view, without its old versions and deleted members."""
     return table.versioned or table.has_deletes
 
 
-def view_name_faults(name: str, tables: Mapping[str, TableSpec]) -> Iterator[str]:
+def find_table(name: str, tables: Mapping[str, TableSpec]) -> TableSpec | None:
+    """Finds a table by its name or that of its `_current` view. `tables` are by lower-case name."""
+    return tables.get(name.casefold()) or tables.get(name.casefold().removesuffix(VIEW_SUFFIX))
+
+
+def view_name_problems(name: str, tables: Mapping[str, TableSpec]) -> Iterator[str]:
     """Checks the name of a view of views.csv."""
     owner = tables.get(name.casefold().removesuffix(VIEW_SUFFIX))
     if name.casefold() in tables or (owner and has_current_view(owner)):
@@ -41,7 +42,7 @@ def view_name_faults(name: str, tables: Mapping[str, TableSpec]) -> Iterator[str
         yield f"a view cannot be named '{name}'. Choose another schema and name."
 
 
-def _table_faults(table: TableSpec, tables: Mapping[str, TableSpec]) -> Iterator[str]:
+def _table_problems(table: TableSpec, tables: Mapping[str, TableSpec]) -> Iterator[str]:
     schema = table.name.partition(".")[0]
     if schema.casefold() in _RESERVED_SCHEMAS:
         yield f"the schema '{schema}' is reserved for the warehouse's own records. Choose another."
@@ -60,19 +61,5 @@ def _check_lengths(table: TableSpec, problems: Problems) -> None:
     schema, _, own = table.name.partition(".")
     names = [(table.place, schema), (table.place, own + VIEW_SUFFIX if has_current_view(table) else own)]
     for place, name in (*names, *((column.place, column.name) for column in table.columns)):
-        if (size := len(name.encode(errors="replace"))) > _POSTGRESQL_NAME_BYTES:
-            problems.add(
-                place, f"'{name}' has {size} bytes, and PostgreSQL keeps {_POSTGRESQL_NAME_BYTES}. Shorten it."
-            )
-
-
-def _check_targets(tables: Mapping[str, TableSpec], problems: Problems) -> None:
-    """Case is ignored, as it is by the file systems of Windows and macOS."""
-    writers: dict[PurePosixPath, TableSpec] = {}
-    for table in tables.values():
-        if table.target and table.active:
-            path = fill_known(table.target.path, table.target_parameters)
-            file = PurePosixPath(f"{table.target.connection.url}/{path}".replace("\\", "/").casefold())
-            if (first := writers.setdefault(file, table)) is not table:
-                remedy = "Put {schema} or {table} in the target's path."
-                problems.add(table.place, f"{first.name} and {table.name} would both write '{path}'. {remedy}")
+        if (size := len(name.encode(errors="replace"))) > POSTGRESQL_NAME_BYTES:
+            problems.add(place, f"'{name}' has {size} bytes, and PostgreSQL keeps {POSTGRESQL_NAME_BYTES}. Shorten it.")

@@ -1,4 +1,7 @@
-"""Whether a file that one table writes is among those that a table reads."""
+"""Validates the paths that tables write, as a file `target` or a published copy.
+
+No two tables may write the same path, and none may overwrite its own input.
+"""
 
 import posixpath
 import sys
@@ -10,6 +13,7 @@ from metaflow_dagster.errors import Held
 from metaflow_dagster.metadata.dataset_rows import has_valid_connection
 from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.path_patterns import PathPattern
+from metaflow_dagster.metadata.placeholders import fill_known
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec, TableSpec
 
@@ -19,15 +23,31 @@ _ANY_DATE = datetime(2026, 11, 22)
 
 
 def check_targets(tables: Mapping[str, TableSpec], sources: Mapping[str, Sequence[str]], problems: Problems) -> None:
-    """Reports each target that would overwrite its own input. What only a delivery's parameters show is held later."""
+    """Reports targets that are the same file, or that would overwrite their own input.
+
+    A clash that depends on a delivery's parameters cannot be seen here. The load holds that delivery.
+    """
+    _check_distinct_targets(tables, problems)
     for table in tables.values():
         path = _example_path(table) if table.active else None
-        if path and (fault := overwrites_input(table, path, tables, sources.__getitem__)):
-            problems.add(table.place, fault)
+        if path and (message := overwrites_input(table, path, tables, sources.__getitem__)):
+            problems.add(table.place, message)
+
+
+def _check_distinct_targets(tables: Mapping[str, TableSpec], problems: Problems) -> None:
+    """Reports two active tables with the same target file. Case is ignored, as on Windows and macOS."""
+    writers: dict[PurePosixPath, TableSpec] = {}
+    for table in tables.values():
+        if table.target and table.active:
+            path = fill_known(table.target.path, table.target_parameters)
+            file = PurePosixPath(f"{table.target.connection.url}/{path}".replace("\\", "/").casefold())
+            if (first := writers.setdefault(file, table)) is not table:
+                remedy = "Put {schema} or {table} in the target's path."
+                problems.add(table.place, f"{first.name} and {table.name} would both write '{path}'. {remedy}")
 
 
 def overwrites_input(table: TableSpec, path: str, tables: Mapping[str, TableSpec], sources: Sources) -> str | None:
-    """The fault, if the target's file at `path` is one that the table, or a table upstream of it, reads."""
+    """Returns a message if the table, or one upstream of it, reads the target file at `path`."""
     assert table.target
     for reader in map(tables.__getitem__, reach([table.name], sources)):
         for dataset in (d for d in reader.datasets if is_file_of(table.target.connection, path, d, reader.parameters)):
@@ -50,17 +70,18 @@ def is_file_of(connection: ConnectionSpec, path: str, dataset: DatasetSpec, para
     file = posixpath.join(canonical_path(connection, posixpath.dirname(path)), posixpath.basename(path))
     any_case = connection.kind == "folder" and sys.platform in ("win32", "darwin")
     inside = file.casefold().startswith(folder.casefold()) if any_case else file.startswith(folder)
-    return inside and matcher.whole(any_case).fullmatch(matcher.folder + file[len(folder) :]) is not None
+    return inside and matcher.path_regex(any_case).fullmatch(matcher.folder + file[len(folder) :]) is not None
 
 
 def canonical_path(connection: ConnectionSpec, folder: str) -> str:
-    """Gives one spelling for a place, whichever connection leads to it."""
+    """Returns one spelling of a folder's location, whichever connection leads to it."""
     if connection.kind == "folder":
         return Path(connection.url, folder).resolve().as_posix()
     return f"{connection.url.rstrip('/')}/{folder}"
 
 
 def _example_path(table: TableSpec) -> str | None:
+    """Returns a path that the table's target could write, with dummy values for what only a run gives."""
     if not (table.target and table.target.holds_files):
         return None
     try:
@@ -71,17 +92,18 @@ def _example_path(table: TableSpec) -> str | None:
 
 
 def copy_path(table: TableSpec) -> str:
-    """Gives the Delta table's folder or the Parquet file, from the dataset's connection."""
+    """Returns the path of the table's published copy within its connection: a Delta folder or a Parquet file."""
     assert table.publish
     return fixed_path(table.publish, table.target_parameters)
 
 
 def fixed_path(dataset: DatasetSpec, parameters: Mapping[str, str]) -> str:
+    """Fills in a path that names one file or folder. Raises `Held` if it has a glob, a date or an unset parameter."""
     return PathPattern(dataset.path.rstrip("/\\")).render(parameters, None)
 
 
 def check_copies(tables: Mapping[str, TableSpec], sources: Mapping[str, Sequence[str]], problems: Problems) -> None:
-    """Reports each copy that cannot be written, or that would lie on or in something else that matters."""
+    """Reports each published copy that cannot be written, or that overlaps an input, a target or another copy."""
     published = [table for table in tables.values() if table.publish and has_valid_connection(table.publish)]
     places: dict[PurePosixPath, TableSpec] = {}
     for table in (table for table in tables.values() if published and table.target):
@@ -90,22 +112,22 @@ def check_copies(tables: Mapping[str, TableSpec], sources: Mapping[str, Sequence
     own: dict[PurePosixPath, TableSpec] = {}
     for table in published:
         assert table.publish
-        faults = list(_dataset_faults(table, table.publish))
-        if not faults and (place := _fixed_location(table.publish, table.target_parameters)):
+        messages = list(_copy_problems(table, table.publish))
+        if not messages and (place := _fixed_location(table.publish, table.target_parameters)):
             upstream = [tables[name] for name in reach([table.name], sources.__getitem__)]
-            faults += _input_faults(table, table.publish, upstream)
+            messages += _input_problems(table, table.publish, upstream)
             if (first := places.setdefault(place, table)) is not table:
                 remedy = "Put {schema} or {table} in the dataset's path."
-                faults.append(f"{first.name} and {table.name} would both write '{copy_path(table)}'. {remedy}")
+                messages.append(f"{first.name} and {table.name} would both write '{copy_path(table)}'. {remedy}")
             own[place] = table
-        for fault in faults:
-            problems.add(table.place, fault)
+        problems.add_all(table.place, messages)
     for place, inner in places.items():
         for outer in (own[folder] for folder in place.parents if folder in own):
             problems.add(inner.place, f"{inner.name} would be written inside the copy of {outer.name}. Move one.")
 
 
-def _dataset_faults(table: TableSpec, dataset: DatasetSpec) -> Iterator[str]:
+def _copy_problems(table: TableSpec, dataset: DatasetSpec) -> Iterator[str]:
+    """Checks that the dataset in `publish` can take a copy."""
     form = dataset.format or ("parquet" if dataset.path.lower().endswith(".parquet") else None)
     if table.target:
         yield "'publish' copies a warehouse table, and a table with a 'target' is none. Empty one of the two cells."
@@ -125,7 +147,8 @@ def _dataset_faults(table: TableSpec, dataset: DatasetSpec) -> Iterator[str]:
             yield f"'{dataset.path}' gives the copy no name of its own. Write a path such as lake/{{table}}."
 
 
-def _input_faults(table: TableSpec, copy: DatasetSpec, upstream: Sequence[TableSpec]) -> Iterator[str]:
+def _input_problems(table: TableSpec, copy: DatasetSpec, upstream: Sequence[TableSpec]) -> Iterator[str]:
+    """Checks that neither the table nor one upstream of it reads the copy."""
     path, place = copy_path(table), _fixed_location(copy, table.target_parameters)
     file = f"{path}/part-mfd-0.parquet" if copy.kind == "delta" else path
     for reader in upstream:
@@ -139,7 +162,7 @@ def _input_faults(table: TableSpec, copy: DatasetSpec, upstream: Sequence[TableS
 
 
 def _fixed_location(dataset: DatasetSpec, parameters: Mapping[str, str]) -> PurePosixPath | None:
-    """Case is ignored, as it is by the file systems of Windows and macOS. None if the path varies."""
+    """Returns the dataset's location in lower case, as Windows and macOS ignore case. None if the path varies."""
     try:
         return PurePosixPath(canonical_path(dataset.connection, fixed_path(dataset, parameters)).casefold())
     except (ValueError, Held):

@@ -1,4 +1,4 @@
-"""The {date} of a path: which text each strftime directive stands for, and the time that those texts make up."""
+"""Reads and writes the `{date}` of a path, one strftime directive at a time."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-PLAIN = "%F"  # stands for a {date} without a layout, which may be written with or without hyphens
+DEFAULT_LAYOUT = "%F"  # a bare {date}, which matches both 2026-03-01 and 20260301
 
 _SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%D": "%m/%d/%y", "%h": "%b"}
 _WIDTHS = {"Y": 4, "G": 4, "j": 3, "u": 1, "w": 1} | dict.fromkeys("ymdHIMSUWV", 2)
@@ -21,9 +21,9 @@ _TEXTS = {
 
 
 def split_layout(layout: str) -> list[str]:
-    """A layout as single directives, which start with `%`, and the text between them."""
-    spelt_out = re.sub("%.", lambda found: _SHORTHANDS.get(found[0], found[0]), layout)
-    pieces: list[str] = re.findall("%-?.?|[^%]+", spelt_out)
+    """Splits a strftime layout into single directives, which start with `%`, and the text between them."""
+    expanded = re.sub("%.", lambda found: _SHORTHANDS.get(found[0], found[0]), layout)
+    pieces: list[str] = re.findall("%-?.?|[^%]+", expanded)
     for piece in pieces:
         if piece[0] == "%" and piece != "%%" and piece[-1] not in _WIDTHS | _TEXTS:
             raise ValueError(f"unknown directive '{piece}' in {{date:{layout}}}. Use %Y, %m, %d, %H, %M and the like.")
@@ -31,7 +31,7 @@ def split_layout(layout: str) -> list[str]:
 
 
 def directive_regex(directive: str, packed: bool) -> str:
-    """A leading zero may be missing, unless the number is `packed` against another."""
+    """Returns the regex for one directive. A leading zero may be missing, unless it is `packed` against another."""
     letter = directive[-1]
     if letter in _TEXTS:
         return _TEXTS[letter]
@@ -40,34 +40,39 @@ def directive_regex(directive: str, packed: bool) -> str:
 
 
 def write_directive(directive: str, time: datetime) -> str:
-    if directive == PLAIN:
+    """Formats `time` by one directive."""
+    if directive == DEFAULT_LAYOUT:
         return time.date().isoformat()
     text = time.strftime(f"%{directive[-1]}")
     return (text.lstrip("0") or "0") if "-" in directive else text  # Windows has no %-d
 
 
-def has_clock(directives: Sequence[str]) -> bool:
+def has_time_of_day(directives: Sequence[str]) -> bool:
     return any(directive[-1] in "HI" for directive in directives)
 
 
 @lru_cache(maxsize=4096)
 def read_date(directives: tuple[str, ...], texts: tuple[str, ...], timezone: str) -> datetime:
-    """In UTC, without a zone. A day without a time of day is never shifted. Raises ValueError."""
+    """Combines the `texts` that matched these directives into a naive UTC time. Raises ValueError.
+
+    A date without a time of day is never shifted by `timezone`.
+    """
     fields = _fields(directives, texts)
     time = _parse(dict(fields))
     for letter, text in fields:
         written = time.strftime(f"%{letter}")
         if letter not in "fz" and written.lstrip("0").casefold() != text.lstrip("0").casefold():
             raise ValueError("its parts disagree")
-    if time.tzinfo is None and has_clock(directives):
+    if time.tzinfo is None and has_time_of_day(directives):
         time = _in_zone(time, timezone)
     return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
 
 
 def _fields(directives: Sequence[str], texts: Sequence[str]) -> list[tuple[str, str]]:
+    """Pairs each directive's letter with its text. A bare `{date}` gives the year, the month and the day."""
     fields = []
     for directive, text in zip(directives, texts, strict=True):
-        if directive == PLAIN:
+        if directive == DEFAULT_LAYOUT:
             digits = text.replace("-", "")
             fields += [("Y", digits[:4]), ("m", digits[4:6]), ("d", digits[6:])]
         else:
@@ -87,6 +92,7 @@ def _parse(fields: dict[str, str]) -> datetime:
 
 
 def _in_zone(time: datetime, timezone: str) -> datetime:
+    """Attaches the zone. Raises ValueError for a time that daylight saving skipped or repeated."""
     zoned = time.replace(tzinfo=ZoneInfo(timezone))
     if zoned.utcoffset() != zoned.replace(fold=1).utcoffset():
         raise ValueError(f"the clock in {timezone} skipped or repeated that time")

@@ -1,4 +1,8 @@
-"""A dataset's path: a glob with {parameters} and a {date}, to find files by and to name them."""
+"""Parses a dataset's path, such as `in/{region}/{date}*.csv`, to find the files to read and name those to write.
+
+Start at `PathPattern`. It splits the path into tokens, and groups those into parts, one for each folder and the file.
+`PathMatcher` turns the parts into regular expressions.
+"""
 
 import fnmatch
 import os
@@ -12,9 +16,9 @@ from zoneinfo import ZoneInfo
 
 from metaflow_dagster.errors import Held
 from metaflow_dagster.metadata.path_dates import (
-    PLAIN,
+    DEFAULT_LAYOUT,
     directive_regex,
-    has_clock,
+    has_time_of_day,
     read_date,
     split_layout,
     write_directive,
@@ -30,10 +34,12 @@ _EXTENSION = re.compile(r"\.[A-Za-z0-9]+(?:\.gz)?$", re.IGNORECASE)
 _IGNORED_FILE = r"(?!~\$|[^/]*\.(?i:tmp|part)$)"
 
 _NEVER_IN_A_NAME = re.compile(r'[\\\x00-\x1f<>:"|?*]' if os.name == "nt" else r"[\\\x00-\x1f]")
-_STEERS = re.compile(r"\.|[A-Za-z]:|\s*$")  # a name that is hidden, a parent folder, a drive, or nothing
+_UNSAFE_START = re.compile(r"\.|[A-Za-z]:|\s*$")  # a name that is hidden, a parent folder, a drive, or nothing
 
 
 class Token(NamedTuple):
+    """A piece of a path pattern: literal text, a glob, a parameter or one date directive."""
+
     kind: Literal["text", "glob", "parameter", "date", "value", "escaped"]  # the last two: a parameter, filled in
     text: str
     hive: bool = False  # it is the value in a folder such as country={country}
@@ -44,7 +50,8 @@ Part = tuple[Token, ...]  # the name of one folder, or of the file
 ANY_DEPTH: Part = (Token("glob", "**"),)
 
 
-def tokenize(path: str) -> Iterator[Token]:
+def _tokenize(path: str) -> Iterator[Token]:
+    """Splits a path into tokens. Raises ValueError if its braces are malformed."""
     for found in _TOKEN.finditer(path.replace("\\", "/")):
         if found["stray"]:
             raise ValueError(
@@ -52,15 +59,16 @@ def tokenize(path: str) -> Iterator[Token]:
             )
         if found["braces"] is not None:
             hive = found.string.endswith("=", 0, found.start()) and found.string.startswith("/", found.end())
-            yield from _braces(found["braces"], hive)
+            yield from _placeholder_tokens(found["braces"], hive)
         else:
             yield Token("glob" if found["glob"] else "text", found[0])
 
 
-def _braces(content: str, hive: bool) -> Iterator[Token]:
+def _placeholder_tokens(content: str, hive: bool) -> Iterator[Token]:
+    """Yields the tokens for what stands in braces: a parameter, or the pieces of a date."""
     name, _, layout = content.partition(":")
     if name.lower() == "date":
-        for piece in split_layout(layout) if layout else [PLAIN]:
+        for piece in split_layout(layout) if layout else [DEFAULT_LAYOUT]:
             yield Token("text", "%") if piece == "%%" else Token("date" if piece[0] == "%" else "text", piece)
     elif re.fullmatch(r"\w[\w -]*", content):
         yield Token("parameter", name.lower() if name.lower() in _RESERVED else name, hive)
@@ -68,7 +76,7 @@ def _braces(content: str, hive: bool) -> Iterator[Token]:
         raise ValueError(f"'{{{content}}}' is not a parameter. Write a name, such as {{division}}, or {{date:%Y%m%d}}.")
 
 
-def says_utc(tokens: Sequence[Token]) -> bool:
+def _says_utc(tokens: Sequence[Token]) -> bool:
     """Whether the path's time of day is followed by Z, UTC or GMT, which overrules the dataset's zone."""
     return any(
         time.kind == "date" and time.text[-1] in "HIMSfp" and after.kind == "text" and _UTC.match(after.text)
@@ -82,30 +90,31 @@ def _fill_tokens(tokens: Sequence[Token], parameters: Mapping[str, str], writing
     In a Hive folder a value is escaped for `writing`. For reading, one that Hive would escape is found either way.
     """
     return [
-        _value(token, parameters[token.text], writing)
+        _value_token(token, parameters[token.text], writing)
         if token.kind == "parameter" and token.text in parameters
         else token
         for token in tokens
     ]
 
 
-def _value(parameter: Token, value: str, writing: bool) -> Token:
+def _value_token(parameter: Token, value: str, writing: bool) -> Token:
     if not parameter.hive or to_hive(value) == value:
         return Token("value", value)
     return Token("value", to_hive(value)) if writing else Token("escaped", to_hive(value))
 
 
 def to_hive(value: str) -> str:
-    """A partition's value as Hive and Spark write it in a folder's name. Empty stands for NULL."""
+    """Escapes a partition's value as Hive and Spark do in a folder's name. An empty value stands for NULL."""
     return _HIVE_ESCAPED.sub(lambda mark: f"%{ord(mark[0]):02X}", value) or _HIVE_NULL
 
 
 def from_hive(text: str) -> str:
+    """The reverse of `to_hive`."""
     return "" if text == _HIVE_NULL else unquote(text, errors="backslashreplace")
 
 
-def split_parts(tokens: Sequence[Token]) -> list[Part]:
-    """The tokens between slashes. An absolute path starts with an empty part, and a network share's with two."""
+def _split_parts(tokens: Sequence[Token]) -> list[Part]:
+    """Groups the tokens between slashes. An absolute path starts with an empty part, and a network share with two."""
     parts: list[list[Token]] = [[]]
     for token in tokens:
         for index, piece in enumerate(token.text.split("/")):
@@ -118,19 +127,19 @@ def split_parts(tokens: Sequence[Token]) -> list[Part]:
 
 
 def fixed_name(part: Part) -> str | None:
-    """The one name that a part stands for, if it has no wildcard."""
+    """Returns the one name that a part matches, or None if it has a glob, a date or an unset parameter."""
     return "".join(token.text for token in part) if all(token.kind in ("text", "value") for token in part) else None
 
 
 class PathMatcher:
-    """A path pattern whose known parameters are filled in. Paths have forward slashes."""
+    """Matches paths against a pattern, and extracts their parameters and date. Paths have forward slashes."""
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = tuple(parts)
         self._parameters: dict[str, str] = {}  # name -> group
         self._hive = {token.text for part in parts for token in part if token.hive}
         self._dates: dict[str, str] = {}  # group -> directive
-        self._is_utc = any(map(says_utc, parts))
+        self._is_utc = any(map(_says_utc, parts))
         self._regex = "".join(self._part_regex(index, capture=True) for index in range(len(parts)))
 
     @property
@@ -139,20 +148,21 @@ class PathMatcher:
         names = takewhile(lambda name: name is not None, map(fixed_name, self.parts[:-1]))
         return "".join(f"{name}/" for name in names)
 
-    def whole(self, ignore_case: bool = False) -> re.Pattern[str]:
-        """Fully matches the dataset's paths, ignored files aside."""
+    def path_regex(self, ignore_case: bool = False) -> re.Pattern[str]:
+        """Returns the regex that fully matches the dataset's paths, but not hidden or temporary files."""
         return re.compile(self._regex, re.IGNORECASE if ignore_case else 0)
 
     def name(self, index: int) -> re.Pattern[str]:
-        """Fully matches the names on local disk that one part of the path may have."""
+        """Returns the regex that fully matches the file or folder names of one part of the path, on a local disk."""
         return re.compile(self._part_regex(index, capture=False).removesuffix("/"), re.I if os.name == "nt" else 0)
 
     def values(self, match: re.Match[str]) -> dict[str, str]:
+        """Returns the parameters' values in a matched path."""
         found = ((name, match[group]) for name, group in self._parameters.items())
         return {name: from_hive(text) if name in self._hive else text for name, text in found}
 
     def date(self, match: re.Match[str], timezone: str = "UTC") -> datetime | None:
-        """Raises ValueError if the path's date is impossible."""
+        """Returns the date in a matched path, if the pattern has one. Raises ValueError if it is impossible."""
         if not self._dates:
             return None
         texts = tuple(map(match.group, self._dates))
@@ -198,11 +208,11 @@ class PathMatcher:
 
 
 class PathPattern:
-    """Raises ValueError, with a message for the user, if `text` is malformed."""
+    """A dataset's parsed path. Raises ValueError, with a message for the user, if `text` is malformed."""
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._tokens = tuple(tokenize(text))
+        self._tokens = tuple(_tokenize(text))
         self._directives = [token.text for token in self._tokens if token.kind == "date"]
         self.parameters = tuple(dict.fromkeys(token.text for token in self._tokens if token.kind == "parameter"))
         self.hive_parameters = {token.text for token in self._tokens if token.hive}
@@ -210,28 +220,29 @@ class PathPattern:
         self.has_wildcards = any(token.kind == "glob" for token in self._tokens)
         if self.dated and not any(directive[-1] in "YyGF" for directive in self._directives):
             raise ValueError(f"the {{date}} in '{text}' has no year. Add %Y to its layout.")
-        if not split_parts(self._tokens):
+        if not _split_parts(self._tokens):
             raise ValueError(f"'{text}' names no file. Write a path such as in/*.csv.")
 
     def matcher(self, parameters: Mapping[str, str]) -> PathMatcher:
-        """Finds this pattern's files. Parameters without a value here take one from each file's path."""
-        parts = self._parts(_fill_tokens(self._tokens, parameters, writing=False), parameters)
+        """Returns a matcher for this pattern's files. A parameter without a value here takes one from each path."""
+        parts = self._safe_parts(_fill_tokens(self._tokens, parameters, writing=False), parameters)
         if parts[-1] == ANY_DEPTH or self.text.endswith(("/", "\\")):
             parts.append((Token("glob", "*"),))
         return PathMatcher(parts)
 
     def render(self, parameters: Mapping[str, str], date: datetime | None = None, timezone: str = "UTC") -> str:
-        """The path of the file to write. `date` is in UTC; a time of day is written in `timezone`."""
+        """Returns the path of the file to write. `date` is in UTC; a time of day is written in `timezone`."""
         tokens = _fill_tokens(self._tokens, parameters, writing=True)
         if date is not None:
-            is_local = has_clock(self._directives) and not says_utc(self._tokens)
+            is_local = has_time_of_day(self._directives) and not _says_utc(self._tokens)
             local = date.replace(tzinfo=UTC).astimezone(ZoneInfo(timezone) if is_local else UTC)
             tokens = [Token("text", write_directive(t.text, local)) if t.kind == "date" else t for t in tokens]
         for token in tokens:
-            self._check_settled(token)
-        return "/".join("".join(token.text for token in part) for part in self._parts(tokens, parameters))
+            self._require_literal(token)
+        return "/".join("".join(token.text for token in part) for part in self._safe_parts(tokens, parameters))
 
-    def _check_settled(self, token: Token) -> None:
+    def _require_literal(self, token: Token) -> None:
+        """Raises `Held` for a token that still has no single value."""
         if token.kind == "glob":
             raise Held(f"{self.text}: '{token.text}' cannot be part of a file to write. Use a {{parameter}} instead.")
         if token.kind == "parameter":
@@ -239,17 +250,18 @@ class PathPattern:
         if token.kind == "date":
             raise Held(f"{self.text}: there is no date to write for {{date}}. Take it out of the path.")
 
-    def _parts(self, tokens: list[Token], parameters: Mapping[str, str]) -> list[Part]:
+    def _safe_parts(self, tokens: list[Token], parameters: Mapping[str, str]) -> list[Part]:
+        """Splits filled tokens into parts. Raises `Held` if a value would lead out of the dataset's folders."""
         unescaped = (token.text for token in self._tokens if token.kind == "parameter" and not token.hive)
         given = {name: parameters[name] for name in unescaped if name in parameters}
-        parts = split_parts(tokens)
+        parts = _split_parts(tokens)
         # Schemas and tables may be named by the source, so unlike other values they cannot reach into a subfolder.
         unsafe = [
             n
             for n, value in given.items()
             if _NEVER_IN_A_NAME.search(value) or (n in ("schema", "table") and "/" in value)
         ]
-        if unsafe or any(map(_steered, parts)):
+        if unsafe or any(map(_starts_unsafely, parts)):
             values = ", ".join(f"{name}={given[name]!r}" for name in unsafe or given)
             raise Held(
                 f"{self.text}: {values} would lead out of the dataset's folders, or to a name that is hidden or not "
@@ -258,8 +270,8 @@ class PathPattern:
         return parts
 
 
-def _steered(part: Part) -> bool:
-    """Whether a value at the start of this part makes it something other than an ordinary name."""
+def _starts_unsafely(part: Part) -> bool:
+    """Whether a parameter's value starts this part, and makes it a hidden name, `..`, a drive or blank."""
     if not part or part[0].kind != "value":
         return False
-    return bool(_STEERS.match("".join(token.text for token in part)))
+    return bool(_UNSAFE_START.match("".join(token.text for token in part)))

@@ -1,4 +1,4 @@
-"""`{parameters}` in the cells of columns.csv. `{{name}}` stands for the text `{name}`."""
+"""Fills in the `{parameters}` of a cell or a query. `{{name}}` stands for the literal text `{name}`."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -18,13 +18,13 @@ def placeholder_names(text: str) -> set[str]:
     return {found[2] for found in _PLACEHOLDER.finditer(text) if found[2]}
 
 
-def literal(text: str) -> str:
-    """What to write in a cell so that it reads as `text`, braces and all."""
+def escape_braces(text: str) -> str:
+    """Doubles the braces of each `{name}`, so that a cell with this text is read literally."""
     return re.sub(r"\{[^\W\d]\w*\}", r"{\g<0>}", text)
 
 
 def fill(text: str, parameters: Mapping[str, str], escape: Callable[[str], str] = str) -> str:
-    """Put in the parameters' values; a name without one is a ValueError."""
+    """Fills in the parameters' values. Raises ValueError for a name that has none."""
     for name in sorted(placeholder_names(text) - parameters.keys()):
         remedy = suggestion(name, parameters) or f" Set it in tables.csv, or write {{{{{name}}}}} for the braces."
         raise ValueError(f"'{text}' uses {{{name}}}, which is not among the table's parameters.{remedy}")
@@ -32,7 +32,7 @@ def fill(text: str, parameters: Mapping[str, str], escape: Callable[[str], str] 
 
 
 def fill_known(text: str, parameters: Mapping[str, str], escape: Callable[[str], str] = str) -> str:
-    """Put in the parameters' values, and leave other braces as they are."""
+    """Fills in the parameters' values, and leaves other braces as they are."""
 
     def value(found: re.Match[str]) -> str:
         return found[1] or (escape(parameters[found[2]]) if found[2] in parameters else found[0])
@@ -41,7 +41,10 @@ def fill_known(text: str, parameters: Mapping[str, str], escape: Callable[[str],
 
 
 def fill_sql(sql: str, parameters: Mapping[str, str]) -> str:
-    """Put the values into SQL. `{table}` may come from the data, so it never ends its quotes or becomes code."""
+    """Fills values into SQL. Inside quotes, a value's own quotes are doubled.
+
+    `{table}` may come from a source's file or table names, so outside quotes it must be a plain name.
+    """
     return "".join(_fill_sql_piece(piece, parameters) for piece in _SQL_PIECE.findall(sql))
 
 

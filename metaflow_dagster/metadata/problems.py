@@ -1,4 +1,4 @@
-"""Gathers the faults in the metadata, so that they are reported together."""
+"""Collects the problems in the seeds, so that all are reported together, and suggests tables for misspelt names."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -7,6 +7,8 @@ from metaflow_dagster.errors import MetadataError, Problem, suggestion
 
 
 class Problems:
+    """The problems found so far, without duplicates."""
+
     def __init__(self) -> None:
         self._found: dict[Problem, None] = {}
 
@@ -16,7 +18,12 @@ class Problems:
     def add(self, place: str, message: str) -> None:
         self._found[Problem(place, message)] = None
 
+    def add_all(self, place: str, messages: Iterable[str]) -> None:
+        for message in messages:
+            self.add(place, message)
+
     def raise_any(self) -> None:
+        """Raises `MetadataError` with all the problems, sorted by file and line, if there are any."""
         if self._found:
             raise MetadataError(sorted(self._found, key=_file_and_line))
 
@@ -27,7 +34,10 @@ def _file_and_line(problem: Problem) -> tuple[str, int]:
 
 
 def table_hint(name: str, tables: Iterable[str], otherwise: str) -> str:
-    """A sentence, with its leading space. A table that lacks only its schema comes before one that is spelt alike."""
+    """Returns " Did you mean 'x'?" for an unknown table, or else `otherwise` after a space.
+
+    A table with the same name in another schema is preferred to one that is spelt alike.
+    """
     return _nearest(name, tuple(tables)) or f" {otherwise}"
 
 

@@ -1,4 +1,4 @@
-"""What can be known of a Python source, such as `api.py:customers`, without running the user's code."""
+"""Inspects a Python source, such as `api.py:customers`, without running the user's code."""
 
 import ast
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,7 +18,7 @@ def function_name(dataset: DatasetSpec, parameters: Mapping[str, str]) -> str:
 
 
 def may_take_argument(dataset: DatasetSpec, parameter: str) -> bool:
-    """Whether the function may have an argument of this name. Only a plain `def` without it says no."""
+    """Whether the function may have an argument of this name. False only for a plain `def` that lacks it."""
     try:
         statements = _statements(dataset)
     except (OSError, SyntaxError, ValueError):  # the table's load reports it
@@ -51,4 +51,5 @@ def _warnings(dataset: DatasetSpec) -> Iterator[str]:
 
 
 def _statements(dataset: DatasetSpec) -> list[ast.stmt]:
+    """Parses the dataset's file, and returns its top-level statements."""
     return ast.parse(source_file(dataset).read_bytes()).body

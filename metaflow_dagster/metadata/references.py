@@ -1,4 +1,4 @@
-"""Checks each reference against its parent, and fills in what it leaves to the parent: its type and its source."""
+"""Validates each reference against its parent table, and fills in its default type and source from the parent."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -14,7 +14,7 @@ Tables = Mapping[str, TableSpec]  # by lower-case name
 
 
 def key_parts(table: TableSpec, tables: Tables, path: tuple[str, ...] = ()) -> tuple[ColumnSpec, ...]:
-    """The business key, with each reference in it replaced by its parent's parts. A cycle is a ValueError."""
+    """Returns the business key, with each reference in it replaced by its parent's key. A cycle is a ValueError."""
     if table.name in path:
         cycle = " -> ".join((*path[path.index(table.name) :], table.name))
         raise ValueError(f"business keys refer to each other: {cycle}. Take one of these references out of its key.")
@@ -26,12 +26,17 @@ def key_parts(table: TableSpec, tables: Tables, path: tuple[str, ...] = ()) -> t
 
 
 class References:
-    """`unsure` tables have a fault of their own. `unseen` ones come from a wildcard that has not found them."""
+    """Resolves the references of the catalog's tables.
 
-    def __init__(self, tables: Tables, unsure: Collection[str], unseen: Collection[str], problems: Problems) -> None:
-        self._tables, self._unsure, self._unseen, self._problems = tables, unsure, unseen, problems
+    `invalid` tables have a problem of their own, so references to them are not checked. `assumed` ones belong to a
+    `schema.*` row that has not found them yet, so their keys may be unknown.
+    """
+
+    def __init__(self, tables: Tables, invalid: Collection[str], assumed: Collection[str], problems: Problems) -> None:
+        self._tables, self._invalid, self._assumed, self._problems = tables, invalid, assumed, problems
 
     def resolve(self, table: TableSpec) -> TableSpec:
+        """Returns the table with its references completed. An invalid one is reported, and becomes a plain column."""
         if not table.references:
             return table
 
@@ -44,7 +49,7 @@ class References:
     def _column(self, table: TableSpec, column: ColumnSpec) -> ColumnSpec:
         try:
             parent = self._parent(column)
-            if parent.name not in self._unsure:
+            if parent.name not in self._invalid:
                 return self._resolved(table, column, parent)
         except ValueError as error:
             self._problems.add(column.place, str(error))
@@ -62,26 +67,27 @@ class References:
 
     def _resolved(self, table: TableSpec, column: ColumnSpec, parent: TableSpec) -> ColumnSpec:
         parts = key_parts(parent, self._tables)
-        held = self._held_type(parent)
-        column = replace(column, references=parent.name, type=column.type or held)
-        column = _with_source(column, parts)
-        keyed = bool(parts) or parent.name not in self._unseen
-        faults = (*(self._key_faults(column, parent, parts) if keyed else ()), *_type_faults(column, parent, held))
-        for fault in faults:
-            self._problems.add(column.place, fault)
+        key_type = self._key_type(parent)
+        column = replace(column, references=parent.name, type=column.type or key_type)
+        column = _with_default_source(column, parts)
+        keyed = bool(parts) or parent.name not in self._assumed
+        if keyed:
+            self._problems.add_all(column.place, self._key_problems(column, parent, parts))
+        self._problems.add_all(column.place, _type_problems(column, parent, key_type))
         return replace(column, type=column.type or BIGINT, as_of=_as_of(table, column, parent))
 
-    def _held_type(self, parent: TableSpec) -> ColumnType | None:
-        """The type of the key that a reference to `parent` holds, if the metadata tells it."""
+    def _key_type(self, parent: TableSpec) -> ColumnType | None:
+        """Returns the type of the key that a reference to `parent` stores, if the seeds tell it."""
         key = parent.surrogate_key or next(iter(parent.business_key), None)
         if key is None or key.type:
             return key.type if key else None
         if key.references:
             grandparent = self._tables.get(key.references.casefold())
-            return self._held_type(grandparent) if grandparent else None
+            return self._key_type(grandparent) if grandparent else None
         return TEXT if _reads_text(parent) and not key.expression else None
 
-    def _key_faults(self, column: ColumnSpec, parent: TableSpec, parts: tuple[ColumnSpec, ...]) -> Iterator[str]:
+    def _key_problems(self, column: ColumnSpec, parent: TableSpec, parts: tuple[ColumnSpec, ...]) -> Iterator[str]:
+        """Checks that the reference has one source for each key part, and that the parent's key fits one column."""
         key = parent.business_key
         if not parts:
             yield f"{parent.name} is referenced, so its business key must be known. Declare it in columns.csv."
@@ -102,51 +108,60 @@ class References:
 
 
 def _reads_text(table: TableSpec) -> bool:
+    """Whether the table reads delimited files, whose untyped columns are text."""
     if not table.dataset or not table.dataset.holds_files:
         return False
     by_extension = table.dataset.path.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
     return table.dataset.format == "csv" if table.dataset.format else by_extension
 
 
-def _with_source(column: ColumnSpec, parts: tuple[ColumnSpec, ...]) -> ColumnSpec:
-    """With no source, a key of several parts is looked for under their names, if those differ."""
+def _with_default_source(column: ColumnSpec, parts: tuple[ColumnSpec, ...]) -> ColumnSpec:
+    """Gives a reference with no `source` its default.
+
+    That is its own name or, if the parent's key has several parts with distinct names, those names.
+    """
     if column.source or column.expression:
         return column
     distinct = len({part.name.casefold() for part in parts}) == len(parts) > 1
     return replace(column, source=tuple(by_name(part.name) for part in (parts if distinct else [column])))
 
 
-def _type_faults(column: ColumnSpec, parent: TableSpec, held: ColumnType | None) -> Iterator[str]:
+def _type_problems(column: ColumnSpec, parent: TableSpec, key_type: ColumnType | None) -> Iterator[str]:
     if column.type is None:
         yield f"the key of {parent.name} has no declared type for '{column.name}' to take. Give either one a type."
-    elif held and not _can_hold(column.type, held):
-        yield f"'{column.name}' is {column.type}, and holds the key of {parent.name}, which is {held}. Empty its type."
-    elif column.on_missing == "unknown" and not parent.surrogate_key and (held or column.type).kind not in _INTEGERS:
+    elif key_type and not _can_hold(column.type, key_type):
+        yield (
+            f"'{column.name}' is {column.type}, and holds the key of {parent.name}, which is {key_type}. "
+            "Empty its type."
+        )
+    elif (
+        column.on_missing == "unknown" and not parent.surrogate_key and (key_type or column.type).kind not in _INTEGERS
+    ):
         yield f"on_missing=unknown points at the key -1, and {parent.name} has no integer key. Give it a surrogate key."
 
 
-def _can_hold(own: ColumnType, held: ColumnType) -> bool:
-    return own.kind in _INTEGERS if held.kind in _INTEGERS else own.kind == held.kind and own.holds(held)
+def _can_hold(own: ColumnType, key_type: ColumnType) -> bool:
+    return own.kind in _INTEGERS if key_type.kind in _INTEGERS else own.kind == key_type.kind and own.holds(key_type)
 
 
 def _as_of(table: TableSpec, column: ColumnSpec, parent: TableSpec) -> str | None:
-    """Spells `as_of` as its column is declared. It counts only while the parent has versions to choose from."""
+    """Validates `as_of`, and returns it spelt as its column is declared. It is required if the parent is versioned."""
     if parent.has_hash_key and column.as_of:
         raise ValueError(
             f"'{column.name}' holds the hash key of {parent.name}, which is the same for all versions of a member. "
             "Empty as_of, and join on the versions' intervals."
         )
-    matters = parent.versioned and parent.surrogate_key is not None and not parent.has_hash_key
-    if column.as_of is None and matters:
+    is_needed = parent.versioned and parent.surrogate_key is not None and not parent.has_hash_key
+    if column.as_of is None and is_needed:
         raise ValueError(
             f"{parent.name} is versioned, so '{column.name}' must say which version it means. "
             f"Set as_of to 'current', or to a date or timestamp column of {table.name}."
         )
-    spelt = column.as_of and ("current" if column.as_of.casefold() == "current" else _time_column(table, column.as_of))
-    return spelt
+    return column.as_of and ("current" if column.as_of.casefold() == "current" else _time_column(table, column.as_of))
 
 
 def _time_column(table: TableSpec, name: str) -> str:
+    """Finds the table's date or timestamp column of this name, ignoring case. Raises ValueError if there is none."""
     plain = [column for column in table.columns if column.type and not column.references]
     times = [column.name for column in plain if column.type and column.type.kind in ("date", "timestamp")]
     for time in times:

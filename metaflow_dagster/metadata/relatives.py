@@ -1,4 +1,4 @@
-"""The groups of tables that are tied together, as sources or by references."""
+"""Finds the tables that a load involves: those that load together with it, before it, or under its locks."""
 
 from collections.abc import Callable, Collection
 from functools import cache
@@ -8,13 +8,19 @@ from metaflow_dagster.metadata.graph import reach
 
 
 def followers(catalog: Catalog, table: str) -> list[str]:
-    """The tables that a load may give work: its dependents, and those of the tables whose references it may move."""
+    """Lists the tables that may have something to load after this one has loaded.
+
+    Those are its dependents, and the dependents of its children, whose references the load may change.
+    """
     children = catalog.children(table) if catalog.table(table).surrogate_key else ()
     return [name for source in (table, *children) for name in catalog.dependents(source) if catalog.table(name).active]
 
 
 class Lineage:
-    """The graph of the active tables, or of `only` those. `is_versioned` may know more than the seeds do."""
+    """Answers questions about the graph of the active tables, or of `only` those.
+
+    `is_versioned` may know more than the seeds do, such as that a stored table has versions.
+    """
 
     def __init__(
         self, catalog: Catalog, is_versioned: Callable[[str], bool] | None = None, only: Collection[str] | None = None
@@ -35,14 +41,14 @@ class Lineage:
         return [name for name in self._catalog.sources(table) if self._is_active(name)]
 
     def family(self, table: str) -> tuple[str, ...]:
-        """The active tables that feed this one or are fed by it, through any number of others."""
+        """Lists the table and all active tables linked to it as source or dependent, directly or not."""
         if table not in self._families:
             family = tuple(reach([table], lambda name: [*self.sources(name), *self.dependents(name)]))
             self._families.update(dict.fromkeys(family, family))
         return self._families[table]
 
     def roots(self, table: str) -> list[str]:
-        """Those of its family that read files or databases."""
+        """Lists the tables of its `family` that read files or databases, and no other table."""
         return [name for name in self.family(table) if not self._catalog.sources(name)]
 
     def _needs(self, table: str) -> list[str]:
@@ -51,7 +57,7 @@ class Lineage:
         return upstream[1:]
 
     def _locks(self, table: str) -> frozenset[str]:
-        """All that a load of the table may write, or must see unchanged."""
+        """Returns the tables to lock for a load of this one: all that it may write, or must see unchanged."""
         children = self._catalog.children(table) if self._is_versioned(table) else ()
         written = reach([table, *children], self._catalog.parents)
         locks = [*written, *self.family(table), *self._catalog.sources(table)]

@@ -17,6 +17,8 @@ _SHORT = 4  # a secret shorter than this is masked only as a whole word
 
 
 class HasConnections(Protocol):
+    """The part of `Settings` that may hold secrets. It is a protocol because `settings` imports this module."""
+
     @property
     def urls(self) -> tuple[str, ...]: ...
 
@@ -25,18 +27,18 @@ class HasConnections(Protocol):
 
 
 def safe_url(url: str) -> str:
-    """The URL with its password and credential parameters masked."""
+    """Returns the URL with its password and credential parameters masked."""
     url = _ODBC.sub(rf"\1{MASK}", url)
     return _PARAMETER.sub(rf"\1{MASK}", _PASSWORD.sub(rf"\1{MASK}", url, count=1))
 
 
 def public_options(options: Mapping[str, object]) -> dict[str, object]:
-    """The options with the value of each credential masked, at any depth."""
-    return {name: MASK if _is_secret(name, value) else _public(value) for name, value in options.items()}
+    """Returns a connection's options with the value of each credential masked, at any depth."""
+    return {name: MASK if _is_secret(name, value) else _masked(value) for name, value in options.items()}
 
 
 def redact(text: str, settings_or_connection: HasConnections | ConnectionSpec) -> str:
-    """`text` with every secret of the settings or the connection masked, in any spelling that a URL gives it."""
+    """Masks in `text` every secret of the settings or the connection, whether plain or percent-encoded."""
     spellings = {spelling for secret in _secrets(settings_or_connection) for spelling in _spellings(secret)}
     patterns = [
         re.escape(spelling) if len(spelling) >= _SHORT else rf"(?<!\w){re.escape(spelling)}(?!\w)"
@@ -50,11 +52,11 @@ def _is_secret(name: str, value: object) -> bool:
     return not isinstance(value, bool) and _SECRET_NAME.search(name) is not None
 
 
-def _public(value: object) -> object:
+def _masked(value: object) -> object:
     if isinstance(value, Mapping):
         return public_options(value)
     if isinstance(value, list | tuple):
-        return [_public(item) for item in value]
+        return [_masked(item) for item in value]
     return safe_url(value) if isinstance(value, str) else value
 
 
@@ -68,6 +70,7 @@ def _secrets(holder: HasConnections | ConnectionSpec) -> Iterator[str]:
 
 
 def _secrets_in_value(value: object, secret: bool) -> Iterator[str]:
+    """Yields the secrets in a nested value. `secret` says that it lies under a key such as `password`."""
     if isinstance(value, Mapping):
         for name, item in value.items():
             yield from _secrets_in_value(item, secret or _is_secret(name, item))
@@ -87,5 +90,6 @@ def _secrets_in_url(url: str) -> Iterator[str]:
 
 
 def _spellings(secret: str) -> set[str]:
+    """Returns the forms in which a secret may appear in a message: plain, percent-encoded or escaped."""
     plain = {secret, unquote(secret), unquote_plus(secret)}
     return {spelt for text in plain for spelt in (text, quote(text, safe=""), quote_plus(text), repr(text)[1:-1])}

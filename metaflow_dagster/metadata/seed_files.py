@@ -15,7 +15,7 @@ FOLDER = "metadata_seeds"
 
 @dataclass(frozen=True)
 class Field:
-    """A column of a seed, or a setting."""
+    """A column of a seed, or a setting. `meaning` is its text in docs/seeds.md, and `sql` says that it holds SQL."""
 
     name: str
     meaning: str
@@ -26,6 +26,8 @@ class Field:
 
 @dataclass(frozen=True)
 class SeedFile:
+    """One CSV file of the seeds, and the columns that it may have."""
+
     file: str
     purpose: str
     fields: tuple[Field, ...]
@@ -33,6 +35,7 @@ class SeedFile:
 
     @property
     def place(self) -> str:
+        """Its path from the home, as messages show it."""
         return f"{FOLDER}/{self.file}"
 
     @cached_property
@@ -77,12 +80,12 @@ DATASETS = SeedFile(
         Field(
             "footer_count",
             "A `/regex/` with one group, which finds the number of rows in the footer. Another count holds the file.",
-            cells.counting_pattern,
+            cells.footer_pattern,
         ),
         Field("records", "The dotted path of the array of records in a JSON document, such as `data`."),
         Field("sheet", "The sheet of a workbook."),
         Field("decimal", "The decimal mark, `.` or `,`. With it set, the other may group digits.", one_of(".", ",")),
-        Field("null_values", "Texts that mean NULL, such as `-|n/a`.", cells.several),
+        Field("null_values", "Texts that mean NULL, such as `-|n/a`.", cells.pipe_list),
         Field("timezone", "The zone of times that name none, such as `Europe/Berlin`. Default: UTC.", cells.timezone),
         Field("ready", "A marker file, such as `_SUCCESS`. Files wait until their folder has it."),
         Field(
@@ -202,7 +205,7 @@ COLUMNS = SeedFile(
             "format",
             "strftime layouts of a date or time, tried in order; or `epoch_s`, `epoch_ms` or `epoch_us`. "
             "Default: ISO 8601.",
-            cells.layouts,
+            cells.date_formats,
         ),
         Field(
             "normalize",
@@ -213,7 +216,7 @@ COLUMNS = SeedFile(
         Field("optional", "`true` lets a delivery lack the column. Stored values then stay.", cells.boolean),
         Field("required", "`true` makes a row bad if the value is NULL.", cells.boolean),
         Field(
-            "allowed", "The permitted values, such as `gold|iron`. Any other but NULL makes a row bad.", cells.several
+            "allowed", "The permitted values, such as `gold|iron`. Any other but NULL makes a row bad.", cells.pipe_list
         ),
         Field(
             "check",
@@ -286,4 +289,4 @@ VIEWS = SeedFile(
     ),
 )
 
-SEED_FILES = {layout.file: layout for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES, CHECKS, VIEWS)}
+SEED_FILES = {seed.file: seed for seed in (DATASETS, TABLES, COLUMNS, DATA_TYPES, CHECKS, VIEWS)}

@@ -24,6 +24,8 @@ from metaflow_dagster.metadata.wildcards import is_wildcard
 
 @dataclass(frozen=True)
 class Seeds:
+    """A home's parsed seeds, before `schema.*` rows are expanded and tables get their columns."""
+
     settings: Settings
     datasets: Mapping[str, DatasetSpec]
     tables: tuple[TableSpec, ...]  # the rows of tables.csv, as yet without columns
@@ -39,19 +41,22 @@ class Seeds:
 
 
 def read_seeds(home: Path, variables: Variables | None = None) -> Seeds:
-    """If a row is at fault, the MetadataError also has the problems that building the catalog would meet."""
+    """Reads and parses all the seeds, or raises `MetadataError`.
+
+    The error also lists the problems that building the catalog would find, so that the user sees all at once.
+    """
     if not (home / FOLDER).is_dir():
         remedy = "Go to a home folder, name one with --home, or make one with `mfd init`."
         raise MetadataError([Problem(str(home / FOLDER), f"there is no such folder. {remedy}")])
     problems = Problems()
     file = SettingsFile(home, problems, variables)
     settings = settings_from(file, home)
-    files = [read_rows(home, layout, problems) for layout in (DATASETS, TABLES, COLUMNS, DATA_TYPES, CHECKS, VIEWS)]
-    if not file.readable or None in files:  # what refers to an unreadable file would all seem wrong
-        for row in (row for rows in files if rows for row in rows if row.layout is not COLUMNS):
+    files = [read_rows(home, seed, problems) for seed in (DATASETS, TABLES, COLUMNS, DATA_TYPES, CHECKS, VIEWS)]
+    if not file.readable or None in files:  # stop here, or every row that refers to that file would be reported
+        for row in (row for rows in files if rows for row in rows if row.seed is not COLUMNS):
             row.values(problems)
         problems.raise_any()
-    seeds = _seeds(settings, [rows or [] for rows in files], problems)
+    seeds = _parse_seeds(settings, [rows or [] for rows in files], problems)
     if problems:
         views = ViewQueries(seeds.views, settings)
         tables, _ = assemble(settings, seeds.tables, seeds.columns, views, {}, problems)
@@ -64,7 +69,7 @@ def fingerprint(values: Iterable[object]) -> str:
     return hashlib.sha256(ascii(list(values)).encode()).hexdigest()
 
 
-def _seeds(settings: Settings, files: Sequence[Sequence[Row]], problems: Problems) -> Seeds:
+def _parse_seeds(settings: Settings, files: Sequence[Sequence[Row]], problems: Problems) -> Seeds:
     dataset_rows, table_rows, column_rows, type_rows, check_rows, view_rows = files
     datasets = dataset_specs(dataset_rows, settings, problems)
     tables = tuple(with_own_query(t, settings.home, problems) for t in table_specs(table_rows, datasets, problems))
@@ -75,10 +80,19 @@ def _seeds(settings: Settings, files: Sequence[Sequence[Row]], problems: Problem
     queries = [dataset.query for table in tables for dataset in table.datasets]
     queries += [query for check in checks for query in (check.sql, check.equals)]
     queries += [view.sql for view in views]
-    return Seeds(settings, datasets, tables, columns, fingerprint([cells, queries, _public(settings)]), checks, views)
+    return Seeds(
+        settings,
+        datasets,
+        tables,
+        columns,
+        fingerprint([cells, queries, _settings_without_secrets(settings)]),
+        checks,
+        views,
+    )
 
 
-def _public(settings: Settings) -> list[object]:
+def _settings_without_secrets(settings: Settings) -> list[object]:
+    """Lists the settings that go into the seeds' fingerprint, with secrets masked."""
     connections = [
         (c.name, safe_url(c.url), public_options(c.options), c.active) for c in settings.connections.values()
     ]

@@ -1,9 +1,9 @@
-"""settings.toml as a frozen value."""
+"""Reads settings.toml into `Settings`. Each problem is reported with its line, and never shows a secret."""
 
 import os
 import re
 import tomllib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 
 from metaflow_dagster.errors import suggestion
 from metaflow_dagster.metadata import cells, urls
-from metaflow_dagster.metadata.engines import ENGINES, POSTGRESQL, Engine
+from metaflow_dagster.metadata.engines import ENGINES, POSTGRESQL, POSTGRESQL_NAME_BYTES, Engine
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.secrets import safe_url
 from metaflow_dagster.metadata.seed_files import FOLDER, Field
@@ -36,6 +36,8 @@ _URL_PARSERS = {"warehouse": urls.warehouse_url, "repository": urls.database_url
 
 
 class SettingsFile:
+    """The parsed settings.toml. A key is a path such as `("connections", "erp", "url")`."""
+
     def __init__(self, home: Path, problems: Problems, variables: Variables | None = None) -> None:
         self._problems = problems
         self.variables = variables or Variables(home)
@@ -47,13 +49,14 @@ class SettingsFile:
         self._problems.add(self._place(key), f"{'.'.join(key)}: {message}")
 
     def raw(self, key: Key) -> object:
+        """Returns the value as it is written, or None if it is absent."""
         value: object = self._document
         for name in key:
             value = value.get(name) if isinstance(value, dict) else None
         return value
 
     def names(self, key: Key, allowed: Collection[str] | None = None) -> list[str]:
-        """The names in a section. Those that are not `allowed` are problems."""
+        """Lists the names in a section. Those that are not `allowed` are reported and left out."""
         section = self.raw(key)
         if section is not None and not isinstance(section, dict):
             self.report(key, f"it must be a section. Write [{'.'.join(key)}] with its settings below.")
@@ -65,7 +68,7 @@ class SettingsFile:
         return [name for name in names if allowed is None or name in allowed]
 
     def value(self, key: Key, parse: Callable[[str], T]) -> T | None:
-        """A single value, or None if it is absent or wrong. A message shows it as written, never as expanded."""
+        """Parses one value. None if it is absent or invalid. A message shows it as written, never as expanded."""
         if (raw := self.raw(key)) is None:
             return None
         if isinstance(raw, dict | list):
@@ -78,7 +81,7 @@ class SettingsFile:
         return None
 
     def expanded(self, key: Key) -> Any:
-        """The value with its variables put in at any depth, or None if it is absent or one is not set."""
+        """Returns the value with its `${VARIABLES}` expanded at any depth. None if it is absent or one is not set."""
         try:
             return self._expand(self.raw(key))
         except ValueError as error:
@@ -110,7 +113,7 @@ class SettingsFile:
         return {}
 
     def _place(self, key: Key) -> str:
-        """tomllib keeps no positions, so this finds the first line that spells out most of the key."""
+        """Finds the `file:line` of a key. tomllib keeps no positions, so this takes the line that matches best."""
         section: Key = ()
         depth, place = 0, PLACE
         for number, line in enumerate(self._text.splitlines(), 1):
@@ -129,7 +132,7 @@ def _at_least_one(text: str) -> int:
     return number
 
 
-def _wait(text: str) -> timedelta:
+def _timeout(text: str) -> timedelta:
     return timedelta(0) if text == "0" else cells.duration(text)
 
 
@@ -144,7 +147,7 @@ SETTINGS = (
     Field("repository", f"Any SQLAlchemy URL. Default: `{_DEFAULT_URLS['repository']}`."),
     Field("schedule", "When Dagster reads database sources, as cron: `0 2 * * *`.", cells.cron),
     Field("parallel", "How many independent tables load at once. Default: the number of cores.", _at_least_one),
-    Field("lock_timeout", "How long a run waits for a lock before it fails. Default: `10m`.", _wait),
+    Field("lock_timeout", "How long a run waits for a lock before it fails. Default: `10m`.", _timeout),
     Field("executor", "Where Dagster runs its steps: `local` (default) or `celery`.", cells.one_of("local", "celery")),
     Field("broker", "The URL of Celery's broker, such as `redis://queue:6379/0`."),
     Field("dagster_storage", "A PostgreSQL URL for Dagster's own records, which Celery workers must share."),
@@ -153,6 +156,8 @@ SETTINGS = (
 
 @dataclass(frozen=True)
 class Settings:
+    """The values of settings.toml, with defaults filled in and paths made absolute."""
+
     home: Path
     warehouse: str = field(repr=False)
     repository: str = field(repr=False)
@@ -179,7 +184,7 @@ class Settings:
 
     @property
     def query_engine(self) -> Engine:
-        """The one for which the seeds' queries on the warehouse are written."""
+        """The engine in whose SQL the seeds' queries on the warehouse are written."""
         return ENGINES[self.query_dialect] if self.query_dialect else self.engine
 
     @property
@@ -190,6 +195,7 @@ class Settings:
 
 
 def read_settings(home: Path) -> Settings:
+    """Reads settings.toml alone, or raises `MetadataError`."""
     problems = Problems()
     settings = settings_from(SettingsFile(home, problems), home)
     problems.raise_any()
@@ -197,7 +203,7 @@ def read_settings(home: Path) -> Settings:
 
 
 def settings_from(file: SettingsFile, home: Path) -> Settings:
-    """The settings, with a default wherever `file` reported a problem."""
+    """Builds the settings. Where a value is invalid, `file` reports it and the default is used."""
     home = home.absolute()
     file.names((), [*(setting.name for setting in SETTINGS), "connections", "audit_columns", "hooks"])
     values: dict[str, Any] = {name: _URL_PARSERS[name](url, home) for name, url in _DEFAULT_URLS.items()}
@@ -210,7 +216,7 @@ def settings_from(file: SettingsFile, home: Path) -> Settings:
         home, connections=_connections(file, home), audit_columns=_audit_columns(file), hooks=_hooks(file), **values
     )
     if not file.variables.lenient:
-        _check_together(settings, file)
+        _check_combinations(settings, file)
     return settings
 
 
@@ -227,7 +233,7 @@ def _connections(file: SettingsFile, home: Path) -> dict[str, ConnectionSpec]:
 
 
 def _connection(file: SettingsFile, home: Path, name: str) -> ConnectionSpec:
-    """A connection whose URL is at fault gets an empty one."""
+    """Parses one `[connections.NAME]` section. An invalid URL is reported, and becomes an empty one."""
     key = ("connections", name)
     file.names(key, ("url", "options", "active"))
     if isinstance(file.raw(key), dict) and not file.raw((*key, "url")):
@@ -242,6 +248,7 @@ def _connection(file: SettingsFile, home: Path, name: str) -> ConnectionSpec:
 
 
 def _audit_columns(file: SettingsFile) -> dict[str, str]:
+    """Returns the name of each audit column, by its role."""
     names = {role: f"_{role}" for role in AUDIT_ROLES}
     renamed = file.names(("audit_columns",), AUDIT_ROLES)
     for role in [role for role in renamed if isinstance(file.raw(("audit_columns", role)), bool)]:
@@ -266,24 +273,32 @@ def _hooks(file: SettingsFile) -> dict[str, tuple[str, ...]]:
     return {name: command for name, command in hooks.items() if command}
 
 
-def _check_together(settings: Settings, file: SettingsFile) -> None:
+def _check_combinations(settings: Settings, file: SettingsFile) -> None:
+    """Reports settings that are valid alone, but do not work together."""
     if settings.engine == POSTGRESQL:
         for role, name in settings.audit_columns.items():
-            if len(name.encode()) > 63:
-                file.report(("audit_columns", role), f"PostgreSQL would cut '{name}' to 63 bytes. Shorten it.")
+            if len(name.encode()) > POSTGRESQL_NAME_BYTES:
+                file.report(
+                    ("audit_columns", role),
+                    f"PostgreSQL would cut '{name}' to {POSTGRESQL_NAME_BYTES} bytes. Shorten it.",
+                )
     if settings.dagster_storage and urls.scheme(settings.dagster_storage) != "postgresql":
         file.report(("dagster_storage",), "it must be a postgresql:// URL. Leave it out to keep the records in .mfd.")
     if settings.executor == "celery":
-        for fault in _celery_faults(settings, file):
-            file.report(("executor",), fault)
+        for message in _celery_problems(settings, file):
+            file.report(("executor",), message)
 
 
-def _celery_faults(settings: Settings, file: SettingsFile) -> list[str]:
-    faults = {
-        "Celery workers cannot share a DuckDB warehouse, which one process at a time may open. "
-        "Set warehouse to a postgresql:// URL, or an mssql:// one.": not settings.engine.is_server,
-        "Celery workers on several hosts cannot share a SQLite or DuckDB repository, which is a local file. "
-        "Set repository to a database server's URL.": urls.scheme(settings.repository) in ("sqlite", "duckdb"),
-        "Celery needs a broker. Set broker to a URL such as redis://queue:6379/0.": not file.raw(("broker",)),
-    }
-    return [fault for fault, applies in faults.items() if applies]
+def _celery_problems(settings: Settings, file: SettingsFile) -> Iterator[str]:
+    if not settings.engine.is_server:
+        yield (
+            "Celery workers cannot share a DuckDB warehouse, which one process at a time may open. "
+            "Set warehouse to a postgresql:// URL, or an mssql:// one."
+        )
+    if urls.scheme(settings.repository) in ("sqlite", "duckdb"):
+        yield (
+            "Celery workers on several hosts cannot share a SQLite or DuckDB repository, which is a local file. "
+            "Set repository to a database server's URL."
+        )
+    if not file.raw(("broker",)):
+        yield "Celery needs a broker. Set broker to a URL such as redis://queue:6379/0."

@@ -1,4 +1,4 @@
-"""The rules for a table with several sources, and the sorting of its columns by `from`."""
+"""Validates a table with several sources, and assigns each of its columns to one by the `from` cell."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 _SAME_FOR_ALL = ("type", "references", "on_missing", "as_of", "renamed_from")
 
 
-def source_list_faults(table: TableSpec, names: Sequence[str]) -> Iterator[str]:
+def source_list_problems(table: TableSpec, names: Sequence[str]) -> Iterator[str]:
     """Checks a row of tables.csv whose `source` lists these names."""
     if len({name.casefold() for name in names}) < len(names):
         yield f"'{'|'.join(names)}' names a source twice. To read the same files in two ways, declare two datasets."
@@ -21,41 +21,43 @@ def source_list_faults(table: TableSpec, names: Sequence[str]) -> Iterator[str]:
         yield "schema.* stands for tables with one source. Give the table with several sources a row of its own."
 
 
-def sort_by_source(table: TableSpec, problems: Problems) -> TableSpec:
-    """Resolves each column's `from`, and moves the key's rows for the later sources to those sources."""
+def assign_sources(table: TableSpec, problems: Problems) -> TableSpec:
+    """Resolves each column's `from`. The business key's rows for later sources move into `later_sources`."""
     if not (table.later_sources or any(column.from_source for column in (*table.columns, *table.rules))):
         return table
     rows: dict[str, list[ColumnSpec]] = {}
     for column in table.columns:
-        rows.setdefault(column.name.casefold(), []).append(_with_known_source(table, column, problems))
-    first = _names(table)[0].casefold()
+        rows.setdefault(column.name.casefold(), []).append(_with_checked_from(table, column, problems))
+    first = _source_names(table)[0].casefold()
     keys = {name: _key_rows(table, each, problems) for name, each in rows.items() if each[0].key == "business"}
-    columns = [keys[name][0] if name in keys else _only_row(each, first, problems) for name, each in rows.items()]
+    columns = [keys[name][0] if name in keys else _non_key_column(each, first, problems) for name, each in rows.items()]
     later = [
         replace(source, key=tuple(key[number] for key in keys.values()))
         for number, source in enumerate(table.later_sources, 1)
     ]
     for rule in table.rules:
-        if _with_known_source(table, rule, problems).from_source not in ("", first):
+        if _with_checked_from(table, rule, problems).from_source not in ("", first):
             problems.add(rule.place, "a * row takes from the first source only. Give each other column its own row.")
     rules = tuple(replace(rule, from_source="") for rule in table.rules)
     return replace(table, columns=tuple(columns), rules=rules, later_sources=tuple(later))
 
 
-def _names(table: TableSpec) -> list[str]:
+def _source_names(table: TableSpec) -> list[str]:
     first = table.dataset.name if table.dataset else table.source_table or ""
     return [first, *(source.name for source in table.later_sources)]
 
 
-def _with_known_source(table: TableSpec, column: ColumnSpec, problems: Problems) -> ColumnSpec:
-    names = _names(table)
+def _with_checked_from(table: TableSpec, column: ColumnSpec, problems: Problems) -> ColumnSpec:
+    """Reports a `from` that names none of the table's sources. Returns the column with it in lower case."""
+    names = _source_names(table)
     if column.from_source and all(names) and column.from_source.casefold() not in map(str.casefold, names):
         remedy = suggestion(column.from_source, names) or f" List it in 'source' at {table.place}, after a |."
         problems.add(column.place, f"from: '{column.from_source}' is no source of {table.name}.{remedy}")
     return replace(column, from_source=column.from_source.casefold())
 
 
-def _only_row(rows: Sequence[ColumnSpec], first: str, problems: Problems) -> ColumnSpec:
+def _non_key_column(rows: Sequence[ColumnSpec], first: str, problems: Problems) -> ColumnSpec:
+    """Returns the one row of a column outside the business key. `first` is the name of the first source."""
     column, *others = rows
     for other in others:
         problems.add(other.place, _declared_twice(other, column))
@@ -67,7 +69,10 @@ def _only_row(rows: Sequence[ColumnSpec], first: str, problems: Problems) -> Col
 
 
 def _key_rows(table: TableSpec, rows: Sequence[ColumnSpec], problems: Problems) -> list[ColumnSpec]:
-    """Gives a key column as each source feeds it. A row with no `from` serves those that have none of their own."""
+    """Returns a business key column once for each source, in their order.
+
+    A row with no `from` applies to the sources that have no row of their own.
+    """
     for other in (row for row in rows if not row.key):
         problems.add(other.place, _declared_twice(other, rows[0]))
     shared = {"name": rows[0].name, "sensitive": any(row.sensitive for row in rows), "from_source": ""}
@@ -80,7 +85,7 @@ def _key_rows(table: TableSpec, rows: Sequence[ColumnSpec], problems: Problems) 
     if table.later_sources and not shared.keys() & {"type", "references"}:
         problems.add(rows[0].place, _needs_a_type(rows[0]))
     by_source, chosen = {row.from_source: row for row in rows}, []
-    for name in _names(table):
+    for name in _source_names(table):
         if not (own := by_source.get(name.casefold()) or by_source.get("")) and name:
             remedy = f"Add a row for it with from={name}, or empty 'from' to let this row serve every source."
             problems.add(rows[0].place, f"the key column '{rows[0].name}' has no row for '{name}'. {remedy}")
@@ -89,7 +94,10 @@ def _key_rows(table: TableSpec, rows: Sequence[ColumnSpec], problems: Problems) 
 
 
 def _normalized_like(first: ColumnSpec, row: ColumnSpec, problems: Problems) -> ColumnSpec:
-    """References read a key as the first source does, so no other source may store it in another form."""
+    """Adds the first source's `normalize` steps to another source's row for a key column.
+
+    References read a key as the first source does, so no other source may store it in another form.
+    """
     steps = tuple(dict.fromkeys((*first.normalize, *row.normalize)))
     if {"upper", "lower"} <= set(steps):
         problems.add(row.place, f"'{row.name}' is normalized to another case at {first.place}. Make them the same.")

@@ -1,9 +1,12 @@
-"""The `source` cell of columns.csv: parts joined by ` + `, each with alternatives separated by `|`."""
+"""Parses and writes the `source` cell of columns.csv.
+
+`company|firm + region` has two parts, joined by ` + `. The first has two alternatives, separated by `|`.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
 
-from metaflow_dagster.metadata.placeholders import fill, literal
+from metaflow_dagster.metadata.placeholders import escape_braces, fill
 from metaflow_dagster.metadata.specs import Alternatives, Selector
 
 _END = r"(?=\s*(?:\||\Z)|\s+\+\s)"
@@ -16,7 +19,10 @@ _NEEDS_QUOTES = re.compile(r"""\A[\s"/#]|\s\Z|\||(?:\A|\s)\+(?:\s|\Z)|[\r\n]""")
 
 
 def parse_source(text: str, parameters: Mapping[str, str]) -> tuple[Alternatives, ...]:
-    """Parameters are put in after the cell is split, so a value is always text within one name or pattern."""
+    """Parses a `source` cell into its parts.
+
+    Parameters are filled in after the cell is split, so a value with `|` or ` + ` stays within one name.
+    """
     parts: list[list[Selector]] = [[]]
     for found in _SELECTOR.finditer(text):
         parts[-1].append(_selector(found, parameters))
@@ -28,29 +34,30 @@ def parse_source(text: str, parameters: Mapping[str, str]) -> tuple[Alternatives
 
 
 def source_cell(header: str) -> str:
-    """The cell that finds the source column of exactly this name, whatever marks it has."""
+    """Writes the cell that finds the source column of exactly this name, quoted if need be."""
     if _NEEDS_QUOTES.search(header):
-        return '"{}"'.format(literal(header).replace('"', '""'))
-    return literal(header)
+        return '"{}"'.format(escape_braces(header).replace('"', '""'))
+    return escape_braces(header)
 
 
 def format_source(source: Sequence[Alternatives]) -> str:
-    """The cell that `parse_source` reads as `source`."""
+    """The reverse of `parse_source`."""
     return " + ".join("|".join(map(_format_selector, alternatives)) for alternatives in source)
 
 
 def character_range(name: str) -> range | None:
-    """The characters, counted from 0, that a source such as `@1-5` or `@7` takes from a fixed-width line."""
+    """Parses a fixed-width source such as `@1-5` or `@7` into positions counted from 0. None for any other."""
     found = re.fullmatch(r"@([1-9][0-9]{0,7})(?:-([0-9]{1,8}))?", name)
     return (range(int(found[1]) - 1, int(found[2] or found[1])) or None) if found else None
 
 
 def by_name(name: str) -> Alternatives:
+    """Makes the part of a source that finds one column by its name."""
     return (Selector("name", name),)
 
 
 def _format_selector(selector: Selector) -> str:
-    return source_cell(selector.value) if selector.kind == "name" else literal(str(selector))
+    return source_cell(selector.value) if selector.kind == "name" else escape_braces(str(selector))
 
 
 def _selector(found: re.Match[str], parameters: Mapping[str, str]) -> Selector:

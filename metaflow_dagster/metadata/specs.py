@@ -1,4 +1,8 @@
-"""The seeds as frozen, typed values."""
+"""The seeds as frozen, typed values. Most fields are the cells of the same name in docs/seeds.md.
+
+A table's definition is stored in the ledger under these field names, so renaming one changes the stored format. `place`
+is the `file:line` of the row, for messages.
+"""
 
 import re
 from collections.abc import Mapping
@@ -29,6 +33,8 @@ class ConnectionSpec:
 
 @dataclass(frozen=True)
 class DatasetSpec:
+    """A row of datasets.csv: where some data is, and how to read or write it."""
+
     name: str
     path: str
     connection: ConnectionSpec
@@ -50,7 +56,7 @@ class DatasetSpec:
     timezone: str = "UTC"
     ready: str | None = None
     formulas: Literal["escape", "keep"] = "escape"
-    retention: timedelta = timedelta(days=7)  # of the files that have left a published Delta table
+    retention: timedelta = timedelta(days=7)  # how long a published Delta table keeps its old files
     asset: tuple[str, ...] = ()  # the keys of the user's Dagster assets that produce it, such as `airbyte/{table}`
     description: str = ""
     extras: Mapping[str, str] = field(default_factory=dict)  # the user's own x_* columns
@@ -69,7 +75,7 @@ class DatasetSpec:
 
     @property
     def is_polled(self) -> bool:
-        """Whether it is a database, a function or a Delta table, which must be asked to learn whether it has news."""
+        """Whether it is a database, a function or a Delta table, which must be read to learn whether it has changed."""
         return self.kind in ("database", "python", "delta")
 
     @property
@@ -94,6 +100,8 @@ Alternatives = tuple[Selector, ...]
 
 @dataclass(frozen=True)
 class ColumnSpec:
+    """A row of columns.csv, with one table's parameters filled in."""
+
     name: str
     type: ColumnType | None = None  # None: the source's own. Always set for surrogate keys and references.
     key: Literal["surrogate", "business"] | None = None
@@ -118,7 +126,7 @@ class ColumnSpec:
     place: str = field(default="", compare=False)
 
     def takes_source_column(self, name: str) -> bool:
-        """For a `*` rule: whether it takes a source column of this name."""
+        """For a `*` row: whether it maps the source column of this name."""
         selectors = [selector for alternatives in self.source for selector in alternatives]
         return not selectors or any(s.kind != "pattern" or re.search(s.value, name) for s in selectors)
 
@@ -150,8 +158,8 @@ class LaterSource:
         return self.dataset.name if self.dataset else self.source_table or ""
 
 
-# The fields of a table that say nothing of its later sources.
-_OF_THE_FIRST_SOURCE = frozenset(
+# The fields of a TableSpec that apply to its first source alone.
+_FIRST_SOURCE_FIELDS = frozenset(
     {"rules", "where", "deletes_missing", "deletes_where", "max_deletes", "changed_at", "sequence"}
     | {"watermark", "lookback"}
 )
@@ -159,6 +167,8 @@ _OF_THE_FIRST_SOURCE = frozenset(
 
 @dataclass(frozen=True)
 class TableSpec:
+    """A row of tables.csv. In the catalog it also has its columns, and a `schema.*` row has become many tables."""
+
     name: str  # schema.name; the schema ends at the first dot
     dataset: DatasetSpec | None = None  # the source is either this ...
     source_table: str | None = None  # ... or this
@@ -169,8 +179,8 @@ class TableSpec:
     publish: DatasetSpec | None = None  # where a copy of it is kept
     parameters: Mapping[str, str] = field(default_factory=dict)  # for the source, `schema` and `table` included
     target_parameters: Mapping[str, str] = field(default_factory=dict)  # for the paths of `target` and `publish`
-    columns: tuple[ColumnSpec, ...] = ()  # named columns, glob rows applied
-    rules: tuple[ColumnSpec, ...] = ()  # the `*` rows
+    columns: tuple[ColumnSpec, ...] = ()  # the named columns, including those from rows with a glob
+    rules: tuple[ColumnSpec, ...] = ()  # the rows of columns.csv whose `column` is `*`
     where: str | None = None
     project: str | None = None
     stage: int | None = None
@@ -214,13 +224,13 @@ class TableSpec:
         if not source:
             return own
         plain = TableSpec(self.name)
-        own = replace(own, **{setting: getattr(plain, setting) for setting in _OF_THE_FIRST_SOURCE})
+        own = replace(own, **{setting: getattr(plain, setting) for setting in _FIRST_SOURCE_FIELDS})
         on_drift = "report" if self.on_drift == "add" else self.on_drift
         return replace(own, dataset=source.dataset, source_table=source.source_table, on_drift=on_drift)
 
     @property
     def source_label(self) -> str:
-        """Tells apart the table's sources: its name, and for a later one that source's too, as in `dw.part|crm`."""
+        """Identifies one source of a table: `dw.part` for the first, and `dw.part|crm` for a later one."""
         return f"{self.name}|{self.source_name}" if self.source_name else self.name
 
     @property
@@ -246,6 +256,7 @@ class TableSpec:
 
     @property
     def versioned(self) -> bool:
+        """Whether it keeps history, because a column has `scd=2`."""
         return any(column.scd == 2 for column in (*self.columns, *self.rules))
 
     @property
@@ -259,4 +270,5 @@ class TableSpec:
 
     @property
     def needs_complete_deliveries(self) -> bool:
+        """Whether a row that a delivery lacks is removed, so that a partial delivery would lose data."""
         return self.deletes_missing or self.load in ("replace", "consolidate")

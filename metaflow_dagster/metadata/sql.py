@@ -1,4 +1,4 @@
-"""What the metadata needs to know of SQL. The parsers are imported only by a home that has some."""
+"""Validates and inspects the SQL in the seeds. DuckDB and sqlglot are slow to import, so each is imported on use."""
 
 import re
 from functools import cache
@@ -14,23 +14,31 @@ def double_quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def quoted_table(table: str) -> str:
+    """Writes `schema.name` as `"schema"."name"`. The schema ends at the first dot."""
+    return ".".join(map(double_quoted, table.split(".", 1)))
+
+
 @cache
 def expression(text: str) -> str:
-    """`text`, if DuckDB, which will compute it, reads it as one expression; else a ValueError."""
+    """Returns `text` if DuckDB, which will compute it, parses it as one expression. Otherwise raises ValueError."""
     import duckdb
 
     try:
         duckdb.SQLExpression(text)
         duckdb.SQLExpression(f"({text}\n)")  # the brackets allow neither an alias nor a semicolon
     except duckdb.Error as error:
-        fault = str(error).partition(": ")[2].partition("\n")[0]
+        reason = str(error).partition(": ")[2].partition("\n")[0]
         remedy = "Write one expression, with text in single quotes and odd names in double quotes."
-        raise ValueError(f"{_short(text)} is not valid SQL: {fault}. {remedy}") from None
+        raise ValueError(f"{_short(text)} is not valid SQL: {reason}. {remedy}") from None
     return text
 
 
 def foreign_condition(text: str) -> str:
-    """A database source has a dialect of its own, so only what is wrong in every dialect is refused."""
+    """Returns the `where` of a database source if its quotes and brackets are closed. Otherwise raises ValueError.
+
+    It is in that database's own dialect, so no more can be checked.
+    """
     bare = _QUOTED.sub("", text.replace("\\'", "") if text.count("'") % 2 else text)
     if bare.count("(") != bare.count(")") or set(bare) & set("'\";"):
         raise ValueError(f"'{text}' is not one SQL condition. Close its quotes and brackets, and leave out any ';'.")
@@ -39,7 +47,7 @@ def foreign_condition(text: str) -> str:
 
 @cache
 def tables_read(query: str, dialect: str) -> tuple[tuple[str, str], ...]:
-    """The (schema, name) of each table that a query reads. The schema is empty where the query gives none."""
+    """Lists the (schema, name) of each table that a query reads. The schema is empty where the query gives none."""
     from sqlglot import exp
 
     parsed = parse(query, dialect)
@@ -50,7 +58,8 @@ def tables_read(query: str, dialect: str) -> tuple[tuple[str, str], ...]:
     return tuple(dict.fromkeys((schema, name) for schema, name in names if (schema, name.casefold()) not in own))
 
 
-def column_names(query: str, dialect: str) -> set[str]:
+def identifiers(query: str, dialect: str) -> set[str]:
+    """Returns every identifier in a query, in lower case."""
     from sqlglot import exp
 
     return {node.name.casefold() for node in parse(query, dialect).find_all(exp.Identifier)}
@@ -88,6 +97,7 @@ def without_semicolon(query: str, dialect: str) -> str:
 
 
 def parse(text: str, dialect: str) -> "exp.Expr":
+    """Parses exactly one SQL statement, or raises ValueError with a message for the user."""
     import sqlglot
     from sqlglot.errors import ParseError, TokenError
 

@@ -1,4 +1,4 @@
-"""The rows of tables.csv as specs, as yet without columns, and with `schema.*` not expanded."""
+"""Parses and validates tables.csv. `assembly` later expands the `schema.*` rows and adds the columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -6,12 +6,12 @@ from typing import Any
 
 from metaflow_dagster.errors import suggestion
 from metaflow_dagster.metadata import sql
-from metaflow_dagster.metadata.cells import several
+from metaflow_dagster.metadata.cells import pipe_list
 from metaflow_dagster.metadata.dataset_rows import has_valid_connection
 from metaflow_dagster.metadata.placeholders import placeholder_names
 from metaflow_dagster.metadata.problems import Problems, table_hint
 from metaflow_dagster.metadata.seed_rows import Row, unique
-from metaflow_dagster.metadata.several_sources import source_list_faults
+from metaflow_dagster.metadata.several_sources import source_list_problems
 from metaflow_dagster.metadata.specs import DatasetSpec, LaterSource, TableSpec
 from metaflow_dagster.metadata.urls import scheme
 
@@ -19,39 +19,44 @@ _EXTENSIONS = (".csv", ".tsv", ".txt", ".parquet", ".json", ".jsonl", ".ndjson",
 
 
 def table_specs(rows: Sequence[Row], datasets: Mapping[str, DatasetSpec], problems: Problems) -> tuple[TableSpec, ...]:
+    """Parses the rows of tables.csv, in their order."""
     by_name = {name.casefold(): dataset for name, dataset in datasets.items()}
     names = [row.cells["table"] for row in rows]
     return tuple(_table(row, by_name, names, problems) for row in unique(rows, "table", problems))
 
 
 def _table(row: Row, datasets: Mapping[str, DatasetSpec], tables: Sequence[str], problems: Problems) -> TableSpec:
-    names = [cell] if (cell := row.cells["source"]).casefold() in datasets else several(cell) or [cell]
+    names = [cell] if (cell := row.cells["source"]).casefold() in datasets else pipe_list(cell) or [cell]
     source, *later = (_source_fields(name, row, datasets, tables, problems) for name in names)
     dataset = source.get("dataset")
-    foreign = dataset is not None and (dataset.connection.kind == "database" or not has_valid_connection(dataset))
+    runs_in_source = dataset is not None and (
+        dataset.connection.kind == "database" or not has_valid_connection(dataset)
+    )
     values = row.values(
         problems,
-        where=sql.foreign_condition if foreign else sql.expression,
+        where=sql.foreign_condition if runs_in_source else sql.expression,
         deletes=_deletes,
         target=lambda name: _dataset(name, datasets),
         publish=lambda name: _dataset(name, datasets),
     )
-    readable = len(values) == len(row.cells)
-    name, _, given = values.pop("table", row.cells["table"]), values.pop("source"), values.pop("parameters", {})
+    all_parsed = len(values) == len(row.cells)
+    del values["source"]
+    name, given = values.pop("table", row.cells["table"]), values.pop("parameters", {})
     values |= values.pop("deletes", {}) | source | _parameters(name, given)
-    ends = [end for end in (dataset, values.get("target")) if end]
-    values["active"] = values.get("active", True) and all(end.connection.active for end in ends)
+    used_datasets = [end for end in (dataset, values.get("target")) if end]
+    values["active"] = values.get("active", True) and all(end.connection.active for end in used_datasets)
     values["later_sources"] = tuple(LaterSource(**each) for each in later)
     table = TableSpec(name, extras=row.extras, place=row.place, **values)
-    for fault in (*table_faults(table, given), *source_list_faults(table, names)) if readable else ():
-        problems.add(row.place, fault)
-    # With no source, the checks that would only repeat an unreadable `load` pass the table by.
+    if all_parsed:
+        problems.add_all(row.place, (*_table_problems(table, given), *source_list_problems(table, names)))
+    # If `load` is invalid, drop the source: later checks then skip the table, and report nothing that follows from it.
     return table if "load" in values or "load" not in row.cells else replace(table, dataset=None, source_table=None)
 
 
 def _source_fields(
     name: str, row: Row, datasets: Mapping[str, DatasetSpec], tables: Sequence[str], problems: Problems
 ) -> dict[str, Any]:
+    """Resolves one name in `source` to the field `dataset` or `source_table`. An unknown name is reported."""
     if name.casefold() in datasets:
         return {"dataset": datasets[name.casefold()]}
     if "." in name:
@@ -70,6 +75,7 @@ def _dataset(name: str, datasets: Mapping[str, DatasetSpec]) -> DatasetSpec:
 
 
 def _deletes(text: str) -> dict[str, object]:
+    """Parses the `deletes` cell into the field `deletes_missing` or `deletes_where`."""
     if text.casefold() == "missing":
         return {"deletes_missing": True}
     if text.casefold() in ("true", "false", "yes", "no", "never", "none", "0", "1"):
@@ -80,6 +86,7 @@ def _deletes(text: str) -> dict[str, object]:
 
 
 def _parameters(table: str, given: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """Works out the fields `parameters` and `target_parameters`, with the defaults for `{schema}` and `{table}`."""
     schema, _, name = table.partition(".")
     shared = {"schema": schema} if name == "*" else {"schema": schema, "table": name}
     shared |= {key: value for key, value in given.items() if not key.startswith("target.")}
@@ -87,20 +94,20 @@ def _parameters(table: str, given: Mapping[str, str]) -> dict[str, dict[str, str
     return {"parameters": shared, "target_parameters": shared | for_target}
 
 
-def table_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
-    """`given` are the parameters as the row spells them."""
-    yield from _load_faults(table)
-    yield from _parameter_faults(table, given)
-    yield from _asset_faults(table)
+def _table_problems(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
+    """Checks that a row's cells fit together. `given` is its `parameters` cell, parsed."""
+    yield from _load_problems(table)
+    yield from _parameter_problems(table, given)
+    yield from _asset_problems(table)
     if table.source_table or (table.dataset and has_valid_connection(table.dataset)):
-        yield from _source_faults(table)
-        yield from _wildcard_faults(table, given)
-        yield from _log_faults(table) if table.changes else ()
+        yield from _source_problems(table)
+        yield from _wildcard_problems(table, given)
+        yield from _log_problems(table) if table.changes else ()
     if table.target and has_valid_connection(table.target):
-        yield from _target_faults(table, table.target)
+        yield from _target_problems(table, table.target)
 
 
-def _load_faults(table: TableSpec) -> Iterator[str]:
+def _load_problems(table: TableSpec) -> Iterator[str]:
     for name, used in (("deletes", table.has_deletes and not table.changes), ("changed_at", table.changed_at)):
         if used and table.load != "merge":
             yield f"'{name}' works only with load=merge, and this is '{table.load}'. Empty the cell, or merge."
@@ -116,7 +123,7 @@ def _load_faults(table: TableSpec) -> Iterator[str]:
         yield f"load={table.load} needs complete deliveries, and a watermark reads only new rows. Drop one of the two."
 
 
-def _source_faults(table: TableSpec) -> Iterator[str]:
+def _source_problems(table: TableSpec) -> Iterator[str]:
     kind = table.dataset.kind if table.dataset else "table"
     source = table.dataset.name if table.dataset else table.source_table
     if table.watermark and kind not in ("database", "warehouse", "python", "delta"):
@@ -127,7 +134,8 @@ def _source_faults(table: TableSpec) -> Iterator[str]:
         yield f"load=consolidate joins files, and '{source}' is no file dataset. Did you mean 'replace'?"
 
 
-def _log_faults(table: TableSpec) -> Iterator[str]:
+def _log_problems(table: TableSpec) -> Iterator[str]:
+    """Checks a table with `changes=log`."""
     dataset = table.dataset
     if not dataset or dataset.connection.kind != "database" or scheme(dataset.connection.url) not in ("postgresql", ""):
         source = dataset.name if dataset else table.source_table
@@ -144,17 +152,18 @@ def _log_faults(table: TableSpec) -> Iterator[str]:
 
 
 def appends_again(source: str | None) -> str:
+    """Words the problem of an `append` table that has no watermark, and whose source is read whole on every run."""
     return f"load=append would add all rows of '{source}' again on every run. Set 'watermark', or use replace."
 
 
-def _asset_faults(table: TableSpec) -> Iterator[str]:
+def _asset_problems(table: TableSpec) -> Iterator[str]:
     for dataset in table.datasets:
         for name in sorted(placeholder_names("|".join(dataset.asset)) - {"table", *table.parameters}):
             remedy = suggestion(name, ["table", *table.parameters]) or " Set it in 'parameters', or take it out."
             yield f"the asset of '{dataset.name}' has {{{name}}}, which is no parameter of this table.{remedy}"
 
 
-def _wildcard_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
+def _wildcard_problems(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
     many, source = table.name.endswith(".*"), table.source_table
     if source and source.endswith(".*") != many:
         yield f"'{table.name}' cannot come from '{source}'. Write schema.* in both cells, or in neither."
@@ -169,7 +178,7 @@ def _wildcard_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str
         yield f"each table of '{table.name}' has its own {{table}}. Remove table={given['table']} from 'parameters'."
 
 
-def _target_faults(table: TableSpec, target: DatasetSpec) -> Iterator[str]:
+def _target_problems(table: TableSpec, target: DatasetSpec) -> Iterator[str]:
     if table.load == "merge":
         yield "a file target cannot be merged into. Set load to 'replace', 'consolidate' or 'append'."
     if target.format == "delta":
@@ -181,10 +190,10 @@ def _target_faults(table: TableSpec, target: DatasetSpec) -> Iterator[str]:
         yield f"the target's path '{target.path}' is a glob. Name one file, with {{parameters}} for what varies."
     elif not target.format and not target.path.lower().removesuffix(".gz").endswith((*_EXTENSIONS, "}")):
         yield f"the target's path '{target.path}' does not tell its format. Set 'format' at {target.place}."
-    yield from _reading_only_faults(target)
+    yield from _read_only_option_problems(target)
 
 
-def _reading_only_faults(target: DatasetSpec) -> Iterator[str]:
+def _read_only_option_problems(target: DatasetSpec) -> Iterator[str]:
     kind = "zip" if target.path.lower().endswith(".zip") else target.format
     if kind in ("xls", "xlsb", "ods", "fixed", "zip"):
         yield f"{kind} files can be read but not written. Give '{target.name}' another format at {target.place}."
@@ -193,21 +202,24 @@ def _reading_only_faults(target: DatasetSpec) -> Iterator[str]:
             yield f"'{name}' is for reading, and '{target.name}' is written. Empty the cell at {target.place}."
 
 
-def _parameter_faults(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
-    """A parameter that no path uses may serve columns.csv, unless it looks like one that a path lacks."""
-    written = _names(table.target) | _names(table.publish)
-    used = written.union(*map(_names, table.datasets))
+def _parameter_problems(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]:
+    """Checks the `parameters` cell.
+
+    A parameter that no path uses may serve columns.csv, unless it looks like one that a path lacks.
+    """
+    written = _parameters_used(table.target) | _parameters_used(table.publish)
+    used = written.union(*map(_parameters_used, table.datasets))
     lacking = used - table.target_parameters.keys() - {"date", "table"}
-    for spelt in given:
-        name = spelt.removeprefix("target.")
+    for written_as in given:
+        name = written_as.removeprefix("target.")
         if name == "date":
             yield "{date} comes from each delivery and cannot be set. Give the parameter another name."
-        elif name != spelt and name not in written:
+        elif name != written_as and name not in written:
             remedy = suggestion(name, written) or " Remove it."
-            yield f"'{spelt}' sets nothing, since no target of this table has {{{name}}} in its path.{remedy}"
+            yield f"'{written_as}' sets nothing, since no target of this table has {{{name}}} in its path.{remedy}"
         elif name not in used and (nearest := suggestion(name, lacking)):
             yield f"no path of this table has the parameter '{name}'.{nearest}"
 
 
-def _names(dataset: DatasetSpec | None) -> set[str]:
+def _parameters_used(dataset: DatasetSpec | None) -> set[str]:
     return placeholder_names(f"{dataset.path} {dataset.query or ''}") if dataset else set()

@@ -1,4 +1,4 @@
-"""The URLs in settings. A URL may hold a password, so no message here shows more of it than the scheme."""
+"""Validates and normalizes the URLs in settings.toml. A URL may hold a password, so messages show only its scheme."""
 
 import re
 from pathlib import Path
@@ -15,12 +15,13 @@ _UNSUPPORTED = ("http", "https", "ftp", "ftps", "gs", "gcs", "wasb", "wasbs", "s
 
 
 def scheme(url: str) -> str:
-    """The scheme without its driver, or nothing for a folder."""
+    """Returns the URL's scheme without its driver, or "" for a folder."""
     found = _SCHEME.match(url)
     return found[1].lower() if found else ""
 
 
 def connection_kind(url: str) -> Literal["folder", "object_store", "sftp", "database"]:
+    """Tells what a URL leads to. Raises ValueError if that is not supported."""
     if scheme(url) in _UNSUPPORTED:
         raise ValueError(
             f"{scheme(url)}:// is not supported. Give a folder, az://, abfss://, s3://, sftp:// or a database URL."
@@ -33,6 +34,7 @@ def connection_kind(url: str) -> Literal["folder", "object_store", "sftp", "data
 
 
 def connection_url(url: str, home: Path) -> str:
+    """Validates a connection's URL, and makes a local path absolute."""
     kind = connection_kind(url)
     if kind == "folder":
         return str(home / Path(url).expanduser())
@@ -42,7 +44,7 @@ def connection_url(url: str, home: Path) -> str:
 
 
 def database_url(url: str, home: Path) -> str:
-    """The URL as SQLAlchemy reads it, with the path of a database file made absolute."""
+    """Returns the URL as SQLAlchemy reads it, with the path of a database file made absolute."""
     if not scheme(url) or connection_kind(url) != "database":
         raise ValueError("it is not a database URL. Write it like postgresql://user@host/name or sqlite:///file.")
     if scheme(url) == "postgres":  # as hosting services print it
@@ -59,7 +61,10 @@ def database_url(url: str, home: Path) -> str:
 
 
 def warehouse_url(url: str, home: Path) -> str:
-    """DuckDB is opened without SQLAlchemy, so what follows its three slashes is the path itself, with no escapes."""
+    """Validates the warehouse's URL, and makes a DuckDB path absolute.
+
+    DuckDB is opened without SQLAlchemy, so what follows its three slashes is the path itself, with no escapes.
+    """
     if scheme(url) not in (*ENGINES, "postgres"):
         raise ValueError(
             "the warehouse is DuckDB, PostgreSQL or SQL Server. Write duckdb:///warehouse.duckdb, postgresql://... "

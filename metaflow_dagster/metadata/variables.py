@@ -17,12 +17,14 @@ _PASSWORD = re.compile(r"://[^:/]*:(.*)@")
 
 
 class Variables:
+    """Expands variables from the environment or, failing that, from the home's `.env`."""
+
     def __init__(self, home: Path, lenient: bool = False) -> None:
-        """If `lenient`, a variable that is not set stands for UNSET, for commands that connect to nothing."""
+        """With `lenient`, a variable that is not set becomes `UNSET`. That is for commands that connect to nothing."""
         self._file, self.lenient = home / ".env", lenient
 
     def expand(self, text: str) -> str:
-        """A value in the place of a URL's password is escaped, so that it may hold `@`, `/` or `%`."""
+        """Expands the variables in `text`. One in a URL's password is percent-encoded, so it may hold `@` or `/`."""
         password = _PASSWORD.search(_VARIABLE.sub(lambda found: "$" * len(found[0]), text))  # a default may hold : or @
 
         def value(found: re.Match[str]) -> str:
@@ -34,7 +36,7 @@ class Variables:
         return _VARIABLE.sub(value, text)
 
     def _value(self, inside: str) -> str:
-        """As in a shell, the default also serves for a variable that is empty."""
+        """Looks up `NAME` or `NAME:-default`. As in a shell, the default also replaces an empty value."""
         name, has_default, default = inside.partition(":-")
         if not name.isidentifier():  # not shown, since it could hold a password
             raise ValueError("Write ${NAME} or ${NAME:-default} for a variable, and $${ for the text ${.")

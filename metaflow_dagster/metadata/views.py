@@ -1,4 +1,4 @@
-"""The rows of views.csv, and the tables that each view reads."""
+"""Parses views.csv, finds the tables that each view reads, and inlines the views into the queries that use them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from metaflow_dagster.metadata.dataset_rows import query_of_cell
-from metaflow_dagster.metadata.lineage import tables_read_by, warehouse_dialect
-from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX, view_name_faults
-from metaflow_dagster.metadata.placeholders import fill_sql, literal, placeholder_names
+from metaflow_dagster.metadata.lineage import tables_in_query, tables_read_by, warehouse_dialect
+from metaflow_dagster.metadata.name_checks import find_table, view_name_problems
+from metaflow_dagster.metadata.placeholders import escape_braces, fill_sql, placeholder_names
 from metaflow_dagster.metadata.problems import Problems, table_hint
 from metaflow_dagster.metadata.seed_rows import Row
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import DatasetSpec, TableSpec
-from metaflow_dagster.metadata.sql import double_quoted, parse, tables_read, without_semicolon
+from metaflow_dagster.metadata.sql import parse, quoted_table, tables_read, without_semicolon
 
 if TYPE_CHECKING:
     from sqlglot import exp
@@ -23,6 +23,8 @@ Edit = tuple[int, int, str]  # a slice of a text, and what takes its place
 
 @dataclass(frozen=True)
 class ViewSpec:
+    """A row of views.csv."""
+
     name: str
     sql: str
     reads: tuple[str, ...] = ()  # the seeds' tables; set in the catalog
@@ -31,7 +33,7 @@ class ViewSpec:
 
 
 def view_specs(rows: Sequence[Row], settings: Settings, problems: Problems) -> tuple[ViewSpec, ...]:
-    """Reads the rows, and the `.sql` files that they name."""
+    """Parses the rows of views.csv, and reads the `.sql` files that they name."""
     return tuple(
         ViewSpec(
             values["view"],
@@ -51,7 +53,7 @@ def resolved_views(
     settings: Settings,
     problems: Problems,
 ) -> tuple[ViewSpec, ...]:
-    """Checks each view's name, and finds its tables. One that waits for a wildcard to find a table is left out."""
+    """Validates the views, and sets their `reads`. One whose table a `schema.*` row has yet to find is left out."""
     by_lower_name = {name.casefold(): table for name, table in tables.items() if not table.target}
     open_schemas = {wildcard.name.casefold().removesuffix(".*") for wildcard in wildcards}
     first: dict[str, ViewSpec] = {}
@@ -59,9 +61,8 @@ def resolved_views(
     for view in views:
         if (other := first.setdefault(view.name.casefold(), view)) is not view:
             problems.add(view.place, f"the view '{view.name}' is already declared at {other.place}. Remove one.")
-        for fault in view_name_faults(view.name, by_lower_name):
-            problems.add(view.place, fault)
-        reads = {name: _table(name, by_lower_name) for name in _names_read(view, settings, problems)}
+        problems.add_all(view.place, view_name_problems(view.name, by_lower_name))
+        reads = {name: find_table(name, by_lower_name) for name in _names_read(view, settings, problems)}
         for name in (name for name, table in reads.items() if not table):
             if name.partition(".")[0].casefold() not in open_schemas:
                 hint = table_hint(name, tables, "A view may read only the seeds' tables, and their _current views.")
@@ -71,16 +72,11 @@ def resolved_views(
     return tuple(resolved)
 
 
-def _table(name: str, tables: Mapping[str, TableSpec]) -> TableSpec | None:
-    return tables.get(name.casefold()) or tables.get(name.casefold().removesuffix(VIEW_SUFFIX))
-
-
 def _names_read(view: ViewSpec, settings: Settings, problems: Problems) -> list[str]:
-    dialect, default_schema = warehouse_dialect(settings)
     if not view.sql.strip():
         return []
     try:
-        names = [f"{schema or default_schema}.{name}" for schema, name in tables_read(view.sql, dialect)]
+        names = tables_in_query(view.sql, settings)
     except ValueError as error:
         problems.add(view.place, f"sql: {error}")
         return []
@@ -90,34 +86,40 @@ def _names_read(view: ViewSpec, settings: Settings, problems: Problems) -> list[
 
 
 class ViewQueries:
+    """Inlines views: replaces a view's name with its query, in each query that reads it.
+
+    The reader then names the view's tables itself. So it loads after them, inherits their sensitive columns, notices an
+    edit of the view, and does not need the view to exist.
+    """
+
     def __init__(self, views: Sequence[ViewSpec], settings: Settings) -> None:
         self._views, self._settings = {view.name.casefold(): view.sql for view in views}, settings
         self._dialect, self._default_schema = warehouse_dialect(settings)
 
     def in_table(self, table: TableSpec) -> TableSpec:
-        """Gives the table with the views written into its `warehouse` datasets."""
+        """Returns the table with the views inlined into its `warehouse` datasets."""
         if not self._views:
             return table
         later = (replace(s, dataset=self._in_dataset(s.dataset, table.parameters)) for s in table.later_sources)
         return replace(table, dataset=self._in_dataset(table.dataset, table.parameters), later_sources=tuple(later))
 
     def _in_dataset(self, dataset: DatasetSpec | None, parameters: Mapping[str, str]) -> DatasetSpec | None:
-        """A query that cannot be parsed is left as it is, and reported where its tables are looked for."""
+        """Inlines the views into one dataset. An invalid query is left as it is, for `source_tables` to report."""
         if dataset is None or dataset.connection.kind != "warehouse":
             return dataset
         with suppress(ValueError):
             names = tables_read_by(dataset, parameters, self._settings)
             if any(name.casefold() in self._views for name in names):
-                query = dataset.query or "select * from " + ".".join(map(double_quoted, names[0].split(".", 1)))
-                of_the_run = {name: f"_run_{name}_run_" for name in placeholder_names(query) - set(parameters)}
-                query = literal(self.in_query(fill_sql(query, {**of_the_run, **parameters})))
-                for name, stand_in in of_the_run.items():
-                    query = query.replace(stand_in, f"{{{name}}}")
+                query = dataset.query or f"select * from {quoted_table(names[0])}"
+                run_parameters = {name: f"_run_{name}_run_" for name in placeholder_names(query) - set(parameters)}
+                query = escape_braces(self.in_query(fill_sql(query, {**run_parameters, **parameters})))
+                for name, marker in run_parameters.items():
+                    query = query.replace(marker, f"{{{name}}}")
                 return replace(dataset, query=query)
         return dataset
 
     def in_query(self, query: str) -> str:
-        """Raises ValueError if the query is not valid SQL. All but the views' names stays as it was written."""
+        """Inlines the views into a query, and leaves the rest as written. Raises ValueError if it is not valid SQL."""
         read = tables_read(query, self._dialect) if self._views else ()
         views = {(schema, name): sql for schema, name in read if (sql := self._sql(schema, name))}
         if not views:
@@ -128,6 +130,7 @@ class ViewQueries:
         return query
 
     def _edits(self, query: str, views: Mapping[tuple[str, str], str]) -> Iterator[Edit]:
+        """Yields the edits that turn each view's name into a subquery."""
         from sqlglot import exp
 
         parsed = parse(query, self._dialect)
@@ -156,6 +159,7 @@ class ViewQueries:
 
 
 def _span(name: "exp.Expr") -> tuple[int, int]:
+    """Returns where an identifier starts and ends in the query's text."""
     return name.meta["start"], name.meta["end"] + 1
 
 

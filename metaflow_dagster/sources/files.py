@@ -73,7 +73,9 @@ class FileSource(Source):
 
     def _has_left_the_path(self, path: str) -> bool:
         # The first pattern was compiled for the listing, and compiling another takes longer than all the rest.
-        return not (self._matcher.whole().fullmatch(path) or self._matcher.whole(ignore_case=True).fullmatch(path))
+        return not (
+            self._matcher.path_regex().fullmatch(path) or self._matcher.path_regex(ignore_case=True).fullmatch(path)
+        )
 
     @cached_property
     def _matcher(self) -> PathMatcher:

@@ -66,7 +66,7 @@ def _any_date(placeholder: re.Match[str]) -> str:
 
 def _paths_in_use(catalog: Catalog, beside: DatasetSpec) -> list[re.Pattern[str]]:
     return [
-        PathPattern(dataset.path).matcher(parameters).whole()
+        PathPattern(dataset.path).matcher(parameters).path_regex()
         for table in catalog.tables.values()
         for dataset, parameters in (
             *((d, table.parameters) for d in table.datasets),

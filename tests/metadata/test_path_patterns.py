@@ -10,7 +10,7 @@ from metaflow_dagster.metadata.path_patterns import PathPattern
 
 def matched(pattern, path, timezone="UTC", **parameters):
     matcher = PathPattern(pattern).matcher(parameters)
-    match = matcher.whole().fullmatch(path)
+    match = matcher.path_regex().fullmatch(path)
     return match and (matcher.values(match), matcher.date(match, timezone))
 
 
@@ -122,13 +122,13 @@ def test_what_is_rendered_matches_with_the_same_values(value, time):
 def test_a_hive_folder_is_read_found_and_written_as_hive_escapes_it(folder, value):
     pattern, path = PathPattern("in/city={city}/{name}.csv"), f"in/city={folder}/5%25.csv"
     matcher = pattern.matcher({})
-    assert matcher.values(matcher.whole().fullmatch(path)) == {"city": value, "name": "5%25"}
-    assert pattern.matcher({"city": value}).whole().fullmatch(path)
+    assert matcher.values(matcher.path_regex().fullmatch(path)) == {"city": value, "name": "5%25"}
+    assert pattern.matcher({"city": value}).path_regex().fullmatch(path)
     assert pattern.render({"city": value, "name": "5%25"}) == path
 
 
 def test_a_hive_value_may_be_written_without_its_escapes():
-    assert PathPattern("at={at}/a.csv").matcher({"at": "10:30"}).whole().fullmatch("at=10:30/a.csv")
+    assert PathPattern("at={at}/a.csv").matcher({"at": "10:30"}).path_regex().fullmatch("at=10:30/a.csv")
 
 
 @pytest.mark.parametrize(
@@ -144,5 +144,5 @@ def test_a_hive_value_may_be_written_without_its_escapes():
 def test_a_time_that_says_it_is_utc_is_not_in_the_datasets_zone(text, path):
     pattern, time = PathPattern(text), datetime(2026, 3, 1, 23)
     matcher = pattern.matcher({})
-    assert matcher.date(matcher.whole().fullmatch(path), "Europe/Zurich") == time
+    assert matcher.date(matcher.path_regex().fullmatch(path), "Europe/Zurich") == time
     assert pattern.render({}, time, "Europe/Zurich") == path

@@ -49,7 +49,7 @@ def test_a_join_gives_a_key_to_the_right_side_of_a_self_join():
         "select e.id, e.boss, m.email from dw.e e left join dw.e m on e.boss = m.id and e.site = 1", "duckdb", "main"
     )
     [email] = result.origins("email")
-    keyed = {name for name in ("id", "boss") if any(o.mention == email.mention for o in result.equals(name))}
+    keyed = {name for name in ("id", "boss") if any(o.alias_path == email.alias_path for o in result.equals(name))}
     assert keyed == {"boss"}
 
 

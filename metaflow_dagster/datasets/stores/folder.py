@@ -87,7 +87,7 @@ class FolderStore:
 
     def _entries(self, matcher: PathMatcher) -> Iterator[Entry]:
         root = "" if Path(matcher.folder).anchor else f"{self._root}{os.sep}"
-        for match in filter(None, map(matcher.whole(_WINDOWS).fullmatch, self._walker.candidates(matcher))):
+        for match in filter(None, map(matcher.path_regex(_WINDOWS).fullmatch, self._walker.candidates(matcher))):
             status = _status(root + match.string)
             if status is None:
                 self._check_not_dangling(match.string)

@@ -41,7 +41,7 @@ class ObjectStore:
         self._refuse_unreadable(matcher, objects)
         entries = (
             Entry(match, meta["size"], meta["last_modified"].timestamp(), _signature(meta))
-            for match in filter(None, map(matcher.whole().fullmatch, objects))
+            for match in filter(None, map(matcher.path_regex().fullmatch, objects))
             if not self._is_folder(meta := objects[match.string])
         )
         return source_files(self, dataset, matcher, entries, objects.__contains__)
@@ -99,7 +99,7 @@ class ObjectStore:
     def _refuse_unreadable(self, matcher: PathMatcher, objects: Mapping[str, "ObjectMeta"]) -> None:
         """Passing over a key that cannot be fetched would lose its rows, if it is one of the dataset's files."""
         for key in filter(_UNREADABLE.search, objects):
-            if objects[key]["size"] and matcher.whole().fullmatch(_UNREADABLE.sub("_", key)):
+            if objects[key]["size"] and matcher.path_regex().fullmatch(_UNREADABLE.sub("_", key)):
                 raise Held(
                     f"{self.place(key)!r} cannot be read, because its key has '//', './' or a control character. "
                     "Rename the object, or move it away."

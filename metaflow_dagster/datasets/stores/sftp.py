@@ -86,7 +86,7 @@ class SftpStore:
         self._client.call("write", path, remove)
 
     def _entries(self, walker: "_RemoteWalker", matcher: PathMatcher) -> Iterator[Entry]:
-        for match in filter(None, map(matcher.whole().fullmatch, walker.candidates(matcher))):
+        for match in filter(None, map(matcher.path_regex().fullmatch, walker.candidates(matcher))):
             status = walker.statuses[match.string]
             if status is None:
                 raise Unavailable(f"{self.place(match.string)} is a link to nothing. Mend or remove it.")

@@ -11,7 +11,7 @@ from metaflow_dagster.home.discovery.naming import (
     is_sensitive,
 )
 from metaflow_dagster.metadata.column_types import TIMESTAMP
-from metaflow_dagster.metadata.placeholders import fill_known, literal
+from metaflow_dagster.metadata.placeholders import escape_braces, fill_known
 from metaflow_dagster.metadata.specs import ConnectionSpec, TableSpec
 
 
@@ -57,7 +57,7 @@ def _table(connection: ConnectionSpec, source: SourceTable) -> DraftTable:
         place=_place(source.schema, source.name),
         name=source.name,
         dataset=f"{connection.name}_{source.schema}",
-        path=f"{literal(source.schema)}.{'{table}' if by_parameter else literal(source.name)}",
+        path=f"{escape_braces(source.schema)}.{'{table}' if by_parameter else escape_braces(source.name)}",
         columns=tuple(_column(source, column) for column in source.columns),
         key=_key(source),
         load="merge" if source.primary_key else "replace",
