@@ -1,4 +1,7 @@
-"""`Home` mirrors the commands. Each method imports what it needs, so that a command pays only for its own work."""
+"""`Home`, the Python API. It has a method for each `mfd` command.
+
+Each method imports what it needs, so that a command's start-up pays only for its own work.
+"""
 
 from __future__ import annotations
 
@@ -37,13 +40,14 @@ if TYPE_CHECKING:
 
 Params = Mapping[str, str]
 Select = Sequence[str] | str
-_NONE: Params = MappingProxyType({})
+_NO_PARAMS: Params = MappingProxyType({})
 
 
 class Home:
-    """A folder with seeds. They are read anew by every call. `progress` serves calls that are given none.
+    """A project folder with a `metadata_seeds/` in it. Every call reads the seeds again, and may come from any thread.
 
-    It may be called from any thread.
+    `path` defaults to MFD_HOME, or else the current folder. `progress` is the callback for calls that are given none. A
+    `select` argument takes what SELECT does on the command line, and `params` what `--param` does.
     """
 
     def __init__(self, path: Path | str | None = None, progress: OnProgress | None = None) -> None:
@@ -63,11 +67,11 @@ class Home:
         return home
 
     def catalog(self) -> Catalog:
-        """The tables, with `schema.*` expanded as last harvested. Opens neither the warehouse nor a source."""
-        return self._expanded(fresh=False)[0]
+        """Returns the validated seeds, with `schema.*` as last harvested. Opens neither the warehouse nor a source."""
+        return self._expanded_catalog(fresh=False)[0]
 
     def validate(self) -> Catalog:
-        """Raises `MetadataError` with every problem in the seeds."""
+        """Returns the catalog, or raises `MetadataError` with every problem in the seeds."""
         catalog = self.catalog()
         if any(column.check for table in catalog.tables.values() for column in table.columns):
             from metaflow_dagster.home.check_validation import require_known_columns  # Polars is slow to import
@@ -81,62 +85,64 @@ class Home:
 
         return compare_homes(Path(other).expanduser().resolve(), self.path)
 
-    def run(self, select: Select = (), params: Params = _NONE, progress: OnProgress | None = None) -> RunResult:
+    def run(self, select: Select = (), params: Params = _NO_PARAMS, progress: OnProgress | None = None) -> RunResult:
         """Loads all that is pending. A held delivery is in the result, and raises nothing."""
         from metaflow_dagster.home import runs
 
         with runs.calling_failure_hooks(self.hooks()):
-            catalog, failures = self._expanded(fresh=True)
+            catalog, failures = self._expanded_catalog(fresh=True)
             tables = _selected(catalog, select)
         return runs.with_hooks(
             catalog.settings,
             tables,
             lambda: runs.with_failures(
                 runs.run(catalog, tables, params, progress or self._progress),
-                runs.failures_of_selected(failures, tables, _listed(select)),
+                runs.failures_of_selected(failures, tables, _as_list(select)),
             ),
         )
 
-    def plan(self, select: Select = (), params: Params = _NONE, progress: OnProgress | None = None) -> RunResult:
-        """A run that is rolled back."""
+    def plan(self, select: Select = (), params: Params = _NO_PARAMS, progress: OnProgress | None = None) -> RunResult:
+        """Does a run and rolls it back, to show what it would change."""
         from metaflow_dagster.home import runs
 
-        catalog, failures = self._expanded(fresh=True)
+        catalog, failures = self._expanded_catalog(fresh=True)
         tables = _selected(catalog, select)
         return runs.with_failures(
             runs.plan(catalog, tables, params, progress or self._progress),
-            runs.failures_of_selected(failures, tables, _listed(select)),
+            runs.failures_of_selected(failures, tables, _as_list(select)),
         )
 
-    def accept(self, table: str, progress: OnProgress | None = None, params: Params = _NONE) -> RunResult:
+    def accept(self, table: str, progress: OnProgress | None = None, params: Params = _NO_PARAMS) -> RunResult:
         """Loads the table's held delivery past the guard that held it."""
         from metaflow_dagster.home import runs
 
         return runs.accept(self.catalog(), table, params, progress or self._progress)
 
     def skip(self, table: str) -> SkippedDelivery:
-        """Passes over the table's held delivery until it changes."""
+        """Skips the table's held delivery, until that delivery changes."""
         from metaflow_dagster.home.results import SkippedDelivery
         from metaflow_dagster.repairs.skip import skip
 
-        with self._existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
+        with self._open_existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
             return SkippedDelivery(name, skip(loader, loader.catalog.table(name)))
 
     def undo(self, table: str, delivery: str | None = None) -> SkippedDelivery:
-        """Takes back the table's last load, or else the dated delivery that is named, and skips it."""
+        """Undoes the table's last load, or that of the dated `delivery`, and skips that delivery from then on."""
         from metaflow_dagster.home.results import SkippedDelivery
         from metaflow_dagster.loading.publishing import publish
         from metaflow_dagster.repairs.undo import undo
         from metaflow_dagster.repairs.undo_delivery import undo_delivery
 
-        with self._existing() as loader:
+        with self._open_existing() as loader:
             spec = loader.catalog.table(table)
             with loader.locked([spec.name]):
                 loader.rename_tables([spec.name])
-                place = loader.catalog, loader.ledger, spec
                 if delivery is None and (last := loader.ledger.history(spec.name).last):
                     loader.sources.of(spec).require_undoable(last)
-                load = undo(*place) if delivery is None else undo_delivery(*place, delivery)
+                if delivery is None:
+                    load = undo(loader.catalog, loader.ledger, spec)
+                else:
+                    load = undo_delivery(loader.catalog, loader.ledger, spec, delivery)
             if failures := publish(loader, [spec.name]):
                 done = f"The load of {load.delivery} was taken back, so do not undo it again."
                 raise Unavailable("\n".join([done, *failures.values()]))
@@ -145,9 +151,13 @@ class Home:
         return SkippedDelivery(spec.name, load.delivery, load.counts, read_again=not is_skipped)
 
     def reload(
-        self, select: Select, since: datetime | None = None, params: Params = _NONE, progress: OnProgress | None = None
+        self,
+        select: Select,
+        since: datetime | None = None,
+        params: Params = _NO_PARAMS,
+        progress: OnProgress | None = None,
     ) -> RunResult:
-        """Loads settled deliveries again under today's metadata. Raises `Refused`, changing nothing, if it cannot."""
+        """Loads past deliveries again under the current seeds. Raises `Refused`, changing nothing, if it cannot."""
         from metaflow_dagster.home.runs import open_loader, run_options
         from metaflow_dagster.repairs.reload import reload
 
@@ -156,7 +166,11 @@ class Home:
             return reload(loader, _selected(catalog, select), since)
 
     def rebuild(
-        self, select: Select, lose_history: bool = False, params: Params = _NONE, progress: OnProgress | None = None
+        self,
+        select: Select,
+        lose_history: bool = False,
+        params: Params = _NO_PARAMS,
+        progress: OnProgress | None = None,
     ) -> RunResult:
         """Builds tables again from their sources, under any seeds. Raises `Refused`, changing nothing, if it cannot."""
         from metaflow_dagster.home.runs import open_loader, run_options
@@ -164,8 +178,8 @@ class Home:
         from metaflow_dagster.repairs.rebuild import rebuild
 
         catalog = self.catalog()
-        how = run_options(params, progress or self._progress, read_databases_after=now(), one_transaction=True)
-        with open_loader(catalog, how) as loader:
+        options = run_options(params, progress or self._progress, read_databases_after=now(), one_transaction=True)
+        with open_loader(catalog, options) as loader:
             return rebuild(loader, _selected(catalog, select), lose_history)
 
     def drop(self, table: str) -> Dropped:
@@ -177,7 +191,7 @@ class Home:
 
         with (
             forgetting_if_vanished(read_seeds(self.path), table) as catalog,
-            open_loader(catalog, run_options(_NONE, self._progress), create=False) as loader,
+            open_loader(catalog, run_options(_NO_PARAMS, self._progress), create=False) as loader,
         ):
             return Dropped(table, *drop(loader, table))
 
@@ -185,14 +199,14 @@ class Home:
         """Blanks a member's sensitive columns for good. `key` has one value per part of the business key."""
         from metaflow_dagster.home.erasing import erase
 
-        with self._existing() as loader:
+        with self._open_existing() as loader:
             return erase(loader, loader.catalog.table(table), [key] if isinstance(key, str) else list(key))
 
     def compact(self) -> Compacted:
         """Rewrites a DuckDB warehouse compressed, without its free space, and in a format that DuckDB 1.2 opens."""
         from metaflow_dagster.home.results import Compacted
 
-        with self._existing() as loader:
+        with self._open_existing() as loader:
             if not loader.ledger.warehouse.tables():
                 raise Refused("The warehouse has no tables yet, so there is nothing to compact.")
             return Compacted(*loader.ledger.warehouse.compact())
@@ -204,11 +218,12 @@ class Home:
         return migrate(self.catalog(), to, dry_run, progress or self._progress)
 
     def status(self, select: Select = ()) -> Status:
+        """Says for each table whether it is loaded, pending, held or stale, and what to do about it."""
         from metaflow_dagster.home.results import Status
         from metaflow_dagster.home.status import table_status
         from metaflow_dagster.sources.slots import slot_statuses
 
-        with self._existing() as loader:
+        with self._open_existing() as loader:
             names = _selected(loader.catalog, select) if select else loader.catalog.tables
             tables = tuple(table_status(loader, loader.catalog.table(name)) for name in names)
             return Status(tables, tuple(slot_statuses(loader.catalog, loader.ledger, loader.connections)))
@@ -220,17 +235,18 @@ class Home:
         """
         from metaflow_dagster.home.checking import check
 
-        with self._existing() as loader:
-            return check(loader, loader.catalog.select(_listed(select)), record)
+        with self._open_existing() as loader:
+            return check(loader, loader.catalog.select(_as_list(select)), record)
 
     def rejects(self, table: str | None = None, limit: int = 100) -> tuple[Reject, ...]:
+        """Returns the quarantined rows, newest load first, with sensitive values masked."""
         from metaflow_dagster.home.rejects import rejects
 
-        with self._existing() as loader:
+        with self._open_existing() as loader:
             return rejects(loader.catalog, loader.ledger, table, limit)
 
     def query(self, sql: str) -> pl.DataFrame:
-        """The result of one SELECT on the warehouse."""
+        """Runs one SELECT on the warehouse."""
         import polars as pl
 
         from metaflow_dagster.home.runs import open_warehouse_or_empty
@@ -239,10 +255,11 @@ class Home:
             return pl.concat(warehouse.query(sql), how="vertical_relaxed")
 
     def profile(self, table: str) -> tuple[ColumnProfile, ...]:
+        """Returns each column's share of NULLs, distinct count and range."""
         from metaflow_dagster.home.profile import profile
         from metaflow_dagster.tables.sensitivity import sensitivity
 
-        with self._existing() as loader:
+        with self._open_existing() as loader:
             spec, marks = loader.catalog.table(table), sensitivity(loader.catalog, loader.ledger)
             return profile(
                 loader.ledger.warehouse, loader.catalog.settings, spec, lambda name: marks.of_column(spec.name, name)
@@ -255,7 +272,7 @@ class Home:
         return harvest(read_seeds(self.path), self._noted_schemas())
 
     def history(self, table: str | None = None) -> tuple[SchemaEvent, ...]:
-        """How the sources' columns have changed."""
+        """Lists how the sources' columns have changed, oldest first."""
         from metaflow_dagster.home.history import history
 
         return history(read_seeds(self.path), self._noted_schemas(), table)
@@ -263,46 +280,47 @@ class Home:
     def discover(self, source: str, star: Select | bool = False, vault: bool = False) -> Drafted:
         """Adds draft seeds for a folder, a file, a database or a connection.
 
-        From a database it can draft a `vault` or a `star`. That may name the tables that are to be facts.
+        From a database it can draft a `vault` or a `star`. `star` is True, or the names of the tables to make facts of.
         """
         from metaflow_dagster.home.discovery.discover import discover
 
-        facts = None if star is False else () if star is True else _listed(star)
+        facts = None if star is False else () if star is True else _as_list(star)
         return discover(self.path, source, facts, vault)
 
     def mapping(self, table: str) -> MappingExport:
-        """The table's mapping as Azure Data Factory's TabularTranslator."""
+        """Returns the table's column mapping as an Azure Data Factory TabularTranslator."""
         from metaflow_dagster.home.adf.exporting import export_mapping
 
         return export_mapping(self.catalog(), table)
 
     def import_mapping(self, table: str, file: Path | str) -> MappingImport:
+        """Writes the mapping in an Azure Data Factory JSON file into columns.csv."""
         from metaflow_dagster.home.adf.importing import import_mapping
 
         return import_mapping(self.path, self.catalog(), table, file)
 
     def diagram(self, select: Select = ()) -> str:
-        """Tables, references and lineage as Mermaid."""
+        """Draws the tables, references and lineage as Mermaid."""
         from metaflow_dagster.home.diagram import diagram
 
-        return diagram(self.catalog(), _listed(select))
+        return diagram(self.catalog(), _as_list(select))
 
     def export_dbt(self, select: Select = (), to: Path | str | None = None, prefix: str = "") -> Exported:
         """Writes the tables as dbt sources, by default to the home's sources.yml. Opens no warehouse."""
         from metaflow_dagster.home.exports.dbt import export_dbt
 
-        return export_dbt(self.catalog(), _listed(select), Path(to or self.path / "sources.yml"), prefix)
+        return export_dbt(self.catalog(), _as_list(select), Path(to or self.path / "sources.yml"), prefix)
 
     def export_docs(self, select: Select = (), to: Path | str | None = None) -> Exported:
         """Writes a data dictionary in Markdown, by default to the home's dictionary.md."""
         from metaflow_dagster.home.exports.dictionary import export_dictionary
 
-        with self._existing() as loader:
+        with self._open_existing() as loader:
             path = Path(to or self.path / "dictionary.md")
-            return export_dictionary(loader.catalog, loader.ledger, _listed(select), path)
+            return export_dictionary(loader.catalog, loader.ledger, _as_list(select), path)
 
-    def files(self, table: TableSpec, params: Params = _NONE) -> list[SourceFile]:
-        """The files that the table's dataset holds now, loaded or not. Needs no warehouse."""
+    def files(self, table: TableSpec, params: Params = _NO_PARAMS) -> list[SourceFile]:
+        """Lists the files that the table's datasets hold now, loaded or not. Needs no warehouse."""
         from metaflow_dagster.sources.connections import Connections
 
         with Connections(params) as connections:
@@ -314,9 +332,12 @@ class Home:
             ]
 
     def loader(
-        self, params: Params = _NONE, progress: OnProgress | None = None, read_databases_after: datetime | None = None
+        self,
+        params: Params = _NO_PARAMS,
+        progress: OnProgress | None = None,
+        read_databases_after: datetime | None = None,
     ) -> AbstractContextManager[Loader]:
-        """Holds the warehouse for an orchestrator, which calls `load(table)` for each step. That publishes nothing."""
+        """Opens the warehouse for an orchestrator, which calls `load(table)` for each step. That publishes no copy."""
         from metaflow_dagster.home.runs import open_loader, run_options
 
         return open_loader(
@@ -324,32 +345,36 @@ class Home:
         )
 
     def hooks(self) -> Hooks:
+        """Returns the hooks of settings.toml, for an orchestrator to call around its runs."""
         from metaflow_dagster.home.hooks import Hooks
 
         return Hooks(read_settings(self.path))
 
-    def _expanded(self, fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
+    def _expanded_catalog(self, fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
+        """Returns the catalog, and the failure of each wildcard that has one. `fresh` searches the sources again."""
         if not (seeds := read_seeds(self.path)).wildcards:
             return build_catalog(seeds), {}
         from metaflow_dagster.home.harvest import expand_wildcards
 
         return expand_wildcards(seeds, fresh)
 
-    def _existing(self) -> AbstractContextManager[Loader]:
+    def _open_existing(self) -> AbstractContextManager[Loader]:
+        """Opens a loader without creating a warehouse that is not there."""
         from metaflow_dagster.home.runs import open_loader, run_options
 
-        return open_loader(self.catalog(), run_options(_NONE, self._progress), create=False)
+        return open_loader(self.catalog(), run_options(_NO_PARAMS, self._progress), create=False)
 
     def _noted_schemas(self) -> list[NotedSchema]:
+        """Lists the source schemas that loads have recorded in the ledger."""
         from metaflow_dagster.ledger.ledger import noted_schemas
 
-        with self._existing() as loader:
+        with self._open_existing() as loader:
             return [seen for spec in loader.catalog.tables.values() for seen in noted_schemas(loader.ledger, spec)]
 
 
-def _listed(select: Select) -> Sequence[str]:
+def _as_list(select: Select) -> Sequence[str]:
     return [select] if isinstance(select, str) else select
 
 
 def _selected(catalog: Catalog, select: Select) -> list[str]:
-    return [table.name for table in catalog.select(_listed(select))]
+    return [table.name for table in catalog.select(_as_list(select))]

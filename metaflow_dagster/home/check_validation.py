@@ -1,4 +1,4 @@
-"""Finds, without any delivery, each `check` in columns.csv that names a column which its table will not have."""
+"""Validates the `check` cells of columns.csv: each may name only columns that its table will have."""
 
 from metaflow_dagster.conform.expressions import names_in
 from metaflow_dagster.conform.rules import unknown_column
@@ -9,7 +9,7 @@ from metaflow_dagster.metadata.specs import TableSpec
 
 
 def require_known_columns(catalog: Catalog) -> None:
-    """Raises `MetadataError`. A run is not stopped by these faults: it holds only their tables."""
+    """Raises `MetadataError` if a `check` names an unknown column. A run does not call this: it holds that table."""
     problems = Problems()
     for spec in filter(_declares_every_column, catalog.tables.values()):
         names = [column.name for column in spec.columns if column.key != "surrogate"]
@@ -26,5 +26,6 @@ def require_known_columns(catalog: Catalog) -> None:
 
 
 def _declares_every_column(spec: TableSpec) -> bool:
+    """Whether the seeds name all the table's columns, so that no delivery can add one."""
     takes_its_key = spec.load == "merge" and not spec.business_key
     return not (spec.rules or spec.on_drift == "add" or takes_its_key)

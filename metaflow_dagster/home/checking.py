@@ -1,4 +1,4 @@
-"""`check`: runs checks.csv on what is stored."""
+"""`mfd check`: runs checks.csv on what is stored."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,12 +13,15 @@ def check(loader: Loader, tables: Sequence[TableSpec], record: bool) -> Checked:
     results: list[CheckResult] = []
     for spec in (spec for spec in tables if loader.catalog.checks(spec.name)):
         checks = TableChecks(spec, loader.sources)
-        results += _recorded(loader, checks) if record and loader.ledger.exists else checks.of_stored_rows()
+        results += _check_and_record(loader, checks) if record and loader.ledger.exists else checks.of_stored_rows()
     return Checked(tuple(results))
 
 
-def _recorded(loader: Loader, checks: TableChecks) -> list[CheckResult]:
-    """Holds the table's lock, so that the results cannot be recorded after those of a later load."""
+def _check_and_record(loader: Loader, checks: TableChecks) -> list[CheckResult]:
+    """Runs a table's checks, and records the results in the ledger.
+
+    It holds the table's lock, so that the results cannot be recorded after those of a later load.
+    """
     name = checks.spec.name
     with loader.locked([name]):
         results = checks.of_stored_rows()

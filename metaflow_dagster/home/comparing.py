@@ -1,4 +1,4 @@
-"""Compares the seeds with another home's, as if that home had been loaded. It opens no warehouse."""
+"""`mfd validate --against`: compares the seeds with another home's, as if that had been loaded. Opens no warehouse."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -27,18 +27,24 @@ class Comparison:
 
 
 def compare_homes(old: Path, new: Path) -> Comparison:
-    """Both homes take their variables from the new one, since a checkout has no `.env`."""
+    """Lists the changes from one home's seeds to another's.
+
+    Both homes take their variables from the new one, since a checkout has no `.env`.
+    """
     old = old.parent if old.name == FOLDER else old
     variables = Variables(new, lenient=True)
     try:
-        before = _catalog(read_seeds(old, variables))
+        before = _offline_catalog(read_seeds(old, variables))
     except MetadataError as error:
         raise MetadataError(Problem(str(old / each.place), each.message) for each in error.problems) from None
-    return compare_catalogs(before, _catalog(read_seeds(new, variables)))
+    return compare_catalogs(before, _offline_catalog(read_seeds(new, variables)))
 
 
-def _catalog(seeds: Seeds) -> Catalog:
-    """Asks no source what a wildcard stands for: it gets the tables that columns.csv names, and one more."""
+def _offline_catalog(seeds: Seeds) -> Catalog:
+    """Builds the catalog without opening a source.
+
+    Each wildcard gets the tables that columns.csv names, and one dummy that stands for all others.
+    """
     named = {row.cells["table"] for row in seeds.columns.rows if not set(row.cells["table"]) & set("*?[")}
 
     def found(*others: str) -> dict[str, list[FoundTable]]:
@@ -74,6 +80,7 @@ def compare_catalogs(old: Catalog, new: Catalog) -> Comparison:
 
 
 def _as_if_loaded(table: TableDefinition) -> History:
+    """Makes up a ledger history with one load, which stores this definition."""
     load = Load(1, table.name, "", "loaded", datetime.min, datetime.min)
     load.definition, load.layout = table.settings, table.layout.stored()
     return History([load])

@@ -1,4 +1,4 @@
-"""Words for what the seeds say of a table, for Dagster, dbt and the data dictionary."""
+"""Describes audit columns and a table's grain in words, for Dagster, dbt and the data dictionary."""
 
 from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.specs import TableSpec

@@ -12,7 +12,7 @@ _MARKS = re.compile(r"(?<![^\W_])[_. ]|[_. ](?![^\W_])|[^\w. ]")
 
 
 def diagram(catalog: Catalog, select: Sequence[str] = ()) -> str:
-    """The selected tables with what they read and refer to. Solid arrows carry rows; dotted ones refer."""
+    """Draws the selected tables with what they read and refer to. Solid arrows carry rows; dotted ones refer."""
     tables = catalog.select(select)
     neighbours = (name for table in tables for name in (*catalog.sources(table.name), *catalog.parents(table.name)))
     names = dict.fromkeys([*(table.name for table in tables), *neighbours])
@@ -51,4 +51,5 @@ def _arrows(catalog: Catalog, table: TableSpec, nodes: dict[str, str], datasets:
 
 
 def _label(text: str) -> str:
+    """Escapes text for a Mermaid label."""
     return _MARKS.sub(lambda mark: f"#{ord(mark[0])};", text)

@@ -1,4 +1,7 @@
-"""Finds a member's key: from what an operator typed, and as the tables upstream and downstream spell it."""
+"""For `mfd erase`: finds a member's rows, in its own table, in related tables and in written files.
+
+The key may be spelt differently in each, such as `0081` in staging and 81 in the dimension.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,13 +28,13 @@ from metaflow_dagster.tables.erasures import Member, is_member, key_texts
 from metaflow_dagster.tables.transaction import LoadTransaction
 
 
-def typed_member(txn: LoadTransaction, spec: TableSpec, typed: Sequence[str]) -> tuple[list[str], Member]:
-    """The business key's fields, and the values that were typed, converted as a delivery's would be."""
+def parse_member(txn: LoadTransaction, spec: TableSpec, typed: Sequence[str]) -> tuple[list[str], Member]:
+    """Converts the key that the user typed as a delivery's would be. Returns the key's fields and the member."""
     parts = txn.key_parts(spec.name)
     if len(parts) != len(typed):
         wanted = ", ".join(part.name for part in parts) or "none is declared in columns.csv"
         raise UsageError(f"Give one value for each part of the business key of {spec.name}: {wanted}.")
-    converted = _converted(parts, _trimmed(typed))
+    converted = _convert_key(parts, _trimmed(typed))
     if converted.bad.height:
         raise UsageError(f"That is no key of {spec.name}: {converted.bad['reason'][0]}")
     keys, lacking = txn.members(spec.name).business_keys(converted.rows.drop(RECORD))
@@ -41,7 +44,7 @@ def typed_member(txn: LoadTransaction, spec: TableSpec, typed: Sequence[str]) ->
 
 
 @dataclass(frozen=True)
-class Trail:
+class UpstreamKey:
     """What is known of a member in one table, by which to find it in that table's sources."""
 
     key: Sequence[ColumnSpec]
@@ -55,25 +58,26 @@ class Trail:
         if not fields or len(fields) != len(self.names):
             return None
         parts = [ColumnSpec(name, parse_type(types[field])) for name, field in zip(self.names, fields, strict=True)]
-        given, stored = set(self._as_given(parts)), self._as_stored(txn, spec, fields, parts)
+        given, stored = set(self._from_typed_values(parts)), self._from_stored_values(txn, spec, fields, parts)
         return None if stored is None and not given else sorted(given.union(stored or ()), key=str)
 
-    def _as_given(self, parts: Sequence[ColumnSpec]) -> Iterator[Member]:
+    def _from_typed_values(self, parts: Sequence[ColumnSpec]) -> Iterator[Member]:
+        """Converts the values that the user typed to the types of the source's columns."""
         for values in () if any(column.expression for column in self.key) else self.values:
             if len(values) == len(parts):
-                yield from _texts(_converted(parts, _trimmed(values)).rows.drop(RECORD))
+                yield from _texts(_convert_key(parts, _trimmed(values)).rows.drop(RECORD))
 
-    def _as_stored(
+    def _from_stored_values(
         self, txn: LoadTransaction, spec: TableSpec, fields: list[str], parts: Sequence[ColumnSpec]
     ) -> list[Member] | None:
-        """The source's values that the mapping turns into the member, such as '0081' for 81. None if it cannot."""
+        """Finds the source's stored values that map to the member, such as '0081' for 81. None if it cannot tell."""
         if spec.target or any(column.references for column in self.key):
             return None
         specs, columns = [replace(c, key=None) for c in self.key], [SourceColumn(p.name, p.type) for p in parts]
         found = []
         for values in list(_stored_values(txn, spec, fields)):
             try:
-                rows = _conformed(specs, columns, values).rows
+                rows = _map_values(specs, columns, values).rows
             except Held:  # the key is found by position, or needs more than these columns
                 return None
             matches = is_member(rows, [value_field(column.name) for column in self.key], self.members)
@@ -90,32 +94,37 @@ def has_member(txn: LoadTransaction, spec: TableSpec, fields: list[str], members
 
 
 @dataclass(frozen=True)
-class Identity:
-    """One way to tell a member's rows in a table: some fields, and the values that they have."""
+class DownstreamKey:
+    """One way in which a dependent table may identify a member: some fields, and their values."""
 
     fields: Sequence[str]
     types: Sequence[ColumnType]
     members: Sequence[Member]
 
-    def converted(self, txn: LoadTransaction, key: Sequence[ColumnSpec], carriers: Mapping[str, str]) -> "Identity":
-        """The member in a dependent's `key` columns. `carriers` gives the field that each source column equals."""
+    def converted(
+        self, txn: LoadTransaction, key: Sequence[ColumnSpec], carriers: Mapping[str, str]
+    ) -> "DownstreamKey":
+        """Converts the member to a dependent's `key` columns.
+
+        `carriers` has the field that each source column equals.
+        """
         parts = [ColumnSpec(field, kind) for field, kind in zip(self.fields, self.types, strict=True)]
         places = {name: self.fields.index(field) for name, field in carriers.items()}
         columns = [SourceColumn(name, self.types[place]) for name, place in places.items()]
         key_parts = {column.name: txn.key_parts(column.references) for column in key if column.references}
         members = []
         for member in self.members:
-            typed = _converted(parts, member).rows.drop(RECORD)
+            typed = _convert_key(parts, member).rows.drop(RECORD)
             values = pl.DataFrame({name: typed.to_series(place) for name, place in places.items()})
-            rows = _conformed([replace(column, key=None) for column in key], columns, values, key_parts).rows
+            rows = _map_values([replace(column, key=None) for column in key], columns, values, key_parts).rows
             members += _texts(pl.DataFrame([_as_stored(txn, column, rows) for column in key]))
         txn.finish()
         named = [member for member in dict.fromkeys(members) if any(part is not None for part in member)]
-        return Identity([value_field(column.name) for column in key], [c.type or TEXT for c in key], named)
+        return DownstreamKey([value_field(column.name) for column in key], [c.type or TEXT for c in key], named)
 
 
-def identities(txn: LoadTransaction, spec: TableSpec, erasure: Erasure) -> list[Identity]:
-    """The ways in which a dependent may know an erased member: by the erasure's key, or by its surrogate keys."""
+def downstream_keys(txn: LoadTransaction, spec: TableSpec, erasure: Erasure) -> list[DownstreamKey]:
+    """Lists the keys by which a dependent may know an erased member: the erasure's own, and its surrogate keys."""
     types = (txn.ledger.history(spec.name).layout or {})["types"]
     parents = {value_field(column.name): txn.versions(column.references or "") for column in spec.references}
 
@@ -126,18 +135,18 @@ def identities(txn: LoadTransaction, spec: TableSpec, erasure: Erasure) -> list[
         return key_texts(versions.keys_of(pl.Series([int(part)]))[[KEY]])[KEY].to_list()
 
     members = [each for member in erasure.members for each in product(*map(stored_as, erasure.key, member))]
-    found = [Identity(erasure.key, [parse_type(types[field]) for field in erasure.key], members)]
+    found = [DownstreamKey(erasure.key, [parse_type(types[field]) for field in erasure.key], members)]
     if spec.surrogate_key and not spec.target:
         table = txn.table(spec.name)
         rows = table.to_durable_keys(pl.concat(table.stored.stream([KEY, *erasure.key])))
         keys = _texts(rows.filter(is_member(rows, erasure.key, erasure.members)).select(KEY))
-        found.append(Identity([value_field(spec.surrogate_key.name)], [table.schema.types[KEY]], keys))
+        found.append(DownstreamKey([value_field(spec.surrogate_key.name)], [table.schema.types[KEY]], keys))
     txn.finish()
     return found
 
 
 def _as_stored(txn: LoadTransaction, column: ColumnSpec, rows: pl.DataFrame) -> pl.Series:
-    """A conformed column's values. A reference's are its parents' durable keys."""
+    """Returns a converted column as its table stores it. A reference becomes its parents' durable keys."""
     if not column.references:
         return rows[value_field(column.name)]
     parts = [part_field(column.name, number) for number in range(len(txn.key_parts(column.references)))]
@@ -145,7 +154,10 @@ def _as_stored(txn: LoadTransaction, column: ColumnSpec, rows: pl.DataFrame) -> 
 
 
 def _stored_values(txn: LoadTransaction, spec: TableSpec, fields: list[str]) -> Iterator[pl.DataFrame]:
-    """Those in its undo data too: a `replace` table may have had the member only before its last load."""
+    """Yields the values of these fields in the table and in its undo data.
+
+    A `replace` table may have had the member only before its last load.
+    """
     table = txn.table(spec.name)
     if set(fields) <= set(table.schema.names):
         yield from [chunk.unique() for chunk in table.stored.stream(fields)]
@@ -158,22 +170,24 @@ def _trimmed(typed: Member) -> Member:
     return [(value or "").strip() or None for value in typed]
 
 
-def _converted(parts: Sequence[ColumnSpec], typed: Member) -> Conformed:
+def _convert_key(parts: Sequence[ColumnSpec], typed: Member) -> Conformed:
+    """Converts one key's text values to the types of its `parts`."""
     numbered = list(enumerate(parts, 1))
     specs = [
         ColumnSpec(f"{part.name} {n}", part.type, source=((Selector("position", str(n)),),), normalize=part.normalize)
         for n, part in numbered
     ]
     row = pl.DataFrame([pl.Series(spec.name, [value], pl.String) for spec, value in zip(specs, typed, strict=True)])
-    return _conformed(specs, [SourceColumn(name) for name in row.columns], row)
+    return _map_values(specs, [SourceColumn(name) for name in row.columns], row)
 
 
-def _conformed(
+def _map_values(
     specs: Sequence[ColumnSpec],
     columns: Sequence[SourceColumn],
     values: pl.DataFrame,
     key_parts: Mapping[str, Sequence[ColumnSpec]] | None = None,
 ) -> Conformed:
+    """Puts a frame of source values through the mapping of these columns, as a load would."""
     chunk = values.rename(dict(zip(values.columns, map(source_field, range(values.width)), strict=True)))
     table = TableSpec("the.key", load="append", columns=tuple(specs))
     mapping = bind(table, empty_reading("the key", columns), {}, key_parts or {}, ())
@@ -201,15 +215,15 @@ def files_with_values(loader: Loader, spec: TableSpec, erasure: Erasure | None, 
     for file in (replace(file, parameters={}, date=None) for file in files):
         try:
             with read_files(store, [file], target) as reading:
-                is_clean = _is_clean(with_original_text(reading, target, [file]), key, erasure)
+                is_clean = _lacks_member(with_original_text(reading, target, [file]), key, erasure)
         except Held:
             is_clean = False
         found += [] if is_clean else [store.place(file.path)]
     return found
 
 
-def _is_clean(reading: Reading, key: dict[str, Conversion], erasure: Erasure) -> bool:
-    """Whether the file surely has no row of the member."""
+def _lacks_member(reading: Reading, key: dict[str, Conversion], erasure: Erasure) -> bool:
+    """Whether the file certainly has no row of the member."""
     fields = {value_field(column.name): source_field(at) for at, column in enumerate(reading.columns)}
     if not key.keys() <= fields.keys():
         return not reading.columns

@@ -1,4 +1,7 @@
-"""Fills the repository from the seeds, the sources and the ledger, and builds the catalog from it."""
+"""`mfd harvest`, and the expansion of `schema.*` rows.
+
+Both search the sources and record what they find in the repository, from which later commands build the catalog.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,6 +33,8 @@ class HarvestedConnection:
 
 @dataclass(frozen=True)
 class Harvested:
+    """The result of `mfd harvest`."""
+
     connections: tuple[HarvestedConnection, ...]
     found: Mapping[str, tuple[str, ...]]  # by wildcard, the names that it stands for
 
@@ -39,9 +44,9 @@ class Harvested:
 
 
 def expand_wildcards(seeds: Seeds, fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
-    """The catalog, and by wildcard what could not be searched or taken. Only with `fresh` is any source opened.
+    """Returns the catalog, and the failure of each wildcard that has one. Only with `fresh` is any source opened.
 
-    A table once found stays, so that its load fails in plain sight if it vanishes.
+    A table once found stays in the catalog, so that its load fails visibly if it vanishes from the source.
     """
     if not seeds.wildcards:
         return build_catalog(seeds), {}
@@ -51,9 +56,9 @@ def expand_wildcards(seeds: Seeds, fresh: bool) -> tuple[Catalog, Mapping[str, s
 
 @contextmanager
 def forgetting_if_vanished(seeds: Seeds, table: str) -> Iterator[Catalog]:
-    """Gives the catalog without a table that a wildcard once found, if its source has it no more.
+    """For `mfd drop`: gives the catalog without `table`, if a wildcard once found it and its source has lost it.
 
-    The wildcard forgets the table when the block ends without an error.
+    The repository forgets the table when the block ends without an error.
     """
     if not seeds.wildcards:
         yield build_catalog(seeds)
@@ -82,6 +87,7 @@ def record_seeds(seeds: Seeds) -> None:
 
 
 def harvest(seeds: Seeds, noted: Sequence["NotedSchema"]) -> Harvested:
+    """Records the seeds, the schemas `noted` in the ledger, and what each active connection holds."""
     with open_repository(seeds) as repository:
         catalog, unsearched = _expand(seeds, repository, fresh=True)
         record_metadata(repository, seeds, noted)
@@ -89,7 +95,9 @@ def harvest(seeds: Seeds, noted: Sequence["NotedSchema"]) -> Harvested:
         for wildcard in seeds.wildcards:
             if wildcard.dataset and wildcard.name in unsearched:
                 failures[wildcard.dataset.connection.name].append(unsearched[wildcard.name])
-        results = tuple(_harvest(repository, catalog, each, failures[each.name]) for each in _connections(seeds))
+        results = tuple(
+            _harvest_connection(repository, catalog, each, failures[each.name]) for each in _connections(seeds)
+        )
         found = repository.found(seeds.wildcards)
     return Harvested(results, {name: tuple(table.name for table in tables) for name, tables in found.items()})
 
@@ -101,7 +109,7 @@ def open_repository(seeds: Seeds) -> "Repository":
 
 
 def record_metadata(repository: "Repository", seeds: Seeds, noted: Sequence["NotedSchema"]) -> Catalog:
-    """Records the seeds, and the schemas that loads have noted."""
+    """Records the seeds in the repository, with the source schemas that loads have noted. Returns the catalog."""
     from metaflow_dagster.repository.sources import SeenSchema
 
     catalog = build_catalog(seeds, repository.found(seeds.wildcards))
@@ -116,14 +124,17 @@ def record_metadata(repository: "Repository", seeds: Seeds, noted: Sequence["Not
 def _expand(seeds: Seeds, repository: "Repository", fresh: bool) -> tuple[Catalog, Mapping[str, str]]:
     before = repository.found(seeds.wildcards)
     now, failures = _search(seeds) if fresh else ({}, {})
-    admitted = Admission(seeds, before, now)  # first, so that a name which the seeds cannot take is not remembered
+    accepted = _AcceptedTables(
+        seeds, before, now
+    )  # first, so that a name which the seeds cannot take is not remembered
     for wildcard in seeds.wildcards:
-        if set(admitted.found[wildcard.name]) != set(before[wildcard.name]):
-            repository.record_found(wildcard, admitted.now[wildcard.name])
-    return admitted.catalog, failures | {name: "\n".join(reasons) for name, reasons in admitted.refusals.items()}
+        if set(accepted.found[wildcard.name]) != set(before[wildcard.name]):
+            repository.record_found(wildcard, accepted.now[wildcard.name])
+    return accepted.catalog, failures | {name: "\n".join(reasons) for name, reasons in accepted.refusals.items()}
 
 
 def _search(seeds: Seeds) -> tuple[dict[str, Sequence[FoundTable]], dict[str, str]]:
+    """Asks each active wildcard's source for its tables. Returns those, and the failures, by wildcard."""
     from metaflow_dagster.home.surveys import Surveyor
 
     found: dict[str, Sequence[FoundTable]] = {}
@@ -142,16 +153,17 @@ def _search(seeds: Seeds) -> tuple[dict[str, Sequence[FoundTable]], dict[str, st
 
 
 def _connections(seeds: Seeds) -> Iterator[ConnectionSpec]:
+    """Lists the connections to harvest: the active ones but the warehouse, and the home only if a dataset uses it."""
     used = {dataset.connection.name: dataset.connection for dataset in seeds.datasets.values()}
     every = {**used, **seeds.settings.connections}.values()
     sources = (each for each in every if each.active and each.kind != "warehouse")
     return (each for each in sources if each.name != "home" or each.name in used)
 
 
-def _harvest(
+def _harvest_connection(
     repository: "Repository", catalog: Catalog, connection: ConnectionSpec, failures: list[str]
 ) -> HarvestedConnection:
-    """After a failure, what was not seen is not taken to be gone."""
+    """Records what one connection holds. After a failure, a source that was not seen is not taken to be gone."""
     from metaflow_dagster.home.surveys import Surveyor
 
     sources: list[Source] = []
@@ -165,37 +177,44 @@ def _harvest(
     return HarvestedConnection(connection.name, len(sources), changed, tuple(dict.fromkeys(failures)))
 
 
-class Admission:
-    """`now` and `catalog` leave out the tables that were refused."""
+class _AcceptedTables:
+    """Works out which newly found tables the seeds can take, so that one with a refused name stops no other.
+
+    `now` is what was just found, less the refused tables. `found` adds those found `before`, and `catalog` is built
+    from it. `refusals` has the reasons.
+    """
 
     def __init__(self, seeds: Seeds, before: Found, now: Found) -> None:
         self._seeds, self._before = seeds, before
         self.refusals: dict[str, list[str]] = defaultdict(list)  # by wildcard
         try:
-            self._take(now)
+            self._accept(now)
         except MetadataError:
-            self._take({name: [table for table in now[name] if table in before[name]] for name in now})
+            self._accept({name: [table for table in now[name] if table in before[name]] for name in now})
             for name, tables in now.items():
-                self._admit(name, [table for table in tables if table not in before[name]])
+                self._accept_or_bisect(name, [table for table in tables if table not in before[name]])
             if not all(self.found[name] for name in self.refusals):
                 raise  # seeds that suit none of a wildcard's tables are at fault themselves
 
-    def _take(self, now: Found) -> None:
-        found = {name: _joined(tables, now.get(name, ())) for name, tables in self._before.items()}
+    def _accept(self, now: Found) -> None:
+        """Builds the catalog with these tables, and keeps it. Raises `MetadataError` if that fails."""
+        found = {name: _with_earlier(tables, now.get(name, ())) for name, tables in self._before.items()}
         self.catalog: Catalog = build_catalog(self._seeds, found)
         self.now, self.found = now, found
 
-    def _admit(self, wildcard: str, tables: Sequence[FoundTable]) -> None:
+    def _accept_or_bisect(self, wildcard: str, tables: Sequence[FoundTable]) -> None:
+        """Accepts the tables, or splits them in halves until the ones that are refused are found."""
         try:
-            self._take({**self.now, wildcard: [*self.now[wildcard], *tables]})
+            self._accept({**self.now, wildcard: [*self.now[wildcard], *tables]})
         except MetadataError as error:
             if half := len(tables) // 2:
-                self._admit(wildcard, tables[:half])
-                self._admit(wildcard, tables[half:])
+                self._accept_or_bisect(wildcard, tables[:half])
+                self._accept_or_bisect(wildcard, tables[half:])
             else:
                 self.refusals[wildcard].append(f"The source's '{tables[0].name}' is not loaded. {error}")
 
 
-def _joined(before: Sequence[FoundTable], now: Sequence[FoundTable]) -> list[FoundTable]:
+def _with_earlier(before: Sequence[FoundTable], now: Sequence[FoundTable]) -> list[FoundTable]:
+    """Returns the tables found now, with those that were found only before."""
     present = {table.name.casefold() for table in now}
     return sorted([*now, *(table for table in before if table.name.casefold() not in present)], key=lambda t: t.name)

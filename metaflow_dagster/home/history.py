@@ -1,4 +1,4 @@
-"""How the sources' columns changed over time."""
+"""`mfd history`: how the sources' columns changed over time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ _HARVEST = "(harvest)"
 
 @dataclass(frozen=True)
 class SchemaEvent:
+    """The columns that a source had at one time, and how they differ from those before."""
+
     table: str  # the table that loaded it; or, if a harvest saw it, the source as `connection:path`
     delivery: str
     at: datetime
@@ -29,7 +31,10 @@ class SchemaEvent:
 
 
 def history(seeds: Seeds, noted: Sequence["NotedSchema"], table: str | None = None) -> tuple[SchemaEvent, ...]:
-    """Oldest first. `table` may also be a harvested source, or a table that has left the seeds."""
+    """Lists the schemas seen, oldest first.
+
+    `table` may also be a harvested source, or a table no longer in the seeds.
+    """
     with open_repository(seeds) as repository:
         catalog = record_metadata(repository, seeds, noted)
         events = tuple(_events(repository.history()))
@@ -40,6 +45,7 @@ def history(seeds: Seeds, noted: Sequence["NotedSchema"], table: str | None = No
 
 
 def _names(catalog: Catalog, table: str, remembered: set[str]) -> set[str]:
+    """Returns the lower-case names under which a table's schemas are recorded: its own, and those of its sources."""
     from metaflow_dagster.home.surveys import source_name
 
     if table.casefold() in remembered - {name.casefold() for name in catalog.tables}:
@@ -49,7 +55,10 @@ def _names(catalog: Catalog, table: str, remembered: set[str]) -> set[str]:
 
 
 def _events(schemas: Sequence["SeenSchema"]) -> Iterator[SchemaEvent]:
-    """A load's drift is what the ledger noted. A harvest's is found here, against the harvest before."""
+    """Adds the drift to each schema.
+
+    A load's is in the ledger; a harvest's is found by comparing with the one before.
+    """
     harvested: dict[str, tuple[SourceColumn, ...]] = {}
     for seen in schemas:
         noted: Sequence[Any] = seen.drift

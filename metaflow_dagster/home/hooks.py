@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Hooks:
-    """Each gets JSON on its standard input, and runs in the home. One that fails raises `Unavailable`."""
+    """Calls the hooks. Each runs in the home, with JSON on its standard input. One that fails raises `Unavailable`."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -25,6 +25,7 @@ class Hooks:
         self._call("before", {"tables": list(tables)})
 
     def after(self, result: "RunResult") -> None:
+        """Calls `on_failure` if the run was not ok, and then `after`."""
         if not self._settings.hooks:
             return
         tables = [{"ok": table.ok, **asdict(table)} for table in result.tables]
@@ -33,7 +34,7 @@ class Hooks:
         self._end({"ok": result.ok, "tables": tables, "batches": result.batches, "seconds": result.seconds})
 
     def failed(self, message: str) -> None:
-        """For a run that ended with no result."""
+        """Does the same as `after` for a run that ended in an error, and so has no result."""
         self._end({"ok": False, "error": message, "tables": []})
 
     def _end(self, report: dict[str, object]) -> None:
@@ -44,7 +45,7 @@ class Hooks:
             self._call("after", report)
 
     def _call(self, hook: str, report: dict[str, object]) -> None:
-        """The command line may hold a secret, so no message repeats it."""
+        """Runs one hook, if it is set. Its command line may hold a secret, so no message repeats it."""
         if not (command := self._settings.hooks.get(hook)):
             return
         text = json.dumps({"hook": hook, "home": str(self._settings.home), **report}, default=datetime.isoformat)

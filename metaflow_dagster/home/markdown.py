@@ -1,4 +1,4 @@
-"""Markdown for Dagster and the data dictionary, in which data stays text."""
+"""Writes Markdown for Dagster and the data dictionary. Text from data is escaped, so it never becomes markup."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ def text(value: object) -> str:
 
 
 def code(value: object) -> str:
-    """An inline code span. Unlike in escaped text, an address in it does not become a link."""
+    """Writes an inline code span. Unlike in escaped text, a URL in it does not become a link."""
     line = " ".join(str(value).splitlines())
     fence = _fence(line, 1)
     return f"{fence} {line} {fence}" if line.strip() else ""
@@ -26,7 +26,7 @@ def block(lines: str, language: str = "") -> str:
 
 
 def cell(value: object) -> str:
-    """A value from the data, for a table."""
+    """Writes a value from the data as a table cell, cut short if it is long."""
     if value is None:
         return "*NULL*"
     shown = str(value)
@@ -36,9 +36,10 @@ def cell(value: object) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """The header and the cells are Markdown already."""
+    """Writes a table. The header and the cells must be Markdown already."""
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def _fence(content: str, shortest: int) -> str:
+    """Returns a run of backticks that is longer than any in `content`."""
     return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", content))])

@@ -1,4 +1,4 @@
-"""Opens the two warehouses of a migration."""
+"""`mfd migrate`: opens the origin and the destination. `repairs/migrate.py` does the copying."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -35,13 +35,16 @@ _NOT_IN_A_LABEL = re.compile(r'[\x00-\x1f\[\]|,"]|\.{3,}')  # lists and ranges o
 
 @contextmanager
 def open_ledger(catalog: Catalog, connections: Connections, progress: OnProgress) -> Iterator[Loader]:
-    """A loader to make overviews with. It creates no warehouse, and reads no database source."""
+    """Opens a loader for making an `Overview`. It creates no warehouse, and reads no database source."""
     with open_warehouse_or_empty(catalog.settings, progress, create=False) as warehouse:
         yield Loader(catalog, warehouse, connections, RunOptions())
 
 
 def ledger_version(settings: Settings) -> object:
-    """A value that changes whenever the ledger does. A DuckDB file is not opened, since that would lock others out."""
+    """Returns a value that changes whenever the ledger does.
+
+    A DuckDB file is judged by its size and time, since opening it would lock others out.
+    """
     if file := settings.warehouse.partition("duckdb:///")[2]:
         return [_signature(Path(file)), _signature(Path(f"{file}.wal"))]
     with open_warehouse_or_empty(settings, None, create=False) as warehouse:
@@ -61,7 +64,7 @@ def _signature(path: Path) -> tuple[int, int, int] | None:
 
 @dataclass
 class Overview:
-    """One table, while its loader is open. Only `status` and `pending` look at its source.
+    """One table's state and deliveries, valid while its loader is open. Only `status` and `pending` open its source.
 
     Each delivery has a label: its name without the dataset's folder, such as `2026-03-01.csv`. The label is the same
     while the delivery is pending, once it is loaded, and after a correction. When a name comes again, as that of a
@@ -81,7 +84,7 @@ class Overview:
 
     @cached_property
     def loaded(self) -> dict[str, Load]:
-        """The loads that stand, by label, oldest first."""
+        """The loads that are still in effect, by label, oldest first."""
         labels, _ = self._labels
         return {labels[load.id]: load for load in self.history.standing}
 
@@ -121,19 +124,19 @@ class Overview:
 
     @cached_property
     def sensitive_columns(self) -> set[str]:
-        """Those that are marked, and those that a mark reaches by lineage. In lower case."""
+        """The columns that are marked sensitive, or are made from one that is. In lower case."""
         marks, name = sensitivity(self.loader.catalog, self.loader.ledger), self.spec.name
         fields = (self.history.layout or {}).get("types", ()) if marks.may_reach(name) else ()
         return {field[1:] for field in fields if marks.of_column(name, field[1:])}
 
     @property
     def last_change(self) -> int:
-        """The id of the last record that changed the table's rows, be it a load, a repair or a child's doing."""
+        """The id of the last ledger record that changed the table's rows: a load, a repair or an inferred member."""
         records = reversed(self.history.records)
         return next((each.id for each in records if each.changed or each.erased or each.counts.corrected), 0)
 
     def current_members(self) -> int | None:
-        """For a merged table: its members, without old versions, deleted members and the unknown member."""
+        """Counts a merged table's members, without old versions, deleted members and the unknown member."""
         if self.spec.load != "merge" or not self.columns:
             return None
         audit = self.loader.catalog.settings.audit_columns
@@ -155,6 +158,7 @@ class Overview:
         return labels, seen
 
     def _label(self, name: str, seen: Counter[str]) -> str:
+        """Makes a delivery's label, and counts its name in `seen`."""
         for folder in self._folders:
             name = name.replace(folder, "", 1)
         name = " ".join(_NOT_IN_A_LABEL.sub(" ", name).replace(" #", " ").split())
@@ -163,7 +167,7 @@ class Overview:
 
     @cached_property
     def _folders(self) -> list[str]:
-        """Those in which its deliveries came, be it to this table or to one that feeds it."""
+        """The folders to drop from labels: those of its own datasets, and of the tables that feed it."""
         roots = map(self.loader.catalog.table, self.loader.lineage.roots(self.spec.name))
         single = (root for root in roots if not root.later_sources)  # with several, the folder tells them apart
         paths = ((root.dataset.path, root.parameters) for root in single if root.dataset and root.dataset.holds_files)

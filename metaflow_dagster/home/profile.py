@@ -1,4 +1,4 @@
-"""Null share, distinct count and range for each column of a table, computed in the warehouse."""
+"""`mfd profile`: each column's share of NULLs, distinct count and range, computed in the warehouse."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -34,30 +34,33 @@ class ColumnProfile:
 
 
 def profile(
-    warehouse: Warehouse | None, settings: Settings, spec: TableSpec, is_sensitive: Callable[[str], bool]
+    warehouse: Warehouse, settings: Settings, spec: TableSpec, is_sensitive: Callable[[str], bool]
 ) -> tuple[ColumnProfile, ...]:
-    """Covers every stored row, old versions and deleted members too. The audit columns are left out."""
+    """Profiles a table over all its rows, old versions and deleted members too. The audit columns are left out."""
     if spec.target:
         raise UsageError(f"{spec.name} is written to files, and only a warehouse table can be profiled.")
-    if warehouse is None or (stored := warehouse.describe(spec.name)) is None:
+    if (stored := warehouse.describe(spec.name)) is None:
         raise UsageError(f"{spec.name} is not in the warehouse yet. Load it with `mfd run`.")
     table = next((name for name in warehouse.tables() if name.casefold() == spec.name.casefold()), spec.name)
     left_out = {name.casefold() for name in settings.audit_columns.values()}
     columns = [column for column in stored if column.name.casefold() not in left_out]
     groups = (columns[start : start + _COLUMNS_PER_QUERY] for start in range(0, len(columns), _COLUMNS_PER_QUERY))
     return tuple(
-        result for group in groups for result in _measure(warehouse, settings.engine, table, is_sensitive, group)
+        result
+        for group in groups
+        for result in _profile_columns(warehouse, settings.engine, table, is_sensitive, group)
     )
 
 
-def _measure(
+def _profile_columns(
     warehouse: Warehouse,
     engine: Engine,
     table: str,
     is_sensitive: Callable[[str], bool],
     columns: Sequence[StoredColumn],
 ) -> Iterator[ColumnProfile]:
-    measures = ["count(*)", *(measure for column in columns for measure in _measures(column, engine.text_type))]
+    """Profiles these columns with one query."""
+    measures = ["count(*)", *(measure for column in columns for measure in _aggregates(column, engine.text_type))]
     select = ", ".join(f"{measure} as m{n}" for n, measure in enumerate(measures))
     answer = pl.concat(warehouse.query(f"select {select} from {quoted_table(table)}"))
     rows, *values = (_value(column) for column in answer)
@@ -71,8 +74,11 @@ def _measure(
         yield ColumnProfile(column.name, str(column.type or "other"), rows, rows - filled, share, distinct, low, high)
 
 
-def _measures(column: StoredColumn, text_type: str) -> tuple[str, ...]:
-    """In SQL that every warehouse takes: the servers have no min() of a boolean, a UUID or bytes."""
+def _aggregates(column: StoredColumn, text_type: str) -> tuple[str, ...]:
+    """Returns the SQL for a column's count, distinct count, minimum and maximum.
+
+    It suits every warehouse: the servers have no min() of a boolean, a UUID or bytes.
+    """
     name, kind = double_quoted(column.name), column.type.kind if column.type else None
     text = f"cast({name} as {text_type})"
     value = {None: text, "uuid": f"lower({text})", "boolean": f"cast({name} as int)"}.get(kind, name)
@@ -81,7 +87,7 @@ def _measures(column: StoredColumn, text_type: str) -> tuple[str, ...]:
 
 
 def _value(column: pl.Series) -> Any:
-    """Dates outside Python's years 1 to 9999 are given as text."""
+    """Returns a result column's one value. A date outside Python's years 1 to 9999 is given as text."""
     if isinstance(column.dtype, pl.Date | pl.Datetime):
         text = time_text(column).item()
         return column.item() if text and re.match(r"(?!0000)\d{4}-", text) else text

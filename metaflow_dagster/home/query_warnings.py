@@ -1,4 +1,4 @@
-"""Finds the warehouse queries that would take a table's deleted rows and old versions for current ones."""
+"""Warns of warehouse queries that would take a table's deleted rows and old versions for current ones."""
 
 from collections.abc import Iterator
 

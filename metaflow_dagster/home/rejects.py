@@ -1,4 +1,4 @@
-"""Quarantined rows, newest load first, with sensitive values masked."""
+"""`mfd rejects`: reads the quarantined rows."""
 
 import json
 from collections.abc import Iterator
@@ -18,13 +18,15 @@ from metaflow_dagster.tables.sensitivity import sensitivity
 from metaflow_dagster.warehouse.base import Condition
 
 
-def quarantining(ledger: Ledger, spec: TableSpec) -> list[Load]:
+def loads_with_rejects(ledger: Ledger, spec: TableSpec) -> list[Load]:
+    """Lists the table's loads whose rejected rows are still in quarantine."""
     return writer_for(spec).quarantining(ledger.history(spec.name))
 
 
 def rejects(catalog: Catalog, ledger: Ledger, table: str | None, limit: int) -> tuple[Reject, ...]:
+    """Returns up to `limit` quarantined rows, newest load first, with sensitive values masked."""
     specs = [catalog.table(table)] if table else catalog.tables.values()
-    loads = [(load, spec) for spec in specs for load in quarantining(ledger, spec)]
+    loads = [(load, spec) for spec in specs for load in loads_with_rejects(ledger, spec)]
     newest_first = sorted(loads, key=lambda pair: -pair[0].id)
     return tuple(islice((row for load, spec in newest_first for row in _of_load(catalog, ledger, spec, load)), limit))
 

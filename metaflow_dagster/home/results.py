@@ -1,4 +1,4 @@
-"""What the commands that do not load report."""
+"""The results of the commands that do not load. Their field names are the keys of `--json`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from metaflow_dagster.sources.slots import SlotStatus
 
 @dataclass(frozen=True)
 class TableStatus:
+    """One table's line in `mfd status`."""
+
     table: str
     state: Literal["loaded", "empty", "pending", "held", "failed", "waiting", "stale", "needs reload", "inactive"]
     reason: str = ""
@@ -23,7 +25,7 @@ class TableStatus:
     pending: int = 0
     quarantined: int = 0
     hold: Hold | None = None
-    pending_until: str | None = None  # the table that has to move on before what is pending can load
+    pending_until: str | None = None  # the table that must load before this one's pending deliveries can
     waits_for: str | None = None  # the held or failed table that stops this one
     misfits: tuple[str, ...] = ()  # files that seem meant for it, but whose names do not fit its path
     checks: tuple[CheckResult, ...] = ()  # as each last ran in a load
@@ -41,6 +43,8 @@ class Status:
 
 @dataclass(frozen=True)
 class Reject:
+    """A quarantined row. `raw` has its values as the source gave them."""
+
     table: str
     load_id: int
     place: str  # file:line

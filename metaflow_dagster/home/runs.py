@@ -1,4 +1,4 @@
-"""`run`, `plan` and `accept`: the same batches, committed or rolled back."""
+"""Opens the warehouse for a command, and carries out `run`, `plan` and `accept`, with the hooks around a run."""
 
 import logging
 import tempfile
@@ -29,14 +29,14 @@ from metaflow_dagster.warehouse.base import Warehouse
 
 
 def _log_waits(progress: Progress) -> None:
-    """For a caller that follows no progress. Where logging is not set up, warnings go to stderr."""
+    """The default progress callback: logs each wait as a warning, which goes to stderr if logging is not set up."""
     if progress.kind == "waiting":
         logging.getLogger("metaflow_dagster").warning(progress.text)
 
 
 @contextmanager
 def open_warehouse_or_empty(settings: Settings, progress: OnProgress | None, create: bool) -> Iterator[Warehouse]:
-    """Where there is no DuckDB file and none is to be made, an empty one in a scratch folder serves."""
+    """Opens the warehouse. Without `create`, a missing DuckDB file is replaced by an empty temporary one."""
 
     def waiting(text: str) -> None:
         (progress or _log_waits)(Progress("waiting", "", text))
@@ -67,6 +67,7 @@ def open_loader(catalog: Catalog, options: RunOptions, create: bool = True) -> I
 
 
 def _check_parameters(catalog: Catalog, params: Mapping[str, str]) -> None:
+    """Raises `UsageError` for a `--param` that no dataset uses."""
     known: set[str] = set()
     of_tables = (dataset for table in catalog.tables.values() for dataset in table.datasets)  # with their own queries
     for dataset in (*catalog.datasets.values(), *of_tables) if params else ():
@@ -85,6 +86,7 @@ def run(
     read_databases: bool = True,
     run_id: str = "",
 ) -> RunResult:
+    """Loads what is pending for these tables, and then updates their published copies."""
     read_after = now() if read_databases else None
     with open_loader(catalog, run_options(params, progress, read_databases_after=read_after, run_id=run_id)) as loader:
         with batch_runner(loader, tables) as batch:
@@ -93,6 +95,7 @@ def run(
 
 
 def plan(catalog: Catalog, tables: Sequence[str], params: Mapping[str, str], progress: OnProgress | None) -> RunResult:
+    """Does a run in one transaction, and rolls it back. The result also lists the changes in the seeds."""
     with (
         open_loader(
             catalog, run_options(params, progress, read_databases_after=now(), one_transaction=True), create=False
@@ -107,6 +110,7 @@ def plan(catalog: Catalog, tables: Sequence[str], params: Mapping[str, str], pro
 
 
 def accept(catalog: Catalog, table: str, params: Mapping[str, str], progress: OnProgress | None) -> RunResult:
+    """Loads the table's held delivery past its guard. Raises `Refused` if no guard holds it."""
     spec = catalog.table(table)
     accepting = run_options(params, progress, read_databases_after=now(), accepting=spec.name)
     with open_loader(catalog, accepting) as loader:
@@ -125,6 +129,7 @@ def accept(catalog: Catalog, table: str, params: Mapping[str, str], progress: On
 
 
 def with_hooks(settings: Settings, tables: Sequence[str], load: Callable[[], RunResult]) -> RunResult:
+    """Calls `load`, with the hooks before and after it."""
     hooks = Hooks(settings)
     with calling_failure_hooks(hooks):
         hooks.before(tables)
@@ -143,7 +148,10 @@ def call_closing_hooks(hooks: Hooks, result: RunResult) -> RunResult:
 
 @contextmanager
 def calling_failure_hooks(hooks: Hooks) -> Iterator[None]:
-    """Only our own messages are known to hold no secret. The run's error matters more than the hook's."""
+    """Calls the failure hooks if the block raises, and then raises that error again.
+
+    The hooks get only the type of an unexpected error, since its message may hold a secret.
+    """
     try:
         yield
     except BaseException as error:
@@ -155,11 +163,12 @@ def calling_failure_hooks(hooks: Hooks) -> Iterator[None]:
 
 
 def with_failures(result: RunResult, failures: Mapping[str, str]) -> RunResult:
+    """Adds failures that belong to no table, such as a wildcard's or a hook's, to the result."""
     extra = tuple(TableResult(name, failure=reason) for name, reason in failures.items())
     return replace(result, tables=result.tables + extra)
 
 
 def failures_of_selected(failures: Mapping[str, str], tables: Sequence[str], select: Sequence[str]) -> dict[str, str]:
-    """The wildcards that could not be searched, and whose tables this run was asked for."""
+    """Keeps the failures of those wildcards whose tables this run was asked to load."""
     schemas = {f"{name.partition('.')[0]}.*".casefold() for name in tables}
     return {name: reason for name, reason in failures.items() if not select or name.casefold() in schemas}

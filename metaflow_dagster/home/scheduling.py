@@ -1,4 +1,4 @@
-"""Which tables an orchestrator should load together. The order and the repeats within a run are `loading.batches`'."""
+"""Tells an orchestrator which tables to load together. `loading/batches.py` orders them within a run."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -16,9 +16,9 @@ Group = tuple[str, ...]
 def tables_to_load(
     catalog: Catalog, due: Iterable[str], queued: Collection[str], unready: Collection[str]
 ) -> list[str]:
-    """The tables of the next run: those that are `due`, and all that their loads may give work or let go on.
+    """Lists the tables for the next run: those that are `due`, and those that their loads may feed or unblock.
 
-    `queued` tables have work that waits for another table. `unready` ones are left out.
+    `queued` tables have deliveries that wait for another table. `unready` ones are left out.
     """
     lineage = Lineage(catalog)
 
@@ -31,26 +31,26 @@ def tables_to_load(
 
 
 def tables_in_step(catalog: Catalog, tables: Iterable[str]) -> list[str]:
-    """The tables, with all that must load for them to get through every pending date."""
+    """Lists the tables, with all others that must load for them to get through every pending date."""
     lineage = Lineage(catalog)
     return _in_load_order(catalog, reach(tables, lambda name: [*lineage.family(name), *lineage.needs(name)]))
 
 
 def tables_downstream(catalog: Catalog, tables: Iterable[str]) -> list[str]:
-    """The tables, those that advance together with them, and all that wait for any of these."""
+    """Lists the tables, those that load date by date with them, and all that wait for any of these."""
     lineage = Lineage(catalog)
     return _in_load_order(catalog, reach(tables, lambda name: [*lineage.family(name), *catalog.children(name)]))
 
 
 def tables_touched(catalog: Catalog, tables: Collection[str]) -> list[str]:
-    """The tables whose status a load of these may change: those downstream, and parents that get inferred members."""
+    """Lists the tables whose status may change when these load: those downstream, and parents, by inferred members."""
     return _in_load_order(catalog, [*tables_downstream(catalog, tables), *reach(tables, catalog.parents)])
 
 
 def groups(catalog: Catalog) -> dict[Group, list[Group]]:
-    """The active tables as groups that can load on different hosts, each with the groups that must finish first.
+    """Splits the active tables into groups that can load on different hosts, each with those that must finish first.
 
-    Tables that advance date by date together share a group, and so do groups that would wait for each other.
+    Tables that load date by date together share a group, and so do groups that would wait for each other.
     """
     tables, lineage = [table.name for table in catalog.select(())], Lineage(catalog)
     before: dict[str, list[str]] = defaultdict(list)
@@ -76,7 +76,7 @@ def reads_database(table: TableSpec) -> bool:
 
 
 def is_scheduled(table: TableSpec, catalog: Catalog) -> bool:
-    """Whether only a read of its source can tell if it has news."""
+    """Whether it must load on a schedule, because only reading its source can tell whether that has changed."""
     return reads_database(table) or any(is_polled(own, catalog.with_one_source(own)) for own in table.by_source)
 
 

@@ -1,4 +1,4 @@
-"""What is loaded, pending, held or stale, why, and the command that fixes it."""
+"""`mfd status`: whether a table is loaded, pending, held or stale, why, and the command that fixes it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from metaflow_dagster.errors import Held, StillChanging, Unavailable, command
-from metaflow_dagster.home.rejects import quarantining
+from metaflow_dagster.home.rejects import loads_with_rejects
 from metaflow_dagster.home.results import TableStatus
 from metaflow_dagster.ledger.copies import Copy
 from metaflow_dagster.ledger.records import HoldRecord
@@ -28,6 +28,7 @@ from metaflow_dagster.tables.layout import refuse_if_lost
 
 
 def table_status(loader: Loader, spec: TableSpec) -> TableStatus:
+    """Works out a table's status from the ledger and from what its source has pending."""
     status, name = _as_last_loaded(loader, spec), spec.name
     if not spec.active:
         return replace(status, state="inactive")
@@ -40,15 +41,16 @@ def table_status(loader: Loader, spec: TableSpec) -> TableStatus:
         return replace(status, state="held", reason=str(error), remedy=command("reload", name), rows=None)
     try:
         pending = loader.sources.pending(spec)
-        return _Diagnosis(loader, spec, pending, replace(status, pending=len(pending))).first_trouble()
+        return _Diagnosis(loader, spec, pending, replace(status, pending=len(pending))).most_urgent()
     except (Held, Unavailable, StillChanging) as error:
         state: Literal["held", "failed"] = "held" if isinstance(error, Held) else "failed"
         return replace(status, state=state, reason=str(error), remedy=command("run", name))
 
 
 def _as_last_loaded(loader: Loader, spec: TableSpec) -> TableStatus:
+    """Returns the status by the ledger alone: `loaded` or `empty`, with the counts."""
     history, hold = loader.ledger.history(spec.name), loader.holds.standing(spec.name)
-    quarantined = sum(load.counts.rejected for load in quarantining(loader.ledger, spec))
+    quarantined = sum(load.counts.rejected for load in loads_with_rejects(loader.ledger, spec))
     shown = hold.shown() if hold and not hold.failed else None
     status = TableStatus(spec.name, "empty", rows=history.rows, quarantined=quarantined, hold=shown)
     checks = last_results(loader.ledger, spec.name, loader.catalog.checks(spec.name), held=False)
@@ -62,22 +64,25 @@ def _as_last_loaded(loader: Loader, spec: TableSpec) -> TableStatus:
 
 @dataclass(frozen=True)
 class _Diagnosis:
+    """Looks for what is wrong with a table. Each check returns a status, or None if it finds nothing."""
+
     loader: Loader
     spec: TableSpec
     pending: list[Delivery]
     status: TableStatus
 
-    def first_trouble(self) -> TableStatus:
+    def most_urgent(self) -> TableStatus:
+        """Returns the first finding, in order of urgency, or else the status by the ledger."""
         return (
-            self._broken()
+            self._breaking_change()
             or self._held()
             or self._waiting()
             or self._publishing_failed()
             or self._stale()
-            or self._to_reload()
-            or self._behind()
-            or self._missed()
-            or self._to_publish()
+            or self._needs_reload()
+            or self._has_pending_work()
+            or self._missed_deliveries()
+            or self._needs_publishing()
             or self.status
         )
 
@@ -90,22 +95,27 @@ class _Diagnosis:
         if not (hold := self.loader.holds.standing(self.spec.name)):
             return None
         return replace(
-            self.status, state="failed" if hold.failed else "held", reason=hold.reason, remedy=self._way_out(hold)
+            self.status,
+            state="failed" if hold.failed else "held",
+            reason=hold.reason,
+            remedy=self._remedy_for_hold(hold),
         )
 
-    def _way_out(self, hold: HoldRecord) -> str:
-        """`run` is for after the file or the metadata has been mended."""
+    def _remedy_for_hold(self, hold: HoldRecord) -> str:
+        """Chooses the command to name for a hold. `run` is for after the file or the seeds have been fixed."""
         if self.loader.holds.has_moved(self.spec):
             return self._command("run")
         if late := next((d for d in self.pending if d.name == hold.delivery and d.late), None):
             reloaded = ReloadScope(self.loader, [self.spec.name], None).tables
-            return self._remedy_of_broken(reloaded) or f"{self._command('reload')} --from {late.date:%Y-%m-%d}"
+            return (
+                self._remedy_for_breaking_change(reloaded) or f"{self._command('reload')} --from {late.date:%Y-%m-%d}"
+            )
         if hold.guard == COPY:  # accepting it doubles the rows
             return self._command("skip")
         return self._command("accept" if hold.guard else "run")
 
-    def _remedy_of_broken(self, tables: Sequence[str]) -> str | None:
-        """Give the remedy for a breaking change in these tables or in one that they need, which must come first."""
+    def _remedy_for_breaking_change(self, tables: Sequence[str]) -> str | None:
+        """Gives the remedy for a breaking change in these tables, or in one that they need. It must come first."""
         needed = (name for table in tables for name in (*self.loader.lineage.needs(table), table))
         broken = (each for name in needed if (each := assess(self.loader.definitions, name)).breaking)
         return next((remedy_for(self.loader, each).command for each in broken), None)
@@ -117,6 +127,7 @@ class _Diagnosis:
 
     @cached_property
     def _copy(self) -> Copy | None:
+        """The ledger's record of the table's published copy, if it is to have one."""
         wanted = is_published(self.spec) and is_stored(self.loader, self.spec)
         return current_copy(self.loader, self.spec) if wanted else None
 
@@ -125,7 +136,7 @@ class _Diagnosis:
             return None
         return replace(self.status, state="failed", reason=self._copy.failure, remedy=self._command("run"))
 
-    def _to_publish(self) -> TableStatus | None:
+    def _needs_publishing(self) -> TableStatus | None:
         if not (self._copy and self._copy.is_behind):
             return None
         reason = f"It has yet to be published to {self._copy.place}."
@@ -142,7 +153,8 @@ class _Diagnosis:
     def _assessment(self) -> Assessment:
         return assess(self.loader.definitions, self.spec.name)
 
-    def _broken(self) -> TableStatus | None:
+    def _breaking_change(self) -> TableStatus | None:
+        """Finds a change in the seeds that holds the table."""
         if not self._assessment.breaking:
             return None
         if upstream := self._held_upstream():
@@ -161,7 +173,8 @@ class _Diagnosis:
         reason, remedy = f"It waits for {table}.", command("status", table)
         return replace(self.status, state="waiting", reason=reason, remedy=remedy, waits_for=table)
 
-    def _to_reload(self) -> TableStatus | None:
+    def _needs_reload(self) -> TableStatus | None:
+        """Finds loads that were made under a mapping that has since changed."""
         outdated, count = self._assessment.outdated, self._assessment.outdated_loads
         upstream = reach([self.spec.name], self.loader.lineage.sources)[1:]
         if not outdated or any(not self.loader.definitions.history(name).last for name in upstream):
@@ -171,7 +184,8 @@ class _Diagnosis:
         reason = f"{loads}: {'; '.join(change.text for change in outdated)}.{remedy.cost}"
         return replace(self.status, state="needs reload", reason=reason, remedy=remedy.command)
 
-    def _behind(self) -> TableStatus | None:
+    def _has_pending_work(self) -> TableStatus | None:
+        """Finds work for the next run: deliveries, changes in the seeds, or references to update."""
         if count := len(self.pending):
             reason = f"{count:,} {'delivery waits' if count == 1 else 'deliveries wait'}."
             due, first = Staging(self.loader.sources, self.loader.lineage).due(self.spec, self.pending)
@@ -185,7 +199,8 @@ class _Diagnosis:
             return None
         return replace(self.status, state="pending", reason=reason, remedy="mfd run")
 
-    def _missed(self) -> TableStatus | None:
+    def _missed_deliveries(self) -> TableStatus | None:
+        """Finds deliveries that went through its staging table without reaching it."""
         if not (missed := missed_deliveries(self.loader.sources.of(self.spec))):
             return None
         remedy, more = remedy_for(self.loader, self._assessment), f" and {len(missed) - 1:,} more" * (len(missed) > 1)
@@ -193,9 +208,10 @@ class _Diagnosis:
         return replace(self.status, state="needs reload", reason=reason + remedy.cost, remedy=remedy.command)
 
     def _queued(self, reason: str, first: str) -> TableStatus:
+        """Returns the status of a table whose deliveries wait until the table `first` has loaded."""
         catalog, ledger = self.loader.catalog, self.loader.ledger
         reason += f" {first} has to move on first."
-        if unfed := [name for name in catalog.sources(first) if not ledger.history(name).last]:
-            reason += f" It needs a first delivery for {', '.join(unfed)}."
-        remedy = self._remedy_of_broken([first]) or "mfd run"
+        if never_loaded := [name for name in catalog.sources(first) if not ledger.history(name).last]:
+            reason += f" It needs a first delivery for {', '.join(never_loaded)}."
+        remedy = self._remedy_for_breaking_change([first]) or "mfd run"
         return replace(self.status, state="pending", reason=reason, remedy=remedy, pending_until=first)

@@ -1,4 +1,4 @@
-"""Looks at what the sources hold, for the repository."""
+"""Inspects the sources for a harvest: a database's tables, or the columns of a dataset's newest file."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -22,11 +22,16 @@ Survey = Callable[[], Sequence[Source]]
 
 
 def source_name(dataset: DatasetSpec, parameters: Mapping[str, str]) -> str:
-    """Files are named after their dataset, since two datasets may read the same files in different ways."""
+    """Names a source in the repository, as `connection:path` or, for files, `dataset:path`.
+
+    Two datasets may read the same files in different ways.
+    """
     return f"{dataset.name if dataset.holds_files else dataset.connection.name}:{fill_known(dataset.path, parameters)}"
 
 
 class Surveyor:
+    """Inspects sources, and keeps their database connections open until it is closed."""
+
     def __init__(self) -> None:
         self._resources = ExitStack()
 
@@ -34,7 +39,7 @@ class Surveyor:
         self._resources.close()
 
     def names(self, dataset: DatasetSpec, parameters: Mapping[str, str]) -> Sequence[FoundTable]:
-        """The values of {table} that the dataset holds."""
+        """Lists the values of `{table}` that a wildcard's dataset holds."""
         if dataset.kind == "delta":
             dataset = replace(dataset, path=f"{dataset.path.rstrip('/')}/_delta_log/*.json", format="json")
         if not dataset.holds_files:
@@ -43,7 +48,7 @@ class Surveyor:
         return [FoundTable(name) for name in dict.fromkeys(file.parameters["table"] for file in files)]
 
     def surveys(self, connection: ConnectionSpec, catalog: Catalog) -> Iterator[Survey]:
-        """The looks that cover a connection. Each may fail without the others."""
+        """Yields functions that each inspect a part of the connection, so that one may fail without the others."""
         if connection.kind == "database":
             yield partial(self._database, connection)
             return
@@ -76,6 +81,7 @@ class Surveyor:
 
 
 def _files(store: Callable[[], Store], dataset: DatasetSpec, table: TableSpec, catalog: Catalog) -> list[Source]:
+    """Describes a table's files by the columns of the newest one."""
     if not (files := store().files(dataset, table.parameters)):
         require_root(dataset.connection, catalog.tables.values())
         return []

@@ -6,8 +6,9 @@ from datetime import datetime
 import pytest
 
 from metaflow_dagster.errors import UsageError
-from metaflow_dagster.home.adf import export_mapping, import_mapping
 from metaflow_dagster.home.adf.conversions import to_strftime
+from metaflow_dagster.home.adf.exporting import export_mapping
+from metaflow_dagster.home.adf.importing import import_mapping
 from metaflow_dagster.metadata.catalog import FoundTable
 from metaflow_dagster.metadata.source_cells import format_source
 from tests.conform import deliveries

@@ -5,7 +5,7 @@ import csv
 import pytest
 
 from metaflow_dagster.home import Home
-from metaflow_dagster.home.discovery import discover
+from metaflow_dagster.home.discovery.discover import discover
 from tests.source_databases import scratch_database
 
 IGNORES_CASE = "create collation loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);"

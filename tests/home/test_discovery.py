@@ -9,7 +9,7 @@ import xlsxwriter
 
 from metaflow_dagster.errors import Refused, UsageError
 from metaflow_dagster.home import Home
-from metaflow_dagster.home.discovery import discover
+from metaflow_dagster.home.discovery.discover import discover
 from tests.servers import server
 
 SHOP = """

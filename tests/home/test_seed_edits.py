@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metaflow_dagster.errors import Unavailable
-from metaflow_dagster.home.seed_edits import add_rows, edit_rows, name_cell, source_cell
+from metaflow_dagster.home.seed_edits import add_rows, edit_rows
+from metaflow_dagster.metadata.placeholders import escape_braces
+from metaflow_dagster.metadata.source_cells import source_cell
 from metaflow_dagster.metadata.specs import Selector
 from tests.metadata.seed_homes import catalog_of, column, landed, write
 
@@ -35,10 +37,12 @@ def test_text_beyond_the_encoding_makes_it_utf8_that_excel_knows(tmp_path, old):
     assert (tmp_path / COLUMNS).read_bytes() == f"table,column\ndw.part,{old}\ndw.part,高さ\n".encode("utf-8-sig")
 
 
-def test_rows_are_changed_and_removed_by_their_line(tmp_path):
+def test_rows_are_changed_by_their_line(tmp_path):
     write(tmp_path, columns='table,column,type,x_note\nt.t,a,,"two\nlines"\nt.t,b,int,mine\n\nt.t,c\n')
-    edit_rows(tmp_path, "columns.csv", {2: None, 4: {"type": "date"}})
-    assert (tmp_path / COLUMNS).read_text() == "table,column,type,x_note\nt.t,b,date,mine\n\nt.t,c\n"
+    edit_rows(tmp_path, "columns.csv", {4: {"type": "date"}})
+    assert (
+        tmp_path / COLUMNS
+    ).read_text() == 'table,column,type,x_note\nt.t,a,,"two\nlines"\nt.t,b,date,mine\n\nt.t,c\n'
 
 
 def test_a_file_that_cannot_be_replaced_stays_whole(tmp_path, monkeypatch):
@@ -60,7 +64,7 @@ def test_a_file_that_cannot_be_replaced_stays_whole(tmp_path, monkeypatch):
 )
 def test_no_header_becomes_a_formula_and_each_reads_back(tmp_path_factory, header):
     home = write(tmp_path_factory.mktemp("home"), tables=[landed("dw.part")])
-    add_rows(home, "columns.csv", [column(name_cell(header), source=source_cell(header))])
+    add_rows(home, "columns.csv", [column(escape_braces(header), source=source_cell(header))])
     with (home / COLUMNS).open(encoding="utf-8-sig", newline="") as file:
         assert not [cell for row in csv.reader(file) for cell in row if cell.lstrip().startswith(("=", "+", "-", "@"))]
     (read,) = catalog_of(home).table("dw.part").columns

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from metaflow_dagster.home.adf.exporting import MappingExport
     from metaflow_dagster.home.adf.importing import MappingImport
     from metaflow_dagster.home.comparing import Comparison
-    from metaflow_dagster.home.discovery import Drafted
+    from metaflow_dagster.home.discovery.discover import Drafted
 
 
 def show_new_home(path: Path) -> None:

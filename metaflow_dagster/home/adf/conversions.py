@@ -1,4 +1,8 @@
-"""Our types beside Data Factory's interim types."""
+"""Converts types, date formats and JSON paths between Data Factory's spelling and ours.
+
+Data Factory calls its own types "interim types", and uses .NET's date formats. What has no counterpart raises
+ValueError.
+"""
 
 import re
 from collections.abc import Mapping
@@ -7,8 +11,8 @@ from contextlib import suppress
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import MAX_PRECISION, ColumnType, parse_type
 
-SOME_DECIMAL = ColumnType("decimal")  # a Decimal whose precision the mapping does not give
-_INTERIM = {
+UNSIZED_DECIMAL = ColumnType("decimal")  # a Decimal whose precision the mapping does not give
+_TO_INTERIM = {
     "text": "String",
     "int": "Int32",
     "bigint": "Int64",
@@ -21,12 +25,12 @@ _INTERIM = {
     "binary": "Byte[]",
     "uuid": "Guid",
 }
-_OURS = {
+_FROM_INTERIM = {
     "string": types.TEXT,
     **dict.fromkeys(("byte", "sbyte", "int16", "uint16", "int32"), types.INT),
     **dict.fromkeys(("uint32", "int64"), types.BIGINT),
     "uint64": ColumnType("decimal", precision=20),
-    "decimal": SOME_DECIMAL,
+    "decimal": UNSIZED_DECIMAL,
     **dict.fromkeys(("single", "double"), types.DOUBLE),
     "boolean": types.BOOLEAN,
     **dict.fromkeys(("datetime", "datetimeoffset"), types.TIMESTAMP),
@@ -47,12 +51,12 @@ _DOTNET_PIECE = re.compile(r"""\.[fF]+|([A-Za-z])\1*|'[^']*'|"[^"]*"|\\.|.""", r
 _STRFTIME_PIECE = re.compile(r"\.%f|%[-:.]?[0-9]?.|[A-Za-z]+|.", re.DOTALL)
 _SPECIFIERS = "dfFghHKmMstyz"
 
-_STEP = re.compile(r"""\['((?:\\.|[^'\\])*)'\]|\["((?:\\.|[^"\\])*)"\]|\.([^.\[\]*]+)""")
+_PATH_STEP = re.compile(r"""\['((?:\\.|[^'\\])*)'\]|\["((?:\\.|[^"\\])*)"\]|\.([^.\[\]*]+)""")
 
 
 def to_interim(type_: ColumnType) -> dict[str, object]:
-    """The properties that describe this type on one side of a mapping."""
-    properties: dict[str, object] = {"type": _INTERIM[type_.kind]}
+    """Returns the properties that describe this type on one side of a mapping."""
+    properties: dict[str, object] = {"type": _TO_INTERIM[type_.kind]}
     if type_.kind in ("date", "time", "decimal"):
         properties["physicalType"] = type_.kind
     if type_.kind == "decimal":
@@ -61,22 +65,25 @@ def to_interim(type_: ColumnType) -> dict[str, object]:
 
 
 def from_interim(side: Mapping[str, object]) -> ColumnType | None:
-    """The type that one side of a mapping gives, if any. One that has no counterpart is a ValueError."""
+    """Returns the type that one side of a mapping gives, if any."""
     interim, physical = (str(side.get(name) or "") for name in ("type", "physicalType"))
     if not interim and not physical:
         return None
-    base = _OURS.get(interim.casefold()) if interim else _physical(physical)
+    base = _FROM_INTERIM.get(interim.casefold()) if interim else _physical(physical)
     if base is None:
         raise ValueError(f"the type '{interim or physical}' has no counterpart")
     if base == types.TIMESTAMP and physical == "date":  # Oracle's DATE, in capitals, has a time of day
         return types.DATE
-    return _with_size(base, side) or (_exact_decimal(physical) if base == SOME_DECIMAL else None) or base
+    return _with_size(base, side) or (_exact_decimal(physical) if base == UNSIZED_DECIMAL else None) or base
 
 
 def _physical(name: str) -> ColumnType | None:
+    """Parses a `physicalType`, which is the database's own name for the type."""
     with suppress(ValueError):
         return parse_type(name)
-    return SOME_DECIMAL if name.casefold() in ("decimal", "numeric", "number") else _OURS.get(name.casefold())
+    return (
+        UNSIZED_DECIMAL if name.casefold() in ("decimal", "numeric", "number") else _FROM_INTERIM.get(name.casefold())
+    )
 
 
 def _exact_decimal(physical: str) -> ColumnType | None:
@@ -85,12 +92,13 @@ def _exact_decimal(physical: str) -> ColumnType | None:
 
 
 def _with_size(base: ColumnType, side: Mapping[str, object]) -> ColumnType | None:
+    """Applies the side's `precision` and `scale` to a type. None if it gives no size that fits."""
     precision, scale = (str(side.get(name, 0)) for name in ("precision", "scale"))
     if not precision.isdecimal() or not int(precision):
         return None
     if base.kind in ("text", "binary"):
         return ColumnType(base.kind, length=int(precision))
-    fits = base == SOME_DECIMAL and scale.isdecimal() and int(scale) <= int(precision) <= MAX_PRECISION
+    fits = base == UNSIZED_DECIMAL and scale.isdecimal() and int(scale) <= int(precision) <= MAX_PRECISION
     return ColumnType("decimal", precision=int(precision), scale=int(scale)) if fits else None
 
 
@@ -126,14 +134,15 @@ def _specifier(piece: str, layout: str) -> str:
     return f"'{piece}'" if piece.isalpha() else f"\\{piece[0]}" if piece[0] in "%'\"\\" else piece
 
 
-def to_path(name: str) -> str:
+def to_json_path(name: str) -> str:
+    """Turns `address.city` into `$['address']['city']`."""
     steps = (re.sub(r"['\\]", r"\\\g<0>", step) for step in name.split("."))
     return "$" + "".join(f"['{step}']" for step in steps)
 
 
-def to_name(path: str) -> str:
-    """A path that does not lead from the root through objects alone is a ValueError."""
-    steps = list(_STEP.finditer(path))
+def from_json_path(path: str) -> str:
+    """The reverse of `to_json_path`. Raises ValueError for a path that leads into an array."""
+    steps = list(_PATH_STEP.finditer(path))
     if not steps or path != "$" + "".join(step[0] for step in steps):
         raise ValueError(f"the path {path} leads into an array, and arrays are not taken apart")
     return ".".join(step[3] or re.sub(r"\\(.)", r"\1", step[1] or step[2] or "") for step in steps)

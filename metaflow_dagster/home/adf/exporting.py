@@ -1,10 +1,10 @@
-"""A table's mapping as a TabularTranslator."""
+"""Writes a table's column mapping as a TabularTranslator."""
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from metaflow_dagster.home.adf.conversions import to_dotnet, to_interim, to_path
+from metaflow_dagster.home.adf.conversions import to_dotnet, to_interim, to_json_path
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.source_cells import format_source
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
@@ -18,6 +18,7 @@ class MappingExport:
 
 
 def export_mapping(catalog: Catalog, table: str) -> MappingExport:
+    """Builds the translator, with a note for each thing that it cannot express."""
     spec = catalog.table(table)
     notes = list(_table_notes(spec))
     mappings = [mapping for column in spec.columns if (mapping := _mapping(spec, column, notes))]
@@ -39,7 +40,8 @@ def _table_notes(table: TableSpec) -> Iterator[str]:
 
 
 def _mapping(table: TableSpec, column: ColumnSpec, notes: list[str]) -> dict[str, object] | None:
-    if reason := _why_not(column):
+    """Builds one column's mapping, or returns None. Whatever it leaves out is added to `notes`."""
+    if reason := _why_left_out(column):
         notes.append(f"'{column.name}' is left out: {reason}.")
         return None
     first, *others = column.source[0]
@@ -53,13 +55,13 @@ def _mapping(table: TableSpec, column: ColumnSpec, notes: list[str]) -> dict[str
         notes.append(f"'{column.name}' may come from the file's path. The copy activity needs an additional column.")
     if others:
         notes.append(f"'{column.name}' keeps only its first source, without {format_source([tuple(others)])}.")
-    if traits := ", ".join(_traits(column)):
+    if traits := ", ".join(_unexported_cells(column)):
         notes.append(f"'{column.name}' is mapped without its {traits}.")
     sink = _field(column.name, table.target) | (to_interim(column.type) if column.type else {})
     return {"source": source, "sink": sink}
 
 
-def _why_not(column: ColumnSpec) -> str | None:
+def _why_left_out(column: ColumnSpec) -> str | None:
     if column.key == "surrogate":
         return "it is a surrogate key, which has no source"
     if column.references:
@@ -72,8 +74,8 @@ def _why_not(column: ColumnSpec) -> str | None:
 
 
 def _field(name: str, dataset: DatasetSpec | None) -> dict[str, object]:
-    """A leading @ would start an expression in Data Factory, and is doubled."""
-    return {"path": to_path(name)} if _is_json(dataset) else {"name": "@" * name.startswith("@") + name}
+    """Names a column on one side of a mapping. A leading @ is doubled, since it would start an expression."""
+    return {"path": to_json_path(name)} if _is_json(dataset) else {"name": "@" * name.startswith("@") + name}
 
 
 def _is_json(dataset: DatasetSpec | None) -> bool:
@@ -97,7 +99,8 @@ def _format(column: ColumnSpec, notes: list[str]) -> dict[str, object]:
         return {}
 
 
-def _traits(column: ColumnSpec) -> list[str]:
+def _unexported_cells(column: ColumnSpec) -> list[str]:
+    """Lists the column's cells that a translator has no place for."""
     traits = {
         "key=business": column.key,
         f"scd={column.scd}": column.scd != 1,

@@ -1,4 +1,4 @@
-"""Finds the translator in a JSON file, and gives its mappings in one form whichever way they are written."""
+"""Reads a TabularTranslator from a JSON file, and turns each of its mappings into a `MappedColumn`."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from metaflow_dagster.errors import UsageError
-from metaflow_dagster.home.adf.conversions import from_interim, to_name, to_strftime
+from metaflow_dagster.home.adf.conversions import from_interim, from_json_path, to_strftime
 from metaflow_dagster.metadata.column_types import ColumnType
 from metaflow_dagster.metadata.specs import Selector
 
@@ -18,7 +18,10 @@ _SIDE_KEYS = {"name", "ordinal", "path", "type", "physicalType", "precision", "s
 
 
 def read_translator(file: Path) -> Json:
-    """The file may hold the translator, its list of mappings, or an activity or a pipeline with one translator."""
+    """Finds the one translator in a file.
+
+    The file may hold the translator, its list of mappings, or an activity or a pipeline with one translator.
+    """
     try:
         document = json.loads(file.read_bytes())
         found = [{"mappings": document}] if _is_mapping_list(document) else list(_translators(document))
@@ -37,7 +40,7 @@ def read_translator(file: Path) -> Json:
 
 
 def mappings_of(translator: Json, file: Path) -> list[tuple[Json, Json]]:
-    """Each mapping as (source, sink)."""
+    """Lists each mapping as (source, sink), whichever of Data Factory's three notations it is written in."""
     pairs = []
     for key in MAPPING_KEYS:
         try:
@@ -52,6 +55,7 @@ def _is_mapping_list(value: object) -> bool:
 
 
 def _translators(value: object) -> Iterator[Json]:
+    """Yields every translator in a JSON value, at any depth."""
     if isinstance(value, dict) and (value.get("type") == "TabularTranslator" or value.keys() & MAPPING_KEYS):
         yield value
     elif isinstance(value, dict | list):
@@ -60,6 +64,7 @@ def _translators(value: object) -> Iterator[Json]:
 
 
 def _pairs(key: str, value: object) -> list[tuple[Json, Json]]:
+    """Parses the value of one of `MAPPING_KEYS`. Raises ValueError."""
     dynamic = value.get("type") == "Expression" if isinstance(value, dict) else str(value).startswith("@")
     if dynamic:
         raise ValueError("is dynamic content. Save the value that it takes in a run instead")
@@ -91,6 +96,8 @@ def _side(name: str, key: str) -> Json:
 
 @dataclass(frozen=True)
 class MappedColumn:
+    """What a translator says of one sink column. `layout` is its date format, in strftime."""
+
     name: str
     source: Selector
     sink_type: ColumnType | None
@@ -99,7 +106,7 @@ class MappedColumn:
 
 
 def mapped_columns(translator: Json, mappings: Sequence[tuple[Json, Json]], notes: list[str]) -> list[MappedColumn]:
-    """Whatever cannot be carried over is added to `notes`."""
+    """Converts the mappings. Whatever cannot be carried over is added to `notes`."""
     notes += _translator_notes(translator)
     columns: dict[str, MappedColumn] = {}
     for number, (source, sink) in enumerate(mappings, 1):
@@ -140,13 +147,13 @@ def _column(translator: Json, source: Json, sink: Json, notes: list[str]) -> Map
     sink_type, source_type = (_type(name, side, notes) for side in (sink, source))
     for label, side, known in (("source", source, {*_SIDE_KEYS, "format"}), ("sink", sink, _SIDE_KEYS)):
         notes += [f"'{name}' is mapped without its {label}'s {key}={side[key]}." for key in side if key not in known]
-    layout = _layout(name, source.get("format") or _common_format(translator, source, sink, sink_type), notes)
+    layout = _layout(name, source.get("format") or _default_format(translator, source, sink, sink_type), notes)
     return MappedColumn(name, selector, sink_type, source_type, layout)
 
 
 def _name(side: Json) -> str:
     if isinstance(side.get("path"), str):
-        return to_name(side["path"])
+        return from_json_path(side["path"])
     name = side.get("name")
     if not name:
         raise ValueError("it needs a name or a path on both sides; only a source may go by ordinal")
@@ -173,8 +180,8 @@ def _type(name: str, side: Json, notes: list[str]) -> ColumnType | None:
         return None
 
 
-def _common_format(translator: Json, source: Json, sink: Json, sink_type: ColumnType | None) -> object:
-    """The translator's own format, for text that becomes a date or a timestamp."""
+def _default_format(translator: Json, source: Json, sink: Json, sink_type: ColumnType | None) -> object:
+    """Returns the translator-wide date format, if this mapping turns text into a date or a timestamp."""
     if not sink_type or sink_type.kind not in ("date", "timestamp") or source.get("type", "String") != "String":
         return None
     zoned = str(sink.get("type")).casefold() == "datetimeoffset"

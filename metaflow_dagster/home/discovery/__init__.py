@@ -1,5 +1,5 @@
-"""Drafts seeds from real files or a database."""
+"""`mfd discover`: drafts seeds from real files or a database. Start at `discover.py`.
 
-from metaflow_dagster.home.discovery.discover import Drafted, DraftedTable, discover
-
-__all__ = ["Drafted", "DraftedTable", "discover"]
+`source_location` finds the source. `from_files` (with the `file_*` modules) or `from_database` describes it as a
+`Draft`. `draft` turns that into seed rows for a plain copy, and `modelling` into those of a `star` or a `vault`.
+"""

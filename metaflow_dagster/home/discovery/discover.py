@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from metaflow_dagster.errors import MetadataError, Refused, UsageError
-from metaflow_dagster.home.discovery.draft import Declared, Draft, Row, SeedRows, seed_rows
-from metaflow_dagster.home.discovery.naming import Names
+from metaflow_dagster.home.discovery.draft import DeclaredDataset, Draft, Row, SeedRows, seed_rows
+from metaflow_dagster.home.discovery.naming import UniqueNames
 from metaflow_dagster.home.discovery.source_location import SourceLocation, locate
 from metaflow_dagster.home.seed_edits import add_rows, edit_rows, write_atomically
 from metaflow_dagster.metadata.catalog import build_catalog
@@ -38,6 +38,8 @@ class DraftedTable:
 
 @dataclass(frozen=True)
 class Drafted:
+    """The result of `mfd discover`."""
+
     tables: tuple[DraftedTable, ...]
     notes: tuple[str, ...]  # what was left out or guessed, and what is still to do
 
@@ -48,42 +50,44 @@ def discover(home: Path, source: str, star: Sequence[str] | None = None, vault: 
     `source` is a folder, a file, a database file, a URL, or the name of a connection. `star` names the source's tables
     that are to be facts; if it is empty, they are chosen.
     """
-    seeds = _read(home)
+    seeds = _existing_seeds(home)
     settings = seeds.settings if seeds else read_settings(home)
-    place, existing = locate(settings, source), _existing(seeds)
-    modelled = star is not None or vault
+    location, existing = locate(settings, source), _existing_tables(seeds)
+    wants_model = star is not None or vault
     if star is not None and vault:
         raise UsageError("Give --star or --vault. To have both, draft one after the other: they share their staging.")
-    if modelled and place.connection.kind != "database":
+    if wants_model and location.connection.kind != "database":
         raise UsageError(f"A star or a vault is drafted from a database's keys, and {safe_url(source)} holds files.")
-    draft = _draft(place, [] if modelled else existing, _declared(home, seeds))
+    draft = _draft(location, [] if wants_model else existing, _unused_datasets(home, seeds))
     if not draft.tables and not draft.notes:
         raise UsageError(f"{safe_url(source)} has no table, and no file of data. Give another source.")
     rows = (
-        _model_rows(draft, star, place.connection.name, settings, seeds)
-        if modelled
-        else _copy_rows(draft, place, settings, seeds, existing)
+        _model_rows(draft, star, location.connection.name, settings, seeds)
+        if wants_model
+        else _copy_rows(draft, location, settings, seeds, existing)
     )
     if rows.tables:
-        _write(home, place, rows, seeds)
-    if rows.tables and place.variable:
-        draft.notes.append(f"No secret was written down. Set {place.variable} in the environment or in .env.")
+        _write(home, location, rows, seeds)
+    if rows.tables and location.variable:
+        draft.notes.append(f"No secret was written down. Set {location.variable} in the environment or in .env.")
     return Drafted(tuple(_summaries(rows)), tuple(draft.notes))
 
 
 def _copy_rows(
-    draft: Draft, place: SourceLocation, settings: Settings, seeds: Seeds | None, existing: list[TableSpec]
+    draft: Draft, location: SourceLocation, settings: Settings, seeds: Seeds | None, existing: list[TableSpec]
 ) -> SeedRows:
-    if place.connection.kind == "database":
+    """Makes the seed rows for a plain copy of the source."""
+    if location.connection.kind == "database":
         from metaflow_dagster.home.discovery.from_database import column_notes
 
         draft.notes += column_notes(draft.tables)
-    return seed_rows(draft, place.connection.name, settings, seeds, Names(table.name for table in existing))
+    return seed_rows(draft, location.connection.name, settings, seeds, UniqueNames(table.name for table in existing))
 
 
 def _model_rows(
     draft: Draft, star: Sequence[str] | None, connection: str, settings: Settings, seeds: Seeds | None
 ) -> SeedRows:
+    """Makes the seed rows for a star or, if `star` is None, a vault."""
     from metaflow_dagster.home.discovery.modelling import model_rows
     from metaflow_dagster.home.discovery.star import draft_star
     from metaflow_dagster.home.discovery.vault import draft_vault
@@ -93,8 +97,8 @@ def _model_rows(
     return model_rows(draft, partial(draft_star, named=star), "dw", connection, settings, seeds)
 
 
-def _read(home: Path) -> Seeds | None:
-    """The seeds so far. They may be only a datasets.csv, written to declare some options."""
+def _existing_seeds(home: Path) -> Seeds | None:
+    """Reads the seeds, if there are any. They may be only a datasets.csv, written to declare some options."""
     if not any((home / FOLDER / name).exists() for name in _SEEDS):
         return None
     if (tables := home / TABLES.place).exists() or not (home / DATASETS.place).exists():
@@ -106,8 +110,8 @@ def _read(home: Path) -> Seeds | None:
         tables.unlink()
 
 
-def _declared(home: Path, seeds: Seeds | None) -> list[Declared]:
-    """The file datasets that no table reads or writes."""
+def _unused_datasets(home: Path, seeds: Seeds | None) -> list[DeclaredDataset]:
+    """Lists the file datasets that no table reads or writes. Their options apply to the files that they match."""
     if seeds is None:
         return []
     used = {
@@ -115,33 +119,40 @@ def _declared(home: Path, seeds: Seeds | None) -> list[Declared]:
     }
     rows = {row.cells["dataset"]: row.cells for row in read_rows(home, DATASETS, Problems()) or ()}
     return [
-        Declared(dataset, {name: cell for name, cell in rows[dataset.name].items() if name not in _NOT_OPTIONS})
+        DeclaredDataset(dataset, {name: cell for name, cell in rows[dataset.name].items() if name not in _NOT_OPTIONS})
         for dataset in seeds.datasets.values()
         if dataset.holds_files and dataset.name not in used
     ]
 
 
-def _existing(seeds: Seeds | None) -> list[TableSpec]:
-    """A wildcard covers its files, but leaves a database's tables free to be drafted as dimensions."""
+def _existing_tables(seeds: Seeds | None) -> list[TableSpec]:
+    """Lists the tables and wildcards in the seeds.
+
+    A wildcard covers its files, but leaves a database's tables free to be drafted as dimensions.
+    """
     return [*build_catalog(seeds).tables.values(), *seeds.wildcards] if seeds else []
 
 
-def _draft(place: SourceLocation, existing: list[TableSpec], declared: list[Declared]) -> Draft:
-    if place.connection.kind == "database":
+def _draft(location: SourceLocation, existing: list[TableSpec], declared: list[DeclaredDataset]) -> Draft:
+    if location.connection.kind == "database":
         from metaflow_dagster.home.discovery.from_database import draft_database
 
-        return draft_database(place.connection, existing)
+        return draft_database(location.connection, existing)
     from metaflow_dagster.home.discovery.from_files import draft_files
 
-    return draft_files(place, existing, declared)
+    return draft_files(location, existing, declared)
 
 
-def _write(home: Path, place: SourceLocation, rows: SeedRows, seeds: Seeds | None) -> None:
+def _write(home: Path, location: SourceLocation, rows: SeedRows, seeds: Seeds | None) -> None:
+    """Adds the rows and any new connection to the seeds.
+
+    Raises `Refused`, changing nothing, if they are then invalid.
+    """
     settings = home / FOLDER / _SETTINGS
     with _all_or_nothing(home, rows.files) as before:
-        if place.url:  # at first without its variable, which may not be set yet
+        if location.url:  # at first without its variable, which may not be set yet
             _add_connection(
-                settings, before[settings], place, safe_url(place.connection.url) if place.variable else None
+                settings, before[settings], location, safe_url(location.connection.url) if location.variable else None
             )
         declared = seeds.datasets if seeds else {}
         lines = {int(declared[name].place.rpartition(":")[2]): cells for name, cells in rows.options.items() if cells}
@@ -154,21 +165,25 @@ def _write(home: Path, place: SourceLocation, rows: SeedRows, seeds: Seeds | Non
             build_catalog(read_seeds(home))
         except MetadataError as error:
             raise Refused(f"The draft does not fit the seeds, so they were left as they were:\n{error}") from None
-        if place.variable:
-            _add_connection(settings, before[settings], place)
+        if location.variable:
+            _add_connection(settings, before[settings], location)
 
 
-def _add_connection(file: Path, before: bytes | None, place: SourceLocation, stand_in: str | None = None) -> None:
-    name, url = (json.dumps(text, ensure_ascii=False) for text in (place.connection.name, stand_in or place.url))
-    key = place.connection.name if place.connection.name.isascii() else name
-    table = f"{chr(10) if before else ''}[connections.{key}]\nurl = {url}\n"
-    write_atomically(
-        file, (before or b"") + table.replace("\n", "\r\n" if b"\r\n" in (before or b"") else "\n").encode()
+def _add_connection(file: Path, before: bytes | None, location: SourceLocation, masked_url: str | None = None) -> None:
+    """Writes settings.toml as it was `before`, plus a section for the connection."""
+    name, url = (
+        json.dumps(text, ensure_ascii=False) for text in (location.connection.name, masked_url or location.url)
     )
+    key = location.connection.name if location.connection.name.isascii() else name
+    section = ("\n" if before else "") + f"[connections.{key}]\nurl = {url}\n"
+    if before and b"\r\n" in before:
+        section = section.replace("\n", "\r\n")
+    write_atomically(file, (before or b"") + section.encode())
 
 
 @contextmanager
 def _all_or_nothing(home: Path, queries: Iterable[str]) -> Iterator[dict[Path, bytes | None]]:
+    """Restores the seeds and the query files if the block raises. Yields their content so far."""
     files = [home / FOLDER / name for name in (_SETTINGS, *_SEEDS)] + [home / path for path in queries]
     before = {file: file.read_bytes() if file.exists() else None for file in files}
     try:

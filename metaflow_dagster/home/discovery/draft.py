@@ -1,15 +1,15 @@
-"""What discovery has learnt of a source, before anything is given a name in the seeds."""
+"""The `Draft`, which is what discovery has learnt of a source, and its conversion into rows of the seeds."""
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from metaflow_dagster.conform.column_names import bare_name
-from metaflow_dagster.home.discovery.naming import Names, plain
-from metaflow_dagster.home.seed_edits import source_cell
+from metaflow_dagster.home.discovery.naming import UniqueNames, plain_name
 from metaflow_dagster.metadata.column_types import ColumnType
 from metaflow_dagster.metadata.seeds import Seeds
 from metaflow_dagster.metadata.settings import Settings
+from metaflow_dagster.metadata.source_cells import source_cell
 from metaflow_dagster.metadata.specs import DatasetSpec, LoadKind
 
 Row = dict[str, str]
@@ -18,7 +18,7 @@ _KEY_ENDING = re.compile(r"(?<=.)(_(?i:id|key|code|no)|(?<=[a-z0-9])(Id|ID|Key|C
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredDataset:
     """A dataset in the seeds that no table uses yet. Its options apply to the files that it matches."""
 
     dataset: DatasetSpec
@@ -27,6 +27,8 @@ class Declared:
 
 @dataclass(frozen=True)
 class DraftColumn:
+    """A source column. `header` is its name in the source."""
+
     header: str
     type: ColumnType | None
     optional: bool = False
@@ -38,36 +40,44 @@ class DraftColumn:
 
 @dataclass(frozen=True)
 class DraftReference:
+    """A foreign key, declared by a database or guessed from files."""
+
     columns: tuple[int, ...]  # positions, in the order of the parent's key
     parent: str  # the parent's `place`
 
 
 @dataclass
 class DraftTable:
-    place: str  # tells it from the source's other tables
+    """A source table or a set of files, before it has a name in the seeds."""
+
+    place: str  # identifies it within the source: `schema.table`, or a path pattern
     name: str  # as the source calls it
     dataset: str  # a name to suggest for its dataset; tables with one `path` and `options` share it
     path: str
     columns: tuple[DraftColumn, ...]
-    key: tuple[int, ...]  # positions, rising
+    key: tuple[int, ...]  # the business key's positions in `columns`, ascending
     load: LoadKind
     options: Mapping[str, str] = field(default_factory=dict)  # further cells of datasets.csv
     declared: str | None = None  # the dataset in the seeds that reads just its files; `options` fill its empty cells
     parameters: Mapping[str, str] = field(default_factory=dict)
     references: list[DraftReference] = field(default_factory=list)
     deletes_missing: bool = False
-    watermark: str = ""  # a header
+    watermark: str = ""  # the `header` of the watermark column
 
 
 @dataclass
 class Draft:
+    """The tables found in one source, and the notes for the user."""
+
     tables: list[DraftTable] = field(default_factory=list)
-    known: dict[str, str] = field(default_factory=dict)  # by place, the parents that the seeds already have
+    known: dict[str, str] = field(default_factory=dict)  # tables already in the seeds that may be parents, by place
     notes: list[str] = field(default_factory=list)
 
 
 @dataclass
 class SeedRows:
+    """What is to be added to each seed file."""
+
     datasets: list[Row] = field(default_factory=list)
     tables: list[Row] = field(default_factory=list)
     columns: list[Row] = field(default_factory=list)
@@ -76,10 +86,12 @@ class SeedRows:
     files: dict[str, str] = field(default_factory=dict)  # queries, by their path in the home
 
 
-def seed_rows(draft: Draft, connection: str, settings: Settings, seeds: Seeds | None, taken: Names) -> SeedRows:
-    """`taken` are the names of the tables that are already there."""
+def seed_rows(draft: Draft, connection: str, settings: Settings, seeds: Seeds | None, taken: UniqueNames) -> SeedRows:
+    """Names the draft's datasets, tables and columns, and makes their rows. `taken` has the existing tables' names."""
     schema = _schema(draft, seeds)
-    names = draft.known | {table.place: taken.take(f"{schema}.{plain(table.name, 'data')}") for table in draft.tables}
+    names = draft.known | {
+        table.place: taken.take(f"{schema}.{plain_name(table.name, 'data')}") for table in draft.tables
+    }
     rows = SeedRows()
     datasets = dataset_names(draft, connection, seeds, rows)
     for table in draft.tables:
@@ -113,20 +125,20 @@ def column_cells(column: DraftColumn, name: str, source: str, is_key: bool) -> R
 
 
 def _schema(draft: Draft, seeds: Seeds | None) -> str:
-    """`dw`, unless rows that are already in the seeds would reach the new tables there."""
+    """Chooses the new tables' schema: `dw`, or `draft` if a wildcard or glob in the seeds would apply to them there."""
     if seeds is None:
         return "dw"
     wildcard = any(table.name.casefold() == "dw.*" for table in seeds.tables)
-    names = (f"dw.{plain(table.name, 'data')}" for table in draft.tables)
+    names = (f"dw.{plain_name(table.name, 'data')}" for table in draft.tables)
     globbed = any(pattern != name.casefold() for name in names for pattern in seeds.columns.patterns_for(name))
     spelt = (table.name.partition(".")[0] for table in seeds.tables)
     return "draft" if wildcard or globbed else next((schema for schema in spelt if schema.casefold() == "dw"), "dw")
 
 
 def dataset_names(draft: Draft, connection: str, seeds: Seeds | None, rows: SeedRows) -> dict[str, str]:
-    """Each table's dataset, by place. A database's that is already there serves its new tables too."""
+    """Returns each table's dataset, by place, and adds new ones to `rows`. An existing database dataset is reused."""
     present = seeds.datasets.values() if seeds else ()
-    names = Names(dataset.name for dataset in present)
+    names = UniqueNames(dataset.name for dataset in present)
     made: dict[tuple[str, ...], str]
     made = {(d.path,): d.name for d in present if d.connection.name == connection and not d.holds_files}
     datasets = {}
@@ -135,7 +147,7 @@ def dataset_names(draft: Draft, connection: str, seeds: Seeds | None, rows: Seed
         if table.declared:
             made[identity], rows.options[table.declared] = table.declared, table.options
         elif identity not in made:
-            made[identity] = names.take(plain(table.dataset, "source"))
+            made[identity] = names.take(plain_name(table.dataset, "source"))
             where = {"path": table.path, "connection": "" if connection == "home" else connection}
             rows.datasets.append({"dataset": made[identity], **where, **table.options})
         datasets[table.place] = made[identity]
@@ -143,9 +155,12 @@ def dataset_names(draft: Draft, connection: str, seeds: Seeds | None, rows: Seed
 
 
 def _column_rows(table: DraftTable, tables: Mapping[str, str], settings: Settings) -> Iterator[Row]:
-    """Each source column is kept, also where a reference is made from it."""
-    names = Names(settings.audit_columns.values())
-    own = [names.take(plain(column.label or column.header, f"column_{n}")) for n, column in enumerate(table.columns, 1)]
+    """Yields a table's rows of columns.csv. Every source column is kept, even where a reference is made from it."""
+    names = UniqueNames(settings.audit_columns.values())
+    own = [
+        names.take(plain_name(column.label or column.header, f"column_{n}"))
+        for n, column in enumerate(table.columns, 1)
+    ]
     sources = source_cells(table)
     if table.key:
         surrogate = names.take(_key_name(tables[table.place].partition(".")[2]))
@@ -162,7 +177,7 @@ def _column_rows(table: DraftTable, tables: Mapping[str, str], settings: Setting
 
 
 def source_cells(table: DraftTable) -> list[str]:
-    """A column is found by its position only where its header cannot tell it apart, or cannot be written down."""
+    """Writes each column's `source` cell: its header, or its position if the header is blank, odd or repeated."""
     headers = [column.header for column in table.columns]
     return [
         source_cell(header) if bare_name(header) and header.isprintable() and headers.count(header) == 1 else f"#{n}"
@@ -171,11 +186,12 @@ def source_cells(table: DraftTable) -> list[str]:
 
 
 def _role(reference: DraftReference, columns: list[str], tables: Mapping[str, str]) -> str:
+    """Names a reference: `customer` for the column `customer_id`, or the parent's name for several columns."""
     if len(reference.columns) > 1:
         return tables[reference.parent].partition(".")[2]
     return _KEY_ENDING.sub("", columns[reference.columns[0]])
 
 
 def _key_name(stem: str) -> str:
-    """In the style of the name that it is made from."""
+    """Gives `customer_key` for `customer`, and `CustomerKey` for `Customer`."""
     return f"{stem}Key" if re.fullmatch(r"[A-Z][^_]*[a-z][^_]*", stem) else f"{stem}_key"

@@ -1,4 +1,4 @@
-"""The columns of a set of files, with types judged on every row."""
+"""Infers the column types of a set of files from all their rows, and how their numbers are written."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,24 +25,25 @@ _USUAL_SCALE = 8  # a number with more decimals may be a double in print
 _DOUBLE_DIGITS = 15
 _VALUE = pl.col("v")
 
-_ROOMY_DIGITS = 14  # before the decimal mark
+_MIN_WHOLE_DIGITS = 14  # before the decimal mark
 
 
 @dataclass
-class Spelling:
-    """What the values of one column of text show."""
+class NumberStyle:
+    """How the numbers in one text column are written."""
 
     marks: set[str] = field(default_factory=lambda: {".", ","})  # the decimal marks under which all are numbers
     found: set[str] = field(default_factory=set)  # which of the two marks occur
     signs: set[str] = field(default_factory=set)  # the currency signs
     plain: bool = True  # all can be read with no `decimal`
-    accounts: bool = False  # one has brackets, a currency sign, a plus, or a minus at the end
+    has_accounting_signs: bool = False  # one has brackets, a currency sign, a plus, or a minus at the end
 
-    def note(self, values: pl.Series) -> None:
+    def observe(self, values: pl.Series) -> None:
+        """Narrows the style by some more of the column's values."""
         frame = values.to_frame("v")
         if not (self.plain and values.str.contains(r"^-?[0-9]+(\.[0-9]+)?$").all()):
             self.plain, frame = False, frame.select(_plain_signs(_VALUE))
-            self.accounts |= (frame["v"] != values).any()
+            self.has_accounting_signs |= (frame["v"] != values).any()
             self.signs |= set(values.str.extract(r"([A-Z]*\p{Sc})").drop_nulls().unique())
         if not values.str.contains("[0-9]").all():
             self.marks.clear()
@@ -50,39 +51,42 @@ class Spelling:
         self.found |= {mark for mark in ".," if values.str.contains(mark, literal=True).any()}
 
     @property
-    def shows(self) -> str | None:
-        """The decimal mark, if only one fits. Points alone never show a comma: `10.100.200.250` may be an address."""
+    def evident_mark(self) -> str | None:
+        """The decimal mark, if only one fits. Points alone never imply a comma: `10.100.200.250` may be an address."""
         return None if len(self.marks) != 1 or self.found == {"."} != self.marks else min(self.marks)
 
     @property
     def is_ambiguous(self) -> bool:
-        """As `1.250` is."""
+        """Whether the values could be read with either decimal mark, as `1.250` can."""
         return len(self.marks) == 2 and bool(self.found)
 
     @property
     def is_amount(self) -> bool:
-        """`(5)` or `612 345 678` alone may be a code, and two currencies would be mixed up without their signs."""
+        """Whether the column can safely be a number.
+
+        `(5)` or `612 345 678` alone may be a code, and two currencies would be mixed up without their signs.
+        """
         return bool(self.marks) and (self.plain or bool(self.found or self.signs)) and len(self.signs) < 2
 
 
-def _number_styles(reading: Reading, positions: Collection[int]) -> dict[int, Spelling]:
-    """Those of the columns that have values, all of which are numbers under some decimal mark."""
-    found = {at: Spelling() for at in positions}
+def _number_styles(reading: Reading, positions: Collection[int]) -> dict[int, NumberStyle]:
+    """Returns the style of each of these columns whose values are all numbers under some decimal mark."""
+    found = {at: NumberStyle() for at in positions}
     filled = set()
     for chunk in well_formed_chunks(reading):
         for at, spelling in found.items():
             values = chunk[source_field(at)].drop_nulls()
             for some in (values.head(20), values.slice(20)):
                 if spelling.marks and len(some):
-                    spelling.note(some.unique())
+                    spelling.observe(some.unique())
                     filled.add(at)
     return {at: spelling for at, spelling in found.items() if at in filled and spelling.marks}
 
 
-def decimal_mark(columns: Collection[Spelling]) -> str | None:
-    """The mark to declare, if a column needs one declared: the one that more of the columns show."""
+def _decimal_mark(columns: Collection[NumberStyle]) -> str | None:
+    """Chooses the dataset's `decimal`: the mark that most columns show. None if none is needed, or it is a tie."""
     amounts = [column for column in columns if column.is_amount]
-    points, commas = (sum(column.shows == mark for column in amounts) for mark in ".,")
+    points, commas = (sum(column.evident_mark == mark for column in amounts) for mark in ".,")
     if all(column.plain for column in amounts):
         return None
     if points == commas:
@@ -91,11 +95,12 @@ def decimal_mark(columns: Collection[Spelling]) -> str | None:
 
 
 def _plain_signs(text: pl.Expr) -> pl.Expr:
+    """Drops currency signs and a plus, and turns `(5)` and `5-` into `-5`."""
     return without_accounting_marks(text).str.strip_prefix("+")
 
 
 @dataclass(frozen=True)
-class WithPlainSigns:
+class _WithPlainSigns:
     """A reading in which some columns have lost their currency signs and brackets, so that types can be inferred."""
 
     reading: Reading
@@ -117,8 +122,8 @@ class WithPlainSigns:
         return self.reading.locate(records)
 
 
-def without_noise(reading: Reading, types: dict[int, ColumnType], mark: str | None) -> dict[int, ColumnType]:
-    """Better types for the decimals that owe their scale to printed doubles.
+def _without_float_noise(reading: Reading, types: dict[int, ColumnType], mark: str | None) -> dict[int, ColumnType]:
+    """Finds better types for the decimals whose many digits come from printed doubles.
 
     `0.30000000000000004` needs one decimal. `0.3333333333333333` is no exact number at all, and gets a double.
     """
@@ -133,12 +138,13 @@ def without_noise(reading: Reading, types: dict[int, ColumnType], mark: str | No
         if (digits >= _DOUBLE_DIGITS).any():
             values = values.gather(digits.arg_sort(descending=True))
             conversion = Conversion(DOUBLE, decimal=mark, canonical=reading.columns[at].canonical)
-            candidates = (replace(conversion, type=kind) for kind in _coarser(types[at]))
+            candidates = (replace(conversion, type=kind) for kind in _candidate_types(types[at]))
             better[at] = next((each.type for each in candidates if _all_convert(values, each)), types[at])
     return better
 
 
-def _coarser(kind: ColumnType) -> Iterator[ColumnType]:
+def _candidate_types(kind: ColumnType) -> Iterator[ColumnType]:
+    """Yields the types to try for such a column: decimals of rising scale, and then double."""
     for scale in range(_USUAL_SCALE + 1):
         yield replace(kind, precision=min(kind.whole_digits + scale, MAX_PRECISION), scale=scale)
     yield DOUBLE
@@ -149,7 +155,10 @@ def _all_convert(values: pl.Series, conversion: Conversion) -> bool:
 
 
 def columns_of(reading: FileReading, options: FileOptions) -> tuple[DraftColumn, ...]:
-    """All but {date}, which comes last. Sets the decimal mark in `options`, and notes what it could not tell."""
+    """Drafts the files' columns, except the path's `{date}`.
+
+    Sets `decimal` in `options`, and notes its doubts there.
+    """
     columns = [column for column in reading.columns if column.origin != "date"]
     data = sum(column.origin == "data" for column in columns)
     if not data:
@@ -167,33 +176,36 @@ def columns_of(reading: FileReading, options: FileOptions) -> tuple[DraftColumn,
 def _types(
     reading: FileReading, columns: Sequence[SourceColumn], names: Sequence[str], options: FileOptions
 ) -> dict[int, ColumnType]:
-    """The types of the columns of text that have values, and whose numbers are not in doubt."""
+    """Infers the types of the untyped columns, by position. Empty ones and doubtful numbers are left out."""
     untyped = [n for n, column in enumerate(columns) if column.type is None and column.origin == "data"]
     spellings = _number_styles(reading, untyped)
     written = {n: each for n, each in spellings.items() if not (columns[n].canonical and each.plain)}
-    if mark := decimal_mark([each for n, each in written.items() if not columns[n].canonical]):
-        example = max(written, key=lambda n: (written[n].shows == mark, not written[n].plain, -n))
+    if mark := _decimal_mark([each for n, each in written.items() if not columns[n].canonical]):
+        example = max(written, key=lambda n: (written[n].evident_mark == mark, not written[n].plain, -n))
         options.set(f"'{names[example]}' shows how numbers are written", decimal=mark)
     mark = options.dataset.decimal
-    doubtful = _in_doubt(written, names, options, semicolons=";" in reading.separators())
+    doubtful = _doubtful_numbers(written, names, options, semicolons=";" in reading.separators())
     evidence = {
         n: TypeEvidence(Conversion(TEXT, decimal=mark, canonical=columns[n].canonical), None)
         for n in untyped
         if n not in doubtful and (n not in written or written[n].is_amount)
     }
-    signed = WithPlainSigns(reading, [n for n in evidence if mark and n in written and written[n].accounts])
+    signed = _WithPlainSigns(
+        reading, [n for n in evidence if mark and n in written and written[n].has_accounting_signs]
+    )
     types = {n: kind for n, kind in infer_types(signed, evidence).items() if evidence[n].needs}
-    return {n: _roomy(kind) for n, kind in (types | without_noise(signed, types, mark)).items()}
+    return {n: _with_headroom(kind) for n, kind in (types | _without_float_noise(signed, types, mark)).items()}
 
 
-def _in_doubt(
-    written: Mapping[int, Spelling], names: Sequence[str], options: FileOptions, semicolons: bool
+def _doubtful_numbers(
+    written: Mapping[int, NumberStyle], names: Sequence[str], options: FileOptions, semicolons: bool
 ) -> list[int]:
-    """Notes the columns whose numbers could be read two ways or not at all, and gives those that stay text.
+    """Notes the columns whose numbers could be read two ways or not at all, and returns those that stay text.
 
-    With no other sign, `1.250` has decimals, unless the separator is a semicolon, as it is where it does not.
+    With no other evidence, the point in `1.250` is a decimal point. In a file with semicolons it may group thousands,
+    so the column stays text.
     """
-    mark, shown = options.dataset.decimal, {each.shows for each in written.values()}
+    mark, shown = options.dataset.decimal, {each.evident_mark for each in written.values()}
     amounts = {n: each for n, each in written.items() if each.is_amount}
     disputed = shown >= {".", ","} and "decimal" not in options.declared
     if mark:
@@ -236,7 +248,7 @@ def _note_what_stays_text(
 
 
 def values_of(reading: Reading, headers: Mapping[int, str]) -> Iterator[pl.DataFrame]:
-    """RECORD, and some of one file's columns as text, under their positions in the whole set."""
+    """Yields `RECORD` and some of one file's columns as text. `headers` are by their position in the whole set."""
     own = {column.name.casefold(): n for n, column in enumerate(reading.columns) if column.origin != "date"}
     found = {n: own.get(header.casefold()) for n, header in headers.items()}
     fields = {source_field(n): pl.lit(None) if at is None else pl.col(source_field(at)) for n, at in found.items()}
@@ -244,8 +256,8 @@ def values_of(reading: Reading, headers: Mapping[int, str]) -> Iterator[pl.DataF
         yield chunk.with_columns(**fields).select(RECORD, pl.col(list(fields)).cast(pl.String))
 
 
-def _roomy(kind: ColumnType) -> ColumnType:
-    """A declared type is not widened by later files, so it leaves room for them."""
+def _with_headroom(kind: ColumnType) -> ColumnType:
+    """Widens an inferred type, to leave room for later files. A declared type is never widened by a load."""
     if kind.kind == "decimal":
-        return replace(kind, precision=min(MAX_PRECISION, max(kind.precision, _ROOMY_DIGITS + kind.scale)))
+        return replace(kind, precision=min(MAX_PRECISION, max(kind.precision, _MIN_WHOLE_DIGITS + kind.scale)))
     return BIGINT if kind == INT else kind

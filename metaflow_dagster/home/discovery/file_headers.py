@@ -29,7 +29,7 @@ def starts_with_comments(head: FirstRows) -> bool:
 
 
 def lower_header(head: FirstRows) -> int | None:
-    """The position of a later row that names the columns, below notes or the upper row of a header."""
+    """Finds a later row that names the columns, below notes or the upper row of a header. Returns its position."""
     assert head.header is not None
     upper, found = head.rows[head.header], None
     filled = [at for at in range(head.header + 1, len(head.rows)) if any(head.rows[at])]
@@ -44,6 +44,7 @@ def lower_header(head: FirstRows) -> int | None:
 
 
 def _names_the_columns(row: Row, upper: Row, below: Sequence[Row], typed: dict[int, str]) -> bool:
+    """Whether `row` is a better header than `upper`. `typed` has the kinds of the number and date columns `below`."""
     width = commonest_width([filled_width(other) for other in below])
     over_values = [row[at] for at in typed if any(row[at : at + 1])]
     named = [cell for cell in over_values if kind_of(cell) == "text" and cell.casefold() not in NULL_WORDS]
@@ -58,7 +59,7 @@ def _names_the_columns(row: Row, upper: Row, below: Sequence[Row], typed: dict[i
 
 
 def upper_rows(head: FirstRows, header: int) -> list[Row]:
-    """The rows right above the header that are part of it, since they name groups of its columns."""
+    """Returns the rows right above the header that are part of it, since they name groups of its columns."""
     names, found = head.rows[header], list[Row]()
     distinct = len(set(names[: filled_width(names)]) - {""}) == filled_width(names)
     for at in range(header - 1, max(header - 1 - _MOST_LINES, -1), -1):
@@ -72,7 +73,7 @@ def upper_rows(head: FirstRows, header: int) -> list[Row]:
 
 
 def joined_names(rows: Sequence[Row]) -> list[str]:
-    """One name for each column of a header of several rows. A group's name holds up to the next one."""
+    """Joins a header of several rows into one name for each column. A group's name reaches up to the next group."""
     width = max(map(filled_width, rows))
     *uppers, lower = ([*row, *[""] * width][:width] for row in rows)
     for upper in uppers:
@@ -82,7 +83,7 @@ def joined_names(rows: Sequence[Row]) -> list[str]:
     return [" ".join(dict.fromkeys(filter(None, cells))) for cells in zip(*uppers, lower, strict=True)]
 
 
-def is_surely_names(head: FirstRows) -> bool:
+def is_clearly_header(head: FirstRows) -> bool:
     """Whether anything shows that the header is not a record: a word over numbers or dates, or a usual name."""
     assert head.header is not None
     row = head.rows[head.header]

@@ -28,7 +28,7 @@ _ODD_SEPARATOR = re.compile(r"[\x01-\x08~^¦:]+| {2,}")
 
 @dataclass
 class FileOptions:
-    """A set of files, and the dataset that reads them as its options are found."""
+    """Finds the options for one set of files. `dataset` gains each option as it is found."""
 
     store: Store
     files: Sequence[SourceFile]
@@ -40,7 +40,7 @@ class FileOptions:
     _top: tuple[DatasetSpec, tuple[SourceColumn, ...], FirstRows | None] | None = None  # as that dataset reads it
 
     def set(self, why: str, **cells: str) -> bool:
-        """Sets options and notes why, unless one is declared."""
+        """Sets options and notes why. Returns False, setting none, if the user has declared one of them."""
         if not cells.keys().isdisjoint(self.declared):
             return False
         values: dict[str, Any] = {name: DATASETS.by_name[name].parse(cell) for name, cell in cells.items()}
@@ -50,7 +50,7 @@ class FileOptions:
         return True
 
     def read(self, use: Callable[[FileReading], T], files: Sequence[SourceFile] | None = None) -> T:
-        """Gives `use` a reading of the files. Where a hold names the option that mends it, sets that and retries."""
+        """Calls `use` on a reading of the files. If a hold names an option that fixes it, sets that and retries."""
         while True:
             try:
                 with read_files(self.store, files or self.files, self.dataset) as reading:
@@ -64,11 +64,11 @@ class FileOptions:
 
     @property
     def columns(self) -> tuple[SourceColumn, ...]:
-        """Those of the first file."""
+        """The columns of the first file."""
         return self._read_top()[0]
 
     def find_top(self) -> None:
-        """Finds where the records start, from the first file."""
+        """Finds from the first file where the records start: comments, titles, the header or a JSON envelope."""
         if not self._head():
             self._find_records()
             return
@@ -83,14 +83,14 @@ class FileOptions:
 
     def find_end(self) -> None:
         """Reads every record, to find escapes and a footer. Notes the records that are still bad."""
-        found = self.read(_survey)
-        if "set escape" in found.problem and self._mends(found, escape="\\"):
+        found = self.read(_scan)
+        if "set escape" in found.problem and self._improves(found, escape="\\"):
             self.set("a backslash escapes quotes or separators", escape="\\")
-            found = self.read(_survey)
-        notes = {self.read(_survey, [file]).notes for file in self.files} if len(self.files) > 1 else {found.notes}
+            found = self.read(_scan)
+        notes = {self.read(_scan, [file]).notes for file in self.files} if len(self.files) > 1 else {found.notes}
         if len(notes) == 1 and (count := notes.pop()) and self._head():
             self.set(f"a footer seems to start at {found.note}", skip_footer=str(count + self.dataset.footer_rows))
-            found = self.read(_survey)
+            found = self.read(_scan)
         elif any(notes) and self._head():
             self.notes.append("some of the files end in lines of notes, which would load as records.")
         if found.bad:
@@ -105,13 +105,17 @@ class FileOptions:
         return self._read_top()[1]
 
     def _read_top(self) -> tuple[tuple[SourceColumn, ...], FirstRows | None]:
-        """The first file's columns and first rows. Opening a workbook reads all of it, so they are kept."""
+        """Returns the first file's columns and first rows.
+
+        They are cached, since opening a workbook reads all of it.
+        """
         if self._top is None or self._top[0] is not self.dataset:
             columns, heads = self.read(lambda reading: (reading.columns, reading.heads()), self.files[:1])
             self._top = self.dataset, columns, next((head for _, head in heads[:1] if head.rows), None)
         return self._top[1:]
 
     def _ends_in_total(self, file: SourceFile) -> bool:
+        """Whether the file's last record looks like a row of totals."""
         try:
             with read_files(self.store, [file], self.dataset) as reading:
                 reading.endings()
@@ -119,23 +123,28 @@ class FileOptions:
             return True
         return False
 
-    def _mends(self, found: "_Survey", **cells: Any) -> bool:
+    def _improves(self, found: "_Scan", **cells: Any) -> bool:
+        """Whether these options give fewer bad records than were `found`."""
         try:
             with read_files(self.store, self.files, replace(self.dataset, **cells)) as reading:
-                return _survey(reading).bad < found.bad
+                return _scan(reading).bad < found.bad
         except Held:
             return False
 
     def _find_records(self) -> None:
-        """A JSON file that is one record with a list of objects is most likely an envelope."""
+        """Sets `records` for a JSON file that is one object with a list of objects, most likely an envelope."""
         values = self.read(_only_record, self.files[:1]) if self.dataset.records is None else {}
         for path in list(lists_of_objects(values))[:1]:
-            if self._mends(_Survey(bad=1), records=path):
+            if self._improves(_Scan(bad=1), records=path):
                 others = listed([name for name in values if name != path], 4)
                 why = f"the records seem to be in the array '{path}'" + (f" (left out: {others})" if others else "")
                 self.set(why, records=path)
 
     def _find_header(self, head: FirstRows, header: int) -> None:
+        """Checks the reader's choice of header row.
+
+        Sets `header` or `skip_rows` if it seems wrong, and notes doubts.
+        """
         free = "skip_rows" not in self.declared
         lower = file_headers.lower_header(head) if free else None
         if lower is None and looks_like_data(head.rows[header], head.body):
@@ -156,14 +165,17 @@ class FileOptions:
             self.set(f"the header seems to be {_shown(head.rows[lower])}", skip_rows=str(head.skips[lower]))
         elif any(map(any, head.rows[:header])):
             self.notes.append(f"the header seems to be {_shown(head.rows[header])}. What is above it is passed over.")
-        elif head.body and not file_headers.is_surely_names(head) and "header" not in self.declared:
+        elif head.body and not file_headers.is_clearly_header(head) and "header" not in self.declared:
             self.notes.append(
                 f"nothing shows whether {_shown(head.rows[header])} is the header. If it is a record, set header to "
                 "false; if it is a title, set skip_rows."
             )
 
     def _join_header_rows(self, head: FirstRows, header: int, uppers: Sequence[Row]) -> None:
-        """The lowest row is read as the header, unless it lacks the last column's name."""
+        """Sets the options and `labels` for a header of several rows.
+
+        The lowest row is read as the header, unless it lacks the last column's name.
+        """
         labels = file_headers.joined_names([*uppers, head.rows[header]])
         why = f"the header has {len(uppers) + 1} rows, which were joined into the columns' names"
         if len(labels) > filled_width(head.rows[header]):
@@ -183,15 +195,18 @@ class FileOptions:
 
 
 @dataclass
-class _Survey:
+class _Scan:
+    """What reading all the records has shown."""
+
     bad: int = 0  # how many records the reader could not take
     problem: str = ""  # the first of those, with its place
     notes: int = 0  # how many of the last records look like lines of notes
     note: str = ""  # the first of those
 
 
-def _survey(reading: FileReading) -> _Survey:
-    found, first, tail = _Survey(), None, pl.DataFrame()
+def _scan(reading: FileReading) -> _Scan:
+    """Reads every record, to count the bad ones and to find lines of notes at the end."""
+    found, first, tail = _Scan(), None, pl.DataFrame()
     for chunk in reading.chunks():
         if PROBLEM in chunk:
             bad = chunk.filter(pl.col(PROBLEM).is_not_null())
@@ -229,5 +244,6 @@ def _only_record(reading: FileReading) -> dict[str, str | None]:
 
 
 def _shown(row: Row) -> str:
+    """Quotes the start of a row, for a note."""
     cells = [cell[:30] for cell in row if cell]
     return "'{}'".format(", ".join(cells[:4]) + ", ..." * (len(cells) > 4))

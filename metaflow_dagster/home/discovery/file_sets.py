@@ -25,12 +25,14 @@ _NOT_PARAMETERS = ("date", "schema", "table")
 
 @dataclass(frozen=True)
 class FileSet:
+    """The files of one future table, and the path pattern that matches them."""
+
     pattern: str
     paths: tuple[str, ...]
 
     @property
     def name(self) -> str:
-        """The last part of the path that says something, above any folder that varies."""
+        """A name for the table: the last fixed part of the path, above any folder that varies."""
         fixed = self.pattern.partition(_FOLDER)[0] or self.pattern
         parts = re.sub(
             r"\.\w+(\.gz|\.zip)?$|\w+=\{[^}]*\}|\{[^}]*\}|\[0-9\]\*|part-\*", "", fixed, flags=re.IGNORECASE
@@ -39,12 +41,15 @@ class FileSet:
 
 
 def escaped(path: str) -> str:
-    """The pattern for exactly this path."""
+    """Returns the pattern that matches exactly this path."""
     return re.sub(r"[*?\[{}]|^\s|\s$", r"[\g<0>]", path)
 
 
 def file_sets(root: str, headers: Headers, matching: Matching) -> list[FileSet]:
-    """Only what lies below the folder `root` may vary. Files are joined only if the pattern finds no others."""
+    """Groups the files into sets. `headers` has each one's column names.
+
+    Only what lies below the folder `root` may vary. Files are joined only if the pattern finds no others.
+    """
 
     def fits(pattern: str, paths: Sequence[str]) -> bool:
         return matching(pattern) == set(paths) and alike([headers[path] for path in paths])
@@ -54,7 +59,7 @@ def file_sets(root: str, headers: Headers, matching: Matching) -> list[FileSet]:
 
 
 def _by_name(root: str, paths: Sequence[str], fits: Fits, matching: Matching) -> Iterator[FileSet]:
-    """Names that differ only in their date belong together. If their numbers differ too, the columns decide."""
+    """Groups files whose names differ only in a date. If a number differs too, their columns must be alike."""
     groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for path in paths:
         dated = _partitioned(_dated(_SPARK_PART.sub("part-*", escaped(path.removeprefix(root)))))
@@ -71,6 +76,7 @@ def _by_name(root: str, paths: Sequence[str], fits: Fits, matching: Matching) ->
 
 
 def _dated(pattern: str) -> str:
+    """Replaces the first date in a path with `{date}`."""
     for found in _DATE.finditer(pattern):
         try:
             date(int(found[1]), int(found[3]), int(found[4]))
@@ -109,6 +115,6 @@ def _across_folders(root: str, sets: Sequence[FileSet], headers: Headers, fits: 
 
 
 def alike(headers: Sequence[Sequence[str]]) -> bool:
-    """Each file shares more than half of its columns with the one before: drift, and not another table."""
+    """Whether the files look like one table: each shares more than half of its columns with the one before."""
     names = [set(map(bare_name, header)) for header in headers if header]
     return all(2 * len(one & other) > max(len(one), len(other)) for one, other in pairwise(names))

@@ -16,6 +16,7 @@ from metaflow_dagster.metadata.specs import ConnectionSpec, TableSpec
 
 
 def draft_database(connection: ConnectionSpec, existing: Sequence[TableSpec]) -> Draft:
+    """Drafts a table for each of the database's tables that no `existing` one loads."""
     with closing(Databases()) as databases:
         sources = {_place(table.schema, table.name): table for table in databases.describe(connection)}
     loaded = {
@@ -46,6 +47,7 @@ def _key(source: SourceTable) -> tuple[int, ...]:
 
 
 def _can_be_parent(table: TableSpec, source: SourceTable) -> bool:
+    """Whether new tables can reference an existing one: it has a surrogate key, no versions, and the source's key."""
     key = [source.columns[n].name.casefold() for n in _key(source)]
     sources = [str(column.source[0][0]).casefold() if column.source else "" for column in table.business_key]
     return table.load == "merge" and table.surrogate_key is not None and not table.versioned and sources == key
@@ -86,7 +88,7 @@ def column_notes(tables: Sequence[DraftTable]) -> Iterator[str]:
 
 
 def _column(source: SourceTable, column: SourceColumn) -> DraftColumn:
-    """A key is normalized as far as the source's own foreign keys ignore differences in it."""
+    """Drafts a column. A text key is normalized as far as the source's own foreign keys ignore differences in it."""
     kind = column.type.kind if column.type else None
     is_text_key = column.name in source.primary_key and kind == "text"
     in_a_key = column.name in source.primary_key or any(column.name in key.columns for key in source.foreign_keys)
@@ -100,7 +102,7 @@ def _column(source: SourceTable, column: SourceColumn) -> DraftColumn:
 
 
 def _add_references(draft: Draft, sources: Mapping[str, SourceTable]) -> None:
-    """SQLite keeps a foreign key as it was typed, so names are compared without case."""
+    """Turns foreign keys into references. Names are compared without case, since SQLite keeps them as typed."""
     places = {place.casefold(): place for place in (*draft.known, *(table.place for table in draft.tables))}
     for table in draft.tables:
         positions = {column.header.casefold(): n for n, column in enumerate(table.columns)}

@@ -17,7 +17,7 @@ from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.names import RECORD, source_field
 from metaflow_dagster.home.discovery import file_keys
-from metaflow_dagster.home.discovery.draft import Declared, Draft, DraftTable
+from metaflow_dagster.home.discovery.draft import DeclaredDataset, Draft, DraftTable
 from metaflow_dagster.home.discovery.file_columns import columns_of, values_of
 from metaflow_dagster.home.discovery.file_options import FileOptions
 from metaflow_dagster.home.discovery.file_sets import FileSet, alike, escaped, file_sets
@@ -32,14 +32,17 @@ _NO_DATA = re.compile(
 )
 
 
-def draft_files(place: SourceLocation, existing: Sequence[TableSpec], declared: Sequence[Declared]) -> Draft:
-    return _Folder(place, declared).draft(existing)
+def draft_files(location: SourceLocation, existing: Sequence[TableSpec], declared: Sequence[DeclaredDataset]) -> Draft:
+    """Drafts a table for each set of files that no `existing` table reads or writes."""
+    return _FolderDrafter(location, declared).draft(existing)
 
 
-class _Folder:
-    def __init__(self, place: SourceLocation, declared: Sequence[Declared]) -> None:
-        self._connection, self._inside = place.connection, place.inside
-        self._store = open_store(place.connection)
+class _FolderDrafter:
+    """Lists a folder's files, groups them into sets, and drafts a table for each set."""
+
+    def __init__(self, location: SourceLocation, declared: Sequence[DeclaredDataset]) -> None:
+        self._connection, self._inside = location.connection, location.inside
+        self._store = open_store(location.connection)
         self._draft = Draft()
         self._values: dict[str, pl.DataFrame] = {}
         own = (each for each in declared if each.dataset.connection.name == self._connection.name)
@@ -50,7 +53,7 @@ class _Folder:
     def draft(self, existing: Sequence[TableSpec]) -> Draft:
         datasets = list(self._datasets(self._new_files(existing)))
         for dataset in datasets:
-            with self._or_left_out():
+            with self._noting_unreadable():
                 self._draft.tables.append(self._table(dataset, [other.name for other in datasets]))
         for table in self._draft.tables:
             table.references.extend(file_keys.find_references(table, self._draft.tables, self._values))
@@ -62,7 +65,8 @@ class _Folder:
         return self._draft
 
     @contextmanager
-    def _or_left_out(self) -> Iterator[None]:
+    def _noting_unreadable(self) -> Iterator[None]:
+        """Turns a hold inside the block into a note that the files were left out."""
         try:
             yield
         except Held as error:
@@ -72,13 +76,14 @@ class _Folder:
         return DatasetSpec(name, pattern, self._connection, sheet=sheet)
 
     def _options(self, dataset: DatasetSpec, files: Sequence[SourceFile]) -> FileOptions:
-        """Starts from the options that are declared for the first of the files."""
+        """Starts the options for these files, from any that are declared for the first of them."""
         if declared := self._declared.get(files[0].path):
             sheet = dataset.sheet or declared.dataset.sheet
             dataset = replace(declared.dataset, name=dataset.name, path=dataset.path, sheet=sheet)
         return FileOptions(self._store, files, dataset, declared.options if declared else ())
 
     def _new_files(self, existing: Sequence[TableSpec]) -> list[SourceFile]:
+        """Lists the data files of a known format that the seeds do not cover yet, and notes what is left out."""
         is_folder = not self._inside or self._inside.endswith("/")
         files = self._store.files(self._dataset(escaped(self._inside) + "**/*" * is_folder), {})
         files = [file for file in files if not file.path.startswith(f"{FOLDER}/")]
@@ -104,7 +109,7 @@ class _Folder:
         return [file for file in files if self._format(file)]
 
     def _outside_delta_tables(self, files: list[SourceFile]) -> list[SourceFile]:
-        """A Delta table's Parquet files include those of its old versions, so they are no dataset of their own."""
+        """Drops the files of Delta tables. Those include old versions, so they are no dataset of their own."""
         tables = tuple(sorted({file.path.partition("_delta_log/")[0] for file in files if "_delta_log/" in file.path}))
         if tables:
             names = listed([table or "./" for table in tables], 5)
@@ -118,18 +123,21 @@ class _Folder:
             return None
 
     def _datasets(self, files: Sequence[SourceFile]) -> Iterator[DatasetSpec]:
-        """One for each set of files, or for each of its sheets, named as its table will be."""
+        """Yields a dataset for each set of files, or for each of its sheets, named as its table will be."""
         sheets = {file.path: self._sheets(file) for file in files}
         headers: dict[str, Sequence[str]] = {}
         for file in files:
-            with self._or_left_out():
+            with self._noting_unreadable():
                 headers[file.path] = sheets[file.path] or self._header(file)
         for each, name in self._sets(headers):
             by_sheet = [self._dataset(each.pattern, f"{name}_{sheet}", sheet) for sheet in sheets[each.paths[0]]]
             yield from by_sheet or [self._dataset(each.pattern, name)]
 
     def _sets(self, headers: dict[str, Sequence[str]]) -> Iterator[tuple[FileSet, str]]:
-        """Each set with its name. A declared dataset's files are one set, if their columns are alike."""
+        """Yields each set of files with its name.
+
+        A declared dataset's files are one set, if their columns are alike.
+        """
         for declared, paths in self._matches:
             whole = paths and paths <= headers.keys() and "{table}" not in declared.dataset.path
             own = whole and all(self._declared[path] is declared for path in paths)
@@ -140,7 +148,10 @@ class _Folder:
             yield each, each.name or self._inside.rstrip("/").rpartition("/")[2] or self._connection.name
 
     def _sheets(self, file: SourceFile) -> list[str]:
-        """A workbook's sheets, if it has several and none is declared. Reading a broken one gives the message."""
+        """Lists a workbook's sheets, if it has several and none is declared.
+
+        A broken one is reported when it is read.
+        """
         declared = self._declared.get(file.path)
         if self._format(file) not in WORKBOOK_FORMATS or is_zip(file.path) or (declared and declared.dataset.sheet):
             return []
@@ -166,6 +177,7 @@ class _Folder:
             return set()
 
     def _table(self, dataset: DatasetSpec, table_names: Sequence[str]) -> DraftTable:
+        """Drafts one table: its options, column types, key and kind of load."""
         files, place = self._store.files(dataset, {}), dataset.path + (f" ({dataset.sheet})" if dataset.sheet else "")
         options = self._options(dataset, files)
         options.find_top()
@@ -173,10 +185,10 @@ class _Folder:
         columns, sources = options.read(lambda reading: (columns_of(reading, options), reading.columns))
         self._draft.notes += [f"{place}: {note}" for note in options.notes]
         scope = [n for n, column in enumerate(sources) if column.origin == "parameter"]
-        wanted = {n: c.header for n, c in enumerate(columns) if n in scope or file_keys.may_relate(c, table_names)}
+        wanted = {n: c.header for n, c in enumerate(columns) if n in scope or file_keys.needs_values(c, table_names)}
         values = self._values[place] = pl.concat(self._values_by_file(options.dataset, files, wanted))
         key = file_keys.find_key(dataset.name, columns, values, scope)
-        load = self._load(place, files[0].date is not None, values, key)
+        load = self._load_kind(place, files[0].date is not None, values, key)
         cells = {"sheet": dataset.sheet, **options.cells} if dataset.sheet else options.cells
         table = DraftTable(place, dataset.name, f"{dataset.name}_files", dataset.path, columns, key, load, cells)
         if (declared := self._declared.get(files[0].path)) is None:
@@ -193,7 +205,8 @@ class _Folder:
                 for chunk in values_of(reading, headers):
                     yield chunk.with_columns(pl.lit(number).alias(file_keys.FILE)).drop(RECORD)
 
-    def _load(self, place: str, dated: bool, values: pl.DataFrame, key: Sequence[int]) -> LoadKind:
+    def _load_kind(self, place: str, dated: bool, values: pl.DataFrame, key: Sequence[int]) -> LoadKind:
+        """Chooses `merge` if there is a key, else `append` for dated files, else `consolidate`."""
         load: LoadKind = "merge" if key else "append" if dated else "consolidate"
         if not key:
             self._draft.notes.append(f"{place}: no business key was found, so load is {load}.")

@@ -11,7 +11,7 @@ from sqlalchemy.dialects import postgresql
 from metaflow_dagster.conform.column_names import bare_name
 from metaflow_dagster.home.discovery.draft import Draft, Row, SeedRows, dataset_names
 from metaflow_dagster.home.discovery.from_database import column_notes
-from metaflow_dagster.home.discovery.naming import Names, snake_case
+from metaflow_dagster.home.discovery.naming import UniqueNames, snake_case
 from metaflow_dagster.home.discovery.staged import StagedTable, add_staging, staged_tables
 from metaflow_dagster.metadata.catalog import build_catalog
 from metaflow_dagster.metadata.seeds import Seeds
@@ -33,21 +33,24 @@ class Model:
     rows: SeedRows = field(default_factory=SeedRows)
     notes: list[str] = field(default_factory=list)
     used: set[StagedTable] = field(default_factory=set)
-    _names: Names = field(default_factory=Names)
+    _names: UniqueNames = field(default_factory=UniqueNames)
 
     def name(self, wanted: str) -> str:
         """Gives a new table or view its name."""
         return f"{self.schema}.{self._names.take(snake_case(wanted, 'data'))}"
 
-    def column_names(self, *taken: str) -> Names:
-        return Names([*self.settings.audit_columns.values(), *taken])
+    def column_names(self, *taken: str) -> UniqueNames:
+        return UniqueNames([*self.settings.audit_columns.values(), *taken])
 
     def audit(self, role: str) -> str:
-        """An audit column, as SQL."""
+        """Returns the quoted name of the audit column with this role."""
         return quoted(self.settings.audit_columns[role])
 
     def add_table(self, table: str, columns: Iterable[Row], description: str, query: str = "", **cells: str) -> None:
-        """Adds a `merge` table, which reads `query` unless it is given a `source`. Staging alone guards deletes."""
+        """Adds a `merge` table, which reads `query` unless it is given a `source`.
+
+        Its deletes have no limit, since the staging table has already checked them.
+        """
         cells["max_deletes"] = "100%" if "deletes" in cells else ""
         row = {"table": table, "source": self.queries, "load": "merge", "description": description, **cells}
         self.rows.tables.append(row)
@@ -79,7 +82,7 @@ def model_rows(
         drafter(model, tables)
         staged = [table for table in tables if table in model.used]
         rows = _with_staging(model, staged, seeds)
-        if _has_room(rows, staged, existing, model, seeds):
+        if _names_are_free(rows, staged, existing, model, seeds):
             break
     kept = [row["table"] for row in rows.tables if row["table"].casefold() in existing]
     draft.notes += [*model.notes, *column_notes([table.draft for table in staged])]
@@ -96,12 +99,14 @@ def query_file(table: str) -> str:
 
 
 def _queries_dataset(seeds: Seeds | None) -> str:
+    """Names the dataset that gives each table its own query file: the one in the seeds, or else a new one."""
     present = list(seeds.datasets.values()) if seeds else []
     same = (each.name for each in present if each.path == _QUERIES and each.connection.kind == "warehouse")
-    return next(same, Names(each.name for each in present).take("queries"))
+    return next(same, UniqueNames(each.name for each in present).take("queries"))
 
 
 def _with_staging(model: Model, staged: Sequence[StagedTable], seeds: Seeds | None) -> SeedRows:
+    """Returns the model's rows, after those of the staging tables that it reads."""
     rows = SeedRows()
     add_staging(rows, staged, dataset_names(Draft([t.draft for t in staged]), model.connection, seeds, rows))
     if not (seeds and model.queries in seeds.datasets):
@@ -110,7 +115,7 @@ def _with_staging(model: Model, staged: Sequence[StagedTable], seeds: Seeds | No
     return replace(own, datasets=rows.datasets, tables=rows.tables + own.tables, columns=rows.columns + own.columns)
 
 
-def _has_room(
+def _names_are_free(
     rows: SeedRows, staged: Sequence[StagedTable], existing: dict[str, TableSpec], model: Model, seeds: Seeds | None
 ) -> bool:
     """Whether each table's name is free, or taken by an earlier draft of that very table."""
@@ -121,12 +126,15 @@ def _has_room(
         if table := existing.get(name.casefold()):
             if table.name != name or not _is_earlier_draft(table, row, copies.get(name)):
                 return False
-        elif name not in views and (_is_reached(name, seeds) or (model.settings.home / query_file(name)).exists()):
+        elif name not in views and (
+            _is_matched_by_seeds(name, seeds) or (model.settings.home / query_file(name)).exists()
+        ):
             return False
     return True
 
 
 def _is_earlier_draft(table: TableSpec, row: Row, copy: StagedTable | None) -> bool:
+    """Whether an existing table is what `row` would make. `copy` is set if the row is for a staging table."""
     if (table.dataset.name if table.dataset else table.source_table) != row.get("source") or table.load != row["load"]:
         return False
     if copy is None:
@@ -136,7 +144,7 @@ def _is_earlier_draft(table: TableSpec, row: Row, copy: StagedTable | None) -> b
     return has_the_columns and is_same_table and table.deletes_missing == bool(copy.key)
 
 
-def _is_reached(name: str, seeds: Seeds | None) -> bool:
+def _is_matched_by_seeds(name: str, seeds: Seeds | None) -> bool:
     """Whether a `schema.*` row or a glob of columns.csv would apply to a new table of this name."""
     if seeds is None:
         return False
@@ -148,6 +156,7 @@ def _is_reached(name: str, seeds: Seeds | None) -> bool:
 
 
 def _without(rows: SeedRows, names: set[str]) -> SeedRows:
+    """Returns the rows without those of the named tables and views."""
     files = set(map(query_file, names))
     return replace(
         rows,
@@ -171,7 +180,7 @@ def quoted(*names: str) -> str:
 
 
 def text_literal(text: str) -> str:
-    """Braces are left out, since a query would read them as a parameter."""
+    """Writes a SQL string. Braces are left out, since a query would read them as a parameter."""
     return str(duckdb.ConstantExpression(text.replace("{", "").replace("}", "")))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from metaflow_dagster.errors import UsageError, suggestion
-from metaflow_dagster.home.discovery.naming import Names, plain
+from metaflow_dagster.home.discovery.naming import UniqueNames, plain_name
 from metaflow_dagster.metadata import urls
 from metaflow_dagster.metadata.secrets import MASK, safe_url
 from metaflow_dagster.metadata.settings import Settings
@@ -20,6 +20,8 @@ _VARIABLE = re.compile(r"\$\{\w+\}")  # with no default, which may be the secret
 
 @dataclass(frozen=True)
 class SourceLocation:
+    """Where the source is: a connection, which may be new, and a path within it."""
+
     connection: ConnectionSpec
     inside: str = ""  # a file, or a folder with its closing slash, within the connection
     url: str | None = None  # set for a connection that settings.toml lacks: what to write there, with no secret
@@ -27,7 +29,7 @@ class SourceLocation:
 
 
 def locate(settings: Settings, source: str) -> SourceLocation:
-    """A relative path starts in the current folder, or else in the home."""
+    """Resolves a connection's name, a URL or a path. A relative path starts in the current folder, or else the home."""
     if source in settings.connections:
         return SourceLocation(settings.connections[source])
     if urls.scheme(source):
@@ -41,6 +43,7 @@ def locate(settings: Settings, source: str) -> SourceLocation:
 
 
 def _local(settings: Settings, path: Path) -> SourceLocation:
+    """Resolves a local path: a database file, a place within a known folder connection, or a new connection."""
     home = settings.home.resolve()
     if database := _database_in(path, settings):
         shown = database.relative_to(home) if database.is_relative_to(home) else database
@@ -52,12 +55,12 @@ def _local(settings: Settings, path: Path) -> SourceLocation:
                 connection, "" if path == root else path.relative_to(root).as_posix() + "/" * path.is_dir()
             )
     folder = path if path.is_dir() else path.parent
-    place = _connection(settings, folder.as_posix().replace("${", "$${"), folder.name)
-    return SourceLocation(place.connection, "" if path.is_dir() else path.name, place.url)
+    location = _connection(settings, folder.as_posix().replace("${", "$${"), folder.name)
+    return SourceLocation(location.connection, "" if path.is_dir() else path.name, location.url)
 
 
 def _database_in(path: Path, settings: Settings) -> Path | None:
-    """The file itself if it is a database, or the one database that lies in a folder other than the home."""
+    """Returns the path if it is a database file, or the one database in a folder other than the home."""
     if not path.is_dir():
         return path if _dialect(path) else None
     if path == settings.home.resolve():
@@ -69,6 +72,7 @@ def _database_in(path: Path, settings: Settings) -> Path | None:
 
 
 def _dialect(path: Path) -> str | None:
+    """Tells a SQLite or DuckDB file by its first bytes."""
     if not path.is_file():
         return None
     with path.open("rb") as file:
@@ -77,6 +81,7 @@ def _dialect(path: Path) -> str | None:
 
 
 def _connection(settings: Settings, written: str, name: str = "") -> SourceLocation:
+    """Finds the connection with this URL, or makes a new one. `written` may still have `${VARIABLES}`."""
     try:
         url = urls.connection_url(Variables(settings.home).expand(written), settings.home)
         name = name or _name_in(url)
@@ -87,7 +92,7 @@ def _connection(settings: Settings, written: str, name: str = "") -> SourceLocat
     for connection in settings.connections.values():
         if safe_url(connection.url) == safe_url(url):
             return SourceLocation(connection)
-    name = Names(settings.all_connections).take(plain(name, "source").lower())
+    name = UniqueNames(settings.all_connections).take(plain_name(name, "source").lower())
     return SourceLocation(ConnectionSpec(name, urls.connection_kind(url), url), "", *_without_secrets(written, name))
 
 
@@ -97,7 +102,10 @@ def _name_in(url: str) -> str:
 
 
 def _without_secrets(written: str, name: str) -> tuple[str, str | None]:
-    """A password gives way to a variable. With any other secret in it, the whole URL does."""
+    """Returns the URL to write in settings.toml, and the variable that it needs, if any.
+
+    A password is replaced by a variable. With any other secret in it, the whole URL is.
+    """
     literal = _VARIABLE.sub(MASK, written)
     if not urls.scheme(written) or safe_url(literal) == literal:
         return written, None

@@ -1,4 +1,7 @@
-"""A source database as the staging tables that a drafted star or vault is built on."""
+"""A source database's tables as the staging for a star or a vault, and guesses at what each records.
+
+A table records events (a future fact), pairs of things (a bridge) or things (a dimension).
+"""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -16,7 +19,7 @@ from metaflow_dagster.home.discovery.draft import (
     table_cells,
 )
 from metaflow_dagster.home.discovery.naming import (
-    Names,
+    UniqueNames,
     is_change_time,
     is_creation_time,
     is_identifier,
@@ -34,6 +37,8 @@ _NUMBERS = (None, "int", "bigint", "decimal", "double")  # a database's decimal 
 
 @dataclass(frozen=True)
 class StagedColumn:
+    """A source column, with its name in staging."""
+
     name: str
     draft: DraftColumn
 
@@ -43,7 +48,7 @@ class StagedColumn:
 
     @property
     def type(self) -> str:
-        """Its cell for the tables that staging feeds. Only staging limits a text's length."""
+        """The `type` cell for the tables that staging feeds. Only staging limits a text's length."""
         return str(replace(self.draft.type, length=None)) if self.draft.type else ""
 
     @property
@@ -51,8 +56,8 @@ class StagedColumn:
         return self.kind in ("date", "timestamp")
 
     @property
-    def is_for_readers(self) -> bool:
-        """Passwords, pictures and the source's own record of when a row changed stay in staging."""
+    def is_reportable(self) -> bool:
+        """Whether it belongs in a model. Passwords, binary data and the source's own change times stay in staging."""
         is_audit_time = self.is_time and is_change_time(self.name)
         return not (self.kind == "binary" or is_secret(self.name) or is_audit_time)
 
@@ -68,6 +73,8 @@ class Relationship:
 
 @dataclass(eq=False)
 class StagedTable:
+    """A source table, with its name in staging and its foreign keys."""
+
     name: str  # in snake case, with no schema
     schema: str
     draft: DraftTable
@@ -93,15 +100,16 @@ class StagedTable:
 
     @cached_property
     def attributes(self) -> list[StagedColumn]:
-        """The columns for readers that are in no key."""
-        return [c for c in self.columns if c.is_for_readers and c not in self.key and c not in self.foreign_keys]
+        """The reportable columns that are in no key."""
+        return [c for c in self.columns if c.is_reportable and c not in self.key and c not in self.foreign_keys]
 
-    def shows(self, column: StagedColumn) -> bool:
+    def leaves_staging(self, column: StagedColumn) -> bool:
         """Whether a column leaves staging. A binary one does if it is a foreign key, as a UUID often is."""
-        return column.is_for_readers or (column.kind == "binary" and column in self.foreign_keys)
+        return column.is_reportable or (column.kind == "binary" and column in self.foreign_keys)
 
     @property
     def measures(self) -> list[StagedColumn]:
+        """The attributes that are numbers to add up."""
         return [c for c in self.attributes if c.kind in _NUMBERS and not is_identifier(c.name)]
 
     @property
@@ -112,15 +120,15 @@ class StagedTable:
 
 
 def staged_tables(draft: Draft, schema: str, settings: Settings) -> list[StagedTable]:
-    """Names the source's tables and columns in snake case, which needs no quotes in any warehouse."""
-    names, tables = Names(), {}
+    """Makes the staging tables. Their names are in snake case, which needs no quotes in any warehouse."""
+    names, tables = UniqueNames(), {}
     for table in draft.tables:
-        own = Names(settings.audit_columns.values())
+        own = UniqueNames(settings.audit_columns.values())
         columns = tuple(StagedColumn(own.take(snake_case(c.header, "column")), c) for c in table.columns)
         name = snake_case(table.name, "data").removesuffix(VIEW_SUFFIX)
         tables[table.place] = StagedTable(names.take(name), schema, table, columns)
     for staged in tables.values():
-        roles, parents = Names(), [reference.parent for reference in staged.draft.references]
+        roles, parents = UniqueNames(), [reference.parent for reference in staged.draft.references]
         for reference in sorted(set(staged.draft.references), key=lambda each: (each.columns, each.parent)):
             columns, parent = tuple(staged.columns[n] for n in reference.columns), tables[reference.parent]
             plain = parent is not staged and parents.count(reference.parent) == 1
@@ -129,7 +137,7 @@ def staged_tables(draft: Draft, schema: str, settings: Settings) -> list[StagedT
 
 
 def _role(columns: Sequence[StagedColumn], parent: StagedTable, parent_name_is_enough: bool) -> str:
-    """`support_rep_id` gives `support_rep`. A name that does not end like a key, as `l_partkey`, says less."""
+    """Names a foreign key: `support_rep_id` gives `support_rep`. One such as `l_partkey` takes its parent's name."""
     name = columns[0].name
     if len(columns) > 1 or (parent_name_is_enough and not _KEY_ENDING.search(name)):
         return parent.name
@@ -146,7 +154,7 @@ def add_staging(rows: SeedRows, tables: Sequence[StagedTable], datasets: dict[st
 
 
 def _columns(table: StagedTable) -> Iterator[Row]:
-    """A foreign key is normalized like its parent's key, so that queries can join the two."""
+    """Yields a table's rows of columns.csv. A foreign key is normalized like its parent's key, so that the two join."""
     steps = {
         column: part.draft.normalize
         for relationship in table.relationships
@@ -159,8 +167,8 @@ def _columns(table: StagedTable) -> Iterator[Row]:
 
 
 def event_times(table: StagedTable) -> list[StagedColumn]:
-    """Its dates and times, with the likeliest time of the event first."""
-    times = [c for c in table.columns if c.is_time and c.is_for_readers and not c.draft.sensitive]
+    """Lists the table's dates and times, with the likeliest time of the event first."""
+    times = [c for c in table.columns if c.is_time and c.is_reportable and not c.draft.sensitive]
     return sorted(times, key=lambda c: (not (c.draft.required or c in table.key), is_creation_time(c.name)))
 
 
@@ -169,13 +177,13 @@ def event_tables(tables: Sequence[StagedTable]) -> dict[StagedTable, str]:
 
     An event has a time, refers to something, and has no name of its own. The lines of an event are events too.
     """
-    tables = [table for table in tables if not any(_is_slice(table, whole) for whole in tables)]
+    tables = [table for table in tables if not any(_is_partition_of(table, whole) for whole in tables)]
     named = [table for table in tables if any(is_own_name(c.name, table.name) for c in table.attributes)]
     describing = {each.parent for table in named for each in table.relationships}
     events = {}
     for table in tables:
         times = event_times(table)
-        if all(is_creation_time(time.name) for time in times) and (table in describing or is_pairing(table)):
+        if all(is_creation_time(time.name) for time in times) and (table in describing or _is_many_to_many(table)):
             continue  # any row has a time of creation, an address too
         if times and table not in named and any(each.parent is not table for each in table.relationships):
             events[table] = f"it has a time, {times[0].name}, and refers to other tables"
@@ -187,24 +195,24 @@ def event_tables(tables: Sequence[StagedTable]) -> dict[StagedTable, str]:
     return {table: events[table] for table in tables if table in events}
 
 
-def _is_slice(table: StagedTable, whole: StagedTable) -> bool:
+def _is_partition_of(table: StagedTable, whole: StagedTable) -> bool:
     """Whether it looks like some of another table's rows, as `payment_2026_01` does beside `payment`."""
     is_named_so = table.name.startswith(f"{whole.name}_") and any(map(str.isdigit, table.name[len(whole.name) :]))
     return is_named_so and [c.name for c in table.columns] == [c.name for c in whole.columns]
 
 
-def is_pairing(table: StagedTable) -> bool:
+def _is_many_to_many(table: StagedTable) -> bool:
     """Whether it is a many-to-many table: its key is made of foreign keys, or it holds little but those."""
     holds_more = [column for column in table.attributes if not is_creation_time(column.name)]
     return len(table.key_relationships) > 1 or (len(table.relationships) > 1 and not holds_more)
 
 
-def pairing_tables(tables: Sequence[StagedTable], events: Collection[StagedTable]) -> list[StagedTable]:
+def bridge_tables(tables: Sequence[StagedTable], events: Collection[StagedTable]) -> list[StagedTable]:
     """Finds the many-to-many tables. One that others refer to, as a rental does to an item in stock, is a thing."""
     parents = {each.parent for table in tables for each in table.relationships}
-    return [table for table in tables if is_pairing(table) and table not in events and table not in parents]
+    return [table for table in tables if _is_many_to_many(table) and table not in events and table not in parents]
 
 
 def ancestors(table: StagedTable) -> list[StagedTable]:
-    """The table, and all that it refers to through any number of others."""
+    """Lists the table, and all that it refers to, directly or not."""
     return reach([table], lambda child: [each.parent for each in child.relationships])

@@ -16,8 +16,8 @@ _FIRST_SEEN = [
 
 
 @dataclass(frozen=True)
-class _Keyed:
-    """A hub or a link."""
+class _HubOrLink:
+    """A hub or a link, and the name of its hash key."""
 
     table: str
     hash_key: str
@@ -33,27 +33,33 @@ def draft_vault(model: Model, tables: Sequence[StagedTable]) -> None:
 
 
 def _supertype(table: StagedTable) -> Relationship | None:
-    """Its foreign key, if that is its whole primary key: an employee is a person, and shares that hub."""
+    """Returns the foreign key that is the table's whole primary key, if any.
+
+    An employee is a person, and so shares that hub.
+    """
     own = table.key_relationships
     return own[0] if len(own) == 1 and table not in ancestors(own[0].parent) else None
 
 
 def _is_association(table: StagedTable) -> bool:
+    """Whether the table's key is made of several foreign keys, so that it becomes a link and not a hub."""
     own = table.key_relationships
     return len(own) > 1 and not any(table in ancestors(each.parent) for each in own)
 
 
 class _Vault:
+    """Adds hubs, links, satellites and their views to a model."""
+
     def __init__(self, model: Model, tables: Sequence[StagedTable]) -> None:
         self._model, self._tables = model, tables
-        self._keyed: dict[StagedTable, _Keyed] = {}
+        self._keyed: dict[StagedTable, _HubOrLink] = {}
 
     def draft(self) -> None:
         satellites: dict[StagedTable, list[str]] = {}
         for table in self._tables:
             root = self._root(table)[0]
             name = self._model.name(f"sat_{table.name}")
-            self._add_satellite(name, table, self._hub_or_link(root), self._parts(table), table.attributes)
+            self._add_satellite(name, table, self._hub_or_link(root), self._hash_columns(table), table.attributes)
             satellites.setdefault(root, []).append(name)
         for table in self._tables:
             in_key = table.key_relationships if _supertype(table) or _is_association(table) else []
@@ -68,38 +74,40 @@ class _Vault:
         )
 
     def _root(self, table: StagedTable) -> tuple[StagedTable, tuple[StagedColumn, ...]]:
-        """The table that owns this one's key, and this one's columns in the order of that key."""
+        """Returns the topmost supertype, which owns the key, and this table's columns in the order of that key."""
         if not (supertype := _supertype(table)):
             return table, table.key
         root, theirs = self._root(supertype.parent)
         own = dict(zip(supertype.parent.key, supertype.columns, strict=True))
         return root, tuple(own[column] for column in theirs)
 
-    def _parts(self, table: StagedTable) -> list[StagedColumn]:
-        """The columns that make up its hash key, in order."""
+    def _hash_columns(self, table: StagedTable) -> list[StagedColumn]:
+        """Lists the columns that make up the table's hash key, in order."""
         root, columns = self._root(table)
         own = dict(zip(root.key, columns, strict=True))
         if not _is_association(root):
             return list(columns)
-        return [own[column] for each in root.key_relationships for column in self._parent_parts(each)]
+        return [own[column] for each in root.key_relationships for column in self._parent_hash_columns(each)]
 
-    def _parent_parts(self, relationship: Relationship) -> list[StagedColumn]:
+    def _parent_hash_columns(self, relationship: Relationship) -> list[StagedColumn]:
+        """Lists the child's columns that make up its parent's hash key, in order."""
         own = dict(zip(relationship.parent.key, relationship.columns, strict=True))
-        return [own[column] for column in self._parts(relationship.parent)]
+        return [own[column] for column in self._hash_columns(relationship.parent)]
 
-    def _hub_or_link(self, table: StagedTable) -> _Keyed:
+    def _hub_or_link(self, table: StagedTable) -> _HubOrLink:
+        """Returns the table's hub or link, and adds it on first use."""
         root = self._root(table)[0]
         if root not in self._keyed:
             self._keyed[root] = self._add_association(root) if _is_association(root) else self._add_hub(root)
         return self._keyed[root]
 
-    def _add_hub(self, table: StagedTable) -> _Keyed:
-        """Each table that shares the key is a source of the hub."""
+    def _add_hub(self, table: StagedTable) -> _HubOrLink:
+        """Adds a hub, fed by every table that shares the key."""
         model = self._model
         sources = sorted((each for each in self._tables if self._root(each)[0] is table), key=lambda t: t is not table)
         names = model.column_names(_LOAD_DATE, _RECORD_SOURCE)
         key = [names.take(column.name) for column in table.key]
-        hub = _Keyed(model.name(f"hub_{table.name}"), names.take(f"{table.name}_hk"))
+        hub = _HubOrLink(model.name(f"hub_{table.name}"), names.take(f"{table.name}_hk"))
         rows = [{"column": name, "type": c.type, "key": "business"} for name, c in zip(key, table.key, strict=True)]
         seen = "\nunion all\n".join(
             self._first_seen(each, zip(self._root(each)[1], key, strict=True)) for each in sources
@@ -116,18 +124,18 @@ class _Vault:
             model.notes.append(f"{hub.table} also serves {', '.join(t.name for t in sources[1:])}, with the same key.")
         return hub
 
-    def _add_association(self, table: StagedTable) -> _Keyed:
-        ends = [(each.role, each.parent, self._parent_parts(each)) for each in table.key_relationships]
+    def _add_association(self, table: StagedTable) -> _HubOrLink:
+        ends = [(each.role, each.parent, self._parent_hash_columns(each)) for each in table.key_relationships]
         link = self._add_link(table.name, table, ends)[0]
         self._model.notes.append(f"{link.table} stands for {table.name}, whose key is made of foreign keys.")
         return link
 
     def _add_relationship(self, table: StagedTable, relationship: Relationship) -> None:
-        """A link never loses a row, so its effectivity satellite says when the source had it."""
+        """Adds a link for a foreign key, and an effectivity satellite that says when the source had each row of it."""
         name = f"{table.name}_{relationship.role}"
         ends = [
-            (table.name, table, self._parts(table)),
-            (relationship.role, relationship.parent, self._parent_parts(relationship)),
+            (table.name, table, self._hash_columns(table)),
+            (relationship.role, relationship.parent, self._parent_hash_columns(relationship)),
         ]
         link, references = self._add_link(name, table, ends, relationship.columns)
         own = {
@@ -152,8 +160,11 @@ class _Vault:
         table: StagedTable,
         ends: Sequence[tuple[str, StagedTable, Sequence[StagedColumn]]],
         set_columns: Sequence[StagedColumn] = (),
-    ) -> tuple[_Keyed, list[Row]]:
-        """Links the rows that have `set_columns`. Each end has a role, a table, and the columns of that one's key."""
+    ) -> tuple[_HubOrLink, list[Row]]:
+        """Adds a link of the rows in which `set_columns` are not NULL. Returns it, and its references.
+
+        Each end has a role, a table, and the columns that hold that table's key.
+        """
         model, names = self._model, self._model.column_names(_LOAD_DATE, _RECORD_SOURCE)
         selected = {column: names.take(column.name) for column in dict.fromkeys(c for *_, own in ends for c in own)}
         references = [
@@ -165,7 +176,7 @@ class _Vault:
             }
             for role, parent, own in ends
         ]
-        link = _Keyed(model.name(f"link_{name}"), names.take(f"{name}_hk"))
+        link = _HubOrLink(model.name(f"link_{name}"), names.take(f"{name}_hk"))
         sql = self._first_seen(table, selected.items(), "last_updated")
         if set_columns:
             sql += "\nwhere " + " and ".join(f"{quoted(column.name)} is not null" for column in set_columns)
@@ -186,7 +197,12 @@ class _Vault:
         return text_literal(f"{self._model.connection}.{table.draft.place}")
 
     def _add_satellite(
-        self, name: str, table: StagedTable, parent: _Keyed, parts: Sequence[StagedColumn], kept: Sequence[StagedColumn]
+        self,
+        name: str,
+        table: StagedTable,
+        parent: _HubOrLink,
+        parts: Sequence[StagedColumn],
+        kept: Sequence[StagedColumn],
     ) -> None:
         names = self._model.column_names(parent.hash_key, _LOAD_DATE, _RECORD_SOURCE, _IS_DELETED)
         source = " + ".join(column.name for column in parts)
@@ -204,7 +220,7 @@ class _Vault:
         self._add_insert_only(name, columns)
 
     def _add_insert_only(self, satellite: str, columns: Sequence[Row]) -> None:
-        """A row for each version, and one that repeats the last values for each delete."""
+        """Adds a satellite's insert-only view: a row for each version, and one with the last values for each delete."""
         key, *others = (quoted(column["column"]) for column in columns)
         start, end = self._model.audit("valid_from"), self._model.audit("valid_to")
 
@@ -226,7 +242,7 @@ class _Vault:
         )
 
     def _add_point_in_time(self, table: StagedTable, satellites: Sequence[str]) -> None:
-        """For each moment at which a member changed, the load date of the version that each satellite then had."""
+        """Adds a hub's point-in-time view: for each change of a member, the version that each satellite then had."""
         hub = self._keyed[table]
         key, start, end = quoted(hub.hash_key), self._model.audit("valid_from"), self._model.audit("valid_to")
         moments = [

@@ -7,7 +7,7 @@ from metaflow_dagster.conform.sensitivity import Sensitivity
 from metaflow_dagster.home import markdown
 from metaflow_dagster.home.descriptions import audit_descriptions, grain
 from metaflow_dagster.home.diagram import diagram
-from metaflow_dagster.home.exports.files import MARK, Exported, write_export
+from metaflow_dagster.home.exports.files import GENERATED_NOTICE, Exported, write_export
 from metaflow_dagster.home.profile import ColumnProfile, profile
 from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.metadata.catalog import Catalog
@@ -24,11 +24,11 @@ def export_dictionary(catalog: Catalog, ledger: Ledger, select: Sequence[str], p
     tables, marks = catalog.select(select), sensitivity(catalog, ledger)
     audit = [(markdown.code(name), markdown.text(text)) for name, text in audit_descriptions(catalog.settings).items()]
     parts = [
-        f"<!-- {MARK} -->",
+        f"<!-- {GENERATED_NOTICE} -->",
         "# Data dictionary",
         "Solid arrows carry rows, and dotted ones are references.",
         markdown.block(diagram(catalog, select).rstrip(), "mermaid"),
-        *(part for table in tables for part in _Page(catalog, ledger, marks, table).parts()),
+        *(part for table in tables for part in _TableSection(catalog, ledger, marks, table).parts()),
         *_views(catalog, [table.name for table in tables]),
         "## Audit columns",
         "A table has those of these that its kind of load needs. The profiles cover old versions and deleted rows too.",
@@ -47,11 +47,11 @@ def _views(catalog: Catalog, tables: Sequence[str]) -> Iterator[str]:
         yield markdown.table(["View", "Description", "Reads"], rows)
 
 
-class _Page:
-    """One table's section."""
+class _TableSection:
+    """One table's section of the dictionary."""
 
     def __init__(self, catalog: Catalog, ledger: Ledger, marks: Sensitivity, table: TableSpec) -> None:
-        self._catalog, self._marks, self._table = catalog, marks, table
+        self._catalog, self._sensitivity, self._table = catalog, marks, table
         self._history = ledger.history(table.name)
         is_stored = not table.target and ledger.warehouse.describe(table.name) is not None
         profiles = profile(ledger.warehouse, catalog.settings, table, self._is_sensitive) if is_stored else ()
@@ -61,7 +61,7 @@ class _Page:
         table = self._table
         yield f"## {markdown.text(table.name)}"
         yield markdown.text(table.description)
-        yield "\n".join(f"- **{label}:** {text}" for label, text in self._facts() if text)
+        yield "\n".join(f"- **{label}:** {text}" for label, text in self._summary() if text)
         declared = {column.name.casefold(): column for column in table.columns}
         undeclared = [ColumnSpec(each.column) for name, each in self._profiles.items() if name not in declared]
         header = ["Column", "Type", "Description", "Rules", "From", "NULL", "Distinct", "Lowest", "Highest"]
@@ -73,7 +73,8 @@ class _Page:
             ]
             yield markdown.table(["Check", "Description", "Severity", "Query"], rows)
 
-    def _facts(self) -> Iterator[tuple[str, str]]:
+    def _summary(self) -> Iterator[tuple[str, str]]:
+        """Yields the labels and texts of the list under the heading."""
         table, catalog, last = self._table, self._catalog, self._history.last
         yield "Grain", markdown.text(grain(table))
         yield (
@@ -102,7 +103,7 @@ class _Page:
             markdown.text(column.description),
             "; ".join(self._rules(column)),
         ]
-        return [*described, markdown.cell(origin) if origin else "", *_measures(measured)]
+        return [*described, markdown.cell(origin) if origin else "", *_profile_cells(measured)]
 
     def _rules(self, column: ColumnSpec) -> Iterator[str]:
         sensitive = self._is_sensitive(column.name)
@@ -121,10 +122,10 @@ class _Page:
         return (rule for rule in rules if isinstance(rule, str) and rule)
 
     def _is_sensitive(self, column: str) -> bool:
-        return self._marks.of_column(self._table.name, column)
+        return self._sensitivity.of_column(self._table.name, column)
 
 
-def _measures(measured: ColumnProfile | None) -> list[str]:
+def _profile_cells(measured: ColumnProfile | None) -> list[str]:
     if measured is None:
         return [""] * 4
     ends = ("" if value is None else markdown.cell(value) for value in (measured.low, measured.high))
