@@ -14,6 +14,7 @@ from metaflow_dagster.loading.checks import last_results
 from metaflow_dagster.loading.holds import gone_reason, is_stale
 from metaflow_dagster.loading.loader import Loader
 from metaflow_dagster.loading.publishing import current_copy, is_published, is_stored
+from metaflow_dagster.metadata.cells import duration_text
 from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.reload_scope import ReloadScope
@@ -146,7 +147,7 @@ class _Diagnosis:
         if not is_stale(self.spec, self.loader.ledger):
             return None
         advice = "One is pending." if self.pending else "None is pending, so see to its source first."
-        reason = f"It has had no delivery within its max_age of {self.spec.max_age}. {advice}"
+        reason = f"It has had no delivery within its max_age of {duration_text(self.spec.max_age)}. {advice}"
         return replace(self.status, state="stale", reason=reason, remedy=command("run", f"+{self.spec.name}"))
 
     @cached_property

@@ -90,6 +90,12 @@ def duration(text: str) -> timedelta:
     return timedelta(**{_UNITS[span[2]]: float(_decimal(span[1]))})
 
 
+def duration_text(span: timedelta) -> str:
+    """Writes a length of time as the seeds do, in the largest unit that it is a whole number of."""
+    whole = [unit for unit, name in _UNITS.items() if not span % timedelta(**{name: 1})]
+    return f"{span // timedelta(**{_UNITS[whole[-1]]: 1})}{whole[-1]}" if whole else f"{span.total_seconds()}s"
+
+
 def lookback(text: str) -> timedelta | Decimal:
     """Parses a plain number, or a duration such as `10m`."""
     return _decimal(text) if re.fullmatch(_NUMBER, text) else duration(text)

@@ -32,8 +32,9 @@ def export_mapping(catalog: Catalog, table: str) -> MappingExport:
 def _table_notes(table: TableSpec) -> Iterator[str]:
     if table.where:
         yield f"The condition '{table.where}' is left out: a translator does not filter rows."
-    if table.has_deletes or table.changed_at:
-        yield "'deletes' and 'changed_at' are left out: a translator only maps columns."
+    for option, is_set in (("deletes", table.has_deletes), ("changed_at", table.changed_at)):
+        if is_set:
+            yield f"'{option}' is left out: a translator only maps columns."
     for rule in table.rules:
         if table.columns or rule.source or rule.type:
             yield f"The * row at {rule.place} is left out: a translator names each column, or none."
