@@ -18,7 +18,7 @@ from metaflow_dagster.metadata.specs import ConnectionSpec, TableSpec
 if TYPE_CHECKING:
     from metaflow_dagster.ledger.records import NotedSchema
     from metaflow_dagster.repository import Repository
-    from metaflow_dagster.repository.sources import Source
+    from metaflow_dagster.repository.rows import HarvestedSource
 
 Found = Mapping[str, Sequence[FoundTable]]  # by wildcard
 
@@ -110,7 +110,7 @@ def open_repository(seeds: Seeds) -> "Repository":
 
 def record_metadata(repository: "Repository", seeds: Seeds, noted: Sequence["NotedSchema"]) -> Catalog:
     """Records the seeds in the repository, with the source schemas that loads have noted. Returns the catalog."""
-    from metaflow_dagster.repository.sources import SeenSchema
+    from metaflow_dagster.repository.rows import SeenSchema
 
     catalog = build_catalog(seeds, repository.found(seeds.wildcards))
     repository.record_seeds(seeds, catalog)
@@ -166,7 +166,7 @@ def _harvest_connection(
     """Records what one connection holds. After a failure, a source that was not seen is not taken to be gone."""
     from metaflow_dagster.home.surveys import Surveyor
 
-    sources: list[Source] = []
+    sources: list[HarvestedSource] = []
     with closing(Surveyor()) as surveyor:
         for survey in surveyor.surveys(connection, catalog):
             try:

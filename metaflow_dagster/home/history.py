@@ -13,7 +13,7 @@ from metaflow_dagster.metadata.seeds import Seeds
 
 if TYPE_CHECKING:
     from metaflow_dagster.ledger.records import NotedSchema
-    from metaflow_dagster.repository.sources import SeenSchema
+    from metaflow_dagster.repository.rows import SeenSchema
 
 _HARVEST = "(harvest)"
 

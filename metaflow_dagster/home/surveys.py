@@ -13,12 +13,12 @@ from metaflow_dagster.datasets.stores.roots import require_root
 from metaflow_dagster.metadata.catalog import Catalog, FoundTable
 from metaflow_dagster.metadata.placeholders import fill_known
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec, TableSpec
-from metaflow_dagster.repository.sources import Source
+from metaflow_dagster.repository.rows import HarvestedSource
 
 if TYPE_CHECKING:
     from metaflow_dagster.datasets.databases import Databases
 
-Survey = Callable[[], Sequence[Source]]
+Survey = Callable[[], Sequence[HarvestedSource]]
 
 
 def source_name(dataset: DatasetSpec, parameters: Mapping[str, str]) -> str:
@@ -65,7 +65,7 @@ class Surveyor:
         self._resources.callback(databases.close)
         return databases
 
-    def _database(self, connection: ConnectionSpec) -> list[Source]:
+    def _database(self, connection: ConnectionSpec) -> list[HarvestedSource]:
         sources = []
         for table in self._databases.describe(connection):
             path = f"{table.schema}.{table.name}"
@@ -75,12 +75,14 @@ class Surveyor:
                 for column in key.columns
             }
             sources.append(
-                Source(f"{connection.name}:{path}", table.columns, {"path": path}, table.primary_key, parents)
+                HarvestedSource(f"{connection.name}:{path}", table.columns, {"path": path}, table.primary_key, parents)
             )
         return sources
 
 
-def _files(store: Callable[[], Store], dataset: DatasetSpec, table: TableSpec, catalog: Catalog) -> list[Source]:
+def _files(
+    store: Callable[[], Store], dataset: DatasetSpec, table: TableSpec, catalog: Catalog
+) -> list[HarvestedSource]:
     """Describes a table's files by the columns of the newest one."""
     if not (files := store().files(dataset, table.parameters)):
         require_root(dataset.connection, catalog.tables.values())
@@ -90,4 +92,4 @@ def _files(store: Callable[[], Store], dataset: DatasetSpec, table: TableSpec, c
         columns = newest.columns
     path = fill_known(dataset.path, table.parameters)
     detail = {"path": path, "format": dataset.format, "files": len(files), "newest_file": files[-1].path}
-    return [Source(source_name(dataset, table.parameters), columns, detail)]
+    return [HarvestedSource(source_name(dataset, table.parameters), columns, detail)]

@@ -1,4 +1,4 @@
-"""From the catalog's specs to Dagster's: what the graph shows before anything has run."""
+"""Builds the `AssetSpec`s of the tables and their sources: what Dagster's graph shows before anything has run."""
 
 from collections.abc import Iterable
 from pathlib import PurePosixPath
@@ -10,20 +10,23 @@ from metaflow_dagster.home.descriptions import audit_descriptions
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
-from metaflow_dagster.orchestration.names import Names, identifier
+from metaflow_dagster.orchestration.names import DagsterNames, identifier
 from metaflow_dagster.orchestration.producers import producer_keys
 
 _KINDS = {"postgresql": "postgres", "az": "azure", "abfss": "azure", "xlsx": "excel", "jsonl": "json", "mssql": "sql"}
 _FORMATS = {"csv", "parquet", "json", "jsonl", "xlsx"}
 
 
-def table_spec(table: TableSpec, catalog: Catalog, names: Names) -> dg.AssetSpec:
-    """A delivery has no counterpart in the assets upstream, so each partition depends on all of theirs."""
+def table_spec(table: TableSpec, catalog: Catalog, names: DagsterNames) -> dg.AssetSpec:
+    """Builds a table's asset, with one dynamic partition for each delivery.
+
+    A delivery has no counterpart in the assets upstream, so each partition depends on all of theirs.
+    """
     upstream = (*_parents(table, catalog, names), *producer_keys(table))
     parents = [dg.AssetDep(key, partition_mapping=dg.AllPartitionMapping()) for key in upstream]
     return dg.AssetSpec(
         names.table_key(table.name),
-        deps=[*parents, *(spec.key for spec in _source_of(table, catalog, names))],
+        deps=[*parents, *(spec.key for spec in _external_assets(table, catalog, names))],
         description=table.description or _summary(table),
         group_name=_group(table, names),
         kinds=_dataset_kinds(table.target) if table.target else {_url_kind(catalog.settings.warehouse)},
@@ -33,43 +36,44 @@ def table_spec(table: TableSpec, catalog: Catalog, names: Names) -> dg.AssetSpec
     )
 
 
-def source_specs(tables: Iterable[TableSpec], catalog: Catalog, names: Names) -> list[dg.AssetSpec]:
-    """One external asset for each place that is read. Tables that read the same place share it."""
-    return list({spec.key: spec for table in tables for spec in _source_of(table, catalog, names)}.values())
+def source_specs(tables: Iterable[TableSpec], catalog: Catalog, names: DagsterNames) -> list[dg.AssetSpec]:
+    """Builds one external asset for each place that is read. Tables that read the same place share it."""
+    return list({spec.key: spec for table in tables for spec in _external_assets(table, catalog, names)}.values())
 
 
-def source_keys(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.AssetKey]:
-    """The external assets that the table reads. Other tables, and the user's own assets, are not among them."""
-    return [spec.key for spec in _source_of(table, catalog, names)]
+def source_keys(table: TableSpec, catalog: Catalog, names: DagsterNames) -> list[dg.AssetKey]:
+    """Lists the external assets that the table reads. Other tables, and the user's own assets, are left out."""
+    return [spec.key for spec in _external_assets(table, catalog, names)]
 
 
-def upstream_keys(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.AssetKey]:
-    """The home's own assets that the table depends on."""
+def upstream_keys(table: TableSpec, catalog: Catalog, names: DagsterNames) -> list[dg.AssetKey]:
+    """Lists the home's own assets that the table depends on."""
     return [*_parents(table, catalog, names), *source_keys(table, catalog, names)]
 
 
 def column_schema(table: TableSpec, types: Iterable[tuple[str, str]], catalog: Catalog) -> dg.TableSchema:
-    """The columns with these names and types, described from the seeds."""
+    """Builds a schema of the columns with these names and types, described from the seeds."""
     described = {name.casefold(): text for name, text in audit_descriptions(catalog.settings).items()}
     described |= {column.name.casefold(): _description(column) for column in table.columns}
     return dg.TableSchema([dg.TableColumn(name, kind, described.get(name.casefold())) for name, kind in types])
 
 
-def _parents(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.AssetKey]:
-    upstream = dict.fromkeys((*catalog.upstream(table.name), *_stage_before(table, catalog)))
+def _parents(table: TableSpec, catalog: Catalog, names: DagsterNames) -> list[dg.AssetKey]:
+    upstream = dict.fromkeys((*catalog.upstream(table.name), *_previous_stage(table, catalog)))
     return [names.table_key(name) for name in upstream if catalog.tables[name].active]
 
 
-def _stage_before(table: TableSpec, catalog: Catalog) -> list[str]:
-    """The nearest earlier stage is enough, since it comes after all the others."""
+def _previous_stage(table: TableSpec, catalog: Catalog) -> list[str]:
+    """Lists the tables of the nearest earlier stage. That is enough, since it comes after all the others."""
     earlier = [catalog.tables[name] for name in catalog.earlier_stages(table.name) if catalog.tables[name].active]
     nearest = max((other.stage or 0 for other in earlier), default=None)
     return [other.name for other in earlier if other.stage == nearest]
 
 
-def _source_of(table: TableSpec, catalog: Catalog, names: Names) -> list[dg.AssetSpec]:
+def _external_assets(table: TableSpec, catalog: Catalog, names: DagsterNames) -> list[dg.AssetSpec]:
+    """Builds the assets of the table's datasets. A query on tables, or a dataset with a producer, has none."""
     if table.later_sources:
-        return [spec for own in table.by_source for spec in _source_of(own, catalog, names)]
+        return [spec for own in table.by_source for spec in _external_assets(own, catalog, names)]
     dataset = table.dataset
     if dataset is None or dataset.asset:
         return []
@@ -96,8 +100,8 @@ def _query_parameters(table: TableSpec, query: str) -> list[str]:
     return [name for name in sorted(table.parameters) if f"{{{name}}}" in query]
 
 
-def _group(table: TableSpec, names: Names) -> str:
-    return names.job(identifier(table.project or table.name.partition(".")[0]))
+def _group(table: TableSpec, names: DagsterNames) -> str:
+    return names.prefixed(identifier(table.project or table.name.partition(".")[0]))
 
 
 def _summary(table: TableSpec) -> str:
@@ -133,6 +137,7 @@ def _description(declared: ColumnSpec) -> str:
 
 
 def _dataset_kinds(dataset: DatasetSpec) -> set[str]:
+    """Chooses the dataset's Dagster kinds, which the UI shows as icons."""
     if dataset.kind == "python":
         return {"python"}
     if dataset.kind == "delta":

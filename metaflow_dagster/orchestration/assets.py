@@ -10,33 +10,34 @@ from metaflow_dagster.loading.results import RunResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.orchestration.asset_specs import table_spec
-from metaflow_dagster.orchestration.names import Names
-from metaflow_dagster.orchestration.reporting import seed_checks
-from metaflow_dagster.orchestration.reporting.checks import NAME, check_specs
+from metaflow_dagster.orchestration.names import DagsterNames
+from metaflow_dagster.orchestration.reporting.checks import DELIVERIES_CHECK, check_specs
 from metaflow_dagster.orchestration.reporting.materializations import Metadata
-from metaflow_dagster.orchestration.runs import Run, joined, running
+from metaflow_dagster.orchestration.runs import OpRun, combine_results, op_run
 
 
-def table_asset(table: TableSpec, catalog: Catalog, names: Names) -> dg.AssetsDefinition:
-    """The op is wired by hand, since `@asset` would name its inputs after keys that may hold any character."""
+def table_asset(table: TableSpec, catalog: Catalog, names: DagsterNames) -> dg.AssetsDefinition:
+    """Builds the asset whose materialization loads the table.
+
+    The op is wired by hand, since `@asset` would name its inputs after keys that may hold any character.
+    """
     spec = table_spec(table, catalog, names)
     inputs = {f"after_{number}": dep.asset_key for number, dep in enumerate(spec.deps)}
-    specs = (*check_specs(table, names), *seed_checks.check_specs(table.name, catalog, names))
-    checks = {f"check_{number}": check for number, check in enumerate(specs)}
+    checks = {f"check_{number}": check for number, check in enumerate(check_specs(table, catalog, names))}
 
     @dg.op(
         name=names.step(table.name),
         ins={name: dg.In(dg.Nothing) for name in inputs},
         out={name: dg.Out(dg.Nothing, is_required=False) for name in ("result", *checks)},
-        required_resource_keys={names.own("warehouse")},
+        required_resource_keys={names.namespaced("warehouse")},
     )
     def materialize(context: dg.OpExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
         """Loads what is pending for the table, whichever partitions were picked."""
-        with running(context, getattr(context.resources, names.own("warehouse")).home, names) as run:
+        with op_run(context, getattr(context.resources, names.namespaced("warehouse")).home, names) as run:
             if context.selected_asset_keys:
                 yield from _materialize(run, dg.AssetExecutionContext(context), table.name)
             else:  # only its checks were asked for
-                if any(key.name != NAME for key in context.selected_asset_check_keys):
+                if any(key.name != DELIVERIES_CHECK for key in context.selected_asset_check_keys):
                     run.home.check(table.name, record=True)
                 run.report(run.home.catalog(), [table.name])
 
@@ -52,18 +53,18 @@ def table_asset(table: TableSpec, catalog: Catalog, names: Names) -> dg.AssetsDe
 
 
 def merge_op(table: str, prefix: str = "") -> dg.OpDefinition:
-    """The op that loads `table`, for a job of one's own. Its input `after` and its output only order steps."""
-    names = Names(prefix)
+    """Builds an op that loads `table`, for a job of one's own. Its input `after` and its output only order steps."""
+    names = DagsterNames(prefix)
 
     @dg.op(
         name=names.op(table),
         ins={"after": dg.In(dg.Nothing)},
         out=dg.Out(dg.Nothing),
-        required_resource_keys={names.own("warehouse")},
+        required_resource_keys={names.namespaced("warehouse")},
     )
     def merge(context: dg.OpExecutionContext) -> None:
         """Loads the deliveries that the ledger says are next for one table."""
-        with running(context, getattr(context.resources, names.own("warehouse")).home, names) as run:
+        with op_run(context, getattr(context.resources, names.namespaced("warehouse")).home, names) as run:
             catalog = run.home.catalog()
             tables = [catalog.table(table).name]
 
@@ -72,42 +73,48 @@ def merge_op(table: str, prefix: str = "") -> dg.OpDefinition:
                 run.report(catalog, scheduling.tables_touched(catalog, tables), result)
                 return result
 
-            run.conclude(catalog, with_hooks(catalog.settings, tables, load))
+            run.finish(catalog, with_hooks(catalog.settings, tables, load))
 
     return merge
 
 
-def _materialize(run: Run, context: dg.AssetExecutionContext, table: str) -> Iterator[dg.MaterializeResult[None]]:
-    """Reports what it loads. The picked keys are reported again only where Dagster would take them for failed."""
+def _materialize(run: OpRun, context: dg.AssetExecutionContext, table: str) -> Iterator[dg.MaterializeResult[None]]:
+    """Loads what is pending for the table, and reports it.
+
+    The partitions that the user picked are reported again only where Dagster would otherwise show them as failed.
+    """
     catalog = run.home.catalog()
     picked = context.partition_keys if context.has_partition_key or context.has_partition_key_range else []
     has_later_steps = len(context.job_def.nodes) > 1
 
     def load() -> RunResult:
-        result = _load_to_the_end(run, catalog, table)
+        result = _load_all_pending(run, catalog, table)
         touched = scheduling.tables_touched(catalog, [each.table for each in result.tables])
         again = picked if "dagster/backfill" in context.run.tags or has_later_steps or not result.ok else []
         run.report(catalog, touched, result, {table: again})
         return result
 
-    run.conclude(catalog, with_hooks(catalog.settings, [table], load))
+    run.finish(catalog, with_hooks(catalog.settings, [table], load))
     if has_later_steps:  # Dagster skips the steps downstream of an asset that gives no result
-        yield _as_last_shown(context, run.names.table_key(table), picked)
+        yield _repeat_last_result(context, run.names.table_key(table), picked)
         run.report(catalog, [table], again={table: ()})  # which puts the last load back on show
 
 
-def _load_to_the_end(run: Run, catalog: Catalog, table: str) -> RunResult:
-    """A staged table takes its next date only after other tables have moved on, so those are then loaded too."""
+def _load_all_pending(run: OpRun, catalog: Catalog, table: str) -> RunResult:
+    """Loads the table, and the tables around it if it needs them to reach its last delivery.
+
+    A staged table takes its next date only after other tables have moved on.
+    """
     result = run.load(catalog, [table], {})
     if not result.tables[0].pending_until:
         return result
-    return joined(result, run.load(catalog, scheduling.tables_in_step(catalog, [table]), {}))
+    return combine_results(result, run.load(catalog, scheduling.tables_in_step(catalog, [table]), {}))
 
 
-def _as_last_shown(
+def _repeat_last_result(
     context: dg.AssetExecutionContext, asset: dg.AssetKey, picked: Sequence[str]
 ) -> dg.MaterializeResult[None]:
-    """A result materializes every picked key. Each keeps the metadata that it had."""
+    """Builds a result that changes nothing on show: each picked partition keeps the metadata that it had."""
 
     def last_shown(keys: Sequence[str] | None) -> Metadata:
         found = context.instance.fetch_materializations(dg.AssetRecordsFilter(asset, asset_partitions=keys), limit=1)

@@ -23,49 +23,49 @@ from metaflow_dagster.loading.results import RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.settings import read_settings
 from metaflow_dagster.orchestration.jobs import LOAD_CONFIG, LOAD_DESCRIPTION, home_of
-from metaflow_dagster.orchestration.names import Names, identifier
-from metaflow_dagster.orchestration.runs import Run, running
+from metaflow_dagster.orchestration.names import DagsterNames, identifier
+from metaflow_dagster.orchestration.runs import OpRun, op_run
 
-_KEPT_SECONDS = 7 * 24 * 3600  # for so long, a failed run can be re-executed from its failure
+_EXPIRY_SECONDS = 7 * 24 * 3600  # for so long, a failed run can be re-executed from its failure
 
 
 @dataclass(frozen=True)
-class Work:
+class StepOutput:
     """What one step hands to the next: the tables to load, or how their load went."""
 
     tables: list[str]
     params: dict[str, str]
     started: float
-    unsearched: dict[str, str] = field(default_factory=dict)
+    search_failures: dict[str, str] = field(default_factory=dict)
     result: RunResult | None = None
 
 
 class _BrokerIOManager(dg.IOManager):
-    """Hands `Work` on through Redis, since the workers may share no disk."""
+    """Passes each `StepOutput` on through Redis, since the workers may share no disk."""
 
     def __init__(self, home: Path) -> None:
-        self._redis, self._json = Redis.from_url(read_settings(home).broker or ""), TypeAdapter(Work)
+        self._redis, self._json = Redis.from_url(read_settings(home).broker or ""), TypeAdapter(StepOutput)
 
-    def handle_output(self, context: dg.OutputContext, obj: Work) -> None:
-        self._redis.set("/".join(["mfd", *context.get_identifier()]), self._json.dump_json(obj), ex=_KEPT_SECONDS)
+    def handle_output(self, context: dg.OutputContext, obj: StepOutput) -> None:
+        self._redis.set("/".join(["mfd", *context.get_identifier()]), self._json.dump_json(obj), ex=_EXPIRY_SECONDS)
 
-    def load_input(self, context: dg.InputContext) -> Work:
+    def load_input(self, context: dg.InputContext) -> StepOutput:
         stored = self._redis.get("/".join(["mfd", *context.get_identifier()]))
         if not isinstance(stored, bytes):
             raise dg.Failure("The broker no longer has the earlier steps' results. Re-execute all steps.")
         return self._json.validate_json(stored)
 
 
-def resources(home: Path, names: Names) -> dict[str, object]:
-    return {names.own("steps"): dg.IOManagerDefinition(lambda _: _BrokerIOManager(home))}
+def resources(home: Path, names: DagsterNames) -> dict[str, object]:
+    return {names.namespaced("steps"): dg.IOManagerDefinition(lambda _: _BrokerIOManager(home))}
 
 
-def load_job(catalog: Catalog, executor: dg.ExecutorDefinition, names: Names) -> dg.JobDefinition:
+def load_job(catalog: Catalog, executor: dg.ExecutorDefinition, names: DagsterNames) -> dg.JobDefinition:
     groups = scheduling.groups(catalog)
     start = _start_op(list(groups), names)
 
     @dg.job(
-        name=names.job("load"),
+        name=names.prefixed("load"),
         description=LOAD_DESCRIPTION,
         executor_def=executor,
         run_tags={names.job_tag: "load"},
@@ -82,52 +82,58 @@ def load_job(catalog: Catalog, executor: dg.ExecutorDefinition, names: Names) ->
     return job
 
 
-def _start_op(groups: list[Group], names: Names) -> dg.OpDefinition:
-    outputs = {"all": dg.Out(Work, io_manager_key=names.own("steps"))}
+def _start_op(groups: list[Group], names: DagsterNames) -> dg.OpDefinition:
+    outputs = {"all": dg.Out(StepOutput, io_manager_key=names.namespaced("steps"))}
     outputs |= {
-        identifier(group[0]): dg.Out(Work, is_required=False, io_manager_key=names.own("steps")) for group in groups
+        identifier(group[0]): dg.Out(StepOutput, is_required=False, io_manager_key=names.namespaced("steps"))
+        for group in groups
     }
 
     @dg.op(
-        name=names.own("load"), config_schema=LOAD_CONFIG, out=outputs, required_resource_keys={names.own("repository")}
+        name=names.namespaced("load"),
+        config_schema=LOAD_CONFIG,
+        out=outputs,
+        required_resource_keys={names.namespaced("repository")},
     )
-    def start(context: dg.OpExecutionContext) -> Iterator[dg.Output[Work]]:
+    def start(context: dg.OpExecutionContext) -> Iterator[dg.Output[StepOutput]]:
         """Selects the tables, and calls the `before` hook."""
-        with running(context, home_of(context, names), names) as run:
-            _, tables, unsearched = run.select(context.op_config["select"])
+        with op_run(context, home_of(context, names), names) as run:
+            _, tables, search_failures = run.select(context.op_config["select"])
             with calling_failure_hooks(hooks := run.home.hooks()):
                 hooks.before(tables)
-        whole = Work(tables, context.op_config["params"], time.time(), unsearched)
+        whole = StepOutput(tables, context.op_config["params"], time.time(), search_failures)
         yield dg.Output(whole, "all")
         for group in groups:
             if selected := [name for name in tables if name in group]:
-                yield dg.Output(Work(selected, whole.params, whole.started), identifier(group[0]))
+                yield dg.Output(StepOutput(selected, whole.params, whole.started), identifier(group[0]))
 
     return start
 
 
-def _group_op(group: Group, names: Names) -> dg.OpDefinition:
+def _group_op(group: Group, names: DagsterNames) -> dg.OpDefinition:
     @dg.op(
-        name=names.own(f"load_{identifier(group[0])}"),
+        name=names.namespaced(f"load_{identifier(group[0])}"),
         description=f"Loads {', '.join(group)}.",
-        ins={"work": dg.In(Work), "after": dg.In(dg.Nothing)},
-        out=dg.Out(Work, io_manager_key=names.own("steps")),
-        required_resource_keys={names.own("repository")},
+        ins={"work": dg.In(StepOutput), "after": dg.In(dg.Nothing)},
+        out=dg.Out(StepOutput, io_manager_key=names.namespaced("steps")),
+        required_resource_keys={names.namespaced("repository")},
     )
-    def load_group(context: dg.OpExecutionContext, work: Work) -> Work:
-        with running(context, home_of(context, names), names) as run, calling_failure_hooks(run.home.hooks()):
+    def load_group(context: dg.OpExecutionContext, work: StepOutput) -> StepOutput:
+        with op_run(context, home_of(context, names), names) as run, calling_failure_hooks(run.home.hooks()):
             return replace(work, result=_load(run, work.tables, work.params))
 
     return load_group
 
 
-def _finish_op(names: Names) -> dg.OpDefinition:
-    @dg.op(name=names.own("finish"), out=dg.Out(dg.Nothing), required_resource_keys={names.own("repository")})
-    def finish(context: dg.OpExecutionContext, steps: list[Work]) -> None:
+def _finish_op(names: DagsterNames) -> dg.OpDefinition:
+    @dg.op(
+        name=names.namespaced("finish"), out=dg.Out(dg.Nothing), required_resource_keys={names.namespaced("repository")}
+    )
+    def finish(context: dg.OpExecutionContext, steps: list[StepOutput]) -> None:
         """Loads the tables that had no step, such as new ones of a `schema.*` row, and calls the closing hooks."""
         (whole,) = (step for step in steps if not step.result)
         results = [step.result for step in steps if step.result]
-        with running(context, home_of(context, names), names) as run:
+        with op_run(context, home_of(context, names), names) as run:
             with calling_failure_hooks(hooks := run.home.hooks()):
                 done = {table.table for result in results for table in result.tables}
                 if left := [name for name in whole.tables if name not in done]:
@@ -136,12 +142,12 @@ def _finish_op(names: Names) -> dg.OpDefinition:
                 run.report(catalog, scheduling.tables_touched(catalog, whole.tables))
             tables = tuple(table for result in results for table in result.tables)
             result = RunResult(tables, max((each.batches for each in results), default=0), time.time() - whole.started)
-            run.conclude(catalog, call_closing_hooks(hooks, with_failures(result, whole.unsearched)))
+            run.finish(catalog, call_closing_hooks(hooks, with_failures(result, whole.search_failures)))
 
     return finish
 
 
-def _load(run: Run, tables: list[str], params: dict[str, str]) -> RunResult:
+def _load(run: OpRun, tables: list[str], params: dict[str, str]) -> RunResult:
     """Loads and reports the tables. The result has no rows of data, which have no place in the broker."""
     catalog = run.home.catalog()
     try:

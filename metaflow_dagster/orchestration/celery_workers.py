@@ -21,10 +21,10 @@ from redis import RedisError
 from metaflow_dagster.errors import Unavailable, UsageError
 from metaflow_dagster.metadata.secrets import redact
 from metaflow_dagster.metadata.settings import Settings
-from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration.names import DagsterNames
 
-LOST_SECONDS = 20
-_ASK_SECONDS = 3
+_LOST_SECONDS = 20
+_POLL_SECONDS = 3
 _MOST_WORKERS_LOST = 3  # by one step, which may be what kills them
 _CELERY = {
     "task_track_started": True,  # so that a run knows which worker has its step
@@ -35,10 +35,10 @@ _CELERY = {
 }
 
 
-def celery_executor(settings: Settings, names: Names) -> dg.ExecutorDefinition:
-    """dagster-celery's executor. It takes no configuration, so that the broker's address cannot land in a run's."""
+def celery_executor(settings: Settings, names: DagsterNames) -> dg.ExecutorDefinition:
+    """Wraps dagster-celery's executor. It takes no run configuration, so the broker's address is never in one."""
 
-    @dg.executor(name=names.own("celery"), requirements=dg.multiple_process_executor_requirements())
+    @dg.executor(name=names.namespaced("celery"), requirements=dg.multiple_process_executor_requirements())
     def executor(context: dg.InitExecutorContext) -> dg.Executor:
         if "postgres" not in context.instance.info_str().lower():
             raise UsageError(
@@ -46,7 +46,7 @@ def celery_executor(settings: Settings, names: Names) -> dg.ExecutorDefinition:
                 "`mfd ui`, or with `python -m metaflow_dagster.orchestration dagster ...`."
             )
         _require_broker(settings)
-        _watch(settings.broker)
+        _start_watching_steps(settings.broker)
         config = {**_app_arguments(settings.broker), "retries": {"enabled": {}}}
         create = dagster_celery.celery_executor.executor_creation_fn
         assert create
@@ -62,7 +62,7 @@ def run_worker(settings: Settings, arguments: Sequence[str]) -> None:
 
 
 def _app_arguments(broker: str | None) -> dict[str, Any]:
-    """Redis is the broker, and also keeps each step's events until the run has fetched them."""
+    """Configures Celery. Redis is the broker, and also keeps each step's events until the run has fetched them."""
     return {"broker": broker, "backend": broker, "config_source": _CELERY}
 
 
@@ -89,8 +89,8 @@ class _Step:
 
 
 @cache
-def _watch(broker: str | None) -> None:
-    """From now on, sends a step again if its worker is lost. By itself the executor would wait for it for ever."""
+def _start_watching_steps(broker: str | None) -> None:
+    """Starts a thread that sends a step again if its worker is lost. The executor alone would wait for ever."""
     app, steps = _app(broker), dict[str, _Step]()
 
     def note(headers: dict[str, Any], body: Sequence[Any], **_: object) -> None:
@@ -98,7 +98,7 @@ def _watch(broker: str | None) -> None:
 
     def watch() -> None:
         while True:
-            time.sleep(_ASK_SECONDS)
+            time.sleep(_POLL_SECONDS)
             with suppress(OperationalError, RedisError):  # the run itself reports a broker that is down
                 _resend_lost_steps(app, steps)
 
@@ -107,14 +107,17 @@ def _watch(broker: str | None) -> None:
 
 
 def _resend_lost_steps(app: Celery, steps: dict[str, _Step]) -> None:
-    """A worker that was only slow does no harm: the tables' locks and the ledger make a second load a no-op."""
+    """Sends again each started step that its worker no longer reports.
+
+    A worker that was only slow does no harm: the tables' locks and the ledger make a second load a no-op.
+    """
     for task_id, step in list(steps.items()):
         meta = app.backend.get_task_meta(task_id, cache=False)
         if meta["status"] in states.READY_STATES:
             del steps[task_id]
         elif meta["status"] != states.STARTED or _has_task(app, meta["result"]["hostname"], task_id):
             step.last_seen = time.monotonic()
-        elif time.monotonic() - step.last_seen > LOST_SECONDS:
+        elif time.monotonic() - step.last_seen > _LOST_SECONDS:
             step.workers_lost += 1
             if step.workers_lost == _MOST_WORKERS_LOST:
                 app.backend.mark_as_failure(task_id, RuntimeError(f"{step.workers_lost} workers died on this step."))
@@ -124,5 +127,5 @@ def _resend_lost_steps(app: Celery, steps: dict[str, _Step]) -> None:
 
 
 def _has_task(app: Celery, worker: str, task_id: str) -> bool:
-    replies = app.control.inspect([worker], timeout=_ASK_SECONDS).query_task(task_id) or {}
+    replies = app.control.inspect([worker], timeout=_POLL_SECONDS).query_task(task_id) or {}
     return task_id in replies.get(worker, {})

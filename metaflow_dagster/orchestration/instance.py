@@ -1,4 +1,4 @@
-"""The lasting Dagster instance of a home, under .mfd, and the environment in which its processes find it."""
+"""Sets up a home's Dagster instance, under .mfd, and the environment in which its processes find it."""
 
 import os
 import sys
@@ -50,7 +50,7 @@ def _config(settings: Settings) -> dict[str, object]:
 
 
 def _write(path: Path, text: str) -> None:
-    """Several processes may start at once, and none may read half a file."""
+    """Replaces the file atomically, since several processes may start at once and none may read half of it."""
     try:
         if not path.exists() or path.read_text(encoding="utf-8") != text:
             path.parent.mkdir(parents=True, exist_ok=True)

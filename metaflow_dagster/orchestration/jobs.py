@@ -11,9 +11,9 @@ from metaflow_dagster.errors import UsageError
 from metaflow_dagster.home import Home, scheduling
 from metaflow_dagster.home.runs import with_failures, with_hooks
 from metaflow_dagster.loading.results import RunResult
-from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration.names import DagsterNames
 from metaflow_dagster.orchestration.resources import RepositoryResource
-from metaflow_dagster.orchestration.runs import Run, running
+from metaflow_dagster.orchestration.runs import OpRun, op_run
 
 Config = Mapping[str, Any]
 
@@ -28,16 +28,16 @@ LOAD_DESCRIPTION = (
 )
 
 
-def load_job(names: Names) -> dg.JobDefinition:
-    """With one step, in which independent tables load on threads as they do under `mfd run`."""
+def load_job(names: DagsterNames) -> dg.JobDefinition:
+    """Builds the job `load`. It has one step, in which independent tables load on threads as under `mfd run`."""
     return _job("load", LOAD_DESCRIPTION, _load, LOAD_CONFIG, names)
 
 
-def harvest_job(names: Names) -> dg.JobDefinition:
+def harvest_job(names: DagsterNames) -> dg.JobDefinition:
     return _job("harvest", _harvest.__doc__ or "", _harvest, {}, names)
 
 
-def repair_jobs(names: Names) -> list[dg.JobDefinition]:
+def repair_jobs(names: DagsterNames) -> list[dg.JobDefinition]:
     reload_config = {"select": dg.Field([str], description=_SELECT), "from": _FROM, "params": _PARAMS}
     commands = {
         "accept": (_accept, {"table": _TABLE, "params": _PARAMS}),
@@ -48,29 +48,29 @@ def repair_jobs(names: Names) -> list[dg.JobDefinition]:
     return [_job(name, work.__doc__ or "", work, config, names) for name, (work, config) in commands.items()]
 
 
-def home_of(context: dg.OpExecutionContext, names: Names) -> Home:
-    repository: RepositoryResource = getattr(context.resources, names.own("repository"))
+def home_of(context: dg.OpExecutionContext, names: DagsterNames) -> Home:
+    repository: RepositoryResource = getattr(context.resources, names.namespaced("repository"))
     return repository.home
 
 
 def _job(
-    name: str, description: str, work: Callable[[Run, Config], None], config: Config, names: Names
+    name: str, description: str, work: Callable[[OpRun, Config], None], config: Config, names: DagsterNames
 ) -> dg.JobDefinition:
-    """A job of one op. Its run configuration is the op's, without Dagster's nesting."""
+    """Builds a job of one op. Its run configuration is the op's, without Dagster's nesting."""
 
     @dg.op(
-        name=names.own(name),
+        name=names.namespaced(name),
         description=description,
         config_schema=dict(config),
-        required_resource_keys={names.own("repository")},
+        required_resource_keys={names.namespaced("repository")},
         out=dg.Out(dg.Nothing),
     )
     def op(context: dg.OpExecutionContext) -> None:
-        with running(context, home_of(context, names), names) as run:
+        with op_run(context, home_of(context, names), names) as run:
             work(run, context.op_config)
 
     @dg.job(
-        name=names.job(name),
+        name=names.prefixed(name),
         description=description,
         executor_def=dg.in_process_executor,
         run_tags={names.job_tag: name},
@@ -82,18 +82,18 @@ def _job(
     return job
 
 
-def _load(run: Run, config: Config) -> None:
-    catalog, tables, unsearched = run.select(config["select"])
+def _load(run: OpRun, config: Config) -> None:
+    catalog, tables, search_failures = run.select(config["select"])
 
     def load() -> RunResult:
         result = run.load(catalog, tables, config["params"])
         run.report(catalog, scheduling.tables_touched(catalog, tables), result)
-        return with_failures(result, unsearched)
+        return with_failures(result, search_failures)
 
-    run.conclude(catalog, with_hooks(catalog.settings, tables, load))
+    run.finish(catalog, with_hooks(catalog.settings, tables, load))
 
 
-def _harvest(run: Run, _: Config) -> None:
+def _harvest(run: OpRun, _: Config) -> None:
     """Records in the repository what each active connection holds, and finds the tables of `schema.*` rows."""
     harvested = run.home.harvest()
     for each in harvested.connections:
@@ -102,27 +102,27 @@ def _harvest(run: Run, _: Config) -> None:
         raise dg.Failure("\n".join(failure for each in harvested.connections for failure in each.failures))
 
 
-def _accept(run: Run, config: Config) -> None:
+def _accept(run: OpRun, config: Config) -> None:
     """Loads a table's held delivery past the guard that held it. Its bad rows go to quarantine."""
     table = run.names.selector(config["table"])
     _after_repair(run, [table], run.home.accept(table, run.progress, config["params"]))
 
 
-def _skip(run: Run, config: Config) -> None:
+def _skip(run: OpRun, config: Config) -> None:
     """Passes over a table's held delivery, until that changes."""
     skipped = Home(run.home.path, run.progress).skip(run.names.selector(config["table"]))
     run.context.log.info(f"Skipped {skipped.delivery} for {skipped.table}.")
     _after_repair(run, [skipped.table])
 
 
-def _undo(run: Run, config: Config) -> None:
+def _undo(run: OpRun, config: Config) -> None:
     """Takes back a table's last load, and skips its delivery."""
     undone = Home(run.home.path, run.progress).undo(run.names.selector(config["table"]))
     run.context.log.info(f"Undid the load of {undone.delivery} into {undone.table}.")
     _after_repair(run, [undone.table])
 
 
-def _reload(run: Run, config: Config) -> None:
+def _reload(run: OpRun, config: Config) -> None:
     """Loads the tables' deliveries again, under the seeds as they are now."""
     if not config["select"]:
         raise UsageError('`select` names no table. Name those to reload, or write ["*"] for all.')
@@ -131,11 +131,12 @@ def _reload(run: Run, config: Config) -> None:
     _after_repair(run, [table.table for table in result.tables], result)
 
 
-def _after_repair(run: Run, tables: Sequence[str], result: RunResult | None = None) -> None:
+def _after_repair(run: OpRun, tables: Sequence[str], result: RunResult | None = None) -> None:
+    """Reports the tables that a repair touched, and fails the step if its loads did not all succeed."""
     catalog = run.home.catalog()
     run.report(catalog, scheduling.tables_touched(catalog, [catalog.table(name).name for name in tables]), result)
     if result:
-        run.conclude(catalog, result)
+        run.finish(catalog, result)
 
 
 def _time(text: str | None) -> datetime | None:
@@ -146,10 +147,10 @@ def _time(text: str | None) -> datetime | None:
     return time.astimezone(UTC).replace(tzinfo=None) if time and time.tzinfo else time
 
 
-def database_schedule(cron: str, load: dg.JobDefinition, home: Path, names: Names) -> dg.ScheduleDefinition:
+def database_schedule(cron: str, load: dg.JobDefinition, home: Path, names: DagsterNames) -> dg.ScheduleDefinition:
     @dg.schedule(
         cron,
-        name=names.own("databases"),
+        name=names.namespaced("databases"),
         job=load,
         execution_timezone="UTC",
         default_status=dg.DefaultScheduleStatus.RUNNING,

@@ -12,7 +12,7 @@ _PLAIN = re.compile(r"[A-Za-z0-9]+(_[A-Za-z0-9]+)*")
 
 
 def identifier(text: str) -> str:
-    """`text` in the few characters that Dagster allows in a name. Different texts give different names."""
+    """Turns `text` into the few characters that Dagster allows in a name. Different texts give different names."""
     parts = text.split(".")
     if all(_PLAIN.fullmatch(part) for part in parts):
         return "__".join(parts)
@@ -20,7 +20,9 @@ def identifier(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Names:
+class DagsterNames:
+    """Makes the names and asset keys of one home. `prefix` tells two homes in one code location apart."""
+
     prefix: str = ""
 
     def __post_init__(self) -> None:
@@ -30,17 +32,18 @@ class Names:
                 "Use up to 40 ASCII letters and digits, with single underscores between them."
             )
 
-    def job(self, name: str) -> str:
+    def prefixed(self, name: str) -> str:
+        """Names a job or an asset group."""
         return f"{self.prefix}_{name}" if self.prefix else name
 
-    def own(self, name: str) -> str:
-        """The name of a resource, op or sensor, kept apart from those of the project around it."""
-        return f"mfd_{self.job(name)}"
+    def namespaced(self, name: str) -> str:
+        """Names a resource, op or sensor. `mfd_` keeps it apart from those of the project around it."""
+        return f"mfd_{self.prefixed(name)}"
 
     @property
     def job_tag(self) -> str:
-        """Its value names the command that a run of one of the home's jobs carries out. The UI hides such a tag."""
-        return f".dagster/{self.own('job')}"
+        """The hidden run tag whose value says which command a run of one of the home's jobs carries out."""
+        return f".dagster/{self.namespaced('job')}"
 
     def key(self, *path: str) -> dg.AssetKey:
         return dg.AssetKey([self.prefix, *path] if self.prefix else path)
@@ -49,17 +52,18 @@ class Names:
         return self.key(*table.split(".", 1))
 
     def step(self, table: str) -> str:
-        return self.job(identifier(table))
+        """Names the step that materializes the table."""
+        return self.prefixed(identifier(table))
 
     def op(self, table: str) -> str:
-        """The name of the table's `merge_op`."""
-        return self.own(self.step(table))
+        """Names the table's `merge_op`."""
+        return self.namespaced(self.step(table))
 
     def partitions(self, table: str) -> str:
-        """The name of the table's own dynamic partitions."""
-        return self.own(identifier(table))
+        """Names the table's dynamic partitions."""
+        return self.namespaced(identifier(table))
 
     def selector(self, text: str) -> str:
-        """A selector as `mfd run` takes it, from one that may name tables by their asset keys, such as `+dw/sale`."""
+        """Turns a selector that names tables by asset key, such as `+dw/sale`, into one that `mfd run` takes."""
         prefix = f"(?:{self.prefix}/)?" if self.prefix else ""
         return re.sub(rf"(^|,)(\s*\d*\+?){prefix}([^/,.]+)/", r"\1\2\3.", text)

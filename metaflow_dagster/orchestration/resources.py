@@ -26,9 +26,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-Listing = Callable[[TableSpec], list[SourceFile]]
-
-
 class _HomeResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     path: str = Field(description="The home folder.")
 
@@ -41,7 +38,7 @@ class DatasetsResource(_HomeResource):
     """The folders and object stores that the tables read."""
 
     @contextmanager
-    def listing(self) -> Iterator[Listing]:
+    def listing(self) -> Iterator[Callable[[TableSpec], list[SourceFile]]]:
         """Gives any table's ready files. Tables that look in one place share a listing. Needs no warehouse."""
         with Connections({}) as connections:
             yield connections.files
@@ -51,14 +48,15 @@ class RepositoryResource(_HomeResource):
     """The metadata repository: the catalog of tables, and what their sources looked like."""
 
     def catalog(self) -> Catalog:
-        """The catalog as the seeds give it now."""
+        """Reads the catalog as the seeds give it now."""
         return self.home.catalog()
 
     def wildcards(self) -> tuple[TableSpec, ...]:
+        """Reads the `schema.*` rows of tables.csv."""
         return read_seeds(Path(self.path)).wildcards
 
     def expand(self, search: bool) -> tuple[Catalog, Mapping[str, str]]:
-        """The catalog, after a `search` for the tables of `schema.*` rows; and by wildcard, why that failed."""
+        """Gives the catalog, after a `search` for the tables of `schema.*` rows, and each such row's failure."""
         return expand_wildcards(read_seeds(Path(self.path)), fresh=search)
 
     def record_seeds(self) -> None:

@@ -1,11 +1,18 @@
-"""What every op does: load or repair as the command line would, tell Dagster the outcome, and fail if need be."""
+"""What every op does: load or repair as the command line would, tell Dagster the outcome, and fail if need be.
 
+An op also holds a lock file, by which the sensor tells a run whose process has died from one that is still going. Once
+the code server has gone down with a run, Dagster's default launcher shows that run as started for ever.
+"""
+
+import socket
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from time import monotonic
 
 import dagster as dg
+from filelock import FileLock, Timeout
 
 from metaflow_dagster.errors import MetaflowError, command
 from metaflow_dagster.home import Home, runs, scheduling
@@ -14,30 +21,34 @@ from metaflow_dagster.home.overview import Overview, open_ledger
 from metaflow_dagster.loading.results import Progress, RunResult, TableResult
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.seeds import read_seeds
-from metaflow_dagster.orchestration.liveness import sign_of_life
-from metaflow_dagster.orchestration.names import Names
-from metaflow_dagster.orchestration.reporting.checks import ways_out
-from metaflow_dagster.orchestration.reporting.materializations import labelled
+from metaflow_dagster.orchestration.dagster_internals import event_log_kept_open
+from metaflow_dagster.orchestration.names import DagsterNames
+from metaflow_dagster.orchestration.reporting.checks import jobs_for_hold
+from metaflow_dagster.orchestration.reporting.materializations import labelled_counts
 from metaflow_dagster.orchestration.reporting.reporter import Reporter, remove_batch_keys
-from metaflow_dagster.orchestration.slow_sources import PATIENCE, Background, ListedSources, Unanswered
-from metaflow_dagster.orchestration.undocumented import event_log_kept_open
+from metaflow_dagster.orchestration.source_polling import (
+    SOURCE_TIMEOUT_SECONDS,
+    BackgroundTasks,
+    ListedSources,
+    StillRunning,
+)
 
 _SECONDS_BETWEEN_PROGRESS = 10
 
 
 @dataclass
-class Run:
-    """One op's work on a home."""
+class OpRun:
+    """One execution of an op on a home."""
 
     context: dg.OpExecutionContext
     home: Home
-    names: Names
+    names: DagsterNames
 
     def __post_init__(self) -> None:
         self._started = self._last_progress = monotonic()
 
     def select(self, selectors: Sequence[str]) -> tuple[Catalog, list[str], dict[str, str]]:
-        """The catalog and the selected tables; and by `schema.*` row, why its tables could not be searched for."""
+        """Gives the catalog, the selected tables, and for each `schema.*` row that could not be searched, why."""
         with runs.calling_failure_hooks(self.home.hooks()):
             catalog, failures = expand_wildcards(
                 read_seeds(self.home.path), reads_databases(self.context.run, self.names)
@@ -63,24 +74,24 @@ class Run:
         """
         instance, loads = self.context.instance, {each.table: each.loads for each in result.tables} if result else {}
         listed = map(catalog.table, scheduling.tables_in_step(catalog, tables))
-        patience = PATIENCE + monotonic() - self._started  # a source that was slow to load is slow to list
+        timeout = SOURCE_TIMEOUT_SECONDS + monotonic() - self._started  # a source that was slow to load is slow to list
         remove_batch_keys(instance, self.names)
         try:
             with (
-                ListedSources(listed, Background(), patience) as sources,
+                ListedSources(listed, BackgroundTasks(), timeout) as sources,
                 event_log_kept_open(instance, self.context.run_id),
             ):
                 reporter = Reporter(instance, self.context.log_event, catalog, self.names, tables)
                 with open_ledger(catalog, sources, self.progress) as loader:
                     for name in tables:
-                        with suppress(Unanswered):
+                        with suppress(StillRunning):
                             table, keys = Overview(loader, catalog.table(name)), (again or {}).get(name, ())
                             reporter.report(table, loads.get(name, ()), keys, trim=again is None)
         except MetaflowError as error:
             self.context.log.warning(f"The tables' pages were not brought up to date. {error}")
 
-    def conclude(self, catalog: Catalog, result: RunResult) -> None:
-        """Logs what was loaded, and fails the step unless every table is in order."""
+    def finish(self, catalog: Catalog, result: RunResult) -> None:
+        """Logs what was loaded, and fails the step if any table is held, failed or waiting."""
         lines = [_summary(catalog, table) for table in result.tables if table.loads]
         if lines or result.ok:
             self.context.log.info("\n".join(lines) or "Nothing to load.")
@@ -103,30 +114,30 @@ class Run:
 
 
 @contextmanager
-def running(context: dg.OpExecutionContext, home: Home, names: Names) -> Iterator[Run]:
-    """Shows an error that the user can mend as a plain failure, and lets the sensor see if the process dies."""
+def op_run(context: dg.OpExecutionContext, home: Home, names: DagsterNames) -> Iterator[OpRun]:
+    """Wraps an op's body. It holds the run's lock file, and shows an error that the user can fix as a plain failure."""
     in_one_process = context.job_def.has_specified_executor and context.job_def.executor_def is dg.in_process_executor
     with ExitStack() as stack:
         if in_one_process:  # otherwise a run may outlive a step's process
             with suppress(OSError):  # a home that cannot be written can still load into a server
-                stack.enter_context(sign_of_life(home, context.run_id))
+                stack.enter_context(_liveness_lock(home, context.run_id))
         try:
-            yield Run(context, home, names)
+            yield OpRun(context, home, names)
         except MetaflowError as error:
             raise dg.Failure(str(error)) from None
 
 
-def files_only_tag(names: Names) -> dict[str, str]:
-    """Marks a run that reads no database source."""
-    return {names.own("reads"): "files only"}
+def files_only_tag(names: DagsterNames) -> dict[str, str]:
+    """Gives the tag of a run that reads no database source."""
+    return {names.namespaced("reads"): "files only"}
 
 
-def reads_databases(run: dg.DagsterRun, names: Names) -> bool:
+def reads_databases(run: dg.DagsterRun, names: DagsterNames) -> bool:
     return not files_only_tag(names).items() <= run.tags.items()
 
 
-def joined(first: RunResult, second: RunResult) -> RunResult:
-    """Two runs as one. Each table has its later result, with the loads of both."""
+def combine_results(first: RunResult, second: RunResult) -> RunResult:
+    """Combines two results. Each table has its later result, with the loads of both."""
     tables = {table.table: table for table in first.tables}
     for table in second.tables:
         earlier = tables[table.table].loads if table.table in tables else ()
@@ -135,14 +146,52 @@ def joined(first: RunResult, second: RunResult) -> RunResult:
 
 
 def _summary(catalog: Catalog, table: TableResult) -> str:
-    counts = [labelled(catalog.table(table.table), load.counts) for load in table.loads]
+    counts = [labelled_counts(catalog.table(table.table), load.counts) for load in table.loads]
     totals = {label: sum(each[label] for each in counts) for label in counts[0]}
     return f"{table.table}: {', '.join(f'{label} {count:,}' for label, count in totals.items() if count) or 'no rows'}"
 
 
-def _problem(table: TableResult, names: Names) -> str:
+def _problem(table: TableResult, names: DagsterNames) -> str:
     if table.hold:
-        ways = (f"the job `{names.job(way)}` (`{command(way, table.table)}`)" for way in ways_out(table.hold))
+        ways = (f"the job `{names.prefixed(way)}` (`{command(way, table.table)}`)" for way in jobs_for_hold(table.hold))
         advice = ", or use ".join(["Mend it and load again", *ways])
         return f"{table.table} is held: {table.hold.reason}\n{advice}."
     return f"{table.table} failed: {table.failure}" if table.failure else f"{table.table} waits for {table.waits_for}."
+
+
+def has_died(home: Home, run_id: str) -> bool:
+    """Whether the run's process was on this host, and ended in the middle of its work. Says so only once."""
+    lock = _lock_file(home, run_id)
+    with suppress(OSError, Timeout):
+        if lock.with_suffix(".alive").exists():
+            with FileLock(lock, timeout=0):
+                lock.with_suffix(".alive").unlink()  # raises if the run has just ended well
+            _remove(lock)
+            return True
+    return False
+
+
+@contextmanager
+def _liveness_lock(home: Home, run_id: str) -> Iterator[None]:
+    """Holds the run's lock, and keeps an `.alive` file beside it.
+
+    If the process dies, the system frees the lock and the file stays. That is what `has_died` looks for.
+    """
+    lock = _lock_file(home, run_id)
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        stack.callback(_remove, lock)
+        stack.enter_context(FileLock(lock))
+        stack.callback(_remove, lock.with_suffix(".alive"))
+        lock.with_suffix(".alive").touch()
+        yield
+
+
+def _lock_file(home: Home, run_id: str) -> Path:
+    """Gives the path of a run's lock. It has the host's name, since a lock on a shared drive may not reach another."""
+    return home.path / ".mfd" / "runs" / f"{socket.gethostname()}-{run_id}.lock"
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):  # it may be gone, or on Windows open in another process
+        path.unlink()

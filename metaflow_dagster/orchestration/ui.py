@@ -1,4 +1,4 @@
-"""Dagster's web server and daemon for one home."""
+"""`mfd ui`: runs Dagster's web server and daemon for one home."""
 
 import os
 import signal
@@ -21,7 +21,7 @@ HOST = "127.0.0.1"
 def serve(home: Home, port: int) -> int:
     """Runs until it is interrupted or terminated, and gives the exit code."""
     os.environ.update(prepare_instance(home.catalog().settings))
-    with _alone(home):
+    with _single_ui_lock(home):
         _refuse_if_taken(port)
         with dg.DagsterInstance.get():  # creates its tables, before several processes try to
             pass
@@ -30,7 +30,10 @@ def serve(home: Home, port: int) -> int:
 
 
 def _run(home: Home, port: int) -> int:
-    """`dagster dev` ends its processes on an interrupt, on Windows too. Unasked, it returns only if one has failed."""
+    """Runs `dagster dev`, and gives the exit code.
+
+    It ends its processes on an interrupt, on Windows too. Without one, it returns only if a process has failed.
+    """
     options = ["-m", "metaflow_dagster.definitions", "--host", HOST, "--port", str(port), "--log-level", "warning"]
     with chdir(home.path), warnings.catch_warnings(action="ignore"), _interrupts() as interrupts:
         with suppress(SystemExit, KeyboardInterrupt):
@@ -59,8 +62,8 @@ def _interrupts() -> Iterator[list[int]]:
 
 
 @contextmanager
-def _alone(home: Home) -> Iterator[None]:
-    """Two daemons on one instance would each launch every run."""
+def _single_ui_lock(home: Home) -> Iterator[None]:
+    """Refuses a second `mfd ui` on the home, since two daemons on one instance would each launch every run."""
     (home.path / ".mfd").mkdir(exist_ok=True)
     try:
         held = FileLock(home.path / ".mfd" / "ui.lock", timeout=0).acquire()

@@ -1,4 +1,7 @@
-"""The tables. Hubs name things, links join them, and satellites describe either, with a new row for each change."""
+"""The repository's tables. Hubs name things, links join them, and satellites describe either.
+
+No row is ever updated: a satellite gets a new row for each change.
+"""
 
 from typing import Any
 
@@ -36,7 +39,7 @@ def _link(name: str, *texts: str, **hubs: Table) -> Table:
 
 
 def _satellite(name: str, parent: Table, /, *texts: str, **typed: type[TypeEngine[Any]]) -> Table:
-    """`item_key` tells apart the rows that one parent has at one time, and `version` orders each one's changes."""
+    """Declares a satellite. `item_key` tells apart the rows of one parent, and `version` orders each one's changes."""
     return Table(
         f"sat_{name}",
         METADATA,

@@ -9,12 +9,14 @@ from metaflow_dagster.repository.vault import HUB_DATASET, HUB_LINKED_SERVICE, k
 
 
 def is_newest(satellite: Table) -> ColumnElement[bool]:
+    """Tests that a satellite row has no later version."""
     later, key = satellite.alias(), key_of(satellite)
     same = (later.c[key.name] == key, later.c.item_key == satellite.c.item_key)
     return ~exists().where(*same, later.c.version > satellite.c.version)
 
 
 def current(satellite: Table) -> Subquery:
+    """Selects the satellite's newest rows that are not deleted."""
     return select(satellite).where(is_newest(satellite), satellite.c.is_deleted == false()).subquery()
 
 

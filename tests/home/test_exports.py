@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from metaflow_dagster.errors import Refused
-from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration.names import DagsterNames
 from tests.homes import DATED, dimension, reference
 from tests.servers import server
 
@@ -66,7 +66,9 @@ def test_dbt_runs_on_the_sources_and_its_tests_catch_damage(star):
     manifest = json.loads((project / "target/manifest.json").read_text())
     assert manifest["sources"]["source.shop.dw.part"]["description"] == TRICKY
     keys = run("python", "-c", UPSTREAM_OF_THE_MODEL)
-    assert json.loads(keys.stdout) == [list(Names("shop").table_key(name).path) for name in ("dw.Order", "dw.part")]
+    assert json.loads(keys.stdout) == [
+        list(DagsterNames("shop").table_key(name).path) for name in ("dw.Order", "dw.part")
+    ]
     assert run("dbt", "source", "freshness").returncode == 0 and outcomes("sources.json") == ["pass"]
     star.execute("""update dw."Order" set no = '1', "group" = 99; update dw.part set _is_current = true""")
     run("dbt", "test")

@@ -15,7 +15,7 @@ import psutil
 
 from metaflow_dagster import Home
 
-PATIENCE = 300  # seconds; tests share two cores
+SOURCE_TIMEOUT_SECONDS = 300  # seconds; tests share two cores
 
 PARTS = {
     "datasets": "dataset,path\nfeed,in/{table}/*.csv",
@@ -114,7 +114,7 @@ class Scratch:
             env=environment(**variables),
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=SOURCE_TIMEOUT_SECONDS,
         )
 
     @contextmanager
@@ -169,7 +169,7 @@ def stop(process):
 
 
 def eventually(condition, what):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + SOURCE_TIMEOUT_SECONDS
     while not (value := condition()):
         assert time.monotonic() < deadline, f"Waited in vain for {what}."
         time.sleep(0.5)

@@ -2,8 +2,8 @@
 
 import dagster as dg
 
-from metaflow_dagster.orchestration import undocumented
-from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration import dagster_internals
+from metaflow_dagster.orchestration.names import DagsterNames
 
 
 def key(table):
@@ -38,13 +38,13 @@ class Shown:
 
     def partitions(self, table):
         """Each key with its status: MATERIALIZED, FAILED, IN_PROGRESS or MISSING."""
-        name = Names().partitions(table)
+        name = DagsterNames().partitions(table)
         keys = self.instance.get_dynamic_partitions(name)
         statuses = self.instance.get_status_by_partition(key(table), keys, dg.DynamicPartitionsDefinition(name=name))
         return {each: statuses[each].value if statuses and statuses[each] else "MISSING" for each in keys}
 
     def check(self, table):
-        return undocumented.last_evaluation(self.instance, dg.AssetCheckKey(key(table), "deliveries"))
+        return dagster_internals.last_evaluation(self.instance, dg.AssetCheckKey(key(table), "deliveries"))
 
     def verdict(self, table):
         """Such as `passed`, or `WARN: Needs reload`."""

@@ -10,7 +10,7 @@ from metaflow_dagster import build_definitions, orchestration
 from metaflow_dagster.errors import MetadataError, UsageError
 from metaflow_dagster.orchestration import merge_op
 from metaflow_dagster.orchestration.build import code_location
-from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration.names import DagsterNames
 from tests.orchestration.homes import PARTS, Scratch
 from tests.orchestration.shown import key
 
@@ -199,7 +199,7 @@ def test_the_home_is_a_component_of_a_dg_project(tmp_path, monkeypatch):
     ],
 )
 def test_a_selector_may_name_asset_keys(prefix, written, meant):
-    assert Names(prefix).selector(written) == meant
+    assert DagsterNames(prefix).selector(written) == meant
 
 
 def test_no_private_module_of_dagster_is_imported():

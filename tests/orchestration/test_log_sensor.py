@@ -10,7 +10,7 @@ SEEDS = {
 
 
 def test_it_loads_when_the_source_table_has_changed_and_only_then(scratch, daemon, monkeypatch):
-    monkeypatch.setattr("metaflow_dagster.orchestration.sensing.logs._PATIENCE", 60)
+    monkeypatch.setattr("metaflow_dagster.orchestration.source_polling._LOG_TIMEOUT_SECONDS", 60)
     monkeypatch.setattr("metaflow_dagster.datasets.databases.log.logged_table._LOG_BYTES_BETWEEN_RUNS", 2**62)
     with open_shop() as shop:
         shop.run("create table part (id int primary key)", "create table other (id int)")

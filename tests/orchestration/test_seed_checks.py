@@ -3,7 +3,7 @@
 import dagster as dg
 
 from metaflow_dagster import build_definitions
-from metaflow_dagster.orchestration import undocumented
+from metaflow_dagster.orchestration import dagster_internals
 from tests.orchestration.homes import PARTS
 from tests.orchestration.shown import key
 
@@ -17,7 +17,7 @@ CHECKS = """
 def verdicts(scratch, instance):
     """Those of the rows of checks.csv, in their order."""
     specs = build_definitions(scratch.path).resolve_assets_def(key("dw.part")).check_specs
-    found = (undocumented.last_evaluation(instance, spec.key) for spec in specs if spec.name != "deliveries")
+    found = (dagster_internals.last_evaluation(instance, spec.key) for spec in specs if spec.name != "deliveries")
     return [each and (each.passed or f"{each.severity.value}: {each.description}") for each in found]
 
 

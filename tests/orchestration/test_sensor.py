@@ -12,8 +12,8 @@ import pytest
 from metaflow_dagster import Home
 from metaflow_dagster.datasets.stores.folder import FolderStore
 from metaflow_dagster.orchestration.build import code_location
+from metaflow_dagster.orchestration.dagster_internals import last_evaluation
 from metaflow_dagster.orchestration.sensing import sensor as sensor_module
-from metaflow_dagster.orchestration.undocumented import last_evaluation
 from tests.orchestration.homes import ERP, PARTS, STAGED, erp, eventually, family, kill
 
 STOCK = {
@@ -135,7 +135,7 @@ def test_broken_seeds_are_a_failed_check_in_a_location_of_their_own(scratch, ins
 
 
 def test_a_hook_that_hangs_does_not_stop_a_tick(parts, daemon, monkeypatch):
-    monkeypatch.setattr(sensor_module, "_BRIEF_SECONDS", 0)
+    monkeypatch.setattr(sensor_module, "_HOOK_WAIT_SECONDS", 0)
     parts.put("hook.py", parts.read("hook.py").replace('== "before"', '== "on_failure"'))
     parts.put("pause", "")
     parts.seeds(tables="table,source\ndw.part,fed")
@@ -148,7 +148,7 @@ def test_a_hook_that_hangs_does_not_stop_a_tick(parts, daemon, monkeypatch):
 
 
 def test_a_store_that_hangs_stops_only_its_own_tables(scratch, daemon, monkeypatch):
-    monkeypatch.setattr(sensor_module, "PATIENCE", 2)
+    monkeypatch.setattr(sensor_module, "SOURCE_TIMEOUT_SECONDS", 2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         options = f'endpoint = "http://127.0.0.1:{silent.getsockname()[1]}", region = "us-east-1", max_retries = 0'
         keys = 'access_key_id = "a", secret_access_key = "b"'
@@ -165,7 +165,7 @@ def test_a_store_that_hangs_stops_only_its_own_tables(scratch, daemon, monkeypat
 @pytest.mark.parametrize("slow", ["files", "digest"])
 def test_a_slow_listing_or_a_large_file_is_taken_up_once_it_answers(parts, daemon, monkeypatch, slow):
     answer, quick = threading.Event(), getattr(FolderStore, slow)
-    monkeypatch.setattr(sensor_module, "PATIENCE", 0.5)
+    monkeypatch.setattr(sensor_module, "SOURCE_TIMEOUT_SECONDS", 0.5)
     monkeypatch.setattr(FolderStore, slow, lambda *arguments: answer.wait() and quick(*arguments))
     parts.put("in/part/1.csv", "code,weight\nA,2")
     try:

@@ -13,7 +13,7 @@ from metaflow_dagster.metadata.catalog import FoundTable, build_catalog
 from metaflow_dagster.metadata.column_types import INT
 from metaflow_dagster.metadata.seeds import read_seeds
 from metaflow_dagster.repository import Repository, vault
-from metaflow_dagster.repository.sources import SeenSchema, Source
+from metaflow_dagster.repository.rows import HarvestedSource, SeenSchema
 from tests.servers import server
 
 SEEDS = {
@@ -142,7 +142,7 @@ def test_a_noted_schema_is_kept_once_and_exactly(place):
 
 def test_only_a_complete_harvest_marks_a_source_as_gone(place):
     erp = place.seeds.settings.connections["erp"]
-    source = Source("erp:main.a", (SourceColumn("id\0", INT),), {"path": "main.a"})
+    source = HarvestedSource("erp:main.a", (SourceColumn("id\0", INT),), {"path": "main.a"})
     with place.open() as repository:
         assert [repository.record_sources(erp, [source]) for _ in range(2)] == [1, 0]
         repository.record_sources(erp, [], complete=False)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from metaflow_dagster.home.results import TableStatus
 
-QUIET_SECONDS = 3  # by the sensor's clock, so a store's own may be wrong
+QUIET_SECONDS = 3  # for so long, files must stay unchanged. By the sensor's clock: a store's may be wrong.
 WAIT_SECONDS = (0, 0, 60, 600, 3600)  # before each run for the same work. After the last, it waits for a change.
 
 
@@ -40,25 +40,30 @@ class TableState:
         return self.status.last_loaded_at is not None and self.status.last_loaded_at >= time
 
 
-class Tries(BaseModel):
-    """The runs that were asked for one table since its files or seeds last changed."""
+class TableAttempts(BaseModel):
+    """The runs that the sensor has requested for one table since its files or seeds last changed.
 
-    inputs: str  # a digest of those
-    changed_at: float
-    untried: bool = True  # no run has been asked for since, and the ledger has not said that none is needed
-    last_record: int = 0
-    runs: int = 0  # since the ledger last moved
-    asked_at: float = 0
-    owed: bool = False  # work that the ledger cannot show: a failed run missed it, or the source's asset has news
-    produced_at: float = 0  # the last materialization of its sources' assets that has been dealt with
-    cancelled: bool = False
-    activity: str = ""  # for changes=log: what its source last said
-    has_news: bool = False  # that has changed since a run was asked for
+    Its fields are stored under these names, in the sensor's cursor.
+    """
+
+    inputs: str  # a digest of those files and seeds
+    changed_at: float  # when the sensor saw them change
+    untried: bool = True  # no run has been requested since, and the ledger has not said that none is needed
+    last_record: int = 0  # the id of the table's newest record in the ledger
+    runs: int = 0  # requested since the ledger last got a record
+    asked_at: float = 0  # when the last one was requested
+    owed: bool = False  # a run is needed that the ledger cannot show: one failed, or a producer has run
+    produced_at: float = 0  # the last materialization of its producers that has been dealt with
+    cancelled: bool = False  # a user cancelled its last run
+    activity: str = ""  # for changes=log: the last answer of `log_activities`
+    has_news: bool = False  # that answer has changed since a run was requested
 
     def is_quiet(self, now: float) -> bool:
+        """Whether the files and seeds have stopped changing."""
         return now - self.changed_at >= QUIET_SECONDS
 
     def note(self, state: TableState) -> None:
+        """Takes in what the ledger now says. A new record, or nothing left to load, resets the count of runs."""
         if state.last_record < self.last_record:  # a new warehouse
             self.produced_at = 0
         if state.last_record != self.last_record:
@@ -71,25 +76,30 @@ class Tries(BaseModel):
         self.activity, self.has_news = activity, self.has_news or activity != self.activity
 
     def has_work(self, state: TableState | None) -> bool:
-        """A held table has work only if its files or seeds have changed. `state` is None if the ledger is not known."""
+        """Whether the table needs a run. `state` is None if the ledger could not be read.
+
+        A held table needs one only if its files or seeds have changed.
+        """
         if self.has_news and not (state and state.status.state in ("held", "waiting")):
             return True
         return self.untried or self.owed or (state is not None and state.can_load)
 
     def next_run_at(self) -> float | None:
-        """None if the sensor has given up."""
+        """Gives the earliest time for the next run, or None if the sensor has given up."""
         return None if self.cancelled or self.runs >= len(WAIT_SECONDS) else self.asked_at + WAIT_SECONDS[self.runs]
 
-    def owe_a_read(self) -> None:
+    def require_read(self) -> None:
         self.owed, self.runs, self.cancelled = True, 0, False
 
-    def ask(self, now: float) -> None:
+    def note_run_requested(self, now: float) -> None:
         self.untried, self.runs, self.asked_at = False, self.runs + 1, now
         self.has_news = False
 
 
 class Cursor(BaseModel):
-    tables: dict[str, Tries] = {}
+    """The sensor's cursor, which Dagster stores as JSON."""
+
+    tables: dict[str, TableAttempts] = {}
     followed_until: float = 0  # the runs that had ended by then have been followed up, and so have these:
     followed: set[str] = set()
     unharvested: str = ""  # the new tables for which a harvest was last asked
@@ -97,7 +107,7 @@ class Cursor(BaseModel):
 
     @classmethod
     def read(cls, text: str | None) -> "Cursor":
-        """A cursor that was reset or edited costs at most one more try of each held table."""
+        """Parses a cursor, or starts afresh. That costs at most one more try of each held table."""
         try:
             return cls.model_validate_json(text or "{}")
         except ValidationError:
@@ -109,4 +119,4 @@ class Cursor(BaseModel):
     def note_inputs(self, table: str, inputs: str, now: float) -> None:
         old = self.tables.get(table)
         if old is None or old.inputs != inputs:
-            self.tables[table] = Tries(inputs=inputs, changed_at=now, owed=bool(old and old.owed))
+            self.tables[table] = TableAttempts(inputs=inputs, changed_at=now, owed=bool(old and old.owed))

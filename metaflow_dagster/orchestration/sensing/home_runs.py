@@ -1,4 +1,4 @@
-"""The runs that concern a home, whoever started them: which tables they have in hand, and how they ended."""
+"""Finds the Dagster runs that concern a home, whoever started them: which tables they load, and how they ended."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,22 +10,23 @@ import dagster as dg
 from metaflow_dagster.errors import UsageError
 from metaflow_dagster.home import Home
 from metaflow_dagster.metadata.catalog import Catalog
-from metaflow_dagster.orchestration import undocumented
-from metaflow_dagster.orchestration.liveness import has_died
-from metaflow_dagster.orchestration.names import Names
-from metaflow_dagster.orchestration.runs import reads_databases
+from metaflow_dagster.orchestration import dagster_internals
+from metaflow_dagster.orchestration.names import DagsterNames
+from metaflow_dagster.orchestration.runs import has_died, reads_databases
 from metaflow_dagster.orchestration.sensing.cursor import Cursor
 
 _Status = dg.DagsterRunStatus
-_ENDED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
-_AT_WORK = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
+_FINISHED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
+_UNFINISHED = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
 _OVERLAP_SECONDS = 60  # for hosts whose clocks differ
 # After these failures the op has had the time to call the hooks.
-_ORDERLY = ("STEP_FAILURE", "UNEXPECTED_TERMINATION")
+_FAILURES_AFTER_HOOKS = ("STEP_FAILURE", "UNEXPECTED_TERMINATION")
 
 
 @dataclass(frozen=True)
 class HomeRun:
+    """A Dagster run, and which of the home's tables it works on."""
+
     run: dg.DagsterRun
     tables: list[str]
     started: datetime  # in UTC, without a zone, as in the ledger
@@ -35,7 +36,11 @@ class HomeRun:
     @property
     def crashed(self) -> bool:
         """Whether it ended without calling its closing hooks."""
-        return self.loads and self.run.is_failure and self.run.tags.get("dagster/failure_reason") not in _ORDERLY
+        return (
+            self.loads
+            and self.run.is_failure
+            and self.run.tags.get("dagster/failure_reason") not in _FAILURES_AFTER_HOOKS
+        )
 
 
 @dataclass(frozen=True)
@@ -43,22 +48,22 @@ class HomeRuns:
     instance: dg.DagsterInstance
     home: Home
     catalog: Catalog
-    names: Names
+    names: DagsterNames
 
-    def at_work(self) -> list[HomeRun]:
-        """The unfinished runs. One whose process has died is marked as failed, and left out."""
+    def unfinished(self) -> list[HomeRun]:
+        """Lists the unfinished runs. One whose process has died is marked as failed, and left out."""
         runs = []
-        for each in self._find(dg.RunsFilter(statuses=_AT_WORK)):
+        for each in self._find(dg.RunsFilter(statuses=_UNFINISHED)):
             if has_died(self.home, each.run.run_id):
-                undocumented.fail_run(self.instance, each.run, "The process of this run is gone.")
+                dagster_internals.fail_run(self.instance, each.run, "The process of this run is gone.")
             else:
                 runs.append(each)
         return runs
 
     def ended(self, cursor: Cursor, now: float) -> tuple[list[HomeRun], set[str]]:
-        """The runs that have ended and are yet to be followed up, oldest first; and the ids of all recent ones."""
+        """Gives the finished runs that are yet to be followed up, oldest first, and the ids of all recent ones."""
         since = cursor.followed_until - _OVERLAP_SECONDS if cursor.followed_until else now
-        recent = self._find(dg.RunsFilter(statuses=_ENDED, updated_after=datetime.fromtimestamp(since, UTC)))
+        recent = self._find(dg.RunsFilter(statuses=_FINISHED, updated_after=datetime.fromtimestamp(since, UTC)))
         return [each for each in recent if each.run.run_id not in cursor.followed], {each.run.run_id for each in recent}
 
     def _find(self, which: dg.RunsFilter) -> list[HomeRun]:
@@ -71,11 +76,12 @@ class HomeRuns:
         return runs
 
     def _with_steps(self, run: dg.DagsterRun) -> list[str]:
-        """The tables that a run materializes, or has a `merge_op` for."""
+        """Lists the tables that a run materializes, or has a `merge_op` for."""
         steps = set(run.step_keys_to_execute or ())
         return [name for name in self.catalog.tables if {self.names.step(name), self.names.op(name)} & steps]
 
     def _selected(self, config: Mapping[str, Any]) -> list[str]:
+        """Lists the tables that the run configuration of one of the home's jobs selects."""
         select = [config["table"]] if "table" in config else config.get("select") or []
         try:
             return [table.name for table in self.catalog.select([self.names.selector(str(each)) for each in select])]

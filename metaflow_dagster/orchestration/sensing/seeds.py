@@ -12,9 +12,9 @@ from metaflow_dagster.home import markdown
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.secrets import safe_url
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.orchestration.names import Names
+from metaflow_dagster.orchestration.names import DagsterNames
 from metaflow_dagster.orchestration.reporting.checks import Finding, evaluation
-from metaflow_dagster.orchestration.slow_sources import Listing
+from metaflow_dagster.orchestration.source_polling import Listing
 
 ADVICE = "The seeds have problems, and nothing loads until they are fixed."
 _ASSET, _CHECK, _HEADLINE = "seeds_have_problems", "seeds", "The seeds have problems"
@@ -25,18 +25,18 @@ def digest(*parts: object) -> str:
 
 
 def version(seeds: Catalog | MetadataError) -> str:
-    """Changes whenever the definitions would."""
+    """Gives a digest that changes whenever the definitions would."""
     return digest(seeds.fingerprint, list(seeds.tables)) if isinstance(seeds, Catalog) else digest(str(seeds))
 
 
-def table_marks(catalog: Catalog) -> dict[str, str]:
-    """For each active table, a digest of all in the seeds that its load depends on."""
+def table_digests(catalog: Catalog) -> dict[str, str]:
+    """Gives, for each active table, a digest of all in the seeds that its load depends on."""
     shared = safe_url(catalog.settings.warehouse), dict(catalog.settings.audit_columns)
-    return {table.name: digest(shared, _meaning(table)) for table in catalog.select(())}
+    return {table.name: digest(shared, _comparable(table)) for table in catalog.select(())}
 
 
 def unharvested(catalog: Catalog, wildcards: Iterable[TableSpec], listings: Mapping[str, Listing]) -> list[str]:
-    """The tables that files have come for, and that the repository does not know yet, or not by these spellings."""
+    """Lists the tables of `schema.*` rows that have files, and that the catalog lacks or has in another case."""
     known = {name.casefold(): table for name, table in catalog.tables.items()}
     found: set[str] = set()
     for wildcard in wildcards:
@@ -53,8 +53,8 @@ def unharvested(catalog: Catalog, wildcards: Iterable[TableSpec], listings: Mapp
     return sorted(found)
 
 
-def problems_asset(error: MetadataError, names: Names) -> dg.AssetsDefinition:
-    """Takes the place of the tables while the seeds are broken."""
+def problems_asset(error: MetadataError, names: DagsterNames) -> dg.AssetsDefinition:
+    """Builds the asset that takes the place of the tables while the seeds are broken."""
 
     @dg.asset(
         key=names.key(_ASSET),
@@ -68,12 +68,12 @@ def problems_asset(error: MetadataError, names: Names) -> dg.AssetsDefinition:
     return seeds
 
 
-def problems_check(error: MetadataError, names: Names) -> dg.AssetCheckEvaluation:
+def problems_check(error: MetadataError, names: DagsterNames) -> dg.AssetCheckEvaluation:
     return evaluation(names.key(_ASSET), _CHECK, [Finding(_HEADLINE, str(error), is_error=True)])
 
 
-def _meaning(value: object) -> object:
-    """A spec without its line numbers, which move when another table is edited, and without secrets."""
+def _comparable(value: object) -> object:
+    """Gives a spec's values without secrets, and without line numbers, which move when another table is edited."""
     if is_dataclass(value):
-        return [_meaning(getattr(value, each.name)) for each in fields(value) if each.compare and each.repr]
-    return [_meaning(item) for item in value] if isinstance(value, tuple) else value
+        return [_comparable(getattr(value, each.name)) for each in fields(value) if each.compare and each.repr]
+    return [_comparable(item) for item in value] if isinstance(value, tuple) else value

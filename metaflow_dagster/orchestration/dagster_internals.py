@@ -12,7 +12,7 @@ _LAST_EVENT = str(2**31 - 1)
 def last_evaluation(
     instance: dg.DagsterInstance, check: dg.AssetCheckKey, materialized: dg.EventLogEntry | None = None
 ) -> dg.AssetCheckEvaluation | None:
-    """The result that the UI shows for a check.
+    """Gives the result that the UI shows for a check.
 
     It shows none if a run has planned a newer one, or if another run has `materialized` the asset since.
     """
@@ -55,7 +55,7 @@ def event_log_kept_open(instance: dg.DagsterInstance, run_id: str) -> Iterator[N
 
 
 def in_sync_with(parents: Mapping[dg.AssetKey, dg.AssetMaterialization | None]) -> dict[str, str]:
-    """Tags that keep a partition from reading "Unsynced" once a parent gets a delivery, which does not outdate it.
+    """Gives the tags that keep a partition from showing as "Unsynced" when a parent gets a new delivery.
 
     Only a user's asset has data versions, and the partition is in sync with that of its last materialization.
     """
