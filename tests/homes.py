@@ -34,7 +34,7 @@ def in_pieces():
     """Files are read two lines or so at a time, merged five rows at a time, and their undo data is split."""
     with (
         patch("metaflow_dagster.datasets.formats.content.BLOCK_BYTES", 16),
-        patch("metaflow_dagster.datasets.formats.csv.part.SMALL_BYTES", 0),
+        patch("metaflow_dagster.datasets.formats.csv.reader.SMALL_BYTES", 0),
         patch("metaflow_dagster.datasets.files.chunk_rows", lambda columns: 1),
         patch("metaflow_dagster.tables.merging.BUCKET_VALUES", 12 * 5),
         patch("metaflow_dagster.frames.prefetch._SMALL_BYTES", 0),

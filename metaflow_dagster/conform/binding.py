@@ -66,7 +66,9 @@ def conversion_for(
     return Conversion(target, formats, table.dataset.decimal, table.dataset.timezone, canonical)
 
 
-_MAP_OR_EXCUSE = "Correct the source, or in columns.csv give the new name in `source` or make the column optional."
+_MAP_OR_MAKE_OPTIONAL = (
+    "Correct the source, or in columns.csv give the new name in `source` or make the column optional."
+)
 _CORRECT_SQL = "Correct the source, or the name in the SQL."
 
 
@@ -86,35 +88,33 @@ class DeclaredColumnBinder:
 
     def column(self, spec: ColumnSpec) -> BoundColumn:
         """Binds a column that is not a reference. Unless it declares a type, its source and stored type decide."""
-        position, expression = (
-            (None, self._column_expression(spec)) if spec.expression else (self._source(spec, 0), None)
-        )
-        source = None if position is None else self.sources.columns[position]
-        own = (
-            expression.type
-            if expression
-            else (source.type or (NO_VALUES if source.numeric else TEXT))
-            if source
-            else None
-        )
-        stored = self.stored.get(spec.name.casefold()) or self.stored.get((spec.renamed_from or "").casefold())
-        if source and not source.type and stored and stored.kind != "text":
-            own = stored  # a text file says nothing of types, so it is no reason to give one up
-        if own and position is not None and not spec.type:
-            own = widened_type(stored, own, self.reading, position)
-        target = spec.type or (widen(stored, own) if own else stored or TEXT)
-        conversion = conversion_for(
-            self.table, target, spec.formats, source or self._staged_input(expression.positions if expression else ())
-        )
-        conversion, expression = (
-            replace(conversion, keeps_digits=bool(spec.key)),
-            expression and expression.for_type(target),
-        )
+        position, expression = self._input(spec, 0)
+        target = spec.type or self._undeclared_type(spec, position, expression)
+        conversion = conversion_for(self.table, target, spec.formats, self._written_like(position, expression))
         field = BoundField(
-            value_field(spec.name), spec.name, conversion, position, expression, bool(spec.key), spec.sensitive
+            value_field(spec.name),
+            spec.name,
+            replace(conversion, keeps_digits=bool(spec.key)),
+            position,
+            expression and expression.for_type(target),
+            bool(spec.key),
+            spec.sensitive,
+            spec.normalize,
         )
-        field = replace(field, normalize=spec.normalize)
         return BoundColumn(spec if spec.type else replace(spec, type=target), (field,))
+
+    def _undeclared_type(
+        self, spec: ColumnSpec, position: int | None, expression: BoundExpression | None
+    ) -> ColumnType:
+        """Gives the stored type, widened to hold what the column's source or expression gives."""
+        stored = self.stored.get(spec.name.casefold()) or self.stored.get((spec.renamed_from or "").casefold())
+        if position is None:
+            return widen(stored, expression.type) if expression else stored or TEXT
+        source = self.sources.columns[position]
+        if not source.type and stored and stored.kind != "text":
+            return stored  # a text file says nothing of types, so it is no reason to give one up
+        given = source.type or (NO_VALUES if source.numeric else TEXT)
+        return widen(stored, widened_type(stored, given, self.reading, position))
 
     def reference(self, spec: ColumnSpec, parts: Sequence[ColumnSpec]) -> BoundColumn:
         """Binds a reference, with one field for each of the `parts` of its parent's business key."""
@@ -185,33 +185,33 @@ class DeclaredColumnBinder:
 
     def _key_part(self, spec: ColumnSpec, number: int, part: ColumnSpec) -> BoundField:
         """Binds one part of a parent's key, with the type and `normalize` that it has in the parent."""
-        position, expression = (
-            (None, self._column_expression(spec)) if spec.expression else (self._source(spec, number), None)
-        )
-        source = None if position is None else self.sources.columns[position]
-        conversion = conversion_for(
-            self.table,
-            part.type or TEXT,
-            spec.formats or part.formats,
-            source or self._staged_input(expression.positions if expression else ()),
-        )
-        conversion, expression = (
-            replace(conversion, keeps_digits=True),
-            expression and expression.for_type(conversion.type),
-        )
-        sensitive = spec.sensitive or part.sensitive
-        field = BoundField(
-            part_field(spec.name, number), spec.name, conversion, position, expression, bool(spec.key), sensitive
-        )
+        position, expression = self._input(spec, number)
+        target, formats = part.type or TEXT, spec.formats or part.formats
+        conversion = conversion_for(self.table, target, formats, self._written_like(position, expression))
         own = set(spec.normalize) - ({"upper", "lower"} if {"upper", "lower"} & set(part.normalize) else set())
-        return replace(field, normalize=(*own, *part.normalize))
+        return BoundField(
+            part_field(spec.name, number),
+            spec.name,
+            replace(conversion, keeps_digits=True),
+            position,
+            expression and expression.for_type(target),
+            bool(spec.key),
+            spec.sensitive or part.sensitive,
+            (*own, *part.normalize),
+        )
 
-    def _source(self, spec: ColumnSpec, part: int) -> int | None:
+    def _input(self, spec: ColumnSpec, part: int) -> tuple[int | None, BoundExpression | None]:
+        """Finds a column's source position or binds its expression. Gives neither if the source lacks a column."""
+        if spec.expression:
+            return None, self._bind_sql(spec.expression, f"the expression of '{spec.name}'", spec)
         alternatives = spec.source[part] if spec.source else (Selector("name", spec.name),)
-        return self._find(alternatives, f"{self.table.name}.{spec.name}", spec, _MAP_OR_EXCUSE)
+        return self._find(alternatives, f"{self.table.name}.{spec.name}", spec, _MAP_OR_MAKE_OPTIONAL), None
 
-    def _column_expression(self, spec: ColumnSpec) -> BoundExpression | None:
-        return self._bind_sql(spec.expression or "", f"the expression of '{spec.name}'", spec)
+    def _written_like(self, position: int | None, expression: BoundExpression | None) -> SourceColumn | None:
+        """Gives the source column that tells how a field's numbers and times are written."""
+        if position is not None:
+            return self.sources.columns[position]
+        return self._staged_input(expression.positions if expression else ())
 
     def _bind_sql(self, sql: str, title: str, spec: ColumnSpec | None) -> BoundExpression | None:
         """Binds SQL. Gives None if the source lacks a column that it reads."""

@@ -1,6 +1,7 @@
 """The standard text form of a value: a decimal point, ISO 8601, hexadecimal bytes, and JSON for nested values."""
 
 from collections.abc import Mapping
+from datetime import datetime, timedelta
 
 import polars as pl
 
@@ -70,3 +71,10 @@ def widened(rows: pl.DataFrame, dtypes: Mapping[str, pl.DataType], strict: bool 
         else pl.col(name).cast(dtypes[name], strict=strict)
         for name, own in differing
     )
+
+
+def duration_text(value: timedelta) -> str:
+    """Writes a length of time as Excel and MySQL show it: it may be negative, and its hours go past 24."""
+    minutes, rest = divmod(abs(value), timedelta(minutes=1))
+    seconds = (datetime.min + rest).time().isoformat()[6:]
+    return f"{'-' if value < timedelta() else ''}{minutes // 60:02}:{minutes % 60:02}:{seconds}"

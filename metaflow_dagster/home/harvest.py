@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from metaflow_dagster.datasets.stores.roots import require_root
+from metaflow_dagster.datasets.stores import require_root
 from metaflow_dagster.errors import Held, MetadataError, StillChanging, Unavailable
 from metaflow_dagster.metadata.catalog import Catalog, FoundTable, build_catalog
 from metaflow_dagster.metadata.seeds import Seeds

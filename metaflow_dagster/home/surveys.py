@@ -7,9 +7,8 @@ from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
 from metaflow_dagster.datasets.files import read_files
-from metaflow_dagster.datasets.stores import open_store
+from metaflow_dagster.datasets.stores import open_store, require_root
 from metaflow_dagster.datasets.stores.base import Store
-from metaflow_dagster.datasets.stores.roots import require_root
 from metaflow_dagster.metadata.catalog import Catalog, FoundTable
 from metaflow_dagster.metadata.placeholders import fill_known
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec, TableSpec

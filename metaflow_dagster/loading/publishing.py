@@ -165,7 +165,7 @@ class _Publication:
             return
         from metaflow_dagster.datasets.delta.writing import DeltaWriter
 
-        with folder.trying("write"):
+        with folder.explaining_errors("write"):
             writer = DeltaWriter(folder, self._dataset.retention)
             is_intact = not copy.changed and writer.is_as_left(version, copy.commit)
             if copy.added or not is_intact:

@@ -53,7 +53,7 @@ class DeltaSource(PythonSource):
     def _table(self) -> "DeltaTable":
         """The table at the version that this run first saw."""
         if self._key not in self.context.memo:
-            with self._folder.trying("read"):
+            with self._folder.explaining_errors("read"):
                 table = self._folder.open()
             if table is None:
                 raise Unavailable(
@@ -74,7 +74,7 @@ class DeltaSource(PythonSource):
 
     def _read(self, opened: OpenDelivery, since: object) -> DatabaseReading:
         place = self._delivery_name
-        with self._folder.trying("read"):
+        with self._folder.explaining_errors("read"):
             no_rows = pl.DataFrame(schema=pl.Schema(self._table.schema().to_arrow()))  # so an empty table has columns
             batches = regrouped(map(pl.DataFrame, arrow.batches(self._table.scan())), _ROWS_AT_ONCE)
             frames = frames_of(chain([no_rows], batches), place)

@@ -15,13 +15,13 @@ import polars as pl
 
 from metaflow_dagster.conform.mapping import bind
 from metaflow_dagster.datasets.databases import DatabaseReading, names
-from metaflow_dagster.datasets.databases.base import Request, TableName
+from metaflow_dagster.datasets.databases.base import ReadRequest, TableName
 from metaflow_dagster.datasets.databases.log import rows
-from metaflow_dagster.datasets.databases.log.backlog import Backlog, Part, read_log
+from metaflow_dagster.datasets.databases.log.backlog import Backlog, BacklogPart, read_log
 from metaflow_dagster.datasets.databases.log.decoding import Changes
 from metaflow_dagster.datasets.databases.log.logged_table import LoggedTable, activity, describe, full_identity
 from metaflow_dagster.datasets.databases.log.position import NEW_COPY, Position
-from metaflow_dagster.datasets.databases.log.server import Server
+from metaflow_dagster.datasets.databases.log.server import LogServer
 from metaflow_dagster.errors import Held, Refused, Unavailable, command
 from metaflow_dagster.frames.reading import Reading, SourceColumn
 from metaflow_dagster.ledger.history import History
@@ -61,11 +61,11 @@ class _Copy:
 class _Work:
     """What a run has fetched for one table: a backlog, a copy, or the one and then the other."""
 
-    steps: list[tuple[Mark | None, Part | _Copy]]  # each with the table's mark before it
+    steps: list[tuple[Mark | None, BacklogPart | _Copy]]  # each with the table's mark before it
     backlog: Backlog | None = None
     then: _Copy | None = None  # follows the backlog's last part
 
-    def next_after(self, mark: Mark | None) -> Part | _Copy | None:
+    def next_after(self, mark: Mark | None) -> BacklogPart | _Copy | None:
         """A load that was rolled back has left the mark as it was, and so gets the same step again."""
         return next((step for before, step in self.steps if before == mark), None)
 
@@ -120,14 +120,14 @@ class LogSource(PolledSource):
         work, mark = self._shared.work.get(self.spec.name), mark_of(self.history)
         return work is not None and work.steps[0][0] != mark and work.next_after(mark) is not None
 
-    def _ask(self, question: Callable[[Server], Result]) -> Result:
+    def _ask(self, question: Callable[[LogServer], Result]) -> Result:
         return self.connections.databases.log(self._connection, self._path, question)
 
-    def _table_name(self, server: Server) -> TableName:
+    def _table_name(self, server: LogServer) -> TableName:
         return names.find_table(server.source, self._dataset.path, self._parameters)
 
-    def _request(self, table: LoggedTable) -> Request:
-        return Request(table.name, self._parameters, self.spec.where, null_values=self._dataset.null_values)
+    def _request(self, table: LoggedTable) -> ReadRequest:
+        return ReadRequest(table.name, self._parameters, self.spec.where, null_values=self._dataset.null_values)
 
     @property
     def _or_copy(self) -> str:
@@ -158,7 +158,7 @@ class LogSource(PolledSource):
     def _mark(self) -> Mark | None:
         return mark_of(self.history)
 
-    def _prepare(self, server: Server, accepted: Collection[str] | None) -> None:
+    def _prepare(self, server: LogServer, accepted: Collection[str] | None) -> None:
         server.require_set_up(needs_a_slot=False)
         table = describe(server, self._table_name(server))
         identity, users = server.identity(), slot_users(committed(self.ledger))
@@ -186,7 +186,7 @@ class LogSource(PolledSource):
             txn = LoadTransaction(self.catalog, self.ledger, self.spec.name)
             txn.finish(replace(txn.event(self.spec.name, "altered"), log=entry))
 
-    def _move(self, server: Server, slot: Slot, users: Mapping[str, History]) -> None:
+    def _move(self, server: LogServer, slot: Slot, users: Mapping[str, History]) -> None:
         """A table that is taking a copy has no mark yet, and stops the slot. One that is held for it does not."""
         state, shared = server.slot(slot.name), self._shared
         marks = {name: _lsn_in(slot, mark_of(history)) for name, history in users.items()}
@@ -234,7 +234,7 @@ class LogSource(PolledSource):
         """Whether a copy is called for that the rows fetched together with other tables' would lack."""
         return NEW_COPY in opened.accepted or self._was_skipped or bool(opened.delivery.rereads)
 
-    def _fetch(self, server: Server, opened: OpenDelivery) -> _Work:
+    def _fetch(self, server: LogServer, opened: OpenDelivery) -> _Work:
         mark, name = self._mark, self.spec.name
         server.require_set_up(needs_a_slot=False)
         if not mark or NEW_COPY in opened.accepted or self._was_skipped or name in self.reload.rekeyed:
@@ -247,7 +247,7 @@ class LogSource(PolledSource):
             return self._fetch_copy(server, follow=self.ledger.warehouse.describe(name) is not None)
         return self._fetch_changes(server, mark) or self._fetch_copy(server, follow=True)
 
-    def _fetch_changes(self, server: Server, mark: Mark) -> _Work | None:
+    def _fetch_changes(self, server: LogServer, mark: Mark) -> _Work | None:
         """Reads the log for this table and the others of its slot. None if this one needs a new copy as well."""
         moment, backlogs = server.begin_snapshot(), {}
         for source in [self, *self._others(mark)]:
@@ -279,14 +279,14 @@ class LogSource(PolledSource):
     def _run_parameters(self) -> dict[str, str]:
         return used_parameters(self.spec, self.connections.parameters)
 
-    def _read_log(self, server: Server, mark: Mark, backlogs: Sequence[Backlog]) -> None:
+    def _read_log(self, server: LogServer, mark: Mark, backlogs: Sequence[Backlog]) -> None:
         for backlog in backlogs:
             self.connections.callback(backlog.close)
         read_log(server, mark["slot"], backlogs[0].moment, backlogs)
         if gap := _gap(server, mark):  # something else may have moved the slot meanwhile
             raise Held(f"{gap} {self._or_copy}", NEW_COPY)
 
-    def _fetch_copy(self, server: Server, follow: bool) -> _Work:
+    def _fetch_copy(self, server: LogServer, follow: bool) -> _Work:
         """Copies the table. To `follow` is to take first the logged changes that the copy's snapshot sees."""
         name, mark, slot = self._table_name(server), self._mark, self._shared.slot
         state = server.slot(slot.name) if slot else None
@@ -295,7 +295,7 @@ class LogSource(PolledSource):
         start = Position(max(self._shared.visible, (state and state.lsn) or 0), moment.time)
         if mark and follow and mark["table"]["oid"] == table.oid:
             self._read_log(server, mark, [backlog := Backlog(table, Position.of(mark), moment)])
-            start = replace(start, lsn=backlog.settled)
+            start = replace(start, lsn=backlog.complete_before)
             if self.spec.name not in self.reload.tables:
                 note = "Its source may have changed in a way that the log does not tell, so it was copied again."
         elif mark:
@@ -317,7 +317,7 @@ class LogSource(PolledSource):
         self._record(opened, position, copy.table, complete=True, extra={"is_copy": True})
         return copy.reading
 
-    def _open_part(self, opened: OpenDelivery, work: _Work, backlog: Backlog, part: Part, mark: Mark) -> Reading:
+    def _open_part(self, opened: OpenDelivery, work: _Work, backlog: Backlog, part: BacklogPart, mark: Mark) -> Reading:
         table, moment, position = backlog.table, backlog.moment, Position.of(mark)
         remedy = f"Run `{full_identity(table.heaps)}` at the source, so that it logs whole rows. Then {self._or_copy}"
         key = self._key(opened, table)
@@ -325,7 +325,7 @@ class LogSource(PolledSource):
             for lines in backlog.lines(part):
                 changes.add(lines)
 
-            def read(server: Server) -> DatabaseReading:
+            def read(server: LogServer) -> DatabaseReading:
                 feed = rows.ChangeRows(server, table, self._request(table), changes, remedy)
                 left_out = LeftOut(feed.flags, feed.first_key, self._has_rejected, remedy, NEW_COPY)
                 opened.left_out = left_out if feed.flags else None
@@ -339,7 +339,7 @@ class LogSource(PolledSource):
             "deletes_where": deletes,
             "deletes_missing": False,
         }
-        position = position.moved(min(part.end, backlog.settled), changes.time, part.end, moment.snapshot)
+        position = position.moved(min(part.end, backlog.complete_before), changes.time, part.end, moment.snapshot)
         unfinished = {"table": mark["table"], "parameters": mark["parameters"], "begun": changes.begun}
         opened.has_more = bool(work.then) or not part.is_last
         self._record(opened, position, table, part.truncated_at is not None, unfinished if opened.has_more else {})
@@ -404,7 +404,7 @@ def _lsn_in(slot: Slot, mark: Mark | None) -> int:
     return int(mark["lsn"]) if mark and (mark["server"], mark["slot"]) == slot else 0
 
 
-def _gap(server: Server, mark: Mark) -> str | None:
+def _gap(server: LogServer, mark: Mark) -> str | None:
     """Says why the server cannot give the log from a table's mark on."""
     state, slot = server.slot(mark["slot"]), f"the replication slot {mark['slot']}"
     if server.identity() != mark["server"]:
@@ -423,7 +423,7 @@ def log_activity(spec: TableSpec, connections: Connections) -> str:
     assert spec.dataset
     path = spec.dataset.path
 
-    def look(server: Server) -> str:
+    def look(server: LogServer) -> str:
         return activity(server, names.find_table(server.source, path, spec.parameters))
 
     return connections.databases.log(spec.dataset.connection, fill_known(path, spec.parameters), look)

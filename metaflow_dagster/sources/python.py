@@ -12,7 +12,7 @@ import polars as pl
 
 from metaflow_dagster.conform.mapping import source_position
 from metaflow_dagster.datasets.databases import DatabaseReading
-from metaflow_dagster.datasets.databases.fitting import as_text, comparable
+from metaflow_dagster.datasets.databases.casting import as_database_text, comparable
 from metaflow_dagster.datasets.python import calling, failures
 from metaflow_dagster.datasets.python.results import frames_of, read_frames
 from metaflow_dagster.errors import MetaflowError, Unavailable
@@ -94,7 +94,7 @@ class PythonSource(PolledSource):
         """The run's parameters that the function takes, and the table's own name if it takes that."""
         own = self.spec.parameters.keys() - {"schema", "table"}  # the definition has these
         with self._function() as function:
-            used = {**calling.taken(function, self._parameters), **super()._used_parameters()}
+            used = {**calling.accepted_arguments(function, self._parameters), **super()._used_parameters()}
         return {name: value for name, value in used.items() if name not in own}
 
     def _read(self, opened: OpenDelivery, since: object) -> DatabaseReading:
@@ -163,7 +163,7 @@ def _as_in(column: SourceColumn, values: pl.Series | None) -> pl.Expr:
     """Gives values of the second call as the column of the first. Text serves for any type."""
     if values is None:
         return pl.lit(None, pl.String)
-    return pl.lit(values if type_of(values.dtype) == column.type else as_text(values))
+    return pl.lit(values if type_of(values.dtype) == column.type else as_database_text(values))
 
 
 def _latest_time(reading: Reading, position: int) -> str | None:

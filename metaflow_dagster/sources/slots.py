@@ -19,11 +19,11 @@ from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.sources.connections import Connections
 
 if TYPE_CHECKING:
-    from metaflow_dagster.datasets.databases.log.server import Server, SlotState
+    from metaflow_dagster.datasets.databases.log.server import LogServer, SlotState
 
 
 class Slot(NamedTuple):
-    server: str  # see `Server.identity`
+    server: str  # see `LogServer.identity`
     name: str
 
     @property
@@ -77,7 +77,7 @@ def release_slot(catalog: Catalog, ledger: Ledger, connections: Connections, tab
         return None
     name = (history.log or {})["connection"]
 
-    def drop(server: "Server") -> bool:
+    def drop(server: "LogServer") -> bool:
         if is_there := server.identity() == slot.server:
             server.drop_slot(slot.name)
         return is_there
@@ -112,7 +112,7 @@ def _status(catalog: Catalog, connections: Connections, slot: Slot, users: Mappi
     connection = catalog.settings.connections.get(status.connection)
     elsewhere = f"If it is still there, it fills that server's disk: mend the connection, or run `{slot.how_to_drop}`"
 
-    def look(server: "Server") -> "tuple[str, SlotState | None]":
+    def look(server: "LogServer") -> "tuple[str, SlotState | None]":
         return server.identity(), server.slot(slot.name)
 
     if not (connection and connection.active):

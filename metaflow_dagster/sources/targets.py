@@ -135,9 +135,9 @@ def with_original_text(reading: Reading, target: DatasetSpec, files: Sequence[So
     """Gives a reading of a target's files without the apostrophes that keep formulas from running."""
     if target.formulas == "keep" or any(format_of(file.path, target, file.path) != "csv" for file in files):
         return reading
-    from metaflow_dagster.datasets.writers.formulas import Unescaped
+    from metaflow_dagster.datasets.formula_escaping import UnescapedReading
 
-    return Unescaped(reading)
+    return UnescapedReading(reading)
 
 
 def target_of(catalog: Catalog, connection: ConnectionSpec, path: str) -> DatasetSpec | None:

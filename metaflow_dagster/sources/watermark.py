@@ -13,7 +13,7 @@ import polars as pl
 from metaflow_dagster.conform.mapping import source_position
 from metaflow_dagster.datasets.databases import DatabaseReading
 from metaflow_dagster.datasets.databases.base import longer_than
-from metaflow_dagster.datasets.databases.fitting import as_text, comparable
+from metaflow_dagster.datasets.databases.casting import as_database_text, comparable
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.names import RECORD, source_field
 from metaflow_dagster.frames.reading import Reading, SourceColumn, SpooledReading
@@ -304,7 +304,7 @@ def as_marks(values: pl.Series, column: SourceColumn) -> pl.Series:
 def _window_text(values: pl.Series, column: SourceColumn) -> pl.Series:
     """Gives the text by which a value is known when it is read again. The ledger keeps hashes of it."""
     typed = comparable(values, column)
-    text = as_text(typed.cast(pl.Datetime("us")) if isinstance(typed.dtype, pl.Datetime) else typed)
+    text = as_database_text(typed.cast(pl.Datetime("us")) if isinstance(typed.dtype, pl.Datetime) else typed)
     if values.dtype == pl.String:
         text = text.fill_null(values)
     numeric = typed.dtype.is_numeric() or (typed.dtype == pl.String and column.canonical)

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import psycopg
 import pytest
 
-from metaflow_dagster.datasets.databases.log.server import Server
+from metaflow_dagster.datasets.databases.log.server import LogServer
 from metaflow_dagster.errors import MetadataError
 from tests.homes import reference
 from tests.log.shop import current, history, large
@@ -14,12 +14,14 @@ from tests.log.shop import current, history, large
 
 def in_parts():
     """Makes each line of the log a batch, and each transaction a delivery."""
-    whole = Server.lines
+    whole = LogServer.lines
 
     def line_by_line(*arguments):
         return ([series.slice(n, 1) for series in batch] for batch in whole(*arguments) for n in range(len(batch[0])))
 
-    return patch.object(Server, "lines", line_by_line), patch(f"{Server.__module__[:-6]}backlog.PART_CHANGES", 1)
+    return patch.object(LogServer, "lines", line_by_line), patch(
+        "metaflow_dagster.datasets.databases.log.backlog.PART_CHANGES", 1
+    )
 
 
 @pytest.fixture(params=["whole", "in parts"])

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from metaflow_dagster.conform.sql_rewrite import is_stable
 from metaflow_dagster.datasets.formats.base import ORIGIN
 from metaflow_dagster.datasets.formats.csv.block import parse
-from metaflow_dagster.datasets.formats.csv.skipping import Skipper
+from metaflow_dagster.datasets.formats.csv.skipping import SkippingParser
 from metaflow_dagster.delimited.layout import LayoutOptions, find_layout
 from metaflow_dagster.frames.names import FINGERPRINT, PROBLEM
 from metaflow_dagster.loading import unchanged_rows
@@ -164,7 +164,7 @@ def test_skipping_leaves_out_only_whole_records_that_were_read_before():
     stored = {}
     for _ in range(int(os.environ.get("MFD_HISTORIES", 60))):
         text, known = blocks(), Knowing(list(stored))
-        expected, rows = read(parse, text), read(Skipper(known, spared=1).parse, text)
+        expected, rows = read(parse, text), read(SkippingParser(known, spared=1).parse, text)
         kept = {row[ORIGIN]: values(row) for row in rows}
         assert kept == {row[ORIGIN]: values(row) for row in expected if row[ORIGIN] in kept}
         left_out = [values(row) for row in expected if row[ORIGIN] not in kept]

@@ -7,7 +7,7 @@ import polars as pl
 from metaflow_dagster.cli.json_text import to_json
 from metaflow_dagster.cli.reports.wording import cell, counted
 from metaflow_dagster.cli.terminal import one_line, say, table, width, write
-from metaflow_dagster.datasets.writers.formulas import escaped
+from metaflow_dagster.datasets.formula_escaping import escape_formulas
 from metaflow_dagster.home.time_text import time_text
 
 MOST_ROWS_ON_A_TERMINAL = 200
@@ -54,7 +54,7 @@ def write_csv(frame: pl.DataFrame, raw: bool = False) -> None:
     """Unless `raw`, text that a spreadsheet would run gets an apostrophe before it."""
 
     def write_rows(columns: Iterable[pl.Series]) -> None:
-        write(pl.DataFrame(list(columns if raw else map(escaped, columns))).write_csv(include_header=False))
+        write(pl.DataFrame(list(columns if raw else map(escape_formulas, columns))).write_csv(include_header=False))
 
     write_rows(pl.Series(f"c{n}", [name]) for n, name in enumerate(frame.columns))
     for part in frame.iter_slices(_SLICE):

@@ -1,4 +1,4 @@
-"""What PostgreSQL and DuckDB share: they speak the same SQL here, and answer in Arrow."""
+"""Builds the SELECT for PostgreSQL and DuckDB, which share its syntax, and reads their Arrow results."""
 
 from collections.abc import Generator, Sequence
 from datetime import UTC, datetime
@@ -6,18 +6,20 @@ from datetime import UTC, datetime
 import polars as pl
 from polars._plr import PyArrowCStreamReader
 
-from metaflow_dagster.datasets.databases.base import Field, Request, longer_than, watermark_position
-from metaflow_dagster.datasets.databases.binding import Binder
+from metaflow_dagster.datasets.databases.base import ReadRequest, ResultColumn, longer_than, watermark_position
+from metaflow_dagster.datasets.databases.sql_parameters import ParameterBinder
 from metaflow_dagster.metadata.sql import double_quoted
 
 
-def unfiltered(request: Request, binder: Binder) -> str:
+def unfiltered(request: ReadRequest, binder: ParameterBinder) -> str:
+    """Gives the SQL for the whole table or query."""
     if isinstance(request.source, str):
         return binder.bind(request.source, request.parameters)
     return f"SELECT * FROM {'.'.join(map(double_quoted, request.source))}"
 
 
-def filtered(request: Request, binder: Binder) -> str:
+def filtered(request: ReadRequest, binder: ParameterBinder) -> str:
+    """Gives the SQL for the rows that meet `where`."""
     sql = unfiltered(request, binder)
     if not request.where:
         return sql
@@ -25,8 +27,13 @@ def filtered(request: Request, binder: Binder) -> str:
     return f"{inner} WHERE ({binder.bind(request.where, request.parameters)})"
 
 
-def statement(request: Request, binder: Binder, fields: Sequence[Field], selections: Sequence[str]) -> str:
-    """Columns go by position, since names may repeat. Each selection is SQL with {} for its column."""
+def statement(
+    request: ReadRequest, binder: ParameterBinder, fields: Sequence[ResultColumn], selections: Sequence[str]
+) -> str:
+    """Gives the SQL for a read, with `where`, the watermark and the wanted columns.
+
+    Columns go by position, since names may repeat. Each of the `selections` is SQL with {} for its column.
+    """
     names = [f"c{position}" for position in range(len(fields))]
     columns = ", ".join(f"{selections[n].format(names[n])} AS r{at}" for at, n in enumerate(request.positions(fields)))
     sql = f"SELECT {columns} FROM ({filtered(request, binder)}) AS t({', '.join(names)})"
@@ -44,8 +51,8 @@ def statement(request: Request, binder: Binder, fields: Sequence[Field], selecti
     return f"{sql} WHERE {' OR '.join(conditions)}"
 
 
-def _comparable(mark: object, field: Field) -> object:
-    """Leaves nothing to the session's time zone, and lets a real column read a float at its own precision."""
+def _comparable(mark: object, field: ResultColumn) -> object:
+    """Gives a watermark in a form that ignores the session's time zone, and that a real reads at its own precision."""
     if isinstance(mark, datetime):
         mark = mark.astimezone(UTC) if mark.tzinfo else mark
         return mark.replace(tzinfo=UTC if field.zoned else None)
@@ -53,7 +60,10 @@ def _comparable(mark: object, field: Field) -> object:
 
 
 def batches(stream: object) -> Generator[Sequence[pl.Series], None, None]:
-    """Polars' public reader reads ahead on a thread of its own, which would outlive the statement after an error."""
+    """Yields the batches of an Arrow stream.
+
+    Polars' public reader will not do: it reads ahead on a thread that would outlive the statement after an error.
+    """
     reader = PyArrowCStreamReader(stream)
     try:
         while (batch := reader.next_batch(None)) is not None:

@@ -1,4 +1,4 @@
-"""What each kind of source database offers, and the values that it takes and gives."""
+"""`SourceDatabase`, which each kind of database implements, and the values that it takes and gives."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,6 +27,8 @@ class ForeignKey:
 
 @dataclass(frozen=True)
 class SourceTable:
+    """A table or view as the database's catalog describes it."""
+
     schema: str
     name: str
     columns: tuple[SourceColumn, ...]  # without a type where only the values tell it
@@ -44,7 +46,7 @@ class TableName(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Field:
+class ResultColumn:
     """One column of a result, as the database declares it."""
 
     name: str
@@ -56,7 +58,9 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
+    """Which rows and columns to read from a table or a query."""
+
     source: TableName | str  # a table, or the text of a query
     parameters: Mapping[str, str] = field(default_factory=dict)
     where: str | None = None
@@ -64,45 +68,53 @@ class Request:
     columns: Sequence[str] | None = None  # None: all of them
     null_values: Sequence[str] = ()
 
-    def positions(self, fields: Sequence[Field]) -> Sequence[int]:
-        """Where the columns to read lie among all of the source's."""
+    def positions(self, fields: Sequence[ResultColumn]) -> Sequence[int]:
+        """Gives where the columns to read lie among all of the source's."""
         if self.columns is None:
             return range(len(fields))
         return [_position(fields, name, "column", "columns.csv") for name in self.columns]
 
 
-class Rows(NamedTuple):
-    fields: Sequence[Field]
+class ResultSet(NamedTuple):
+    """The answer to a `ReadRequest`."""
+
+    fields: Sequence[ResultColumn]
     batches: Iterator[Sequence[pl.Series]]  # one series per field
     uncommitted_from: int | None = None  # the lowest watermark that an open transaction may yet commit, if known
     open_writes: bool = False  # a transaction is known to have written rows that it has not committed
 
 
-class Source(Protocol):
+class SourceDatabase(Protocol):
     """One database, safe to share between threads. Its methods raise the driver's own errors."""
 
     default_schema: str
 
     def schemas(self) -> Sequence[str]:
-        """All but the system's own."""
+        """Lists the schemas, without the system's own."""
 
     def names(self, schema: str) -> Sequence[str]:
-        """Tables and views."""
+        """Lists the tables and views of a schema."""
 
     def synonym(self, schema: str, name: str) -> TableName | None:
-        """The synonym of that name, if there is one. `schema` is empty where the path gave none."""
+        """Finds the synonym of that name, if there is one. `schema` is empty where the path gave none."""
 
-    def primary_keys(self, schema: str, names: Sequence[str]) -> Mapping[str, tuple[str, ...]]: ...
+    def primary_keys(self, schema: str, names: Sequence[str]) -> Mapping[str, tuple[str, ...]]:
+        """Gives the primary keys of at least these tables, by table."""
 
-    def describe(self, schema: str) -> list[SourceTable]: ...
+    def describe(self, schema: str) -> list[SourceTable]:
+        """Describes every table and view of a schema."""
 
-    def rows(self, request: Request) -> AbstractContextManager[Rows]: ...
+    def rows(self, request: ReadRequest) -> AbstractContextManager[ResultSet]:
+        """Runs a read. Its batches can be fetched until the block is left."""
 
     def close(self) -> None: ...
 
 
 def decimal_type(precision: int, scale: int) -> ColumnType:
-    """A scale may be negative, or above the precision. Numbers too long for a decimal are kept as text."""
+    """Gives the type for a database's decimal, whose scale may be negative or above its precision.
+
+    It is text if that takes more digits than a decimal can have.
+    """
     precision, scale = max(precision - min(scale, 0), scale), max(scale, 0)
     return ColumnType("decimal", precision=precision, scale=scale) if precision <= MAX_PRECISION else TEXT
 
@@ -112,16 +124,17 @@ def normalizing_steps(ignores_spaces: bool, ignores_case: bool) -> tuple[str, ..
     return ("trim",) * ignores_spaces + ("upper",) * ignores_case
 
 
-def watermark_position(fields: Sequence[Field], name: str) -> int:
+def watermark_position(fields: Sequence[ResultColumn], name: str) -> int:
     return _position(fields, name, "watermark", "tables.csv")
 
 
 def longer_than(mark: object) -> str | None:
-    """A LIKE pattern for texts longer than `mark`, if it is a counter: the text 10 follows 9, but sorts before it."""
+    """Gives a LIKE pattern for texts longer than a watermark that is a counter: 10 follows 9, but sorts before it."""
     return "_" * (len(mark) + 1) + "%" if isinstance(mark, str) and _COUNTER.fullmatch(mark) else None
 
 
-def _position(fields: Sequence[Field], name: str, role: str, seed: str) -> int:
+def _position(fields: Sequence[ResultColumn], name: str, role: str, seed: str) -> int:
+    """Finds the one column of this name: as it is spelt, or else in any case."""
     for same in (str, str.casefold):
         found = [position for position, each in enumerate(fields) if same(each.name.strip()) == same(name)]
         if len(found) == 1:

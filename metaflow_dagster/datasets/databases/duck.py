@@ -14,8 +14,15 @@ from urllib.parse import unquote
 import duckdb
 
 from metaflow_dagster.datasets.databases import arrow
-from metaflow_dagster.datasets.databases.base import Field, ForeignKey, Request, Rows, SourceTable, decimal_type
-from metaflow_dagster.datasets.databases.binding import Binder, Syntax
+from metaflow_dagster.datasets.databases.base import (
+    ForeignKey,
+    ReadRequest,
+    ResultColumn,
+    ResultSet,
+    SourceTable,
+    decimal_type,
+)
+from metaflow_dagster.datasets.databases.sql_parameters import ParameterBinder, SqlSyntax
 from metaflow_dagster.errors import Unavailable
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata import column_types as types
@@ -56,6 +63,8 @@ _NESTED = re.compile(r"(?:STRUCT|MAP)\(.*|.*\]", re.DOTALL)
 
 
 class DuckSource:
+    """The `SourceDatabase` for a DuckDB file, which it opens read-only."""
+
     default_schema = "main"
 
     def __init__(self, connection: ConnectionSpec) -> None:
@@ -102,8 +111,8 @@ class DuckSource:
         ]
 
     @contextmanager
-    def rows(self, request: Request) -> Iterator[Rows]:
-        binder = Binder(Syntax(), _literal, double_quoted)
+    def rows(self, request: ReadRequest) -> Iterator[ResultSet]:
+        binder = ParameterBinder(SqlSyntax(), _literal, double_quoted)
         with self._root.cursor() as cursor:
             cursor.execute("SET enable_progress_bar = false")
             shape = cursor.sql(arrow.unfiltered(request, binder))
@@ -111,7 +120,7 @@ class DuckSource:
             fields = [_field(*column) for column in declared]
             sql = arrow.statement(request, binder, fields, [_selection(type_name) for _, type_name in declared])
             with closing(arrow.batches(cursor.sql(sql))) as batches:
-                yield Rows([fields[n] for n in request.positions(fields)], batches)
+                yield ResultSet([fields[n] for n in request.positions(fields)], batches)
 
     def close(self) -> None:
         self._root.close()
@@ -122,7 +131,7 @@ class DuckSource:
 
 
 def _literal(value: object) -> str:
-    """DuckDB quotes it. A relation with parameters would be computed whole, and not streamed."""
+    """Writes a value as SQL. A relation with bound parameters would be computed whole, and not streamed."""
     if isinstance(value, bytes):
         return f"unhex('{value.hex()}')"
     if isinstance(value, int | Decimal):
@@ -133,14 +142,15 @@ def _literal(value: object) -> str:
     return quoted
 
 
-def _field(name: str, type_name: str) -> Field:
+def _field(name: str, type_name: str) -> ResultColumn:
     if size := _DECIMAL.fullmatch(type_name):
-        return Field(name, decimal_type(int(size[1]), int(size[2])))
+        return ResultColumn(name, decimal_type(int(size[1]), int(size[2])))
     known = _AS_THEY_ARE.get(type_name) or _COARSE.get(type_name) or _THROUGH_TEXT.get(type_name)
-    return Field(name, known or types.TEXT, zoned=type_name == _ZONED)
+    return ResultColumn(name, known or types.TEXT, zoned=type_name == _ZONED)
 
 
 def _selection(type_name: str) -> str:
+    """Gives SQL that fetches a column, {}, without loss."""
     if type_name in _AS_THEY_ARE or _DECIMAL.fullmatch(type_name):
         return "{}"
     if type_name in _COARSE:

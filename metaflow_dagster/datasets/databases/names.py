@@ -1,9 +1,9 @@
-"""From a dataset's `schema.table` path to the tables that a database really has."""
+"""Resolves a dataset's `schema.table` path to the tables that a database really has."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from metaflow_dagster.datasets.databases.base import Source, TableName
+from metaflow_dagster.datasets.databases.base import SourceDatabase, TableName
 from metaflow_dagster.errors import Held, Unavailable, suggestion
 from metaflow_dagster.metadata.placeholders import fill, placeholder_names
 
@@ -12,12 +12,16 @@ _ANY_TABLE = "\0"
 
 
 def split_path(path: str) -> tuple[str, str]:
-    """The schema, empty for the default one, and the table. Split before filling in, as a value may hold a dot."""
+    """Splits a path into its schema, empty for the default one, and its table.
+
+    Split a path before filling in its parameters, as a value may hold a dot.
+    """
     pieces = [double.replace('""', '"') or "".join(others) for double, *others in _PIECE.findall(path)]
     return ".".join(pieces[:-1]), "".join(pieces[-1:])
 
 
-def find_table(source: Source, path: str, parameters: Mapping[str, str]) -> TableName:
+def find_table(source: SourceDatabase, path: str, parameters: Mapping[str, str]) -> TableName:
+    """Finds the table, view or synonym that a path names. Raises Unavailable if there is none."""
     given, name = (_filled(piece, parameters) for piece in split_path(path))
     schema = _find_schema(source, given)
     try:
@@ -28,8 +32,10 @@ def find_table(source: Source, path: str, parameters: Mapping[str, str]) -> Tabl
         raise
 
 
-def matching_tables(source: Source, path: str, parameters: Mapping[str, str]) -> Iterator[tuple[str, TableName]]:
-    """Each value that {table} can take, with the table that the path then names."""
+def matching_tables(
+    source: SourceDatabase, path: str, parameters: Mapping[str, str]
+) -> Iterator[tuple[str, TableName]]:
+    """Yields each value that {table} can take, with the table that the path then names."""
     if "table" not in placeholder_names(path):
         return
     schema, name = (_filled(piece, {**parameters, "table": _ANY_TABLE}) for piece in split_path(path))
@@ -53,7 +59,7 @@ def _filled(piece: str, parameters: Mapping[str, str]) -> str:
         raise Held(str(error)) from None
 
 
-def _find_schema(source: Source, schema: str) -> str:
+def _find_schema(source: SourceDatabase, schema: str) -> str:
     if not schema or schema == source.default_schema:
         return source.default_schema
     if "." in schema:  # in another database of the same server, which lists only its own schemas
@@ -62,7 +68,7 @@ def _find_schema(source: Source, schema: str) -> str:
 
 
 def _find(name: str, names: Sequence[str], what: str) -> str:
-    """The exact name, or else the only one that differs in case."""
+    """Finds the exact name, or else the only one that differs in case."""
     if name in names:
         return names[names.index(name)]  # the dialect's own string, which knows whether it needs quotes
     alike = [other for other in names if other.casefold() == name.casefold()]

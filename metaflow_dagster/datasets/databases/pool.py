@@ -1,44 +1,48 @@
 """The source databases of one run: each is opened once, and no failure shows a secret."""
 
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from metaflow_dagster.datasets.databases import names
-from metaflow_dagster.datasets.databases.base import Request, Source, SourceTable
-from metaflow_dagster.datasets.databases.drivers import open_source
+from metaflow_dagster.datasets.databases.base import ReadRequest, SourceDatabase, SourceTable
 from metaflow_dagster.datasets.databases.reading import DatabaseReading
 from metaflow_dagster.errors import Held, MetaflowError, Unavailable
 from metaflow_dagster.metadata.placeholders import fill_known
 from metaflow_dagster.metadata.secrets import redact
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
+from metaflow_dagster.metadata.urls import scheme
 from metaflow_dagster.metadata.wildcards import FoundTable
 
 if TYPE_CHECKING:
-    from metaflow_dagster.datasets.databases.log.server import Server
+    from metaflow_dagster.datasets.databases.log.server import LogServer
 
 Result = TypeVar("Result")
 
 
 class Databases:
-    """Safe to share between threads. What a database holds is looked up once, so make a new one for each run."""
+    """The connections of one run, safe to share between threads.
+
+    What a database holds is looked up only once, so make a new one for each run.
+    """
 
     def __init__(self) -> None:
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[str, SourceDatabase] = {}
         self._failures: dict[str, str] = {}
         self._opening: dict[str, threading.Lock] = {}
 
     def tables(self, dataset: DatasetSpec, parameters: Mapping[str, str]) -> list[FoundTable]:
-        """The values that {table} can take in the dataset's path."""
+        """Lists the values that {table} can take in the dataset's path."""
         if dataset.query is not None:
             raise Held(f"{dataset.path}: a query cannot list tables. Name each one in tables.csv, in place of the *.")
-        return self._ask(dataset.connection, dataset.path, lambda source: _found(source, dataset, parameters))
+        return self._ask(dataset.connection, dataset.path, lambda source: _found_tables(source, dataset, parameters))
 
     def describe(self, connection: ConnectionSpec) -> list[SourceTable]:
-        """Every table and view, the system's own aside."""
+        """Describes every table and view, except the system's own."""
 
-        def tables(source: Source) -> list[SourceTable]:
+        def tables(source: SourceDatabase) -> list[SourceTable]:
             return [table for schema in source.schemas() for table in source.describe(schema)]
 
         return sorted(self._ask(connection, "its tables", tables), key=lambda table: (table.schema, table.name))
@@ -51,7 +55,7 @@ class Databases:
         since: tuple[str, object] | None = None,
         columns: Sequence[str] | None = None,
     ) -> DatabaseReading:
-        """Fetch the dataset's rows that meet `where`.
+        """Fetches the dataset's rows that meet `where`.
 
         `since` is the watermark's column and a value: only rows from that value on are read, and those where it is
         NULL. Give None as the value of a first read, so that the query runs in the form that later reads need.
@@ -59,18 +63,18 @@ class Databases:
         """
         what = fill_known(dataset.path, parameters)
 
-        def reading(source: Source) -> DatabaseReading:
+        def reading(source: SourceDatabase) -> DatabaseReading:
             table = dataset.query or names.find_table(source, dataset.path, parameters)
             key = () if isinstance(table, str) else source.primary_keys(table.schema, [table.name]).get(table.name, ())
-            with source.rows(Request(table, parameters, where, since, columns, dataset.null_values)) as rows:
+            with source.rows(ReadRequest(table, parameters, where, since, columns, dataset.null_values)) as rows:
                 return DatabaseReading(f"{dataset.connection.name}:{what}", rows, key, dataset.null_values)
 
         return self._ask(dataset.connection, what, reading)
 
-    def log(self, connection: ConnectionSpec, what: str, question: Callable[["Server"], Result]) -> Result:
+    def log(self, connection: ConnectionSpec, what: str, question: Callable[["LogServer"], Result]) -> Result:
         """Does something with a PostgreSQL server's log or its replication slots, in one transaction."""
 
-        def in_transaction(source: Source) -> Result:
+        def in_transaction(source: SourceDatabase) -> Result:
             from metaflow_dagster.datasets.databases.log.server import connected
 
             with connected(source) as server:
@@ -88,7 +92,8 @@ class Databases:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _ask(self, connection: ConnectionSpec, what: str, question: Callable[[Source], Result]) -> Result:
+    def _ask(self, connection: ConnectionSpec, what: str, question: Callable[[SourceDatabase], Result]) -> Result:
+        """Runs `question` on the connection's database, and words any failure without a secret."""
         source = self._source(connection)
         try:
             return question(source)
@@ -98,7 +103,8 @@ class Databases:
         # Raised out here, so that the driver's error, which may hold a password, is not even its context.
         raise failure
 
-    def _source(self, connection: ConnectionSpec) -> Source:
+    def _source(self, connection: ConnectionSpec) -> SourceDatabase:
+        """Gives the open database. A connection that failed once is not tried again."""
         name = connection.name
         with self._opening.setdefault(name, threading.Lock()):
             if name not in self._sources and name not in self._failures:
@@ -109,14 +115,14 @@ class Databases:
 
     def _open(self, connection: ConnectionSpec) -> None:
         try:
-            self._sources[connection.name] = open_source(connection)
+            self._sources[connection.name] = _connect(connection)
         except Exception as error:
             remedy = "" if isinstance(error, MetaflowError) else " Check the server, and the url in settings.toml."
             reason = _reason(error, connection)
             self._failures[connection.name] = f"Cannot open connection '{connection.name}': {reason}{remedy}"
 
 
-def _found(source: Source, dataset: DatasetSpec, parameters: Mapping[str, str]) -> list[FoundTable]:
+def _found_tables(source: SourceDatabase, dataset: DatasetSpec, parameters: Mapping[str, str]) -> list[FoundTable]:
     values: dict[str, dict[str, str]] = defaultdict(dict)
     for value, table in names.matching_tables(source, dataset.path, parameters):
         values[table.schema][table.name] = value
@@ -131,3 +137,45 @@ def _reason(error: Exception, connection: ConnectionSpec) -> str:
     cause = getattr(error, "orig", None) or error  # SQLAlchemy's wrapper adds the statement and its values
     text = " ".join(redact(str(cause) or type(cause).__name__, connection).split())
     return text if text.endswith((".", "?")) else f"{text}."
+
+
+_EXTRAS = {
+    "postgresql": "postgres",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+    "mssql": "mssql",
+    "oracle": "oracle",
+    "teradatasql": "teradata",
+    "hana": "hana",
+}
+_LIBPQ = re.compile(r"postgresql(\+psycopg2?)?://", re.IGNORECASE)
+
+
+def _connect(connection: ConnectionSpec) -> SourceDatabase:
+    """Connects with the driver that the URL asks for. Each driver is imported only when it is needed."""
+    try:
+        return _open_by_url(connection)
+    except ImportError as error:
+        raise Unavailable(f"its driver cannot be loaded ({error}). {_install_remedy(connection.url)}") from None
+
+
+def _open_by_url(connection: ConnectionSpec) -> SourceDatabase:
+    if scheme(connection.url) == "duckdb":
+        from metaflow_dagster.datasets.databases.duck import DuckSource
+
+        return DuckSource(connection)
+    if _LIBPQ.match(connection.url):
+        from metaflow_dagster.datasets.databases.postgres import PostgresSource
+
+        return PostgresSource(connection)
+    from metaflow_dagster.datasets.databases.alchemy.source import AlchemySource
+
+    return AlchemySource(connection)
+
+
+def _install_remedy(url: str) -> str:
+    extra = _EXTRAS.get(scheme(url))
+    if extra is None:
+        return "Check the start of the url, and install the SQLAlchemy dialect of that name."
+    own = ", and take the +driver out of the url or install that one too" if "+" in url.partition(":")[0] else ""
+    return f"Install the extra '{extra}' with pip install \".[{extra}]\" in the project's folder{own}."

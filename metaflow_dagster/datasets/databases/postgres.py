@@ -15,13 +15,15 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.sql import quote
 
 from metaflow_dagster.datasets.databases import arrow, postgres_catalog
-from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Request, Rows, SourceTable
-from metaflow_dagster.datasets.databases.binding import Binder, Syntax
+from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, ReadRequest, ResultSet, SourceTable
+from metaflow_dagster.datasets.databases.sql_parameters import ParameterBinder, SqlSyntax
 from metaflow_dagster.metadata.specs import ConnectionSpec
 from metaflow_dagster.metadata.sql import double_quoted
 
 
 class PostgresSource:
+    """The `SourceDatabase` for PostgreSQL."""
+
     def __init__(self, connection: ConnectionSpec) -> None:
         self._conninfo = _conninfo(connection)
         self._lock = threading.Lock()
@@ -49,18 +51,18 @@ class PostgresSource:
         return postgres_catalog.source_tables(schema, self._tables(schema), columns, foreign_keys)
 
     @contextmanager
-    def rows(self, request: Request) -> Iterator[Rows]:
-        binder = Binder(Syntax(), self.literal, double_quoted)
+    def rows(self, request: ReadRequest) -> Iterator[ResultSet]:
+        binder = ParameterBinder(SqlSyntax(), self.literal, double_quoted)
         result = self._ask(f"SELECT * FROM ({arrow.filtered(request, binder)}) AS t LIMIT 0").pgresult
         assert result is not None
         declared = [((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n)) for n in range(result.nfields)]
-        fields = [postgres_catalog.field(*column) for column in declared]
+        fields = [postgres_catalog.result_column(*column) for column in declared]
         sql = arrow.statement(request, binder, fields, [postgres_catalog.selection(oid) for _, oid, _ in declared])
         open_writes = bool(request.since) and self._ask(postgres_catalog.OPEN_WRITES).fetchall()[0][0]
         with self.fetcher() as fetcher, AdbcStatement(fetcher) as statement:
             statement.set_sql_query(sql)
             with closing(arrow.batches(statement.execute_query()[0])) as batches:
-                yield Rows([fields[n] for n in request.positions(fields)], batches, open_writes=open_writes)
+                yield ResultSet([fields[n] for n in request.positions(fields)], batches, open_writes=open_writes)
 
     def close(self) -> None:
         self._asker.close()
@@ -69,10 +71,11 @@ class PostgresSource:
             self._open().close()
 
     def literal(self, value: object) -> str:
-        """COPY takes no parameters, so libpq binds them on this side."""
+        """Writes a value as SQL, quoted by libpq. COPY takes no bound parameters."""
         return quote(value, self._asker)
 
     def _ask(self, sql: str, *values: object) -> psycopg.Cursor[Any]:
+        """Runs a statement through psycopg, and connects again once if the server has hung up."""
         with self._lock:
             try:
                 return self._asker.execute(sql.encode(), values or None)

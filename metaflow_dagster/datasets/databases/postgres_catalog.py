@@ -6,7 +6,13 @@ from typing import Any
 
 from psycopg.postgres import types as builtin
 
-from metaflow_dagster.datasets.databases.base import Field, ForeignKey, SourceTable, decimal_type, normalizing_steps
+from metaflow_dagster.datasets.databases.base import (
+    ForeignKey,
+    ResultColumn,
+    SourceTable,
+    decimal_type,
+    normalizing_steps,
+)
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import ColumnType
@@ -54,21 +60,22 @@ _THROUGH_TEXT = {"time": types.TIME, "uuid": types.UUID, "oid": types.BIGINT}  #
 _HEADER = 4  # added to the size in every type modifier
 
 
-def field(name: str, oid: int, modifier: int) -> Field:
+def result_column(name: str, oid: int, modifier: int) -> ResultColumn:
+    """Describes a column from its type's OID and modifier, which holds its length, or its precision and scale."""
     type_name = type_name_of(oid)
     if type_name == "numeric" and modifier >= _HEADER:
         precision, scale = (modifier - _HEADER) >> 16, (((modifier - _HEADER) & 0x7FF) ^ 0x400) - 0x400
-        return Field(name, decimal_type(precision, scale), numeric=True)
+        return ResultColumn(name, decimal_type(precision, scale), numeric=True)
     if type_name in ("numeric", "money"):
-        return Field(name, numeric=True)
+        return ResultColumn(name, numeric=True)
     if type_name in ("varchar", "bpchar") and modifier > _HEADER:
-        return Field(name, ColumnType("text", length=modifier - _HEADER))
+        return ResultColumn(name, ColumnType("text", length=modifier - _HEADER))
     column_type = _AS_THEY_ARE.get(type_name) or _THROUGH_TEXT.get(type_name, types.TEXT)
-    return Field(name, column_type, zoned=type_name == "timestamptz")
+    return ResultColumn(name, column_type, zoned=type_name == "timestamptz")
 
 
 def selection(oid: int) -> str:
-    """SQL that fetches a column, {}, without loss."""
+    """Gives SQL that fetches a column, {}, without loss."""
     type_name = type_name_of(oid)
     if type_name in _AS_THEY_ARE:
         return "{}"
@@ -76,6 +83,7 @@ def selection(oid: int) -> str:
 
 
 def type_name_of(oid: int) -> str:
+    """Gives the name of a built-in type, "array" for an array of one, and "" for any other."""
     known = builtin.get(oid)
     return "" if known is None else known.name if known.oid == oid else "array"
 
@@ -83,13 +91,14 @@ def type_name_of(oid: int) -> str:
 def source_tables(
     schema: str, keys: Mapping[str, Sequence[str]], column_rows: Iterable[Any], foreign_key_rows: Iterable[Any]
 ) -> list[SourceTable]:
+    """Puts the rows of the DETAILS queries together as tables."""
     columns: dict[tuple[str, bool], list[SourceColumn]] = defaultdict(list)
     steps: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
     not_null: dict[str, tuple[str, ...]] = defaultdict(tuple)
     for table, is_view, name, oid, modifier, ignores_case, required in column_rows:
         not_null[table] += (name,) if required else ()
         steps[table][name] = normalizing_steps(type_name_of(oid) == "bpchar", ignores_case)
-        columns[table, is_view].append(SourceColumn(name, field(name, oid, modifier).type))
+        columns[table, is_view].append(SourceColumn(name, result_column(name, oid, modifier).type))
     foreign_keys: dict[str, list[ForeignKey]] = defaultdict(list)
     for table, own, parent_schema, parent, theirs in foreign_key_rows:
         foreign_keys[table].append(ForeignKey(tuple(own), parent_schema, parent, tuple(theirs)))

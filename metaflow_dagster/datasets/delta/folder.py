@@ -1,4 +1,4 @@
-"""Where a Delta table lies, and the way to it for `deltalake`."""
+"""Locates a Delta table in a store, and opens it with `deltalake`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class DeltaFolder:
+    """The folder of one Delta table."""
+
     store: Store
     dataset: DatasetSpec
     parameters: Mapping[str, str]
@@ -41,7 +43,7 @@ class DeltaFolder:
         return [file for file in self.store.files(everything, self.parameters) if "/_delta_log/" not in file.path]
 
     def open(self) -> "DeltaTable | None":
-        """Opens the table at its latest version. None if there is none. Call it within `trying`."""
+        """Opens the table at its latest version. None if there is none. Call it within `explaining_errors`."""
         from deltalake import DeltaTable
         from deltalake.exceptions import TableNotFoundError
 
@@ -78,7 +80,7 @@ class DeltaFolder:
         return options
 
     @contextmanager
-    def trying(self, action: str) -> Iterator[None]:
+    def explaining_errors(self, action: str) -> Iterator[None]:
         """Turns the library's failures, many of which are a plain Exception, into a message that holds no secret."""
         try:
             import deltalake  # noqa: F401

@@ -35,7 +35,10 @@ _TYPES = {"text": "string", "uuid": "string", "time": "string", "int": "integer"
 
 
 class DeltaWriter:
-    """Use it within `DeltaFolder.trying`. It refuses a folder that holds anything but a copy."""
+    """Writes one published copy. It refuses a folder that holds anything else.
+
+    Use it within `DeltaFolder.explaining_errors`.
+    """
 
     def __init__(self, folder: DeltaFolder, retention: timedelta) -> None:
         self._folder, self._table = folder, folder.open()
@@ -90,7 +93,7 @@ class DeltaWriter:
         return commit
 
     def join_small_files(self) -> None:
-        """Keeps a table that only grows quick to read. Large files are left alone, so this costs the same each time."""
+        """Compacts small files, so that a table that only grows stays quick to read. Large ones are left alone."""
         assert self._table
         sizes = pl.Series(self._table.get_add_actions().column("size_bytes"))
         if (sizes < _SMALL_BYTES).sum() >= SMALL_FILES:
@@ -109,7 +112,7 @@ class DeltaWriter:
 
     @property
     def _properties(self) -> dict[str, str]:
-        """These hold other tools' VACUUM and OPTIMIZE to the same rules."""
+        """The table properties that hold other tools' VACUUM and OPTIMIZE to our rules."""
         return {
             "delta.deletedFileRetentionDuration": f"interval {self._hours} hours",
             "delta.dataSkippingNumIndexedCols": "0",
@@ -126,13 +129,13 @@ class DeltaWriter:
         name = f"part-mfd-{uuid.uuid4().hex}.parquet"
         with self._folder.store.stage(f"{self._folder.path}/{name}", name) as local:
             with local.open("wb") as file:
-                pl.DataFrame([*map(_as_delta_has_it, rows)]).write_parquet(file, compression="snappy")
+                pl.DataFrame([*map(_as_delta_type, rows)]).write_parquet(file, compression="snappy")
             size = local.stat().st_size
         return AddAction(name, size, {}, int(time.time() * 1000), True, json.dumps({"numRecords": rows.height}))
 
 
-def _as_delta_has_it(values: pl.Series) -> pl.Series:
-    """Delta has no time of day. A timestamp without a zone would need reader version 3, and ours are all UTC."""
+def _as_delta_type(values: pl.Series) -> pl.Series:
+    """Writes a time of day as text, as Delta has none, and marks a timestamp as UTC, as one without needs version 3."""
     if values.dtype == pl.Time:
         return values.dt.to_string("%H:%M:%S%.6f")
     return values.dt.replace_time_zone("UTC") if values.dtype == pl.Datetime else values

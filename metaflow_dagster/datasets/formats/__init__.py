@@ -1,1 +1,1 @@
-"""The file formats: how each is read, and how several files become one reading."""
+"""One reader for each file format. `datasets.files` joins them into the reading of a delivery."""

@@ -1,4 +1,4 @@
-"""A local file's bytes: hashed as they are read, and unpacked if they are gzip."""
+"""Reads a local file's bytes or text. It hashes them on the way, and unpacks gzip."""
 
 import hashlib
 from collections.abc import Iterator
@@ -19,7 +19,9 @@ _GZIP = b"\x1f\x8b"
 
 
 @dataclass
-class Content:
+class FileContent:
+    """One file of a delivery, on local disk."""
+
     path: Path
     place: str
     size: int
@@ -31,7 +33,7 @@ class Content:
     _is_1252: bool = False
 
     def digest(self) -> str:
-        """The SHA-256 of the bytes last read to their end, else of the file."""
+        """Gives the SHA-256 of the bytes that were last read to their end, or else reads the file for it."""
         if self._digest is None:
             with self.open() as file:
                 self._digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -46,28 +48,32 @@ class Content:
             raise Unavailable(f"{self.place} cannot be opened: {fault.strerror}.") from None
 
     def lines(self, size: int | None = None) -> Iterator[bytes]:
+        """Yields the text in UTF-8, in blocks of whole lines."""
         size = size or BLOCK_BYTES
         self.has_line_end = yield from line_blocks(lambda: self._as_utf8(min(size, _PIECE_BYTES)), self.place, size)
 
     def text(self) -> Iterator[bytes]:
+        """Yields the text in UTF-8, in blocks that may end anywhere."""
         return text_blocks(self._as_utf8, self.place)
 
     def blocks(self, size: int | None = None) -> Iterator[bytes]:
+        """Yields the bytes, unpacked. Raises StillChanging if they differ from those of an earlier pass."""
         size = size or BLOCK_BYTES
         with self.open() as file:
-            packed, hashed = file.peek(2).startswith(_GZIP), _Hashed(file)
+            packed, hashed = file.peek(2).startswith(_GZIP), _HashingReader(file)
             if packed:
                 yield from self._unpack(hashed, size)
             else:
                 yield from iter(lambda: hashed.read(min(size, self.size + 4)), b"")
-            self._settle(hashed.sha256.hexdigest())
+            self._note_digest(hashed.sha256.hexdigest())
 
     def is_packed(self) -> bool:
-        """Whether the bytes at `path` differ from those that `blocks` gives."""
+        """Tells whether the bytes at `path` differ from those that `blocks` gives."""
         with self.open() as file:
             return file.peek(2).startswith(_GZIP)
 
     def check_expansion(self, unpacked: int) -> None:
+        """Holds a file that unpacks to far more than its size, as a zip bomb does."""
         if unpacked > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * self.size):
             raise Held(
                 f"{self.place}: it unpacks to more than {FREE_EXPANSION_BYTES // 2**20} MiB and more than "
@@ -82,7 +88,7 @@ class Content:
             confirm_windows_1252(self.blocks(_PIECE_BYTES), self.sensitive)
             self._is_1252 = True
 
-    def _unpack(self, file: "_Hashed", size: int) -> Iterator[bytes]:
+    def _unpack(self, file: "_HashingReader", size: int) -> Iterator[bytes]:
         from isal import igzip, isal_zlib
 
         try:
@@ -94,13 +100,15 @@ class Content:
         except (EOFError, OSError, isal_zlib.error) as fault:  # type: ignore[misc]
             raise Held(f"{self.place}: the gzip data is damaged or cut short ({fault}). Deliver it again.") from None
 
-    def _settle(self, digest: str) -> None:
+    def _note_digest(self, digest: str) -> None:
         if self._digest not in (None, digest):
             raise StillChanging(f"{self.place} changed while it was read.")
         self._digest = digest
 
 
-class _Hashed(RawIOBase):
+class _HashingReader(RawIOBase):
+    """Passes a file's bytes on, and hashes them."""
+
     def __init__(self, file: BufferedReader) -> None:
         self._file = file
         self.sha256 = hashlib.sha256()

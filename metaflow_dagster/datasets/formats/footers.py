@@ -1,4 +1,4 @@
-"""The end of a text file or a sheet: drops the footer, checks its count, and holds a file that ends in a total."""
+"""Handles the end of a text file or sheet: drops its footer, checks the row count in it, and notices a total row."""
 
 import math
 import re
@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from metaflow_dagster.datasets.formats.base import LINES_PER_FILE, NOT_VALUES, ORIGIN, SKIPPED, Part
-from metaflow_dagster.datasets.formats.content import Content
+from metaflow_dagster.datasets.formats.base import LINES_PER_FILE, NOT_VALUES, ORIGIN, SKIPPED, FormatReader
+from metaflow_dagster.datasets.formats.content import FileContent
 from metaflow_dagster.delimited.headers import kind_of
 from metaflow_dagster.errors import Held, NeedsOption
 from metaflow_dagster.frames.names import FINGERPRINT, UNPARSED
@@ -27,16 +27,16 @@ _ROUNDING = 1e-4  # by how much of itself a total may miss the sum of rounded va
 
 
 class Footers:
-    """Gives a part's frames without each file's footer, which it keeps."""
+    """Takes the footer off each file of one reader, and keeps it."""
 
-    def __init__(self, part: Part, dataset: DatasetSpec) -> None:
-        self._part, self._dataset = part, dataset
+    def __init__(self, reader: FormatReader, dataset: DatasetSpec) -> None:
+        self._reader, self._dataset = reader, dataset
         self._footers: dict[int, list[Row]] = {}  # by file
         self._checked = False
 
     def data(self, frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """Raises Held at the end of the part's `frames`, if a file's count is wrong or its last row is a total."""
-        if not self._part.separator:
+        """Yields the frames without footers, and then holds a file with a wrong count or a total in its last row."""
+        if not self._reader.separator:
             yield from frames
             return
         last_rows: dict[int, Row] = {}
@@ -49,14 +49,14 @@ class Footers:
                 counts.update(dict(frame.group_by(_FILE).len().iter_rows()))
             yield frame
         if not self._checked:
-            for content in self._part.contents if self._dataset.footer_count else ():
+            for content in self._reader.contents if self._dataset.footer_count else ():
                 self._check_count(content, counts[content.index] + last_rows.get(content.index, {}).get(SKIPPED, 0))
             if self._dataset.skip_footer != 0:
                 self._check_for_totals({file: row for file, row in last_rows.items() if _is_labelled_total(row)})
             self._checked = True
 
-    def dropped(self, content: Content) -> pl.DataFrame | None:
-        """The footer of a file that has been read."""
+    def dropped(self, content: FileContent) -> pl.DataFrame | None:
+        """Gives the footer of a file that has been read."""
         if not (rows := self._footers.get(content.index)):
             return None
         schema = {field: pl.Int64 if field == ORIGIN else pl.String for row in rows for field in row}
@@ -77,10 +77,11 @@ class Footers:
             self._footers |= footers
             waiting = [last.filter(_FILE.eq(_FILE.last()))]
 
-    def _check_count(self, content: Content, count: int) -> None:
+    def _check_count(self, content: FileContent, count: int) -> None:
+        """Holds the file unless its footer states this many rows, in the place that `footer_count` matches."""
         pattern = self._dataset.footer_count or ""
         for row in self._footers.get(content.index, ()):
-            line = row.get(UNPARSED) or self._part.separator.join(value or "" for value in _values(row).values())
+            line = row.get(UNPARSED) or self._reader.separator.join(value or "" for value in _values(row).values())
             if (found := re.search(pattern, line)) and (digits := re.sub("[^0-9]", "", found[1] or "")):
                 if (digits.lstrip("0") or "0") == str(count):
                     return
@@ -94,17 +95,20 @@ class Footers:
         )
 
     def _check_for_totals(self, labelled: dict[int, Row]) -> None:
-        """Reads the part once more, to add up the columns above these last rows. Subtotals are left out."""
-        figures = {file: _figures(row) for file, row in labelled.items()}
+        """Holds a file whose last row is `labelled` as a total and does add up, with or without the subtotals.
+
+        This reads the files once more.
+        """
+        figures = {file: _numbers_in(row) for file, row in labelled.items()}
         if not (fields := list({field for each in figures.values() for field in each})):
             return
         last = _FILE.replace_strict({file: row[ORIGIN] for file, row in labelled.items()}, default=None)
         subtotal = pl.any_horizontal(_VALUES.str.contains(_TOTAL)).fill_null(False)
         sums = pl.concat(
             frame.filter(pl.col(ORIGIN) < last).group_by(_FILE, subtotal=subtotal).agg(_sums(fields))
-            for frame in self._part.frames()
+            for frame in self._reader.frames()
         )
-        for content in (content for content in self._part.contents if figures.get(content.index)):
+        for content in (content for content in self._reader.contents if figures.get(content.index)):
             above = sums.filter(pl.col(ORIGIN) == content.index)
             totals = pl.DataFrame([figures[content.index]]).select(_sums(list(figures[content.index])))
             for name, total in totals.row(0, named=True).items():
@@ -112,7 +116,7 @@ class Footers:
                 if total and any(math.isclose(total, each, rel_tol=_ROUNDING) for each in candidates):
                     raise self._ends_in_total(content, labelled[content.index])
 
-    def _ends_in_total(self, content: Content, row: Row) -> Held:
+    def _ends_in_total(self, content: FileContent, row: Row) -> Held:
         count = self._dataset.footer_rows + 1
         keep = ", or to 0 if the row is data" if count == 1 else ""
         return NeedsOption(
@@ -130,12 +134,12 @@ def _is_labelled_total(row: Row) -> bool:
     return any(re.match(_TOTAL, value) for value in _values(row).values() if value)
 
 
-def _figures(row: Row) -> dict[str, str]:
+def _numbers_in(row: Row) -> dict[str, str]:
     return {field: value for field, value in _values(row).items() if value and kind_of(value) == "number"}
 
 
 def _sums(fields: list[str]) -> Iterator[pl.Expr]:
-    """Each field's sum under both decimal marks, since a total is known without `decimal` being declared."""
+    """Sums each field under both decimal marks, since a total must be noticed even if `decimal` is not declared."""
     for field in fields:
         sign = pl.when(pl.col(field).str.contains(r"[-(\u2212]")).then(-1).otherwise(1)
         for mark in ".,":

@@ -1,47 +1,53 @@
-"""Opens each file of a delivery in its format. Any reader but CSV's is imported when a file needs it."""
+"""Chooses the reader for each file of a delivery. Any reader but CSV's is imported only when a file needs it."""
 
 from collections.abc import Collection, Sequence
 
-from metaflow_dagster.datasets.formats.base import Part
-from metaflow_dagster.datasets.formats.content import Content
-from metaflow_dagster.datasets.formats.csv.part import CsvPart
-from metaflow_dagster.datasets.formats.shelf import Shelf
+from metaflow_dagster.datasets.formats.base import FormatReader
+from metaflow_dagster.datasets.formats.content import FileContent
+from metaflow_dagster.datasets.formats.csv.reader import CsvReader
+from metaflow_dagster.datasets.formats.spooling import DeliverySpool
 from metaflow_dagster.metadata.specs import DatasetSpec, FileFormat
 
 
-def open_parts(
-    files: Sequence[tuple[Content, FileFormat]], dataset: DatasetSpec, expected: Collection[str], shelf: Shelf
-) -> list[Part]:
+def open_readers(
+    files: Sequence[tuple[FileContent, FileFormat]],
+    dataset: DatasetSpec,
+    expected: Collection[str],
+    spool: DeliverySpool,
+) -> list[FormatReader]:
+    """Opens the files in order. CSV files in a row that have the same header share one reader."""
     if len(files) > 1 and all(format == "parquet" for _, format in files):
         from metaflow_dagster.datasets.formats.parquet import open_together
 
-        return list(open_together([content for content, _ in files], shelf))
-    parts: list[Part] = []
+        return list(open_together([content for content, _ in files], spool))
+    readers: list[FormatReader] = []
     for content, format in files:
-        if not (format == "csv" and parts and isinstance(parts[-1], CsvPart) and parts[-1].adopt(content)):
-            parts.append(_open(content, format, dataset, expected, shelf))
-    return parts
+        if not (format == "csv" and readers and isinstance(readers[-1], CsvReader) and readers[-1].try_add(content)):
+            readers.append(_open(content, format, dataset, expected, spool))
+    return readers
 
 
-def _open(content: Content, format: FileFormat, dataset: DatasetSpec, expected: Collection[str], shelf: Shelf) -> Part:
+def _open(
+    content: FileContent, format: FileFormat, dataset: DatasetSpec, expected: Collection[str], spool: DeliverySpool
+) -> FormatReader:
     match format:
         case "csv":
-            return CsvPart.open(content, dataset, expected)
+            return CsvReader.open(content, dataset, expected)
         case "fixed":
-            from metaflow_dagster.datasets.formats.fixed import FixedPart
+            from metaflow_dagster.datasets.formats.fixed import FixedWidthReader
 
-            return FixedPart.open(content, dataset, expected)
+            return FixedWidthReader.open(content, dataset, expected)
         case "parquet":
-            from metaflow_dagster.datasets.formats.parquet import ParquetPart
+            from metaflow_dagster.datasets.formats.parquet import ParquetReader
 
-            return ParquetPart.open(content, shelf.unpacked(content))
+            return ParquetReader.open(content, spool.unpacked(content))
         case "json" | "jsonl":
-            from metaflow_dagster.datasets.formats.json.part import open_json
+            from metaflow_dagster.datasets.formats.json.reader import open_json
 
-            return open_json(content, format, dataset, expected, shelf)
+            return open_json(content, format, dataset, expected, spool)
         case "delta":
             raise AssertionError("A Delta table is not read file by file: see sources/delta.py.")
         case "xlsx" | "xls" | "xlsb" | "ods":
-            from metaflow_dagster.datasets.formats.workbook.part import open_workbook
+            from metaflow_dagster.datasets.formats.workbook.reader import open_workbook
 
-            return open_workbook(content, dataset, expected, shelf)
+            return open_workbook(content, dataset, expected, spool)

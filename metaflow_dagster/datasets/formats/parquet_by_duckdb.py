@@ -1,4 +1,4 @@
-"""Parquet types that Polars misreads or refuses, read by DuckDB.
+"""Reads Parquet schemas with DuckDB, and the files with types that Polars misreads or refuses.
 
 Polars clamps an INT96 time outside 1677 to 2262, reads 24:00 as NULL, gives a UUID or JSON as bytes, and fails on an
 INTERVAL, a VARIANT and a decimal of more than 38 digits.
@@ -24,11 +24,11 @@ if TYPE_CHECKING:
     from pyarrow import Array  # type: ignore[import-untyped]
 
 _SOURCE = "read_parquet($1, hive_partitioning = false)"
-_UNUSUAL = re.compile("INT96|UUID|JSON|INTERVAL|VARIANT", re.IGNORECASE)
+_MISREAD_BY_POLARS = re.compile("INT96|UUID|JSON|INTERVAL|VARIANT", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Column:
+class ParquetColumn:
     """A column at the top of the file's schema."""
 
     name: str
@@ -37,11 +37,11 @@ class Column:
     nested: bool
 
     @property
-    def is_unusual(self) -> bool:
-        return self.digits > MAX_PRECISION or _UNUSUAL.search(self.types) is not None
+    def needs_duckdb(self) -> bool:
+        return self.digits > MAX_PRECISION or _MISREAD_BY_POLARS.search(self.types) is not None
 
 
-Description = tuple[list[Column], int]  # a file's columns, and how many bytes its pages unpack to
+Description = tuple[list[ParquetColumn], int]  # a file's columns, and how many bytes its pages unpack to
 
 
 def describe(path: Path) -> Description:
@@ -50,7 +50,7 @@ def describe(path: Path) -> Description:
 
 
 def describe_together(paths: Sequence[Path]) -> dict[Path, Description]:
-    """Ten times as fast as one by one. If a file is damaged it gives none, and `describe` finds out which."""
+    """Describes several files ten times as fast as one by one. If one is damaged it gives none: use `describe`."""
     try:
         return _describe(paths)
     except duckdb.Error:
@@ -61,7 +61,7 @@ def _describe(paths: Sequence[Path]) -> dict[Path, Description]:
     schemas = """SELECT file_name, name, concat_ws(' ', type, converted_type, logical_type, duckdb_type),
         coalesce(precision, 0), coalesce(num_children, 0) FROM parquet_schema($1)"""
     unpacked = "SELECT file_name, coalesce(sum(total_uncompressed_size), 0) FROM parquet_metadata($1) GROUP BY 1"
-    patterns, fields = list(map(_pattern, dict.fromkeys(paths))), defaultdict(list)
+    patterns, fields = list(map(_escaped_path, dict.fromkeys(paths))), defaultdict(list)
     with _engine().cursor() as cursor:
         for file, name, types, digits, count in cursor.execute(schemas, [patterns]).fetchall():
             fields[file].append((name, types, digits, count))
@@ -69,7 +69,7 @@ def _describe(paths: Sequence[Path]) -> dict[Path, Description]:
     return {Path(file): (_top_columns(iter(own)), int(sizes.get(file, 0))) for file, own in fields.items()}
 
 
-def _top_columns(fields: Iterator[tuple[str, str, int, int]]) -> list[Column]:
+def _top_columns(fields: Iterator[tuple[str, str, int, int]]) -> list[ParquetColumn]:
     return [_column(fields) for _ in range(next(fields)[3])]
 
 
@@ -77,7 +77,7 @@ def has_end_of_day(path: Path, position: int) -> bool:
     """Whether a column holds the time 24:00."""
     query = f"SELECT bool_or(contains(#{position + 1}::text, '24:00:00')) FROM {_SOURCE}"
     with _engine().cursor() as cursor:
-        return bool(cursor.execute(query, [_pattern(path)]).fetchall()[0][0])
+        return bool(cursor.execute(query, [_escaped_path(path)]).fetchall()[0][0])
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Scan:
 
     path: Path
     place: str
-    columns: Sequence[Column]
+    columns: Sequence[ParquetColumn]
 
     def schema(self) -> pl.Schema:
         with _engine().cursor() as cursor:
@@ -94,7 +94,7 @@ class Scan:
         return pl.Schema({name: pl.String() if int(name) in self._wide else kind for name, kind in schema.items()})
 
     def text_bytes(self) -> int:
-        """The size of all its text, which DuckDB counts without holding it."""
+        """Gives the size of all the file's text, which DuckDB counts without holding it."""
         with _engine().cursor() as cursor:
             relation = self._relation(cursor)
             typed = zip(relation.columns, relation.types, strict=True)
@@ -117,14 +117,17 @@ class Scan:
 
     @property
     def _wide(self) -> list[int]:
+        """The positions of the decimals that have too many digits for Polars and DuckDB."""
         return [position for position, column in enumerate(self.columns) if column.digits > MAX_PRECISION]
 
     def _relation(self, cursor: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
-        file = cursor.read_parquet(_pattern(self.path), hive_partitioning=False)
-        return file.select(", ".join(f'{_exact(f"#{at + 1}", kind)} AS "{at}"' for at, kind in enumerate(file.types)))
+        file = cursor.read_parquet(_escaped_path(self.path), hive_partitioning=False)
+        return file.select(
+            ", ".join(f'{_exact_selection(f"#{at + 1}", kind)} AS "{at}"' for at, kind in enumerate(file.types))
+        )
 
     def _wide_decimals(self, rows: int) -> Iterator[pl.DataFrame]:
-        """DuckDB would round these to doubles, so PyArrow gives them as text."""
+        """Reads the wide decimals as text with PyArrow, since DuckDB would round them to doubles."""
         wide = [self.columns[position] for position in self._wide]
         too_wide = f"{self.place}: '{wide[0].name}' has decimals of more than {MAX_PRECISION} digits"
         if any(column.nested for column in wide):
@@ -142,16 +145,16 @@ def _decimal_text(values: "Array") -> pl.Series:
     return pl.Series([None if value is None else format(value, "f") for value in values.to_pylist()], dtype=pl.String)
 
 
-def _column(fields: Iterator[tuple[str, str, int, int]]) -> Column:
+def _column(fields: Iterator[tuple[str, str, int, int]]) -> ParquetColumn:
     """Takes one field, and those below it, from the schema's list."""
     name, types, digits, count = next(fields)
     inner = [_column(fields) for _ in range(count)]
     digits = max([digits, *(each.digits for each in inner)])
-    return Column(name, " ".join([types, *(each.types for each in inner)]), digits, bool(inner))
+    return ParquetColumn(name, " ".join([types, *(each.types for each in inner)]), digits, bool(inner))
 
 
-def _exact(column: str, kind: DuckDBPyType) -> str:
-    """SQL for a column's values, with text in place of each type that Polars lacks."""
+def _exact_selection(column: str, kind: DuckDBPyType) -> str:
+    """Gives SQL for a column's values, with text in place of each type that Polars lacks."""
     if "VARIANT" in str(kind):
         return f"CAST(CAST({column} AS JSON) AS VARCHAR)"
     return f"CAST({column} AS {_with_text(kind)})"
@@ -166,7 +169,7 @@ def _with_text(kind: DuckDBPyType) -> DuckDBPyType:
     return duckdb.list_type(*inner.values()) if kind.id == "list" else duckdb.map_type(inner["key"], inner["value"])
 
 
-def _pattern(path: Path) -> str:
+def _escaped_path(path: Path) -> str:
     return glob.escape(str(path))
 
 

@@ -1,4 +1,4 @@
-"""The files in a zip, each read like a file on disk."""
+"""Reads the files in a zip as if they were files on disk."""
 
 import re
 import zlib
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import cast
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from metaflow_dagster.datasets.formats.content import Content
+from metaflow_dagster.datasets.formats.content import FileContent
 from metaflow_dagster.datasets.formats.names import has_known_extension
 from metaflow_dagster.datasets.stores.listing import natural_key
 from metaflow_dagster.errors import Held
@@ -21,14 +21,14 @@ _DOCUMENT = re.compile(r"(^|/)(readme|licen[cs]e)(\.txt)?$|\.(pdf|md|html?|docx?
 
 
 class Archives:
-    """Keeps the zip that was used last open: one may have many files, and a delivery many zips."""
+    """Opens the zips of one delivery. The last one used stays open, since it may have many files."""
 
     def __init__(self) -> None:
         self._open: tuple[Path, ZipFile] | None = None
 
-    def members(self, packed: Content, name: str) -> list[tuple[Content, str]]:
-        """The data files in the zip of this name, in order, each with the name that tells its format."""
-        with _readable(packed.place):
+    def members(self, packed: FileContent, name: str) -> list[tuple[FileContent, str]]:
+        """Lists the data files in the zip called `name`, in order, each with the name that tells its format."""
+        with _holding_if_damaged(packed.place):
             entries = [each for each in self.get(packed.path).infolist() if not _NO_DATA.search(each.filename)]
         entries = [each for each in entries if not _DOCUMENT.search(each.filename)]
         if not entries:
@@ -36,7 +36,7 @@ class Archives:
         if len(entries) > MAX_FILES:
             raise Held(f"{packed.place}: the zip has {len(entries):,} files, and the limit is {MAX_FILES:,}. Split it.")
         packed.check_expansion(sum(each.file_size for each in entries))
-        members: list[tuple[Content, str]] = []
+        members: list[tuple[FileContent, str]] = []
         alone = len(entries) == 1
         for index, entry in enumerate(sorted(entries, key=lambda each: natural_key(each.filename)), packed.index):
             place = packed.place if alone else f"{packed.place}/{entry.filename}"
@@ -59,16 +59,18 @@ class Archives:
 
 
 @dataclass(kw_only=True)
-class _Member(Content):
+class _Member(FileContent):
+    """One file in a zip."""
+
     archives: Archives
     entry: ZipInfo
-    packed: Content
+    packed: FileContent
 
     def open(self) -> BufferedReader:
         return cast(BufferedReader, self.archives.get(self.path).open(self.entry))
 
     def blocks(self, size: int | None = None) -> Iterator[bytes]:
-        with _readable(self.place):
+        with _holding_if_damaged(self.place):
             yield from super().blocks(size)
 
     def is_packed(self) -> bool:
@@ -79,7 +81,7 @@ class _Member(Content):
 
 
 @contextmanager
-def _readable(place: str) -> Iterator[None]:
+def _holding_if_damaged(place: str) -> Iterator[None]:
     try:
         yield
     except NotImplementedError as fault:

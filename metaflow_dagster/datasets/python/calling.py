@@ -46,6 +46,7 @@ class Functions(ExitStack):
             yield found[name]
 
     def _enter_home(self, home: Path) -> None:
+        """Sets up the home's environment variables and dlt settings, once, until the run ends."""
         with self._entering:
             if not self._in_home:
                 self._set_variables(home)
@@ -64,7 +65,7 @@ class Functions(ExitStack):
                 self.callback(os.environ.pop, name, None)
 
     def _import(self, file: Path) -> ModuleType:
-        """Compiles the text itself: Python's cache misses an edit that keeps the file's size and second.
+        """Executes a file as a new module. Python's own cache would miss an edit that keeps the size and the second.
 
         The module's name ends in the file's own, by which dlt finds its settings. Its folder comes last in the search
         path, so that a file in the home hides no library.
@@ -89,7 +90,7 @@ def _forget_modules(folder: Path, earlier: set[str]) -> None:
             sys.modules.pop(name, None)
 
 
-def taken(function: Callable[..., object], offered: Mapping[str, Any]) -> dict[str, Any]:
+def accepted_arguments(function: Callable[..., object], offered: Mapping[str, Any]) -> dict[str, Any]:
     """Picks those of the offered arguments that the function takes."""
     if _is_bound(function):
         return {}
@@ -103,7 +104,7 @@ def call(function: Callable[..., object], parameters: Mapping[str, str], since: 
     """Calls the function with the parameters that it takes. With no watermark yet, `since` keeps its own default."""
     if _is_bound(function):
         return function
-    arguments = taken(function, {**parameters, **({} if since is None else {SINCE: since})})
+    arguments = accepted_arguments(function, {**parameters, **({} if since is None else {SINCE: since})})
     for name, argument in inspect.signature(function).parameters.items():
         if argument.kind in _NAMED and argument.default is argument.empty and name not in arguments:
             if name != SINCE:
@@ -121,6 +122,7 @@ def _is_bound(function: object) -> bool:
 
 
 def _is_dlt(value: object, kind: str) -> bool:
+    """Tells whether a value is of dlt's class of this name, without importing dlt."""
     return any(base.__name__ == kind and base.__module__.startswith("dlt.") for base in type(value).__mro__)
 
 

@@ -42,11 +42,12 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
 
 
 def _only_wraps(error: BaseException) -> bool:
-    """dlt raises an error of its own around that of a resource."""
+    """Tells whether this is the error that dlt raises around that of a resource."""
     return type(error).__module__.startswith("dlt.") and error.__cause__ is not None
 
 
 def _is_own(path: Path, file: Path) -> bool:
+    """Tells whether a path is the user's own code: the function's file, or one beside it that is no library."""
     return path == file or (
         path.is_relative_to(file.parent) and not {"site-packages", "metaflow_dagster"} & {*path.parts}
     )

@@ -11,8 +11,8 @@ from typing import Any
 import polars as pl
 
 from metaflow_dagster.datasets.databases import DatabaseReading, arrow
-from metaflow_dagster.datasets.databases.base import Field, Rows
-from metaflow_dagster.datasets.databases.fitting import as_decimal
+from metaflow_dagster.datasets.databases.base import ResultColumn, ResultSet
+from metaflow_dagster.datasets.databases.casting import as_decimal
 from metaflow_dagster.datasets.formats.parquet import flat_columns
 from metaflow_dagster.delimited.limits import check_columns
 from metaflow_dagster.errors import Held
@@ -37,12 +37,13 @@ def frames_of(result: object, place: str) -> Iterator[pl.DataFrame]:
             yield _from_records(records, place)
             records = []
         if not isinstance(item, dict):
-            yield _named(flat_columns(item), place)
+            yield _frame_of(flat_columns(item), place)
     if records:
         yield _from_records(records, place)
 
 
 def _items(result: Any, place: str) -> Iterator[dict[str, Any] | pl.DataFrame]:
+    """Yields the dicts and frames in a result, however it nests them."""
     if isinstance(result, dict | pl.DataFrame):
         yield result
     elif isinstance(result, Mapping):
@@ -65,7 +66,7 @@ def _items(result: Any, place: str) -> Iterator[dict[str, Any] | pl.DataFrame]:
 
 
 def _flat(record: Mapping[Any, Any], place: str, prefix: str = "") -> dict[str, Any]:
-    """Copies a record, since the function may go on to change it."""
+    """Flattens a record into dotted names. It makes a copy, since the function may go on to change the record."""
     values: dict[str, Any] = {}
     for key, value in record.items():
         name = f"{prefix}{key}"
@@ -106,7 +107,7 @@ def _scalar(value: Any, name: str, place: str) -> object:
 def _from_records(records: Sequence[Mapping[Any, Any]], place: str) -> pl.DataFrame:
     names = dict.fromkeys(chain.from_iterable(records))
     check_columns(len(names), place)
-    return _named((_column([record.get(name) for record in records]).alias(str(name)) for name in names), place)
+    return _frame_of((_column([record.get(name) for record in records]).alias(str(name)) for name in names), place)
 
 
 def _column(values: list[Any]) -> pl.Series:
@@ -137,7 +138,8 @@ def _text(value: object) -> str:
     return format(value, "f") if isinstance(value, Decimal) else value.hex() if isinstance(value, bytes) else str(value)
 
 
-def _named(columns: Iterable[pl.Series], place: str) -> pl.DataFrame:
+def _frame_of(columns: Iterable[pl.Series], place: str) -> pl.DataFrame:
+    """Makes a frame of the columns, and holds the delivery if two have one name."""
     found: dict[str, pl.Series] = {}
     for values in columns:
         if found.setdefault(values.name, values) is not values:
@@ -162,35 +164,36 @@ def read_frames(
         check_columns(len(dtypes), place)
         if frame.height:
             spool.append(frame)
-    fields = _fields(dtypes, known) if dtypes else [Field(column.name, column.type) for column in known]
+    fields = _fields(dtypes, known) if dtypes else [ResultColumn(column.name, column.type) for column in known]
     batches = ([_values(frame, field) for field in fields] for frame in spool)
-    reading = DatabaseReading(place, Rows(fields, batches), (), null_values)
+    reading = DatabaseReading(place, ResultSet(fields, batches), (), null_values)
     reading.read_at = started  # a row may have changed since its page was read
     spool.clear()
     return reading
 
 
-def _fields(dtypes: Mapping[str, set[pl.DataType]], known: Sequence[SourceColumn]) -> list[Field]:
+def _fields(dtypes: Mapping[str, set[pl.DataType]], known: Sequence[SourceColumn]) -> list[ResultColumn]:
+    """Describes the result's columns from the dtypes seen. One that was NULL throughout keeps its `known` type."""
     empty = tuple(f"{name}." for name, seen in dtypes.items() if not seen)
     found = {**dtypes, **{c.name: set() for c in known if c.name.startswith(empty) and c.name not in dtypes}}
     parents = {name[:at] for name in found for at, mark in enumerate(name) if mark == "."}
     earlier = {column.name: column.type for column in known}
     return [
-        _field(name, seen) if seen else Field(name, earlier.get(name))
+        _field(name, seen) if seen else ResultColumn(name, earlier.get(name))
         for name, seen in found.items()
         if seen or name not in parents
     ]
 
 
-def _field(name: str, dtypes: set[pl.DataType]) -> Field:
-    """Where the frames disagree, or a decimal has no size of its own, the values decide."""
+def _field(name: str, dtypes: set[pl.DataType]) -> ResultColumn:
+    """Describes one column. Where the frames disagree, or a decimal has no size of its own, the values decide."""
     dtype, *others = dtypes
     if others or (isinstance(dtype, pl.Decimal) and dtype.precision == MAX_PRECISION):
-        return Field(name)
-    return Field(name, type_of(dtype), zoned=isinstance(dtype, pl.Datetime) and dtype.time_zone is not None)
+        return ResultColumn(name)
+    return ResultColumn(name, type_of(dtype), zoned=isinstance(dtype, pl.Datetime) and dtype.time_zone is not None)
 
 
-def _values(frame: pl.DataFrame, field: Field) -> pl.Series:
+def _values(frame: pl.DataFrame, field: ResultColumn) -> pl.Series:
     if field.name not in frame.columns:
         return pl.repeat(None, frame.height, eager=True)
     values = frame[field.name]

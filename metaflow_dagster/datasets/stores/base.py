@@ -1,4 +1,4 @@
-"""What the rest of the product needs of a folder, an object store or an SFTP server."""
+"""`Store`, the interface of a folder, an object store or an SFTP server."""
 
 import re
 import tempfile
@@ -14,6 +14,8 @@ from metaflow_dagster.metadata.specs import DatasetSpec
 
 @dataclass(frozen=True, slots=True)
 class SourceFile:
+    """One file as a store listed it."""
+
     path: str  # relative to its connection, with forward slashes
     parameters: Mapping[str, str]  # what the path gave to parameters that had no value, {date} aside
     date: datetime | None  # the path's {date}: UTC, without a zone
@@ -23,24 +25,28 @@ class SourceFile:
 
 
 class Store(Protocol):
-    """Paths are relative to the connection. Failures raise `Unavailable`, naming the connection and no secret."""
+    """A place with files. Paths are relative to its connection.
+
+    A failure raises `Unavailable`, which names the connection and no secret. A file is written in two steps, `stage`
+    before the load commits and `publish` after.
+    """
 
     def files(self, dataset: DatasetSpec, parameters: Mapping[str, str]) -> list[SourceFile]:
-        """The dataset's ready files, by date and then by name with numbers in numeric order."""
+        """Lists the dataset's ready files, by date and then by name with numbers in numeric order."""
 
     def place(self, path: str) -> str:
-        """The path as a message shows it."""
+        """Gives the path as a message shows it."""
 
     def local(self, file: SourceFile) -> AbstractContextManager[Path]:
-        """The file on local disk. Entering or leaving raises `StillChanging` if it is no longer as it was listed."""
+        """Gives the file on local disk. Entering or leaving raises `StillChanging` if it is not as it was listed."""
 
     def digest(self, file: SourceFile) -> str:
-        """The SHA-256 of the content, in hex."""
+        """Gives the SHA-256 of the content, in hex."""
 
     def exists(self, path: str) -> bool: ...
 
     def stage(self, path: str, hidden: str) -> AbstractContextManager[Path]:
-        """A local file to write. On leaving, it lies durably beside `path` under the name `hidden`."""
+        """Gives a local file to write. On leaving, it lies durably beside `path` under the name `hidden`."""
 
     def publish(self, path: str, hidden: str) -> None:
         """Atomically gives a staged file its real name. Does nothing if that has been done."""
@@ -51,6 +57,6 @@ class Store(Protocol):
 
 @contextmanager
 def scratch_file(path: str) -> Iterator[Path]:
-    """A local path with the same extension. A remote file's name may hold marks that a disk does not allow."""
+    """Gives a temporary local path with the same extension, less any marks that a disk may not allow in a name."""
     with tempfile.TemporaryDirectory(prefix="mfd-", ignore_cleanup_errors=True) as folder:
         yield Path(folder, re.sub(r"[^\w.]", "_", f"_{PurePosixPath(path).name[-50:]}", flags=re.ASCII))

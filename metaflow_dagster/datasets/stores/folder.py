@@ -9,8 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from metaflow_dagster.datasets.stores.base import SourceFile
-from metaflow_dagster.datasets.stores.listing import Entry, source_files
-from metaflow_dagster.datasets.stores.walking import Walker
+from metaflow_dagster.datasets.stores.listing import Entry, FolderWalker, source_files
 from metaflow_dagster.errors import Held, StillChanging, Unavailable
 from metaflow_dagster.metadata.path_patterns import PathMatcher, PathPattern
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
@@ -20,14 +19,16 @@ _IN_USE = "Another program, such as Excel, may have it open. Close it there"
 
 
 class FolderStore:
+    """The `Store` for a folder."""
+
     def __init__(self, connection: ConnectionSpec) -> None:
         self._name = connection.name
         self._root = Path(connection.url)
-        self._walker = Walker(connection.url)
+        self._walker = FolderWalker(connection.url)
 
     def files(self, dataset: DatasetSpec, parameters: Mapping[str, str]) -> list[SourceFile]:
         matcher = PathPattern(dataset.path).matcher(parameters)
-        with self._trying("read", matcher.folder):
+        with self._explaining_errors("read", matcher.folder):
             return source_files(self, dataset, matcher, self._entries(matcher), self.exists)
 
     def place(self, path: str) -> str:
@@ -36,7 +37,7 @@ class FolderStore:
     @contextmanager
     def local(self, file: SourceFile) -> Iterator[Path]:
         self._check_unchanged(file)
-        with self._trying("read", file.path):
+        with self._explaining_errors("read", file.path):
             (self._root / file.path).open("rb").close()
         try:
             yield self._root / file.path
@@ -46,17 +47,17 @@ class FolderStore:
         self._check_unchanged(file)
 
     def digest(self, file: SourceFile) -> str:
-        with self.local(file) as path, self._trying("read", file.path), path.open("rb") as content:
+        with self.local(file) as path, self._explaining_errors("read", file.path), path.open("rb") as content:
             return hashlib.file_digest(content, "sha256").hexdigest()
 
     def exists(self, path: str) -> bool:
-        with self._trying("read", path):
+        with self._explaining_errors("read", path):
             return _status(self._root / path) is not None
 
     @contextmanager
     def stage(self, path: str, hidden: str) -> Iterator[Path]:
         staged = (self._root / path).with_name(hidden)
-        with self._trying("write", path):
+        with self._explaining_errors("write", path):
             _make_folder(staged.parent)
             try:
                 old = _status(self._root / path)
@@ -74,7 +75,7 @@ class FolderStore:
 
     def publish(self, path: str, hidden: str) -> None:
         target = self._root / path
-        with self._trying("write", path):
+        with self._explaining_errors("write", path):
             try:
                 target.with_name(hidden).replace(target)
             except FileNotFoundError:
@@ -82,7 +83,7 @@ class FolderStore:
             _sync_folder(target.parent)
 
     def discard(self, path: str, hidden: str) -> None:
-        with self._trying("write", path):
+        with self._explaining_errors("write", path):
             (self._root / path).with_name(hidden).unlink(missing_ok=True)
 
     def _entries(self, matcher: PathMatcher) -> Iterator[Entry]:
@@ -92,7 +93,7 @@ class FolderStore:
             if status is None:
                 self._check_not_dangling(match.string)
             elif stat.S_ISREG(status.st_mode) and not (_WINDOWS and _hidden_on_windows(status)):
-                self._check_spelling(match.string)
+                self._check_utf8_name(match.string)
                 changed = _changed_ns(root + match.string, status)
                 yield Entry(match, status.st_size, max(status.st_mtime, changed / 1e9), _signature(status, changed))
 
@@ -102,19 +103,20 @@ class FolderStore:
                 f"{self.place(path)} in connection '{self._name}' is a link to nothing. Mend or remove it."
             )
 
-    def _check_spelling(self, path: str) -> None:
+    def _check_utf8_name(self, path: str) -> None:
         if not path.isascii() and (legible := path.encode(errors="replace").decode()) != path:
             raise Held(f"{self.place(legible)}: the file's name is not valid UTF-8. Rename it.")
 
     def _check_unchanged(self, file: SourceFile) -> None:
-        with self._trying("read", file.path):
+        with self._explaining_errors("read", file.path):
             status = _status(self._root / file.path)
             signature = status and _signature(status, _changed_ns(self._root / file.path, status))
         if signature != file.signature:
             raise StillChanging(f"{self.place(file.path)} changed while it was read. The next run will take it.")
 
     @contextmanager
-    def _trying(self, action: str, path: str) -> Iterator[None]:
+    def _explaining_errors(self, action: str, path: str) -> Iterator[None]:
+        """Turns an OSError into `Unavailable`, with the place and a remedy."""
         try:
             yield
         except OSError as error:
@@ -138,7 +140,7 @@ def _signature(status: os.stat_result, changed_ns: int) -> str:
 
 
 def _changed_ns(path: str | Path, status: os.stat_result) -> int:
-    """When the file last changed. Unlike its modification time, a program that copies over it does not set this."""
+    """Gives when the file last changed. Unlike its modification time, a program that copies over it cannot set this."""
     if not _WINDOWS:
         return status.st_ctime_ns
     from metaflow_dagster.datasets.stores.windows import change_time_ns
@@ -147,7 +149,7 @@ def _changed_ns(path: str | Path, status: os.stat_result) -> int:
 
 
 def _may_be_open(path: Path, error: OSError) -> bool:
-    """Windows denies access to a file that Excel has open. On a mounted share such a file is busy."""
+    """Tells whether the error may mean that Excel has the file open: Windows denies access, and a share is busy."""
     return (error.errno == errno.EBUSY or (_WINDOWS and isinstance(error, PermissionError))) and os.path.isfile(path)  # noqa: PTH113 - never raises
 
 
@@ -156,7 +158,7 @@ def _hidden_on_windows(status: os.stat_result) -> bool:
 
 
 def _copy_rights(old: os.stat_result, path: Path) -> None:
-    """Give a file the mode and group of the one that it replaces. Another group would get none of that one's rights."""
+    """Gives a file the mode and group of the one that it replaces. In another group, it gives its group no rights."""
     mode = stat.S_IMODE(old.st_mode)
     try:
         os.chown(path, -1, old.st_gid)

@@ -1,21 +1,141 @@
-"""Azure Blob Storage, Azure Data Lake Storage and S3."""
+"""Azure Blob Storage, Azure Data Lake Storage and S3, through obstore."""
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from obstore.exceptions import InvalidPathError, NotFoundError
+from obstore.exceptions import BaseError, InvalidPathError, NotFoundError
+from obstore.store import ObjectStore as Client
+from obstore.store import S3Store, from_url
 
 from metaflow_dagster.datasets.stores.base import SourceFile, scratch_file
 from metaflow_dagster.datasets.stores.listing import Entry, source_files
-from metaflow_dagster.datasets.stores.object_client import Client, ObjectClient
-from metaflow_dagster.datasets.stores.object_listings import ObjectListings
-from metaflow_dagster.errors import Held, StillChanging
+from metaflow_dagster.errors import Held, StillChanging, Unavailable
 from metaflow_dagster.metadata.path_patterns import PathMatcher, PathPattern
+from metaflow_dagster.metadata.secrets import redact
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
+
+Result = TypeVar("Result")
+
+# The library's own limit is 30 seconds for a whole request, however large the file.
+_TIMEOUTS = {"connect_timeout": "15s", "read_timeout": "120s", "timeout": "24h"}
+_HTTP_OPTIONS = re.compile(r"allow_\w+|\w*timeout|proxy_\w+|http[12]_\w+|root_certificate|user_agent")
+_RETRIES = 5
+_BACKOFF = {"init_backoff": timedelta(seconds=0.2), "max_backoff": timedelta(seconds=15), "base": 3}
+
+
+class ObjectClient:
+    """Wraps obstore's client, and puts its failures in words that are safe to show."""
+
+    def __init__(self, connection: ConnectionSpec) -> None:
+        self._connection = connection
+        self._url, _, self._query = connection.url.partition("?")
+
+    def place(self, path: str) -> str:
+        return redact(self._url.rstrip("/"), self._connection) + "/" + path
+
+    def call(self, action: str, path: str, request: Callable[[Client], Result]) -> Result:
+        """Makes a request. If it fails, `action` and `path` go into the message."""
+        try:
+            return request(self._client)
+        except (BaseError, OSError, ValueError, TypeError) as error:
+            reason = _reason(redact(str(error), self._connection))
+        # Raised out here, so that the library's error, which may hold a signed URL, is not even its context.
+        raise Unavailable(
+            f"Cannot {action} {self.place(path)} in connection '{self._connection.name}': {reason}. "
+            "Check the store, and its url and options in settings.toml."
+        )
+
+    @cached_property
+    def _client(self) -> Client:
+        options: dict[str, Any] = {name.lower(): value for name, value in self._connection.options.items()}
+        if self._query:
+            options.setdefault("sas_key", self._query)
+        plain = any("endpoint" in name and str(value).startswith("http://") for name, value in options.items())
+        http = {name: options.pop(name) for name in list(options) if _HTTP_OPTIONS.fullmatch(name)}
+        retries = {"max_retries": int(options.pop("max_retries", _RETRIES)), "backoff": _BACKOFF}
+        settings: dict[str, Any] = {
+            "config": options,
+            "client_options": _TIMEOUTS | ({"allow_http": True} if plain else {}) | http,
+            "retry_config": retries | {"retry_timeout": timedelta(minutes=1)},
+        }
+        client: Client = from_url(self._url, **settings)
+        return client
+
+
+def _reason(message: str) -> str:
+    """Shortens an error's text. A URL's query and a server's answer may repeat keys, so only a code stays."""
+    summary = message.partition("Debug source:")[0]
+    code = re.search(r"<Code>(\w+)</Code>", summary)
+    summary = re.sub(r"\?[^\s)]*", "", summary.partition("<")[0])
+    return " ".join(f"{summary} {code[1] if code else ''}".replace("\ufeff", "").split()).rstrip(".:")
+
+
+if TYPE_CHECKING:
+    from obstore import ObjectMeta
+
+_SHARED_SECONDS = 10
+
+
+@dataclass
+class _Listing:
+    objects: Mapping[str, "ObjectMeta"]
+    failure: str | None
+    made: float = field(default_factory=time.monotonic)
+    askers: set[Hashable] = field(default_factory=set)
+
+
+class ObjectListings:
+    """Shares recent listings among the tables that look under one prefix."""
+
+    def __init__(self, client: ObjectClient) -> None:
+        self._client = client
+        self._recent: dict[tuple[str, bool], _Listing] = {}
+        self._lock = threading.Lock()
+
+    def under(self, folder: str, deep: bool, asker: Hashable) -> Mapping[str, "ObjectMeta"]:
+        """Gives the objects under a folder, by path. An `asker` that comes a second time gets a new listing."""
+        with self._lock:
+            listing = self._recent.get((folder, deep))
+            if listing is None or asker in listing.askers or time.monotonic() - listing.made > _SHARED_SECONDS:
+                listing = self._recent[folder, deep] = self._list(folder, deep)
+            listing.askers.add(asker)
+        if listing.failure:
+            raise Unavailable(listing.failure)
+        return listing.objects
+
+    def forget(self) -> None:
+        with self._lock:
+            self._recent.clear()
+
+    def _list(self, folder: str, deep: bool) -> _Listing:
+        try:
+            listed = self._client.call("list", folder, lambda client: _every_page(client, folder, deep))
+        except Unavailable as error:
+            return _Listing({}, str(error))
+        # The marker `a.csv/` is listed as `a.csv`, and must not take the place of a file of that name.
+        return _Listing({each["path"]: each for each in sorted(listed, key=lambda each: each["size"] > 0)}, None)
+
+
+def _every_page(client: Client, folder: str, deep: bool) -> list["ObjectMeta"]:
+    prefix = folder.rstrip("/") or None
+    try:
+        return list(client.list(prefix).collect() if deep else client.list_with_delimiter(prefix)["objects"])
+    except InvalidPathError as error:
+        if not isinstance(client, S3Store):
+            raise ValueError(f"an object's name cannot be read, so rename or delete it: {error}") from None
+    from metaflow_dagster.datasets.stores.s3_keys import list_keys  # slow to import
+
+    return list_keys(client, folder, deep)
+
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -28,6 +148,8 @@ _UNREADABLE = re.compile(r"(?<![^/])\.{0,2}(?=/)|[\x00-\x1f\x7f]")
 
 
 class ObjectStore:
+    """The `Store` for an object store."""
+
     def __init__(self, connection: ConnectionSpec) -> None:
         self._client = ObjectClient(connection)
         self._listings = ObjectListings(self._client)
@@ -72,8 +194,10 @@ class ObjectStore:
             self._client.call("write", path, lambda client: _upload(client, _beside(path, hidden), local))
 
     def publish(self, path: str, hidden: str) -> None:
-        """Uploads it again, which is atomic. A copy on the server is not: Azure may finish it later, and S3's stops
-        at 5 GB."""
+        """Uploads the staged file again under its real name, which is atomic.
+
+        A copy on the server is not: Azure may finish it later, and S3's stops at 5 GB.
+        """
 
         def move(client: Client) -> None:
             try:
@@ -97,7 +221,7 @@ class ObjectStore:
         self._client.call("write", path, delete)
 
     def _refuse_unreadable(self, matcher: PathMatcher, objects: Mapping[str, "ObjectMeta"]) -> None:
-        """Passing over a key that cannot be fetched would lose its rows, if it is one of the dataset's files."""
+        """Holds the table if one of its files has a key that cannot be fetched. Skipping it would lose its rows."""
         for key in filter(_UNREADABLE.search, objects):
             if objects[key]["size"] and matcher.path_regex().fullmatch(_UNREADABLE.sub("_", key)):
                 raise Held(
@@ -106,7 +230,7 @@ class ObjectStore:
                 )
 
     def _is_folder(self, meta: "ObjectMeta") -> bool:
-        """Consoles and Hadoop mark a folder with an empty object of its name, which may look like a file's."""
+        """Tells whether an object is the empty marker that consoles and Hadoop make for a folder."""
 
         def has_content(client: Client) -> bool:
             try:
@@ -146,7 +270,7 @@ class ObjectStore:
 
 
 def _signature(meta: "ObjectMeta") -> str:
-    """Azure quotes an ETag in its headers, and not in its listings."""
+    """Gives the ETag, or else the size and time. Azure quotes an ETag in its headers, and not in its listings."""
     return (meta["e_tag"] or f"{meta['size']}:{meta['last_modified']:%Y%m%d%H%M%S}").strip('"')
 
 

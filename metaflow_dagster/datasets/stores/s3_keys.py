@@ -19,7 +19,7 @@ _CONNECT_SECONDS, _READ_SECONDS = 15, 120
 
 
 def list_keys(store: S3Store, folder: str, deep: bool) -> list["ObjectMeta"]:
-    """The objects in `folder`, which is empty or ends in a slash, with the store's own settings. Raises OSError."""
+    """Lists `folder`, which is empty or ends in a slash, with the store's own settings. Raises OSError."""
     root = f"{store.prefix}/" if store.prefix else ""
     request = {"Bucket": _setting(store, "bucket"), "Prefix": root + folder}
     request |= {} if deep else {"Delimiter": "/"}
@@ -63,7 +63,7 @@ def _client(store: S3Store) -> Any:
 
 
 def _setting(store: S3Store, name: str) -> str | None:
-    """From the connection's options, or else from the variable in which obstore looks for it."""
+    """Gives a setting from the connection's options, or else from the variable in which obstore looks for it."""
     value = dict(store.config).get(name) or os.environ.get(f"AWS_{name.upper()}")
     return str(value) if value else None
 

@@ -12,9 +12,8 @@ from pathlib import Path
 from paramiko import SFTPAttributes, SFTPClient
 
 from metaflow_dagster.datasets.stores.base import SourceFile, scratch_file
-from metaflow_dagster.datasets.stores.listing import Entry, source_files
+from metaflow_dagster.datasets.stores.listing import Entry, FolderListing, FolderWalker, source_files
 from metaflow_dagster.datasets.stores.sftp_client import SftpClient
-from metaflow_dagster.datasets.stores.walking import Listing, Walker
 from metaflow_dagster.errors import StillChanging, Unavailable
 from metaflow_dagster.metadata.path_patterns import PathMatcher, PathPattern
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
@@ -24,11 +23,16 @@ _BLOCK_BYTES = 2**20
 
 
 class SftpStore:
+    """The `Store` for an SFTP server."""
+
     def __init__(self, connection: ConnectionSpec) -> None:
         self._client = SftpClient(connection)
 
     def files(self, dataset: DatasetSpec, parameters: Mapping[str, str]) -> list[SourceFile]:
-        """Waits out the second in which a file was written: until then it can change and keep its size and time."""
+        """Lists the files, and waits out the second in which one was written.
+
+        Until that has passed, a file can change and keep its size and time.
+        """
         matcher = PathPattern(dataset.path).matcher(parameters)
         walker = _RemoteWalker(self._client)
         entries, now = list(self._entries(walker, matcher)), time.time()
@@ -69,7 +73,7 @@ class SftpStore:
                 raise
 
     def publish(self, path: str, hidden: str) -> None:
-        """SFTP's own rename refuses to replace a file. OpenSSH's extension does so atomically."""
+        """Renames the staged file. To replace a file takes OpenSSH's extension, since SFTP's own rename refuses."""
         target = self._client.remote(path)
 
         def rename(sftp: SFTPClient) -> None:
@@ -102,27 +106,27 @@ class SftpStore:
             raise StillChanging(f"{self.place(file.path)} changed while it was read. The next run will take it.")
 
 
-class _RemoteWalker(Walker):
+class _RemoteWalker(FolderWalker):
     """Lists folders on the server, and keeps each file's size and time. Links are followed."""
 
     def __init__(self, client: SftpClient) -> None:
         super().__init__("")
         self._client = client
-        self._listings: dict[str, Listing] = {}
+        self._listings: dict[str, FolderListing] = {}
         self.statuses: dict[str, SFTPAttributes | None] = {}
 
-    def listing(self, folder: str) -> Listing:
+    def listing(self, folder: str) -> FolderListing:
         if folder not in self._listings:
             self._listings[folder] = self._client.call("list", folder, lambda sftp: self._ask(sftp, folder))
         return self._listings[folder]
 
-    def _ask(self, sftp: SFTPClient, folder: str) -> Listing:
+    def _ask(self, sftp: SFTPClient, folder: str) -> FolderListing:
         remote = self._client.remote(folder)
         try:
             entries = sftp.listdir_attr(remote)
         except FileNotFoundError:
-            return Listing((0, 0), [], [])
-        listing = Listing((0, hash(sftp.normalize(remote))), [], [])
+            return FolderListing((0, 0), [], [])
+        listing = FolderListing((0, hash(sftp.normalize(remote))), [], [])
         for entry in entries:
             is_link = stat.S_ISLNK(entry.st_mode or 0)
             status = _status(sftp, posixpath.join(remote, entry.filename)) if is_link else entry

@@ -48,6 +48,7 @@ class SftpClient:
         return f"sftp://{self._url.netloc.rpartition('@')[2]}{folder}"
 
     def call(self, action: str, path: str, request: Callable[[paramiko.SFTPClient], Result]) -> Result:
+        """Makes a request. If it fails, `action` and `path` go into the message."""
         with self._lock:
             sftp = self._session()
             try:
@@ -61,13 +62,13 @@ class SftpClient:
         raise Unavailable(f"Cannot {action} {self.place(path)} in connection '{self._connection.name}': {reason}.")
 
     def _session(self) -> paramiko.SFTPClient:
-        """A login that failed is not tried again for each table, since servers lock an account out for that."""
+        """Gives an open session. A failed login is not tried again, since servers lock an account out for that."""
         channel = self._sftp.get_channel() if self._sftp else None
         if self._refusal is None and (channel is None or channel.closed):
             try:
                 self._sftp = self._connect()
             except Exception as error:  # paramiko's errors share no base class
-                self._refusal = f"Cannot open connection '{self._connection.name}': {self._why_not(error)}"
+                self._refusal = f"Cannot open connection '{self._connection.name}': {self._connect_failure(error)}"
         if self._refusal:
             raise Unavailable(self._refusal)
         assert self._sftp
@@ -124,11 +125,11 @@ class SftpClient:
                 "Set known_hosts to another file, or set fingerprint, in the connection's options."
             ) from None
 
-    def _why_not(self, error: Exception) -> str:
+    def _connect_failure(self, error: Exception) -> str:
         if isinstance(error, Unavailable):
             return str(error)
         if isinstance(error, paramiko.BadHostKeyException):
-            return _other_key(error.key, "the one in known_hosts", "replace its line there")
+            return _wrong_key_message(error.key, "the one in known_hosts", "replace its line there")
         if isinstance(error, paramiko.AuthenticationException):
             return "the server refused the login. Check the user, and the password or identity_file, in settings.toml."
         return f"{self._reason(error)}. Check the server, and the url in settings.toml."
@@ -152,10 +153,10 @@ class _RequireFingerprint(paramiko.MissingHostKeyPolicy):
                 f'has this fingerprint. If so, add it to the connection\'s options: fingerprint = "{key.fingerprint}".'
             )
         if key.fingerprint not in self._fingerprints:
-            raise Unavailable(_other_key(key, "the fingerprint in settings.toml", "put it there"))
+            raise Unavailable(_wrong_key_message(key, "the fingerprint in settings.toml", "put it there"))
 
 
-def _other_key(key: paramiko.PKey, expected: str, remedy: str) -> str:
+def _wrong_key_message(key: paramiko.PKey, expected: str, remedy: str) -> str:
     return (
         f"the host's {key.get_name()} key is {key.fingerprint}, which is not {expected}. Another machine may be "
         f"answering in its place. If the server's owner confirms this key, {remedy}."

@@ -12,7 +12,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def change_time_ns(path: str | Path) -> int:
-    """Nanoseconds since the epoch, or 0 if the file is gone or its file system keeps no such time."""
+    """Gives the time in nanoseconds since 1970, or 0 if the file is gone or its file system keeps no such time."""
     try:
         handle = win32file.CreateFile(str(path), _READ_ATTRIBUTES, _SHARE_ALL, None, win32file.OPEN_EXISTING, 0, None)
         try:

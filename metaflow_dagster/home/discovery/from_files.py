@@ -9,9 +9,9 @@ import polars as pl
 
 from metaflow_dagster.conform.column_names import listed
 from metaflow_dagster.datasets.files import read_files
-from metaflow_dagster.datasets.formats.content import Content
+from metaflow_dagster.datasets.formats.content import FileContent
 from metaflow_dagster.datasets.formats.names import format_of, is_zip
-from metaflow_dagster.datasets.formats.workbook.part import filled_sheets
+from metaflow_dagster.datasets.formats.workbook.reader import filled_sheets
 from metaflow_dagster.datasets.stores import open_store
 from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.errors import Held
@@ -157,7 +157,7 @@ class _FolderDrafter:
             return []
         try:
             with self._store.local(file) as path:
-                names = filled_sheets(Content(path, file.path, file.size, 0))
+                names = filled_sheets(FileContent(path, file.path, file.size, 0))
         except Held:
             return []
         return names if len(names) > 1 else []

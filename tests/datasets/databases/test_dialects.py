@@ -19,8 +19,8 @@ from metaflow_dagster.datasets.databases.alchemy.oracle import text_as_char
 from metaflow_dagster.datasets.databases.alchemy.others import flavour_of
 from metaflow_dagster.datasets.databases.alchemy.statements import Statements
 from metaflow_dagster.datasets.databases.alchemy.values import as_series
-from metaflow_dagster.datasets.databases.base import Request, TableName
-from metaflow_dagster.datasets.databases.fitting import fit
+from metaflow_dagster.datasets.databases.base import ReadRequest, TableName
+from metaflow_dagster.datasets.databases.casting import cast_or_text
 from metaflow_dagster.errors import Held
 from metaflow_dagster.metadata.column_types import TIMESTAMP
 
@@ -34,7 +34,7 @@ def dialect(backend):
 
 
 def compiled(backend, source, columns, where=None, since=None, only=None, **parameters):
-    statements = Statements(dialect(backend), flavour_of(backend), Request(source, parameters, where, since, only))
+    statements = Statements(dialect(backend), flavour_of(backend), ReadRequest(source, parameters, where, since, only))
     result = statements.rows(columns).compile(dialect=dialect(backend))
     return re.sub(r"%\(\w+\)s|:\w+_\d", "?", " ".join(str(result).split())), list(result.params.values())
 
@@ -171,7 +171,7 @@ def test_sql_server_is_asked_for_a_querys_types_without_the_values_of_its_parame
     sent = []
     answer = SimpleNamespace(mappings=lambda: SimpleNamespace(all=list))
     connection = SimpleNamespace(exec_driver_sql=lambda sql, **_: sent.append(sql) or answer)
-    request = Request("", {"a": "x'y", "b": "1.50"})
+    request = ReadRequest("", {"a": "x'y", "b": "1.50"})
     query = Statements(dialect("mssql"), flavour_of("mssql"), request).text("select '5%:' where a='{a}' and b={b};")
     flavour_of("mssql").query_types(connection, query)
     assert sent == [
@@ -193,7 +193,7 @@ def test_sql_server_is_asked_for_a_querys_types_without_the_values_of_its_parame
 )
 def test_a_sql_server_query_has_the_types_and_the_watermark_of_a_table(described, type_name, condition):
     sql_type = sql_server._described_type({"system_type_name": described, "precision": 10, "scale": 2})
-    assert str(flavour_of("mssql").field("v", sql_type).type) == type_name
+    assert str(flavour_of("mssql").result_column("v", sql_type).type) == type_name
     mark = NOON if type_name == "timestamp" else 7
     assert f"WHERE {condition} OR" in compiled("mssql", "select v from t", [("v", sql_type)], since=("v", mark))[0]
 
@@ -215,7 +215,7 @@ def test_sql_servers_arrow_types_fit_their_columns():
     result = SimpleNamespace(dialect=dialect("mssql"), cursor=SimpleNamespace(arrow_batch=lambda _: next(batches)))
     (read,) = flavour_of("mssql").batches(result, [("v", case[0]) for case in cases])
     for values, (sql_type, _, _, expected) in zip(read, cases, strict=True):
-        assert fit(values, flavour_of("mssql").field("v", sql_type)).to_list() == [expected, None]
+        assert cast_or_text(values, flavour_of("mssql").result_column("v", sql_type)).to_list() == [expected, None]
 
 
 @pytest.mark.parametrize(
@@ -241,7 +241,7 @@ def test_oracle_binds_text_as_char_so_that_padding_does_not_count():
 def test_a_teradata_query_loses_the_padding_of_its_char_columns():
     cursor = SimpleNamespace(columntypename=["CHAR", "VARCHAR"], description=[("a", str), ("b", str)])
     flavour = flavour_of("teradatasql")
-    assert [flavour.field("v", sql_type).padded for sql_type in flavour.result_types(cursor)] == [True, False]
+    assert [flavour.result_column("v", sql_type).padded for sql_type in flavour.result_types(cursor)] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -269,7 +269,7 @@ def test_a_teradata_query_loses_the_padding_of_its_char_columns():
     ],
 )
 def test_what_a_driver_would_cut_is_read_and_compared_whole(backend, sql_type, selection, condition):
-    mark = NOON if flavour_of(backend).field("v", sql_type).type == TIMESTAMP else 7
+    mark = NOON if flavour_of(backend).result_column("v", sql_type).type == TIMESTAMP else 7
     sql, _ = compiled(backend, TableName("s", "t"), [("v", sql_type)], since=("v", mark))
     assert sql.startswith(f"SELECT {selection} AS c0 FROM s.t WHERE {condition} OR ")
 
@@ -287,7 +287,7 @@ def test_what_a_driver_would_cut_is_read_and_compared_whole(backend, sql_type, s
 )
 def test_an_oracle_query_loses_no_zone_and_no_digit(driver_type, precision, scale, selection, type_name):
     sql_type = flavour_of("oracle").result_type(("V", driver_type, None, None, precision, scale, True))
-    assert str(flavour_of("oracle").field("v", sql_type).type) == type_name
+    assert str(flavour_of("oracle").result_column("v", sql_type).type) == type_name
     assert compiled("oracle", "select v from t", [("v", sql_type)])[0][7:].startswith(selection)
 
 
@@ -341,7 +341,7 @@ TYPES = {
     [(backend, name, each) for backend, names in TYPES.items() for name, types in names.items() for each in types],
 )
 def test_type_mapping(backend, type_name, sql_type):
-    assert str(flavour_of(backend).field("v", sql_type).type) == type_name
+    assert str(flavour_of(backend).result_column("v", sql_type).type) == type_name
 
 
 @pytest.mark.parametrize(
@@ -359,5 +359,5 @@ def test_type_mapping(backend, type_name, sql_type):
     ],
 )
 def test_values(backend, sql_type, sent, read):
-    field = flavour_of(backend).field("v", sql_type)
-    assert fit(as_series([sent, None], field), field).to_list() == [read, None]
+    field = flavour_of(backend).result_column("v", sql_type)
+    assert cast_or_text(as_series([sent, None], field), field).to_list() == [read, None]

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from metaflow_dagster.datasets.databases.alchemy import flavour
-from metaflow_dagster.datasets.databases.fitting import comparable
+from metaflow_dagster.datasets.databases.casting import comparable
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.column_types import parse_type
 from tests.source_databases import KINDS, scratch_database

@@ -70,7 +70,7 @@ def shared_folder(tmp_path_factory):
 @pytest.fixture
 def tiny_blocks(monkeypatch):
     monkeypatch.setattr("metaflow_dagster.datasets.formats.content.BLOCK_BYTES", 16)
-    monkeypatch.setattr("metaflow_dagster.datasets.formats.csv.part.SMALL_BYTES", 0)
+    monkeypatch.setattr("metaflow_dagster.datasets.formats.csv.reader.SMALL_BYTES", 0)
 
 
 @pytest.fixture(params=["whole", "in tiny blocks"])

@@ -43,7 +43,7 @@ BLOCKS = st.sampled_from([16, 50, 2**20])
 def read_in_blocks(folder, size, content, **options):
     with (
         patch("metaflow_dagster.datasets.formats.content.BLOCK_BYTES", size),
-        patch("metaflow_dagster.datasets.formats.csv.part.SMALL_BYTES", 0),
+        patch("metaflow_dagster.datasets.formats.csv.reader.SMALL_BYTES", 0),
     ):
         return folder.one(content, **options)
 

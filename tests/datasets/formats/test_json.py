@@ -10,7 +10,7 @@ from metaflow_dagster.errors import Held
 
 @pytest.fixture(params=[0, 500], ids=["fast", "careful"])
 def either_path(request, monkeypatch):
-    monkeypatch.setattr("metaflow_dagster.datasets.formats.json.part.FEW_RECORDS", request.param)
+    monkeypatch.setattr("metaflow_dagster.datasets.formats.json.reader.FEW_RECORDS", request.param)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3) | st.di
 def test_the_fast_and_the_careful_path_agree(shared_folder, records, escaped):
     text = "\n".join(json.dumps(record, ensure_ascii=escaped) for record in records)
     careful = shared_folder.one(text, "a.jsonl")
-    with patch("metaflow_dagster.datasets.formats.json.part.FEW_RECORDS", 0):
+    with patch("metaflow_dagster.datasets.formats.json.reader.FEW_RECORDS", 0):
         assert shared_folder.one(text, "a.jsonl") == careful
 
 

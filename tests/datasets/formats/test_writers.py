@@ -7,8 +7,8 @@ import openpyxl
 import polars as pl
 import pytest
 
+from metaflow_dagster.datasets.formula_escaping import UnescapedReading
 from metaflow_dagster.datasets.writers import write_file
-from metaflow_dagster.datasets.writers.formulas import Unescaped
 from metaflow_dagster.errors import Held
 from metaflow_dagster.metadata.column_types import TEXT, TIMESTAMP, parse_type
 
@@ -109,7 +109,7 @@ def test_text_that_a_spreadsheet_would_run_is_escaped_and_can_be_had_back(folder
         f"'{t}" for t in ["=name", *RUN]
     ] + HARMLESS
     with folder.open() as reading:
-        original = Unescaped(reading)
+        original = UnescapedReading(reading)
         assert [column.name for column in original.columns] == ["=name"]
         assert pl.concat(original.chunks()).to_series(1).to_list() == RUN + HARMLESS
     assert write(folder, "a.csv", {"=a": TEXT}, [frame.head(1)], formulas="keep") == b"=a\n=1+1\n"

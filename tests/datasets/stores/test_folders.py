@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from metaflow_dagster.datasets.stores import folder, open_store, walking
+from metaflow_dagster.datasets.stores import folder, listing, open_store
 from metaflow_dagster.errors import Held, StillChanging, Unavailable
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
 
@@ -116,8 +116,8 @@ def test_only_folders_that_can_hold_a_match_are_opened(tmp_path, opened):
 
 
 def test_tables_share_a_listing_until_the_folder_changes(tmp_path, opened, monkeypatch):
-    monkeypatch.setattr(walking, "_SETTLED_SECONDS", 0.05)
-    monkeypatch.setattr(walking, "_SHARED_SECONDS", 60)
+    monkeypatch.setattr(listing, "_SETTLED_SECONDS", 0.05)
+    monkeypatch.setattr(listing, "_SHARED_SECONDS", 60)
     put(tmp_path, "a_1.csv", "b_1.csv")
     time.sleep(0.1)
     files = lister(tmp_path)[1]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from metaflow_dagster.datasets.databases.binding import Syntax, is_blank
+from metaflow_dagster.datasets.databases.sql_parameters import SqlSyntax, is_blank
 
 _SELECTS = {"SELECT", "SEL", "WITH", "("}
 _LOCKS = {"LOCKING", "LOCK"}
@@ -12,6 +12,8 @@ _SET_OPERATORS = {"UNION", "INTERSECT", "EXCEPT", "MINUS"}
 
 
 class QueryParts(NamedTuple):
+    """A query cut into what may stand in a subquery and what may not."""
+
     head: str  # stays in front of the outer SELECT: WITH, and Teradata's LOCKING
     body: str  # goes inside the subquery
     tail: str  # stays at the very end: SQL Server's OPTION
@@ -22,13 +24,13 @@ class _Token(NamedTuple):
     start: int
 
 
-def is_select(query: str, syntax: Syntax) -> bool:
-    """Whether it can be a subquery at all, unlike a call of a procedure or a macro."""
+def is_select(query: str, syntax: SqlSyntax) -> bool:
+    """Tells whether a query can be a subquery at all, unlike a call of a procedure or a macro."""
     return any(piece[0].upper() in _SELECTS | _LOCKS for piece in syntax.statement(query)[:1])
 
 
-def split_clauses(query: str, syntax: Syntax) -> QueryParts:
-    """An ORDER BY that picks no rows is left out, since a subquery may not have one."""
+def split_clauses(query: str, syntax: SqlSyntax) -> QueryParts:
+    """Cuts a query into its parts. An ORDER BY that picks no rows is left out, since a subquery may not have one."""
     pieces = syntax.statement(query)
     tokens = [*_outermost(pieces), _Token("", pieces[-1].end() if pieces else 0)]
     words = [token.word for token in tokens]
@@ -42,7 +44,7 @@ def split_clauses(query: str, syntax: Syntax) -> QueryParts:
 
 
 def _outermost(pieces: Sequence[re.Match[str]]) -> Iterator[_Token]:
-    """What stands outside parentheses, with each pair of them as one '('. A name such as t.top is no keyword."""
+    """Yields what stands outside parentheses, with each pair of them as one '('. A name such as t.top is no keyword."""
     depth, previous = 0, ""
     for piece in pieces:
         if depth == 0 and not is_blank(piece):
@@ -52,6 +54,7 @@ def _outermost(pieces: Sequence[re.Match[str]]) -> Iterator[_Token]:
 
 
 def _after_head(words: Sequence[str]) -> int:
+    """Finds where the query's body starts, after any LOCKING and WITH."""
     start = next((n for n, word in enumerate(words) if word in _SELECTS), 0) if words[0] in _LOCKS else 0
     if words[start] != "WITH":
         return start
@@ -59,5 +62,5 @@ def _after_head(words: Sequence[str]) -> int:
 
 
 def _find(words: Sequence[str], pair: tuple[str, str], start: int) -> int:
-    """Where two words follow each other, or else the last position."""
+    """Finds where two words follow each other, or else gives the last position."""
     return next((n for n in range(start, len(words) - 1) if (words[n], words[n + 1]) == pair), len(words) - 1)

@@ -11,8 +11,8 @@ from sqlalchemy.types import TypeEngine
 
 from metaflow_dagster.datasets.databases.alchemy.clauses import QueryParts, split_clauses
 from metaflow_dagster.datasets.databases.alchemy.values import as_series
-from metaflow_dagster.datasets.databases.base import Field, TableName, decimal_type
-from metaflow_dagster.datasets.databases.binding import Syntax
+from metaflow_dagster.datasets.databases.base import ResultColumn, TableName, decimal_type
+from metaflow_dagster.datasets.databases.sql_parameters import SqlSyntax
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import ColumnType
 
@@ -56,12 +56,14 @@ COLLATIONS = sa.text(  # in upper case, for a SQL Server whose names are case-se
 
 
 class Flavour:
+    """How to read any database that has a SQLAlchemy dialect. A subclass overrides what one does differently."""
+
     driver: ClassVar[str | None] = None  # for a URL that names none
     defaults: ClassVar[Mapping[str, Mapping[str, object]]] = {}  # by driver, its arguments for connecting
     by_name: ClassVar[Mapping[str, ColumnType]] = {}  # by the name of the dialect's type class
     system_schemas: ClassVar[str] = "information_schema"  # a regular expression
     schemas_are_databases: ClassVar[bool] = False  # then a URL that names one is about that one alone
-    syntax: ClassVar[Syntax] = Syntax()
+    syntax: ClassVar[SqlSyntax] = SqlSyntax()
     plain_subqueries: ClassVar[bool] = False  # a subquery may not hold every clause that a query may
 
     def engine(self, url: sa.URL, options: Mapping[str, object]) -> sa.Engine:
@@ -74,44 +76,49 @@ class Flavour:
         )
 
     def login_remedy(self, failure: str) -> str | None:
-        """What to do about a failure to connect, where the driver's message does not say."""
+        """Says what to do about a failure to connect, where the driver's message does not."""
         return None
 
     def synonym(self, connection: sa.Connection, schema: str, name: str) -> TableName | None:
-        """The synonym of that name, if there is one. `schema` is empty for the default."""
+        """Finds the synonym of that name, if there is one. `schema` is empty for the default."""
         return None
 
-    def field(self, name: str, sql_type: SqlType) -> Field:
+    def result_column(self, name: str, sql_type: SqlType) -> ResultColumn:
+        """Describes a column from its SQLAlchemy type."""
         if known := self.by_name.get(type(sql_type).__name__):
-            return Field(name, known)
+            return ResultColumn(name, known)
         if generic := next((ours for theirs, ours in _GENERIC if isinstance(sql_type, theirs)), None):
             zoned = bool(getattr(sql_type, "timezone", False))
-            return Field(name, types.TEXT) if zoned and generic == types.TIME else Field(name, generic, zoned)
+            return (
+                ResultColumn(name, types.TEXT)
+                if zoned and generic == types.TIME
+                else ResultColumn(name, generic, zoned)
+            )
         if isinstance(sql_type, sa.Numeric):
             size = decimal_type(sql_type.precision, sql_type.scale or 0) if sql_type.precision else None
-            return Field(name, size, numeric=True)
+            return ResultColumn(name, size, numeric=True)
         if isinstance(sql_type, sa.String):
-            return Field(name, ColumnType("text", length=sql_type.length or None))
-        return Field(name)
+            return ResultColumn(name, ColumnType("text", length=sql_type.length or None))
+        return ResultColumn(name)
 
     def selection(self, column: Expression, sql_type: SqlType) -> Expression:
-        """What to select so that the driver loses nothing of the column."""
+        """Gives what to select so that the driver loses nothing of the column."""
         return column
 
-    def from_mark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
-        """The condition for rows at or past a watermark."""
+    def from_watermark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
+        """Gives the condition for the rows at or past a watermark, and those where it is NULL."""
         return sa.or_(column >= sa.literal(mark), column.is_(None))
 
     def uncommitted_from(self, connection: sa.Connection, sql_type: SqlType, query: sa.ClauseElement) -> int | None:
-        """The lowest value that an open transaction may yet commit in a watermark's column, which `query` selects."""
+        """Gives the lowest value that an open transaction may yet commit in the column that `query` selects."""
         return None
 
     def bound(self, value: object) -> object:
-        """A parameter's value, in a form that the driver takes."""
+        """Gives a parameter's value in a form that the driver takes."""
         return value
 
     def normalizing(self, connection: sa.Connection, schema: str, name: str) -> dict[str, tuple[str, ...]]:
-        """See `SourceTable.normalize`. In standard SQL, `char(n)` ignores trailing spaces."""
+        """Gives `SourceTable.normalize` for a table. In standard SQL, `char(n)` ignores trailing spaces."""
         columns = self.table_types(connection, schema, name)
         return {column: ("trim",) for column, sql_type in columns if isinstance(sql_type, sa.CHAR | sa.NCHAR)}
 
@@ -123,23 +130,23 @@ class Flavour:
         return [(column["name"], column["type"]) for column in sa.inspect(connection).get_columns(name, schema)]
 
     def query_types(self, connection: sa.Connection, query: sa.ClauseElement) -> Columns | None:
-        """The names and declared types of a query's columns, if the database tells them without running it."""
+        """Gives the names and declared types of a query's columns, if the database tells them without running it."""
         return None
 
     def result_types(self, cursor: Any) -> list[SqlType]:
-        """The types of a result's columns, as far as the driver's cursor tells them."""
+        """Gives the types of a result's columns, as far as the driver's cursor tells them."""
         return [self.result_type(description) for description in cursor.description]
 
     def result_type(self, description: Sequence[Any]) -> SqlType:
-        """The type of a result's column, from its entry in the cursor's description."""
+        """Gives the type of a result's column, from its entry in the cursor's description."""
         return sa.types.NullType()
 
     def split_query(self, query: str) -> QueryParts:
         return split_clauses(query, self.syntax) if self.plain_subqueries else QueryParts("", query, "")
 
     def batches(self, result: sa.CursorResult[Any], columns: Columns) -> Iterator[Sequence[pl.Series]]:
-        """The result's rows, with one series for each column."""
-        fields = [self.field(*column) for column in columns]
+        """Yields the result's rows, with one series for each column."""
+        fields = [self.result_column(*column) for column in columns]
         for rows in result.partitions(BATCH_CELLS // len(fields)):
             yield [as_series(values, field) for values, field in zip(zip(*rows, strict=True), fields, strict=True)]
 

@@ -20,8 +20,14 @@ from metaflow_dagster.datasets.databases.alchemy.flavour import (
     SqlType,
     by_python_type,
 )
-from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Field, TableName, decimal_type, normalizing_steps
-from metaflow_dagster.datasets.databases.binding import Syntax
+from metaflow_dagster.datasets.databases.base import (
+    CONNECT_SECONDS,
+    ResultColumn,
+    TableName,
+    decimal_type,
+    normalizing_steps,
+)
+from metaflow_dagster.datasets.databases.sql_parameters import SqlSyntax
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import ColumnType
 
@@ -47,7 +53,7 @@ class SqlServer(Flavour):
         "SMALLMONEY": decimal_type(10, 4),
     }
     system_schemas = r"information_schema|sys|guest|db_(owner|\w+admin|backupoperator|(deny)?data(reader|writer))"
-    syntax = Syntax(brackets=True)
+    syntax = SqlSyntax(brackets=True)
     plain_subqueries = True
 
     def login_remedy(self, failure: str) -> str | None:
@@ -64,16 +70,16 @@ class SqlServer(Flavour):
         return TableName(*found) if found else None
 
     def normalizing(self, connection: sa.Connection, schema: str, name: str) -> dict[str, tuple[str, ...]]:
-        """Trailing spaces are ignored under every collation."""
+        """Goes by each column's collation for case. Trailing spaces are ignored under every collation."""
         collations = connection.execute(COLLATIONS, {"schema": schema, "name": name})
         return {column: normalizing_steps(True, "ci" in collation.split("_")) for column, collation in collations}
 
-    def field(self, name: str, sql_type: SqlType) -> Field:
+    def result_column(self, name: str, sql_type: SqlType) -> ResultColumn:
         if isinstance(sql_type, mssql.DATETIMEOFFSET):
-            return Field(name, types.TIMESTAMP, zoned=True)
+            return ResultColumn(name, types.TIMESTAMP, zoned=True)
         if isinstance(sql_type, sa.REAL):
-            return Field(name, types.DOUBLE, single=True)
-        return super().field(name, sql_type)
+            return ResultColumn(name, types.DOUBLE, single=True)
+        return super().result_column(name, sql_type)
 
     def selection(self, column: Expression, sql_type: SqlType) -> Expression:
         if isinstance(sql_type, mssql.TIMESTAMP):
@@ -86,7 +92,7 @@ class SqlServer(Flavour):
             return sa.cast(column, sa.NVARCHAR(4000))
         return column
 
-    def from_mark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
+    def from_watermark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
         if isinstance(sql_type, mssql.TIMESTAMP):
             # As binary, so that an index on the column serves.
             version = mark if isinstance(mark, bytes) else max(int(Decimal(str(mark))), 0).to_bytes(8, "big")
@@ -94,10 +100,13 @@ class SqlServer(Flavour):
         if isinstance(sql_type, sa.DATETIME) and isinstance(mark, datetime):
             # A DATETIME shown as .007 is .00666..., and would lie before its own mark unless that is a DATETIME too.
             return sa.or_(column >= sa.cast(mark, sa.DATETIME), column.is_(None))
-        return super().from_mark(column, sql_type, mark)
+        return super().from_watermark(column, sql_type, mark)
 
     def uncommitted_from(self, connection: sa.Connection, sql_type: SqlType, query: sa.ClauseElement) -> int | None:
-        """A rowversion is given out when a row is written, not when it commits. Each database counts its own."""
+        """Asks for the lowest active rowversion, of the database that the column comes from.
+
+        A rowversion is given out when a row is written, not when it commits.
+        """
         if not isinstance(sql_type, mssql.TIMESTAMP):
             return None
         sql = "SELECT CAST(MIN_ACTIVE_ROWVERSION() AS BIGINT)"
@@ -114,7 +123,7 @@ class SqlServer(Flavour):
         return sa.REAL() if description[1] is float and description[4] <= _REAL_BITS else by_python_type(description)
 
     def batches(self, result: sa.CursorResult[Any], columns: Columns) -> Iterator[Sequence[pl.Series]]:
-        """As Arrow, where the driver has that and it holds every column's type."""
+        """Fetches Arrow, where the driver has that and it holds every column's type."""
         cursor: Any = result.cursor
         unusual = any(isinstance(sql_type, sa.types.NullType | mssql.XML) for _, sql_type in columns)
         if unusual or result.dialect.driver != "mssqlpython":
@@ -127,7 +136,7 @@ class SqlServer(Flavour):
 
 
 def _describe(connection: sa.Connection, query: sa.ClauseElement, browse: bool = False) -> Sequence[sa.RowMapping]:
-    """The server's account of each of a query's columns. With `browse` it also says where each comes from."""
+    """Has the server describe each of a query's columns. With `browse` it also says where each comes from."""
     compiled = query.compile(dialect=MSDialect(paramstyle="named"))  # type: ignore[no-untyped-call]
     sql, values = str(compiled), compiled.params or {}
     for name in values:
@@ -140,7 +149,7 @@ def _describe(connection: sa.Connection, query: sa.ClauseElement, browse: bool =
 
 
 def _unicode(text: str) -> str:
-    """An NVARCHAR literal. The system procedures refuse the VARCHAR as which a driver may bind plain text."""
+    """Writes an NVARCHAR literal. The system procedures refuse the VARCHAR as which a driver may bind plain text."""
     return "N'" + text.replace("'", "''") + "'"
 
 
@@ -154,7 +163,7 @@ def _parameter_type(value: object) -> str:
 
 
 def _described_type(row: sa.RowMapping) -> SqlType:
-    """Text gets no length and an integer is a bigint, since an edit to a query easily changes either."""
+    """Gives a described column's type. Text has no length and integers are bigint, as an edit easily changes those."""
     name = (row["system_type_name"] or "").partition("(")[0]
     if name in ("decimal", "numeric"):
         return sa.Numeric(row["precision"], row["scale"])

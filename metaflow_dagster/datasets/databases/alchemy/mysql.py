@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
 from metaflow_dagster.datasets.databases.alchemy.flavour import COLLATIONS, Expression, Flavour, SqlType
-from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Field, decimal_type, normalizing_steps
-from metaflow_dagster.datasets.databases.binding import Syntax
+from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, ResultColumn, decimal_type, normalizing_steps
+from metaflow_dagster.datasets.databases.sql_parameters import SqlSyntax
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import ColumnType
 
@@ -39,7 +39,7 @@ class MySql(Flavour):
     }
     system_schemas = "information_schema|performance_schema|mysql|sys"
     schemas_are_databases = True
-    syntax = Syntax(mysql=True)
+    syntax = SqlSyntax(mysql=True)
 
     def engine(self, url: sa.URL, options: Mapping[str, object]) -> sa.Engine:
         engine = super().engine(url, options)
@@ -48,19 +48,19 @@ class MySql(Flavour):
             sa.event.listen(engine, "do_connect", _connect_in_time)
         return engine
 
-    def field(self, name: str, sql_type: SqlType) -> Field:
+    def result_column(self, name: str, sql_type: SqlType) -> ResultColumn:
         match sql_type:
             case mysql.TINYINT(display_width=1) | mysql.BIT(length=1):
-                return Field(name, types.BOOLEAN)
+                return ResultColumn(name, types.BOOLEAN)
             case mysql.BIGINT(unsigned=True) | mysql.BIT():
-                return Field(name, _UNSIGNED_BIGINT)
+                return ResultColumn(name, _UNSIGNED_BIGINT)
             case mysql.INTEGER(unsigned=True):
-                return Field(name, types.BIGINT)
+                return ResultColumn(name, types.BIGINT)
             case mysql.FLOAT():
-                return Field(name, types.DOUBLE, single=True)
+                return ResultColumn(name, types.DOUBLE, single=True)
             case mysql.TIMESTAMP():
-                return Field(name, types.TIMESTAMP, zoned=True)
-        return super().field(name, sql_type)
+                return ResultColumn(name, types.TIMESTAMP, zoned=True)
+        return super().result_column(name, sql_type)
 
     def normalizing(self, connection: sa.Connection, schema: str, name: str) -> dict[str, tuple[str, ...]]:
         """Only MariaDB's `nopad` collations and MySQL's of Unicode 9 take trailing spaces into account."""
@@ -76,9 +76,9 @@ class MySql(Flavour):
             return column.op("+")(sa.literal_column("0e0"))
         return column
 
-    def from_mark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
+    def from_watermark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
         """A zero date stands for an unknown one, so like NULL it is never behind the mark."""
-        condition = super().from_mark(column, sql_type, mark)
+        condition = super().from_watermark(column, sql_type, mark)
         return sa.or_(condition, column < "0001-01-01") if isinstance(sql_type, sa.Date | sa.DateTime) else condition
 
     def result_type(self, description: Sequence[Any]) -> SqlType:
@@ -88,14 +88,14 @@ class MySql(Flavour):
 
 
 def _connect_in_time(dialect: Any, _: object, arguments: Sequence[object], options: Mapping[str, object]) -> Any:
-    """PyMySQL would wait for ever for a greeting. A limit on reading ends that, but must not outlast the login."""
+    """Connects with a read timeout that ends with the login. PyMySQL would wait for ever for a greeting."""
     connection = dialect.connect(*arguments, **{**options, "read_timeout": options["connect_timeout"]})
     connection._read_timeout = options.get("read_timeout")
     return connection
 
 
 def _use_utc(connection: Any, _: object) -> None:
-    """A TIMESTAMP is an instant that the server writes in the session's zone, without saying which."""
+    """Sets the session's zone to UTC. The server writes a TIMESTAMP in that zone, without saying which it is."""
     cursor = connection.cursor()
     cursor.execute("SET time_zone = '+00:00'")
     cursor.close()

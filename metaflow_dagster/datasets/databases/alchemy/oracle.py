@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import oracle
 
 from metaflow_dagster.datasets.databases.alchemy.flavour import Expression, Flavour, SqlType
-from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Field, TableName, decimal_type
+from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, ResultColumn, TableName, decimal_type
 from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import ColumnType
 
@@ -64,20 +64,25 @@ class Oracle(Flavour):
             )
         return None
 
-    def field(self, name: str, sql_type: SqlType) -> Field:
+    def result_column(self, name: str, sql_type: SqlType) -> ResultColumn:
         if isinstance(sql_type, _DECIMAL_FLOATS):
-            return Field(name, numeric=True)
+            return ResultColumn(name, numeric=True)
         if isinstance(sql_type, oracle.NUMBER):  # which SQLAlchemy counts among the integers
             precision = sql_type.precision or (None if sql_type.scale is None else 38)
-            return Field(name, decimal_type(precision, sql_type.scale or 0) if precision else None, numeric=True)
+            return ResultColumn(name, decimal_type(precision, sql_type.scale or 0) if precision else None, numeric=True)
         if isinstance(sql_type, oracle.BINARY_FLOAT):
-            return Field(name, types.DOUBLE, single=True)
-        return Field(name, types.TIMESTAMP, zoned=True) if _is_zoned(sql_type) else super().field(name, sql_type)
+            return ResultColumn(name, types.DOUBLE, single=True)
+        return (
+            ResultColumn(name, types.TIMESTAMP, zoned=True)
+            if _is_zoned(sql_type)
+            else super().result_column(name, sql_type)
+        )
 
     def selection(self, column: Expression, sql_type: SqlType) -> Expression:
-        """The driver would drop a timestamp's zone, and its digits past the sixth.
+        """Selects timestamps as text and floats as NUMBER, so that nothing is lost.
 
-        The dialect fetches a FLOAT or a NUMBER(p,-s) through a double, but a NUMBER of no size by its digits.
+        The driver would drop a timestamp's zone, and its digits past the sixth. The dialect fetches a FLOAT or a
+        NUMBER(p,-s) through a double, but a NUMBER of no size by its digits.
         """
         if isinstance(sql_type, _DECIMAL_FLOATS) or (isinstance(sql_type, oracle.NUMBER) and (sql_type.scale or 0) < 0):
             return sa.cast(column, _AnyNumber())
@@ -87,9 +92,9 @@ class Oracle(Flavour):
             return sa.func.to_char(column, sa.literal_column(f"'{_TO_THE_NANOSECOND}'"))
         return column
 
-    def from_mark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
+    def from_watermark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
         if not isinstance(mark, datetime):
-            return super().from_mark(column, sql_type, mark)
+            return super().from_watermark(column, sql_type, mark)
         # Bound as a datetime it would be a DATE, and lose its fraction.
         exact = sa.func.to_timestamp(
             mark.replace(tzinfo=None).isoformat(" ", "microseconds"), "YYYY-MM-DD HH24:MI:SS.FF"
@@ -117,7 +122,7 @@ class _AnyNumber(sa.types.UserDefinedType[Any]):
 
 
 def text_as_char(char: object, cursor: Any, value: object, count: int) -> Any:
-    """Bind text as a CHAR, which compares as a literal does. As a VARCHAR2, 'AB' would not equal a padded 'AB '."""
+    """Binds text as a CHAR, which compares as a literal does. As a VARCHAR2, 'AB' would not equal a padded 'AB '."""
     size = len(value.encode()) if isinstance(value, str) else 0
     return cursor.var(char, size, count) if 0 < size <= _LONGEST_CHAR else None
 

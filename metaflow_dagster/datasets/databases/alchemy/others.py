@@ -1,4 +1,4 @@
-"""Teradata and SAP HANA, whose dialects are packages of their own, and the choice of a flavour."""
+"""Teradata and SAP HANA, whose dialects are packages of their own, and the choice of a flavour for each database."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import sqlalchemy as sa
 
 from metaflow_dagster.datasets.databases.alchemy.flavour import Expression, Flavour, SqlType, by_python_type
-from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, Field
+from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, ResultColumn
 from metaflow_dagster.metadata import column_types as types
 
 _BUILT_IN = {
@@ -38,20 +38,18 @@ class Teradata(Flavour):
     system_schemas = r"dbc|dbcmngr|all|default|public|crashdumps|sqlj|sys(admin|bar|jdbc|lib|spatial|temfe|u\w+)|td_\w+"
     plain_subqueries = True
 
-    def field(self, name: str, sql_type: SqlType) -> Field:
+    def result_column(self, name: str, sql_type: SqlType) -> ResultColumn:
         if type(sql_type).__name__ == "NUMBER" and (getattr(sql_type, "precision", None) or 0) <= 0:
-            return Field(name, numeric=True)  # no size was declared
-        return replace(super().field(name, sql_type), padded=isinstance(sql_type, sa.CHAR))
+            return ResultColumn(name, numeric=True)  # no size was declared
+        return replace(super().result_column(name, sql_type), padded=isinstance(sql_type, sa.CHAR))
 
     def result_types(self, cursor: Any) -> list[SqlType]:
-        return [
-            sa.CHAR()
-            if name.startswith("CHAR")
-            else sa.types.NullType()
-            if "ZONE" in name
-            else by_python_type(description)
-            for name, description in zip(cursor.columntypename, cursor.description, strict=True)
-        ]
+        def sql_type(name: str, description: Sequence[Any]) -> SqlType:
+            if name.startswith("CHAR"):
+                return sa.CHAR()
+            return sa.types.NullType() if "ZONE" in name else by_python_type(description)
+
+        return [sql_type(*column) for column in zip(cursor.columntypename, cursor.description, strict=True)]
 
 
 class Hana(Flavour):
@@ -59,14 +57,12 @@ class Hana(Flavour):
     system_schemas = r"_?sys(_\w+)?|system"
     plain_subqueries = True
 
-    def field(self, name: str, sql_type: SqlType) -> Field:
-        if (
-            isinstance(sql_type, sa.DECIMAL) and sql_type.scale is None
-        ):  # the catalog gives it a length, 34, all the same
-            return Field(name, numeric=True)
+    def result_column(self, name: str, sql_type: SqlType) -> ResultColumn:
+        if isinstance(sql_type, sa.DECIMAL) and sql_type.scale is None:
+            return ResultColumn(name, numeric=True)  # though the catalog gives it a length, 34
         if isinstance(sql_type, sa.REAL):
-            return Field(name, types.DOUBLE, single=True)
-        return super().field(name, sql_type)
+            return ResultColumn(name, types.DOUBLE, single=True)
+        return super().result_column(name, sql_type)
 
     def result_type(self, description: Sequence[Any]) -> SqlType:
         return _HANA_RESULT_TYPES.get(description[1], sa.types.NullType)()
@@ -78,6 +74,7 @@ class Hana(Flavour):
 
 
 def flavour_of(backend: str) -> Flavour:
+    """Gives the flavour for a SQLAlchemy backend's name, or the general one."""
     if backend not in _BUILT_IN:
         return {"teradatasql": Teradata, "hana": Hana}.get(backend, Flavour)()
     module, name = _BUILT_IN[backend]  # importing a dialect takes as long as reading twenty small tables

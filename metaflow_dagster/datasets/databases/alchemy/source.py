@@ -13,13 +13,15 @@ from sqlalchemy.engine.reflection import ObjectKind
 from metaflow_dagster.datasets.databases.alchemy.flavour import Columns
 from metaflow_dagster.datasets.databases.alchemy.others import flavour_of
 from metaflow_dagster.datasets.databases.alchemy.statements import Statements
-from metaflow_dagster.datasets.databases.base import ForeignKey, Request, Rows, SourceTable, TableName
+from metaflow_dagster.datasets.databases.base import ForeignKey, ReadRequest, ResultSet, SourceTable, TableName
 from metaflow_dagster.errors import Held, Unavailable
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.specs import ConnectionSpec
 
 
 class AlchemySource:
+    """The `SourceDatabase` for any SQLAlchemy URL. Its `Flavour` has what is special to the database."""
+
     def __init__(self, connection: ConnectionSpec) -> None:
         url = sa.make_url(connection.url)
         self._flavour = flavour_of(url.get_backend_name())
@@ -81,7 +83,7 @@ class AlchemySource:
         ]
 
     @contextmanager
-    def rows(self, request: Request) -> Iterator[Rows]:
+    def rows(self, request: ReadRequest) -> Iterator[ResultSet]:
         statements = Statements(self._engine.dialect, self._flavour, request)
         with self._engine.connect() as connection:
             columns = self._declared_columns(connection, statements, request)
@@ -94,8 +96,8 @@ class AlchemySource:
             options = {"stream_results": connection.dialect.supports_server_side_cursors}
             with connection.execute(statements.rows(columns), execution_options=options) as result:
                 columns = statements.wanted(columns) if columns else self._exact_columns(result, statements)
-                fields = [self._flavour.field(*column) for column in columns]
-                yield Rows(fields, self._flavour.batches(result, columns), uncommitted_from)
+                fields = [self._flavour.result_column(*column) for column in columns]
+                yield ResultSet(fields, self._flavour.batches(result, columns), uncommitted_from)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -109,7 +111,9 @@ class AlchemySource:
     def _columns(self, schema: str, name: str) -> tuple[SourceColumn, ...]:
         try:
             with self._engine.connect() as connection:
-                fields = [self._flavour.field(*each) for each in self._flavour.table_types(connection, schema, name)]
+                fields = [
+                    self._flavour.result_column(*each) for each in self._flavour.table_types(connection, schema, name)
+                ]
         except (sa.exc.OperationalError, sa.exc.UnreflectableTableError) as error:
             if name in self._views(schema) and not getattr(error, "connection_invalidated", False):
                 return ()  # a view of a table that is gone must not hide the rest of the database
@@ -124,16 +128,16 @@ class AlchemySource:
         with self._engine.connect() as connection:
             return self._flavour.normalizing(connection, schema, name)
 
-    def _declared_columns(self, connection: sa.Connection, statements: Statements, request: Request) -> Columns:
-        """The source's columns. Empty for a query that is to run as it was written, if its result can tell them."""
+    def _declared_columns(self, connection: sa.Connection, statements: Statements, request: ReadRequest) -> Columns:
+        """Finds the source's columns before the read. Gives none for a query that is to run as it was written."""
         source = request.source
         if not isinstance(source, str) and source not in self._synonyms:
             return self._flavour.table_types(connection, *source)
         wrapped = statements.narrowed or not isinstance(source, str)
-        query = statements.text(source) if isinstance(source, str) else statements.shape()
+        query = statements.text(source) if isinstance(source, str) else statements.without_rows()
         try:
             declared = self._flavour.query_types(connection, query)
-            columns = declared or self._shape(connection, statements)
+            columns = declared or self._columns_of_empty_result(connection, statements)
         except sa.exc.DBAPIError:
             if wrapped:
                 raise
@@ -145,12 +149,12 @@ class AlchemySource:
             return columns if statements.can_wrap(columns) else []
         return declared or []
 
-    def _shape(self, connection: sa.Connection, statements: Statements) -> Columns:
-        with connection.execute(statements.shape()) as result:
+    def _columns_of_empty_result(self, connection: sa.Connection, statements: Statements) -> Columns:
+        with connection.execute(statements.without_rows()) as result:
             return self._result_columns(result)
 
     def _exact_columns(self, result: sa.CursorResult[Any], statements: Statements) -> Columns:
-        """The columns of a query that ran as it was written, unless that lost something."""
+        """Gives the columns of a query that ran as it was written, and holds it if that lost something."""
         columns = self._result_columns(result)
         if inexact := statements.inexact(columns):
             raise Held(

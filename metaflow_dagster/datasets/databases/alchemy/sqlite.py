@@ -1,4 +1,4 @@
-"""SQLite, where a declared type is only a wish and a time is only text."""
+"""SQLite, which does not enforce declared types, and keeps times as text."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from metaflow_dagster.datasets.databases.alchemy.flavour import Expression, Flavour, SqlType
 from metaflow_dagster.datasets.databases.base import CONNECT_SECONDS, normalizing_steps
-from metaflow_dagster.datasets.databases.binding import Syntax
+from metaflow_dagster.datasets.databases.sql_parameters import SqlSyntax
 from metaflow_dagster.errors import Unavailable
 
 # In the order that they are tried. SQLAlchemy's reflection would take UUID, MONEY or STRING for a number.
@@ -41,7 +41,7 @@ _COLUMNS = sa.text(
 
 
 class Sqlite(Flavour):
-    syntax = Syntax(brackets=True)
+    syntax = SqlSyntax(brackets=True)
 
     def engine(self, url: sa.URL, options: Mapping[str, object]) -> sa.Engine:
         if not (url.database or "").startswith("file:"):
@@ -51,7 +51,7 @@ class Sqlite(Flavour):
         return engine
 
     def normalizing(self, connection: sa.Connection, schema: str, name: str) -> dict[str, tuple[str, ...]]:
-        """SQLite tells the collations of an index, and so of the primary key alone."""
+        """Goes by the collations of the primary key's index, since SQLite tells no others."""
         collations = connection.execute(_KEY_COLLATIONS, {"name": name, "schema": schema})
         return {column: normalizing_steps(each == "RTRIM", each == "NOCASE") for column, each in collations}
 
@@ -65,7 +65,7 @@ class Sqlite(Flavour):
         return [(column, _sql_type(declared.upper())) for column, declared in rows]
 
     def query_types(self, connection: sa.Connection, query: sa.ClauseElement) -> list[tuple[str, SqlType]]:
-        """A view keeps the declared types of the columns that it passes on."""
+        """Makes a temporary view of the query, which keeps the declared types of the columns that it passes on."""
         sql = query.compile(connection, compile_kwargs={"literal_binds": True})
         connection.exec_driver_sql(f"CREATE TEMP VIEW _mfd_shape AS {sql}")
         try:
@@ -75,11 +75,11 @@ class Sqlite(Flavour):
         names = {name for name, _ in columns}  # the view has numbered those that repeat
         return [(base if (base := re.sub(r":\d+$", "", name)) in names else name, type_) for name, type_ in columns]
 
-    def from_mark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
+    def from_watermark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
         timed = isinstance(mark, date) or isinstance(sql_type, sa.Date | sa.DateTime)
-        if timed and (moment := _moment(mark)) is not None:
+        if timed and (moment := _sortable_time(mark)) is not None:
             return sa.func.coalesce(sa.func.mfd_moment(column) >= moment, sa.true())
-        return super().from_mark(column, sql_type, self.bound(mark))
+        return super().from_watermark(column, sql_type, self.bound(mark))
 
     def bound(self, value: object) -> object:
         if isinstance(value, Decimal):
@@ -104,11 +104,11 @@ def _sql_type(declared: str) -> SqlType:
 
 
 def _add_functions(connection: Any, _: object) -> None:
-    connection.create_function("mfd_moment", 1, _moment, deterministic=True)
+    connection.create_function("mfd_moment", 1, _sortable_time, deterministic=True)
 
 
-def _moment(value: object) -> str | None:
-    """Text that sorts as time does, whichever way ISO 8601 was spelt. SQLite's own functions stop at milliseconds."""
+def _sortable_time(value: object) -> str | None:
+    """Rewrites any ISO 8601 time as text that sorts in time order. SQLite's own functions stop at milliseconds."""
     try:
         moment = datetime.fromisoformat(str(value))
         return (moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None).isoformat(" ", "microseconds")

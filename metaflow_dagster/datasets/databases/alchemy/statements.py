@@ -1,4 +1,4 @@
-"""The SELECT for one read, in any dialect."""
+"""Builds the SELECT for one read, in any SQLAlchemy dialect."""
 
 from array import array
 from datetime import UTC, datetime
@@ -10,12 +10,14 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from metaflow_dagster.datasets.databases.alchemy.clauses import is_select
 from metaflow_dagster.datasets.databases.alchemy.flavour import Columns, Expression, Flavour, SqlType
-from metaflow_dagster.datasets.databases.base import Field, Request, longer_than, watermark_position
-from metaflow_dagster.datasets.databases.binding import Binder
+from metaflow_dagster.datasets.databases.base import ReadRequest, ResultColumn, longer_than, watermark_position
+from metaflow_dagster.datasets.databases.sql_parameters import ParameterBinder
 
 
 class Statements:
-    def __init__(self, dialect: sa.Dialect, flavour: Flavour, request: Request) -> None:
+    """The statements of one `ReadRequest`."""
+
+    def __init__(self, dialect: sa.Dialect, flavour: Flavour, request: ReadRequest) -> None:
         self._dialect, self._flavour, self._request = dialect, flavour, request
         self._count = 0
 
@@ -25,11 +27,11 @@ class Statements:
         return bool(self._request.where or self._request.since or self._request.columns)
 
     def wanted(self, columns: Columns) -> Columns:
-        """Those of the source's columns that the request asks for."""
+        """Picks those of the source's columns that the request asks for."""
         return [columns[n] for n in self._request.positions(self._fields(columns))]
 
     def inexact(self, columns: Columns) -> list[str]:
-        """The columns that the driver would not give exactly if they were selected as they are."""
+        """Names the columns that the driver would not give exactly if they were selected as they are."""
         plain: list[tuple[sa.ColumnClause[Any], SqlType]] = [(sa.column(name), sql_type) for name, sql_type in columns]
         return [column.name for column, sql_type in plain if self._flavour.selection(column, sql_type) is not column]
 
@@ -39,7 +41,7 @@ class Statements:
         return len(names) == len(columns) and is_select(str(self._request.source), self._flavour.syntax)
 
     def rows(self, columns: Columns) -> sa.TextClause | sa.Select[Any]:
-        """The statement that fetches the rows. A query runs as it was written, unless there is a reason to wrap it."""
+        """Gives the statement that fetches the rows. A query runs as it was written, unless it must be wrapped."""
         source = self._request.source
         if isinstance(source, str) and not self._request.columns and not self.inexact(columns):
             if not self.narrowed:
@@ -49,12 +51,12 @@ class Statements:
         labelled = (column.label(f"c{position}") for position, column in enumerate(selected))
         return self.select(*labelled).where(*self._conditions(columns))
 
-    def shape(self) -> sa.Select[Any]:
-        """The source's columns, and none of its rows."""
+    def without_rows(self) -> sa.Select[Any]:
+        """Gives a SELECT of the source's columns and none of its rows."""
         return self.select(sa.literal_column("*")).where(sa.text("1 = 0"))
 
     def select(self, *columns: Expression) -> sa.Select[Any]:
-        """A SELECT from the table, or from the query as a subquery."""
+        """Gives a SELECT from the table, or from the query as a subquery."""
         source = self._request.source
         if not isinstance(source, str):
             return sa.select(*columns).select_from(sa.table(source.name, schema=source.schema or None))
@@ -64,10 +66,12 @@ class Statements:
         return select
 
     def watermark(self, columns: Columns) -> int:
+        """Gives the position of the watermark's column."""
         assert self._request.since
         return watermark_position(self._fields(columns), self._request.since[0])
 
     def text(self, sql: str, template: str = "{}") -> sa.TextClause:
+        """Binds the parameters in the user's SQL, and puts it in the template."""
         values: list[sa.BindParameter[Any]] = []
 
         def bind(value: object) -> str:
@@ -75,22 +79,26 @@ class Statements:
             values.append(sa.bindparam(f"mfd_{self._count}", self._flavour.bound(value)))
             return f" :{values[-1].key} "
 
-        binder = Binder(self._flavour.syntax, bind, self._quoted, lambda plain: plain.replace(":", r"\:"))
+        binder = ParameterBinder(self._flavour.syntax, bind, self._quoted, lambda plain: plain.replace(":", r"\:"))
         return sa.text(template.format(binder.bind(sql, self._request.parameters))).bindparams(*values)
 
-    def _fields(self, columns: Columns) -> list[Field]:
-        return [self._flavour.field(*column) for column in columns]
+    def _fields(self, columns: Columns) -> list[ResultColumn]:
+        return [self._flavour.result_column(*column) for column in columns]
 
     def _conditions(self, columns: Columns) -> list[Expression | sa.TextClause]:
         where, since = self._request.where, self._request.since
         conditions: list[Expression | sa.TextClause] = [self.text(where, "({})")] if where else []
         if since and since[1] is not None:
-            conditions.append(self._from_mark(*columns[self.watermark(columns)], since[1]))
+            conditions.append(self._from_watermark(*columns[self.watermark(columns)], since[1]))
         return conditions
 
-    def _from_mark(self, name: str, sql_type: SqlType, mark: object) -> Expression:
+    def _from_watermark(self, name: str, sql_type: SqlType, mark: object) -> Expression:
         column: Expression = sa.column(name)
-        conditions = [self._flavour.from_mark(column, sql_type, _mark(mark, self._flavour.field(name, sql_type)))]
+        conditions = [
+            self._flavour.from_watermark(
+                column, sql_type, _as_stored(mark, self._flavour.result_column(name, sql_type))
+            )
+        ]
         if longer := longer_than(mark):
             conditions.append(column.like(longer))
         if isinstance(mark, str) and self._request.null_values:
@@ -98,14 +106,14 @@ class Statements:
         return sa.or_(*conditions)
 
     def _quoted(self, name: str) -> str:
-        """The preparer doubles a % for some drivers, and so will the text that this becomes part of."""
+        """Quotes a name. The preparer doubles a % for some drivers, which `sa.text` would then do a second time."""
         preparer = self._dialect.identifier_preparer
         quoted = preparer.quote(name)
         return quoted.replace("%%", "%") if preparer.quote("%").count("%") == 2 else quoted
 
 
-def _mark(mark: object, field: Field) -> object:
-    """As the column holds it: a four-byte 0.7 is a little less than the 0.7 that came of it."""
+def _as_stored(mark: object, field: ResultColumn) -> object:
+    """Gives a watermark as the column holds it: a four-byte 0.7 is a little less than the 0.7 that came of it."""
     if field.single and isinstance(mark, float):
         return array("f", [mark])[0]
     return mark.astimezone(UTC).replace(tzinfo=None) if isinstance(mark, datetime) and mark.tzinfo else mark

@@ -1,4 +1,4 @@
-"""A driver's Python values as a series. Values of mixed kinds become text, and none is rounded or dropped."""
+"""Turns a driver's Python values into a series. Values of mixed kinds become text, and none is rounded or dropped."""
 
 import json
 from collections.abc import Sequence
@@ -9,8 +9,9 @@ from typing import Any
 
 import polars as pl
 
-from metaflow_dagster.datasets.databases.base import Field
-from metaflow_dagster.datasets.databases.fitting import as_decimal
+from metaflow_dagster.datasets.databases.base import ResultColumn
+from metaflow_dagster.datasets.databases.casting import as_decimal
+from metaflow_dagster.frames.text import duration_text
 
 _PLAIN: dict[type, pl.DataType] = {
     str: pl.String(),
@@ -23,7 +24,7 @@ _BYTES = (bytes, bytearray, memoryview)
 _EXACT_IN_A_DOUBLE = 2**53
 
 
-def as_series(values: Sequence[Any], field: Field) -> pl.Series:
+def as_series(values: Sequence[Any], field: ResultColumn) -> pl.Series:
     kinds = set(map(type, values)) - {NoneType}
     declared = field.type.kind if field.type else None
     if declared == "binary" or (declared is None and kinds and kinds <= set(_BYTES)):
@@ -34,7 +35,8 @@ def as_series(values: Sequence[Any], field: Field) -> pl.Series:
     return as_decimal(text) if declared is None and kinds <= {int, Decimal} else text
 
 
-def _uniform(values: Sequence[Any], kinds: set[type], field: Field) -> pl.Series | None:
+def _uniform(values: Sequence[Any], kinds: set[type], field: ResultColumn) -> pl.Series | None:
+    """Gives a typed series if one Polars type holds all the values exactly, and otherwise None."""
     kind = next(iter(kinds)) if len(kinds) == 1 else None
     if kind in _PLAIN and kind is not bytes:
         return pl.Series(values, dtype=_PLAIN[kind])
@@ -42,7 +44,7 @@ def _uniform(values: Sequence[Any], kinds: set[type], field: Field) -> pl.Series
         series = pl.Series(values, dtype=pl.Int64, strict=False)
         return series if series.null_count() == values.count(None) else None
     if kind is datetime:
-        return _moments(values, field.zoned)
+        return _timestamps(values, field.zoned)
     if kind is time and not any(value.tzinfo for value in values if value is not None):
         return pl.Series(values, dtype=pl.Time)
     numbers = kinds == {int, float} and (field.type is None or field.type.kind == "double")
@@ -51,7 +53,8 @@ def _uniform(values: Sequence[Any], kinds: set[type], field: Field) -> pl.Series
     return None
 
 
-def _moments(values: Sequence[datetime | None], zoned: bool) -> pl.Series | None:
+def _timestamps(values: Sequence[datetime | None], zoned: bool) -> pl.Series | None:
+    """Gives a series of timestamps, or None if only some of them have a zone."""
     naive = {value.tzinfo is None for value in values if value is not None}
     if naive == {True}:
         series = pl.Series(values, dtype=pl.Datetime("us"))
@@ -76,19 +79,12 @@ def _as_text(value: object, zoned: bool) -> str:
         case datetime() if zoned and value.tzinfo is None:
             return str(value.replace(tzinfo=UTC))
         case timedelta():
-            return _clock(value)
+            return duration_text(value)
         case bytes() | bytearray() | memoryview():
             return _bytes_as_text(bytes(value))
         case dict() | list():
             return json.dumps(value, default=str, ensure_ascii=False)
     return str(value)
-
-
-def _clock(length: timedelta) -> str:
-    """MySQL's times are lengths of time, which may be negative or longer than a day."""
-    minutes, rest = divmod(abs(length), timedelta(minutes=1))
-    fraction = f".{rest.microseconds:06}" if rest.microseconds else ""
-    return f"{'-' if length < timedelta() else ''}{minutes // 60:02}:{minutes % 60:02}:{rest.seconds:02}{fraction}"
 
 
 def _bytes_as_text(content: bytes) -> str:

@@ -13,7 +13,7 @@ import polars as pl
 from metaflow_dagster.datasets.databases.base import TableName
 from metaflow_dagster.datasets.databases.log.logged_table import LoggedTable
 from metaflow_dagster.datasets.databases.log.position import COMMIT_LSN, COMMIT_TIME, XID, Position
-from metaflow_dagster.datasets.databases.log.server import Moment, Server
+from metaflow_dagster.datasets.databases.log.server import LogServer, SnapshotPoint
 
 LINE, NUMBER = "line", "number"  # wal2json's JSON for one change, and its place among all the lines that were read
 # A part ends with the transaction in which it reaches either size.
@@ -47,7 +47,9 @@ class FrameFile:
         self._file.close()
 
 
-class _Piece(NamedTuple):
+class _FrameSummary(NamedTuple):
+    """The range of commits and the size of one frame of a backlog."""
+
     first_lsn: int
     last_lsn: int
     changes: int
@@ -55,7 +57,7 @@ class _Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
+class BacklogPart:
     """The transactions that committed from `start` to before `end`."""
 
     start: int
@@ -70,13 +72,14 @@ class Backlog:
 
     table: LoggedTable
     position: Position
-    moment: Moment
-    settled: int = 0  # the snapshot saw every transaction that committed before this LSN
+    moment: SnapshotPoint
+    complete_before: int = 0  # the snapshot saw every transaction that committed before this LSN
     _lines: FrameFile | None = None
-    _pieces: list[_Piece] = field(default_factory=list)
+    _summaries: list[_FrameSummary] = field(default_factory=list)
     _truncations: dict[int, int] = field(default_factory=dict)  # by commit LSN: the NUMBER of the last one
 
     def add(self, lines: pl.DataFrame) -> None:
+        """Keeps those of the lines that the table lacks."""
         lines, truncates = lines.filter(self.position.lacks()), pl.col(LINE).str.starts_with('{"action":"T"')
         if self.table.has_partitions:  # which rows one of them had is not known, so a new copy follows
             lines = lines.filter(~truncates)
@@ -86,31 +89,32 @@ class Backlog:
         self._lines = FrameFile() if self._lines is None else self._lines
         self._lines.append(lines.drop(XID))
         size = int(lines[LINE].str.len_bytes().cast(pl.Int64).sum())
-        self._pieces.append(_Piece(lines[COMMIT_LSN][0], lines[COMMIT_LSN][-1], lines.height, size))
+        self._summaries.append(_FrameSummary(lines[COMMIT_LSN][0], lines[COMMIT_LSN][-1], lines.height, size))
 
     @property
     def has_changes(self) -> bool:
-        return bool(self._pieces)
+        return bool(self._summaries)
 
-    def part(self, start: int) -> Part:
+    def part(self, start: int) -> BacklogPart:
         """Gives the next part from this LSN on. A transaction with a TRUNCATE is one by itself."""
         end, changes, size = self.moment.flushed, 0, 0
-        for piece in (piece for piece in self._pieces if piece.last_lsn >= start):
-            changes, size = changes + piece.changes, size + piece.size
+        for summary in (summary for summary in self._summaries if summary.last_lsn >= start):
+            changes, size = changes + summary.changes, size + summary.size
             if changes >= PART_CHANGES or size >= PART_BYTES:
-                end = piece.last_lsn + 1
+                end = summary.last_lsn + 1
                 break
         truncated_at = None
         if lsn := next((lsn for lsn in self._truncations if start <= lsn < end), None):
-            is_next = next(self.lines(Part(start, lsn, False)), None) is None
+            is_next = next(self.lines(BacklogPart(start, lsn, False)), None) is None
             end, truncated_at = (lsn + 1, self._truncations[lsn]) if is_next else (lsn, None)
-        is_last = not self._pieces or self._pieces[-1].last_lsn < end
-        return Part(start, self.moment.flushed if is_last else end, is_last, truncated_at)
+        is_last = not self._summaries or self._summaries[-1].last_lsn < end
+        return BacklogPart(start, self.moment.flushed if is_last else end, is_last, truncated_at)
 
-    def lines(self, part: Part) -> Iterator[pl.DataFrame]:
+    def lines(self, part: BacklogPart) -> Iterator[pl.DataFrame]:
+        """Yields the lines of one part, from its TRUNCATE on if it has one."""
         wanted = pl.col(COMMIT_LSN).is_between(part.start, part.end, closed="left")
-        for number, piece in enumerate(self._pieces):
-            if self._lines and piece.last_lsn >= part.start and piece.first_lsn < part.end:
+        for number, summary in enumerate(self._summaries):
+            if self._lines and summary.last_lsn >= part.start and summary.first_lsn < part.end:
                 lines = self._lines[number].filter(wanted, pl.col(NUMBER) >= (part.truncated_at or 0))
                 yield from [lines] if lines.height else ()
 
@@ -119,20 +123,20 @@ class Backlog:
             self._lines.close()
 
 
-def read_log(server: Server, slot: str, moment: Moment, backlogs: Sequence[Backlog]) -> None:
+def read_log(server: LogServer, slot: str, moment: SnapshotPoint, backlogs: Sequence[Backlog]) -> None:
     """Fills the backlogs. A transaction that the snapshot does not see yet is left for the next read."""
     readers: dict[TableName, list[Backlog]] = defaultdict(list)
     for backlog in backlogs:
         for heap in backlog.table.heaps:
             readers[heap.table].append(backlog)
-    settled, sees = moment.flushed, moment.snapshot.sees()
+    complete_before, sees = moment.flushed, moment.snapshot.sees()
     for lines in _with_transactions(server.lines(slot, moment.flushed, readers or [backlogs[0].table.name])):
-        settled = min([settled, *lines.filter(~sees)[COMMIT_LSN].head(1)])
+        complete_before = min([complete_before, *lines.filter(~sees)[COMMIT_LSN].head(1)])
         lines = lines.filter(sees, pl.col(COMMIT_LSN) < moment.flushed)
-        for backlog, own in _by_reader(lines, readers):
+        for backlog, own in _by_backlog(lines, readers):
             backlog.add(own)
     for backlog in backlogs:
-        backlog.settled = settled
+        backlog.complete_before = complete_before
 
 
 def _with_transactions(batches: Iterator[Sequence[pl.Series]]) -> Iterator[pl.DataFrame]:
@@ -153,7 +157,8 @@ def _with_transactions(batches: Iterator[Sequence[pl.Series]]) -> Iterator[pl.Da
             yield lines
 
 
-def _by_reader(lines: pl.DataFrame, readers: dict[TableName, list[Backlog]]) -> Iterator[tuple[Backlog, pl.DataFrame]]:
+def _by_backlog(lines: pl.DataFrame, readers: dict[TableName, list[Backlog]]) -> Iterator[tuple[Backlog, pl.DataFrame]]:
+    """Hands each line to the backlogs of the table that it names."""
     named = lines.with_columns(table=pl.col(LINE).str.extract(_TABLE, 0)).drop_nulls("table")
     pieces: dict[int, tuple[Backlog, list[pl.DataFrame]]] = {}
     for (text,), own in named.partition_by("table", as_dict=True, include_key=False).items():

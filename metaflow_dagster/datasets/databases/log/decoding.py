@@ -10,7 +10,7 @@ from itertools import accumulate
 import polars as pl
 
 from metaflow_dagster.datasets.databases.log.backlog import LINE, NUMBER, FrameFile
-from metaflow_dagster.datasets.databases.log.logged_table import LoggedTable, Shape
+from metaflow_dagster.datasets.databases.log.logged_table import LoggedTable, TableStructure
 from metaflow_dagster.datasets.databases.log.position import COMMIT_LSN, COMMIT_TIME
 
 ACTION = "action"
@@ -22,22 +22,22 @@ _UNQUOTED = r',"value":([^"n][^}]*)\}'  # a JSON reader would take a number for 
 
 
 def new(position: int) -> str:
-    """The field for a column's value after a change."""
+    """Names the field for a column's value after a change."""
     return f"new{position}"
 
 
 def old(position: int) -> str:
-    """The field for a key column's value before a change."""
+    """Names the field for a key column's value before a change."""
     return f"old{position}"
 
 
 def first(position: int) -> str:
-    """The field for a key column's value before the first change that the row has among those at hand."""
+    """Names the field for a key column's value before the row's first change among those at hand."""
     return f"first{position}"
 
 
 def left_out(position: int) -> str:
-    """The field that says whether a column's value is unchanged, and not known."""
+    """Names the field that says whether a column's value is unchanged and was left out of the log."""
     return f"left_out{position}"
 
 
@@ -45,7 +45,7 @@ class Changes:
     """A table's changes in order, each with ACTION, NUMBER, COMMIT_TIME and the fields above."""
 
     def __init__(
-        self, table: LoggedTable, key: Sequence[int], before: Shape, begun: Collection[str], time: datetime
+        self, table: LoggedTable, key: Sequence[int], before: TableStructure, begun: Collection[str], time: datetime
     ) -> None:
         """`before` is the table as it was last loaded. Of the columns added since, the log has shown those `begun`."""
         self._table, self.key, self._frames = table, key, FrameFile()
@@ -60,9 +60,11 @@ class Changes:
 
     @property
     def begun(self) -> list[str]:
+        """The columns added since the last load that the log has shown so far."""
         return [name for at, name in self._added.items() if at in self._known]
 
     def add(self, lines: pl.DataFrame) -> None:
+        """Parses lines of the log, and keeps their changes."""
         lines = lines.with_columns(self._rising_times(lines))
         self._lsn, self.time = lines[COMMIT_LSN][-1], lines[COMMIT_TIME][-1]
         quoted = lines[LINE].str.replace_all(_UNQUOTED, ',"value":"$1"}')
@@ -96,7 +98,7 @@ class Changes:
     def _fields(
         self, at: int, after: tuple[pl.Series, pl.Series], before: tuple[pl.Series, pl.Series]
     ) -> Iterator[pl.Expr]:
-        """An update's old row has what the new one leaves out, if the table logs it whole."""
+        """Yields one column's fields. An update's old row has what the new one leaves out, if it is logged whole."""
         (value, is_named), (old_value, was_named) = after, before
         exists = pl.lit(True) if at in self._known else pl.lit((is_named | was_named).cum_max())
         if is_named.any() or was_named.any():
@@ -113,30 +115,31 @@ class Changes:
             yield from (self._frames[number] for number in range(len(self._frames)))
             return
         starts, earlier = list(accumulate(self._heights, initial=0)), self._earlier_changes()
-        donors = {at: self._last_with_value(at, earlier) for at in self.incomplete}
+        rows_with_value = {at: self._last_with_value(at, earlier) for at in self.incomplete}
         firsts = _chain_ends(earlier, earlier.is_not_null())
         for number, (start, height) in enumerate(zip(starts, self._heights, strict=False)):
             changes = self._frames[number]
-            for at, rows in donors.items():
+            for at, rows in rows_with_value.items():
                 if changes[left_out(at)].any():
                     changes = changes.with_columns(self._rows(rows.slice(start, height), [new(at), left_out(at)]))
             keys = self._rows(firsts.slice(start, height), [old(at) for at in self.key])
             yield changes.hstack(keys.rename({old(at): first(at) for at in self.key}))
 
-    def _whole(self, *columns: pl.Expr | str) -> pl.DataFrame:
+    def _select_from_all(self, *columns: pl.Expr | str) -> pl.DataFrame:
         return pl.concat(self._frames[number].select(columns) for number in range(len(self._frames)))
 
     def _earlier_changes(self) -> pl.Series:
         """Gives for each update the row of the change before it to the same source row, through any change of key."""
         names = {"new": new, "old": old}
         hashes = (_hash([name(at) for at in self.key]).alias(side) for side, name in names.items())
-        keys = self._whole(*hashes, IS_UPDATE.alias("updates")).with_row_index("row")
+        keys = self._select_from_all(*hashes, IS_UPDATE.alias("updates")).with_row_index("row")
         written = keys.select(pl.col("row") + 1, key="new", earlier="row")
         found = keys.join_asof(written, on="row", by_left="old", by_right="key", check_sortedness=False)
         return found.select(pl.when("updates").then("earlier")).to_series()
 
     def _last_with_value(self, at: int, earlier: pl.Series) -> pl.Series:
-        return _chain_ends(earlier, self._whole(left_out(at)).to_series() & earlier.is_not_null())
+        """Gives for each change the last one of its row, up to itself, that has this column's value."""
+        return _chain_ends(earlier, self._select_from_all(left_out(at)).to_series() & earlier.is_not_null())
 
     def _rows(self, rows: pl.Series, fields: Sequence[str]) -> pl.DataFrame:
         """Fetches these rows, counted over all frames, and reads only the frames that have one."""
@@ -154,7 +157,7 @@ class Changes:
 
 
 def _hash(fields: Sequence[str]) -> pl.Expr:
-    """128 bits, so that no two keys can be taken for one."""
+    """Hashes a key to 128 bits, so that no two keys can be taken for one."""
     values = pl.struct(pl.col(field).alias(str(number)) for number, field in enumerate(fields))
     return values.hash(1).cast(pl.UInt128) * 2**64 + values.hash(2).cast(pl.UInt128)
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from metaflow_dagster.datasets.databases import postgres_catalog
-from metaflow_dagster.datasets.databases.base import Field, TableName
-from metaflow_dagster.datasets.databases.log.server import Server, qualified
+from metaflow_dagster.datasets.databases.base import ResultColumn, TableName
+from metaflow_dagster.datasets.databases.log.server import LogServer, qualified
 from metaflow_dagster.errors import Held
 from metaflow_dagster.metadata.sql import double_quoted
 
-Shape = Mapping[str, Any]  # see `LoggedTable.shape`
+TableStructure = Mapping[str, Any]  # see `LoggedTable.shape`
 
 _INDEXED = """ARRAY(SELECT a.attname FROM unnest(i.indkey::int2[]) WITH ORDINALITY AS part(number, place)
     JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = part.number
@@ -49,7 +49,9 @@ _LOG_BYTES_BETWEEN_RUNS = 256 * 2**20
 
 
 @dataclass(frozen=True)
-class Column:
+class LoggedColumn:
+    """A column as the catalog describes it."""
+
     number: int  # stays when the column is renamed
     name: str
     oid: int  # of its type, or of a domain's base type
@@ -60,8 +62,8 @@ class Column:
     is_virtual: bool
 
     @property
-    def field(self) -> Field:
-        return postgres_catalog.field(self.name, self.oid, self.modifier)
+    def field(self) -> ResultColumn:
+        return postgres_catalog.result_column(self.name, self.oid, self.modifier)
 
     @property
     def type_name(self) -> str:
@@ -73,7 +75,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Heap:
+class PhysicalTable:
     """A table that holds rows, under whose name they are logged: the source table itself, or a partition."""
 
     schema: str
@@ -89,26 +91,28 @@ class Heap:
 
 @dataclass(frozen=True)
 class LoggedTable:
+    """A source table whose changes are read from the log."""
+
     name: TableName
     oid: int
-    columns: Sequence[Column]
+    columns: Sequence[LoggedColumn]
     primary_key: tuple[str, ...]
     unique_keys: Sequence[Sequence[str]]  # those that hold after every single change
-    heaps: Sequence[Heap]
+    heaps: Sequence[PhysicalTable]
 
     @property
     def has_partitions(self) -> bool:
         return [heap.table for heap in self.heaps] != [self.name]
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> TableStructure:
         """What the ledger keeps, to notice the changes that the log does not tell. A rewrite makes new files."""
         files = json.dumps([[heap.schema, heap.name, heap.file, heap.identity] for heap in self.heaps])
         columns = [column.shape for column in self.columns]
         return {"oid": self.oid, "columns": columns, "files": hashlib.sha256(files.encode()).hexdigest()[:16]}
 
-    def changed_unlogged(self, before: Shape) -> bool:
-        """Whether rows may have changed in silence since. Only a new column that starts as NULL is harmless."""
+    def changed_unlogged(self, before: TableStructure) -> bool:
+        """Tells whether rows may have changed unlogged since `before`. Only a new column of NULLs is harmless."""
         old = len(before["columns"])
         filled = any(column.has_default for column in self.columns[old:])
         return filled or {**self.shape, "columns": self.shape["columns"][:old]} != before
@@ -129,12 +133,12 @@ class LoggedTable:
             )
 
 
-def full_identity(heaps: Sequence[Heap]) -> str:
+def full_identity(heaps: Sequence[PhysicalTable]) -> str:
     """Writes the statements that make the server log each old row whole."""
     return " ".join(f"ALTER TABLE {qualified(heap.table)} REPLICA IDENTITY FULL;" for heap in heaps)
 
 
-def describe(server: Server, name: TableName) -> LoggedTable:
+def describe(server: LogServer, name: TableName) -> LoggedTable:
     """Reads the catalog. Raises `Held` for a table that cannot be followed in the log."""
     table, found = qualified(name), {"table": server.literal(qualified(name))}
     (facts,) = server.ask(_TABLE.format(**found))
@@ -145,8 +149,11 @@ def describe(server: Server, name: TableName) -> LoggedTable:
         raise Held(f"the first copy needs the right to read it. Run `GRANT SELECT ON {table} TO {role};`.")
     if facts["is_secured"]:
         raise Held(f"row security hides rows from the copy, but not from the log. Run `ALTER ROLE {role} BYPASSRLS;`.")
-    columns = [Column(**row) for row in server.ask(_COLUMNS.format(**found))]
-    heaps, keys = [Heap(**row) for row in server.ask(_HEAPS.format(**found))], server.ask(_KEYS.format(**found))
+    columns = [LoggedColumn(**row) for row in server.ask(_COLUMNS.format(**found))]
+    heaps, keys = (
+        [PhysicalTable(**row) for row in server.ask(_HEAPS.format(**found))],
+        server.ask(_KEYS.format(**found)),
+    )
     if unlogged := next((heap for heap in heaps if not heap.is_logged), None):
         raise Held(f"its changes are not logged. Run `ALTER TABLE {qualified(unlogged.table)} SET LOGGED;`.")
     if virtual := next((column for column in columns if column.is_virtual), None):
@@ -156,7 +163,7 @@ def describe(server: Server, name: TableName) -> LoggedTable:
     return LoggedTable(name, facts["oid"], columns, primary_key, unique_keys, heaps)
 
 
-def activity(server: Server, name: TableName) -> str:
+def activity(server: LogServer, name: TableName) -> str:
     """Gives a text that changes when the table does, and when so much else was logged that the slot should move."""
     (now,) = server.ask(_ACTIVITY.format(table=server.literal(qualified(name))))
     return f"{now['counts']} {now['lsn'] // _LOG_BYTES_BETWEEN_RUNS}"

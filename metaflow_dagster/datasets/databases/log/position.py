@@ -1,4 +1,4 @@
-"""How far a table has taken the log."""
+"""How far into the log a table has loaded."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,16 +23,17 @@ class Snapshot(NamedTuple):
     running: Sequence[int]
 
     def sees(self) -> pl.Expr:
+        """Tells whether a change's transaction is visible in this snapshot."""
         is_earlier = (pl.col(XID) - self.xmax) % _XIDS >= _XIDS // 2
         return is_earlier & ~pl.col(XID).is_in([xid % _XIDS for xid in self.running])
 
 
 @dataclass(frozen=True)
 class Position:
-    """The table has every transaction that committed before `lsn`, and so no longer needs the log up to there.
+    """A table's place in the log: it has every transaction that committed before `lsn`.
 
-    It may have later ones too. A copy holds what its snapshot saw, and a transaction becomes visible a little after
-    its commit is logged. So `seen` lists snapshots, each with the LSN before which the table has all that it saw.
+    It may have later ones too. A copy holds what its snapshot saw, and a transaction becomes visible a little after its
+    commit is logged. So `seen` lists snapshots, each with the LSN before which the table has all that it saw.
     """
 
     lsn: int
@@ -40,7 +41,7 @@ class Position:
     seen: Sequence[tuple[int, Snapshot]] = ()
 
     def lacks(self) -> pl.Expr:
-        """Whether a change has yet to be taken."""
+        """Tells whether a change has yet to be loaded."""
         had = ((pl.col(COMMIT_LSN) < until) & snapshot.sees() for until, snapshot in self.seen)
         return ~pl.any_horizontal(pl.col(COMMIT_LSN) < self.lsn, *had)
 
@@ -51,6 +52,7 @@ class Position:
         return Position(lsn, time, [each for each in seen if each[0] > lsn])
 
     def stored(self) -> dict[str, Any]:
+        """Gives the position as the ledger keeps it, which `of` reads."""
         seen = [[until, snapshot.xmax, list(snapshot.running)] for until, snapshot in self.seen]
         return {"lsn": self.lsn, "time": self.time.isoformat(), "seen": seen}
 

@@ -9,8 +9,7 @@ import polars as pl
 from adbc_driver_manager import Error
 
 from metaflow_dagster.datasets.databases import arrow, postgres_catalog
-from metaflow_dagster.datasets.databases.base import Field, Request, Rows
-from metaflow_dagster.datasets.databases.binding import Binder, Syntax
+from metaflow_dagster.datasets.databases.base import ReadRequest, ResultColumn, ResultSet
 from metaflow_dagster.datasets.databases.log.backlog import NUMBER
 from metaflow_dagster.datasets.databases.log.decoding import (
     ACTION,
@@ -23,10 +22,11 @@ from metaflow_dagster.datasets.databases.log.decoding import (
     new,
     old,
 )
-from metaflow_dagster.datasets.databases.log.logged_table import Column, LoggedTable
+from metaflow_dagster.datasets.databases.log.logged_table import LoggedColumn, LoggedTable
 from metaflow_dagster.datasets.databases.log.position import COMMIT_TIME, NEW_COPY
-from metaflow_dagster.datasets.databases.log.server import Server, qualified
+from metaflow_dagster.datasets.databases.log.server import LogServer, qualified
 from metaflow_dagster.datasets.databases.reading import DatabaseReading
+from metaflow_dagster.datasets.databases.sql_parameters import ParameterBinder, SqlSyntax
 from metaflow_dagster.errors import Held, Unavailable
 from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, TIMESTAMP
 from metaflow_dagster.metadata.sql import double_quoted
@@ -39,16 +39,16 @@ _WRITTEN_DIFFERENTLY = ("array", "money", "inet")  # in the log than in a read
 _BAD_VALUE = "22"  # the class of SQLSTATE
 
 
-def read_copy(server: Server, table: LoggedTable, request: Request, place: str) -> DatabaseReading:
+def read_copy(server: LogServer, table: LoggedTable, request: ReadRequest, place: str) -> DatabaseReading:
     """Reads the table's rows in the server's transaction."""
     fields = [column.field for column in table.columns]
     selections = [postgres_catalog.selection(column.oid) for column in table.columns]
     sql = arrow.statement(request, _binder(server), fields, selections)
-    return DatabaseReading(place, Rows(fields, server.batches(sql)), table.primary_key, request.null_values)
+    return DatabaseReading(place, ResultSet(fields, server.batches(sql)), table.primary_key, request.null_values)
 
 
-def _binder(server: Server) -> Binder:
-    return Binder(Syntax(), server.literal, double_quoted)
+def _binder(server: LogServer) -> ParameterBinder:
+    return ParameterBinder(SqlSyntax(), server.literal, double_quoted)
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,9 @@ class ChangeRows:
     `first_key` follow.
     """
 
-    server: Server
+    server: LogServer
     table: LoggedTable
-    request: Request
+    request: ReadRequest
     changes: Changes
     if_left_out: str  # the remedy for a value that is needed, and was left out
 
@@ -79,11 +79,11 @@ class ChangeRows:
 
     def read(self, place: str) -> DatabaseReading:
         fields = [column.field for column in self.table.columns]
-        fields += [Field(CHANGED_AT, TIMESTAMP), Field(SEQUENCE, BIGINT), Field(DELETED, BOOLEAN)]
-        fields += [Field(f"_mfd_left_out_{at}", BOOLEAN) for at in self.flags]
+        fields += [ResultColumn(CHANGED_AT, TIMESTAMP), ResultColumn(SEQUENCE, BIGINT), ResultColumn(DELETED, BOOLEAN)]
+        fields += [ResultColumn(f"_mfd_left_out_{at}", BOOLEAN) for at in self.flags]
         fields += [replace(fields[at], name=f"_mfd_first_{at}") for at in self.first_key]
         with closing(self._batches()) as batches:
-            return DatabaseReading(place, Rows(fields, batches), self.table.primary_key, self.request.null_values)
+            return DatabaseReading(place, ResultSet(fields, batches), self.table.primary_key, self.request.null_values)
 
     def _batches(self) -> Generator[Sequence[pl.Series], None, None]:
         for changes in filter(len, self.changes):
@@ -95,6 +95,7 @@ class ChangeRows:
             ]
 
     def _as_feed(self, changes: pl.DataFrame) -> pl.DataFrame:
+        """Turns each delete, and the old key of each update that changes the key, into a delete row."""
         key = self.changes.key
         moved = IS_UPDATE & pl.any_horizontal(pl.col(old(at)).ne_missing(pl.col(new(at))) for at in key)
         gone = changes.filter(IS_DELETE | moved).with_columns(pl.col(old(at)).alias(new(at)) for at in key)
@@ -104,6 +105,7 @@ class ChangeRows:
         return pl.concat([self._as_deletes(gone).with_columns(pl.col(NUMBER) * 2), written]).sort(NUMBER)
 
     def _as_deletes(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Makes deletes of these rows, with nothing but their key."""
         others = (at for at in range(len(self.table.columns)) if at not in self.changes.key)
         blank = [pl.lit(None, pl.String).alias(new(at)) for at in others]
         return rows.with_columns(
@@ -111,7 +113,10 @@ class ChangeRows:
         )
 
     def _last_of_each_transaction(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """No reader of the source ever saw the others. An insert stands for a row that was not there before."""
+        """Keeps each key's last change in a transaction, since no reader of the source ever saw the others.
+
+        An insert that follows another change of its key becomes an update.
+        """
         same = pl.struct(COMMIT_TIME, *map(new, self.changes.key))
         if rows.select(same.hash().n_unique()).item() == rows.height:
             return rows
@@ -120,7 +125,7 @@ class ChangeRows:
         return rows.filter(same.is_last_distinct())
 
     def _with_nans(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """wal2json writes NaN and the infinities as NULL, so the source is asked whether the row has one."""
+        """Restores NaN and the infinities, which wal2json writes as NULL, by asking the source for those rows."""
         numeric = (at for at, column in enumerate(self.table.columns) if column.type_name in _MAY_BE_NAN)
         is_null = {at: pl.col(new(at)).is_null() & ~IS_DELETE & ~pl.col(left_out(at)) for at in numeric}
         if not (doubtful := [at for at, nulls in is_null.items() if rows.select(nulls.any()).item()]):
@@ -139,11 +144,11 @@ class ChangeRows:
         return rows.drop(f"odd{at}" for at in odd)
 
     def _within_where(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The server runs `where`, which is in its own dialect, on the columns that the condition seems to name."""
+        """Has the server apply `where`, which is in its own dialect. An update that fails it becomes a delete."""
         if not self.request.where:
             return rows
         where = _binder(self.server).bind(self.request.where, self.request.parameters)
-        used = {at: c for at, c in enumerate(self.table.columns) if _names(where, c.name)}
+        used = {at: c for at, c in enumerate(self.table.columns) if _mentions(where, c.name)}
         for at in (at for at in used if rows[left_out(at)].any()):
             fault = f"`where` needs '{used[at].name}', and the log leaves out a large value that has not changed."
             raise Held(f"{fault} {self.if_left_out}", NEW_COPY)
@@ -153,8 +158,8 @@ class ChangeRows:
         stays = IS_DELETE | pl.col(NUMBER).is_in(inside[NUMBER].implode())
         return pl.concat([rows.filter(stays), self._as_deletes(rows.filter(~stays, IS_UPDATE))]).sort(NUMBER)
 
-    def _as_read(self, texts: pl.Series, column: Column) -> pl.Series:
-        """Gives a column in a form that `fit` takes as it would take that of a plain read."""
+    def _as_read(self, texts: pl.Series, column: LoggedColumn) -> pl.Series:
+        """Gives a column in a form that `cast_or_text` takes as it would take that of a plain read."""
         if column.type_name == "bool":
             return texts.str.starts_with("t")
         if column.type_name == "bytea":
@@ -185,12 +190,14 @@ class ChangeRows:
         raise Held(f"{fault} {self.if_left_out}", NEW_COPY)
 
 
-def _typed(field: str, column: Column) -> str:
+def _typed(field: str, column: LoggedColumn) -> str:
+    """Gives SQL that casts a logged text to its column's type."""
     text = f"given.{field}"
     if column.type_name == "bytea":
         return rf"decode(ltrim({text}, E'\\x'), 'hex')"
     return f"{text}::{column.sql_type}"
 
 
-def _names(sql: str, column: str) -> bool:
+def _mentions(sql: str, column: str) -> bool:
+    """Tells whether the SQL has the column's name as a word."""
     return re.search(rf"(?<!\w){re.escape(column.replace(chr(34), chr(34) * 2))}(?!\w)", sql, re.IGNORECASE) is not None

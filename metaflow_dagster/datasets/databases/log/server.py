@@ -1,4 +1,4 @@
-"""What is asked of the server: its set-up, its replication slots, and the lines of its log."""
+"""The requests to a PostgreSQL server: about its set-up, its replication slots and the lines of its log."""
 
 import json
 import re
@@ -12,7 +12,7 @@ import polars as pl
 from adbc_driver_manager import AdbcConnection, AdbcStatement, Error
 
 from metaflow_dagster.datasets.databases import arrow
-from metaflow_dagster.datasets.databases.base import Source, TableName
+from metaflow_dagster.datasets.databases.base import SourceDatabase, TableName
 from metaflow_dagster.datasets.databases.log.position import Snapshot
 from metaflow_dagster.datasets.databases.postgres import PostgresSource
 from metaflow_dagster.errors import Held, Unavailable
@@ -41,6 +41,8 @@ _NO_PRIVILEGE, _NO_FILE, _LOCK_TIMEOUT = "42501", "58P01", "55P03"
 
 @dataclass(frozen=True)
 class SlotState:
+    """A replication slot as the server reports it."""
+
     lsn: int | None  # it gives the transactions that committed from here on; None while it is being made
     retained: int | None  # bytes of log that the server keeps for it; None once the server has given them up
 
@@ -50,7 +52,7 @@ class SlotState:
 
 
 @dataclass(frozen=True)
-class Moment:
+class SnapshotPoint:
     """A transaction's snapshot, and where the log and the clock stood just after it was taken."""
 
     snapshot: Snapshot
@@ -59,7 +61,7 @@ class Moment:
     time: datetime
 
 
-class Server:
+class LogServer:
     """One transaction at the source. All its statements share a connection, so none can wait for another's lock."""
 
     def __init__(self, source: PostgresSource, connection: AdbcConnection) -> None:
@@ -83,20 +85,20 @@ class Server:
         return [json.loads(row) for (rows,) in batches for row in rows]
 
     def identity(self) -> str:
-        """Tells this database from every other, wherever the connection may be pointed later."""
+        """Gives a text that tells this database from every other, wherever the connection may be pointed later."""
         return str(self.ask(_IDENTITY)[0]["server"])
 
-    def begin_snapshot(self, to_copy: TableName | None = None) -> Moment:
+    def begin_snapshot(self, to_copy: TableName | None = None) -> SnapshotPoint:
         """Starts afresh with one snapshot. A table is locked first, since no snapshot can see past a TRUNCATE."""
         self.run("COMMIT", "BEGIN ISOLATION LEVEL REPEATABLE READ", *_SETTINGS.split(";"))
         if to_copy:
             self.run(f"LOCK TABLE {qualified(to_copy)} IN ACCESS SHARE MODE")
         (now,) = self.ask(_MOMENT)
         snapshot = Snapshot(now["xmax"], now["running"])
-        return Moment(snapshot, now["flushed"], now["written"], datetime.fromisoformat(now["time"]))
+        return SnapshotPoint(snapshot, now["flushed"], now["written"], datetime.fromisoformat(now["time"]))
 
     def require_set_up(self, needs_a_slot: bool) -> None:
-        """Names the settings that keep the log from being read."""
+        """Holds the table if a setting keeps the log from being read, and names that setting."""
         (found,) = self.ask(_SET_UP)
         if found["is_standby"]:
             raise Held("the server is a standby. Point the connection at the primary.")
@@ -118,7 +120,7 @@ class Server:
     def create_slot(self, name: str) -> None:
         """Makes the slot unless it works. The server first waits for the transactions that are writing."""
         try:
-            with self._using(name):
+            with self._locking_slot(name):
                 if (state := self.slot(name)) and state.works:
                     return
                 if state:
@@ -137,12 +139,12 @@ class Server:
 
     def advance_slot(self, name: str, lsn: int) -> None:
         """Lets the server forget the log before `lsn`."""
-        with self._using(name):
+        with self._locking_slot(name):
             if (state := self.slot(name)) and state.works and (state.lsn or 0) < lsn:
                 self.run(f"SELECT pg_replication_slot_advance({self.literal(name)}, '{_lsn_text(lsn)}')")
 
     def drop_slot(self, name: str) -> None:
-        with self._using(name):
+        with self._locking_slot(name):
             if self.slot(name):
                 self.run(f"SELECT pg_drop_replication_slot({self.literal(name)})")
 
@@ -155,15 +157,15 @@ class Server:
         arguments = (
             f"{self.literal(slot)}, '{_lsn_text(until)}', NULL, {_OPTIONS}, 'add-tables', {self.literal(chosen)}"
         )
-        with self._using(slot):
+        with self._locking_slot(slot):
             yield from self.batches(
                 f"SELECT xid::text::bigint, data FROM pg_logical_slot_peek_changes({arguments}) "
                 """WHERE NOT (starts_with(data, '{"action":"C"') OR starts_with(data, '{"action":"M"'))"""
             )
 
     @contextmanager
-    def _using(self, slot: str) -> Iterator[None]:
-        """Takes turns with other runs, since a slot serves one at a time. Going back to the savepoint ends the turn."""
+    def _locking_slot(self, slot: str) -> Iterator[None]:
+        """Takes turns with other runs, since a slot serves one at a time. Rolling back to the savepoint unlocks it."""
         self.run("SAVEPOINT slot", f"SELECT pg_advisory_xact_lock(hashtextextended({self.literal(slot)}, 0))")
         try:
             yield
@@ -175,6 +177,7 @@ class Server:
         self.run("ROLLBACK TO slot")
 
     def _explained(self, error: Error) -> Exception:
+        """Gives an error with the remedy, for a missing plugin or privilege."""
         (found,) = self.ask(_SET_UP)
         if error.sqlstate == _NO_FILE and "wal2json" in str(error):
             return Held(
@@ -198,11 +201,12 @@ class Server:
 
 
 @contextmanager
-def connected(source: Source) -> Iterator[Server]:
+def connected(source: SourceDatabase) -> Iterator[LogServer]:
+    """Opens a transaction at the source, and commits it at the end."""
     if not isinstance(source, PostgresSource):
         raise Held("changes=log reads PostgreSQL's log. Start the connection's url with postgresql://, with no driver.")
     with source.fetcher() as connection:
-        server = Server(source, connection)
+        server = LogServer(source, connection)
         server.run("BEGIN ISOLATION LEVEL READ COMMITTED", *_SETTINGS.split(";"))
         yield server
         server.run("COMMIT")

@@ -30,14 +30,18 @@ _FIELDS = pl.exclude(NOT_VALUES)
 
 @dataclass(frozen=True)
 class Masking:
-    """The masks that a dataset needs. Most need none."""
+    """The masks that a dataset needs. Most need none.
+
+    Its `repr` is part of the fingerprints' salt, so renaming it or an attribute makes stored fingerprints stop
+    matching.
+    """
 
     masks: Mapping[str, str]  # by what is written
     values: Mapping[str, str]  # by mask, what it means in a value
 
     @classmethod
     def of(cls, dataset: DatasetSpec, delimiter: str | None) -> "Masking":
-        """With no `delimiter`, any of the usual ones may be escaped."""
+        """Works out the masks from the dataset's options. With no `delimiter`, any of the usual ones may be escaped."""
         escape, long = dataset.escape, len(delimiter or "") > 1
         if not (escape or long or dataset.null_values):
             return cls({}, {})
@@ -56,6 +60,7 @@ class Masking:
         return cls(masks, values)
 
     def hide(self, data: bytes) -> bytes:
+        """Puts masks in place of escapes and long separators."""
         if not any(first in data for first in {written.encode()[0] for written in self.masks}):
             return data
         text = _replaced(pl.lit(pl.Series([data])).cast(pl.String), self.masks)
@@ -65,7 +70,7 @@ class Masking:
         return self.hide(text.encode()).decode()
 
     def hide_blocks(self, blocks: Iterable[bytes], place: str) -> Iterator[bytes]:
-        """Each block still ends with a line end: a last line whose end is escaped waits for the next block."""
+        """Masks each block, which still ends with a line end: a last line whose end is escaped waits for the next."""
         rest = b""
         for block in map(self.hide, blocks):
             block, rest = rest + block, b""
@@ -83,7 +88,7 @@ class Masking:
         return any(mask in self.values and mask.encode() in data for mask in MASKED_LINE_ENDS.values())
 
     def file_lines(self, data: bytes) -> pl.Series | None:
-        """For each line of masked text and for its end, the line in the file, from 0. None if they are the same."""
+        """Maps each line of masked text, and its end, to the line in the file, from 0. None if they are the same."""
         if not self.escapes_lines(data):
             return None
         lines = pl.Series([data]).cast(pl.String).str.extract_all(rf"[^\r\n]*{LINE_END}")[0]

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import polars as pl
 
-from metaflow_dagster.datasets.formats.base import ORIGIN, SKIPPED, numbers
-from metaflow_dagster.datasets.formats.csv import careful, fast
+from metaflow_dagster.datasets.formats.base import ORIGIN, SKIPPED, row_numbers
+from metaflow_dagster.datasets.formats.csv import fast_path, slow_path
 from metaflow_dagster.datasets.formats.csv.block import Block, has_open_quote, parse
 from metaflow_dagster.delimited.dialect import LINE_END, Dialect
 from metaflow_dagster.delimited.layout import FileLayout
@@ -15,9 +15,10 @@ from metaflow_dagster.frames.names import UNPARSED
 
 
 class RecordFilter(Protocol):
-    """Knows the records that need no parsing. It is called in the reader's thread."""
+    """Tells which records the table has already, so that they need no parsing. It runs in the reader's thread."""
 
-    def fingerprints(self, records: pl.Series) -> pl.Series: ...
+    def fingerprints(self, records: pl.Series) -> pl.Series:
+        """Gives the fingerprint of each record's text."""
 
     def find(self, fingerprints: pl.Series) -> pl.Series:
         """Gives a number for each record that is known, and NULL for the others."""
@@ -35,7 +36,7 @@ class _Records:
     rest: bytes = b""  # a last one that the next block must finish
 
 
-class Skipper:
+class SkippingParser:
     """Parses the blocks of one file, in order. Each frame also has FINGERPRINT and SKIPPED.
 
     Where records end is first guessed, by the cheapest way that has not failed in this file. A known record is a whole
@@ -51,6 +52,7 @@ class Skipper:
         self._guesses = [_by_lines, _by_counting_quotes]
 
     def parse(self, data: bytes, layout: FileLayout, final: bool) -> Block:
+        """Parses the records of one block that are not known."""
         dialect, returns = layout.dialect, has_lone_return(data)
         if not (dialect.quote and dialect.quote.encode() in data):
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if returns else data
@@ -63,21 +65,21 @@ class Skipper:
             if unfinished and (block := self._parse_unknown(data, layout, final, guess)):
                 return block
             del self._guesses[0]
-        texts, rest = careful.split_records(data, dialect, final)
+        texts, rest = slow_path.split_records(data, dialect, final)
         records = _Records(texts, texts.str.count_matches(LINE_END).cast(pl.Int64) + 1, rest)
         return self._parse_unknown(data, layout, final, records) or self._parse_all(data, layout, final, records)
 
     def _parse_unknown(self, data: bytes, layout: FileLayout, final: bool, records: _Records) -> Block | None:
-        """None if the unknown records, once they stand together, are not sure to be read as they were cut."""
+        """Parses the unknown records together. Gives None unless they are sure to be read as they were cut."""
         texts, spans = records.texts, records.spans
         fingerprints = self._known.fingerprints(texts)
-        found, kept = self._known.find(fingerprints), numbers(0, texts.len())
+        found, kept = self._known.find(fingerprints), row_numbers(0, texts.len())
         if skips := found.count() > self._spared:
             found = found.scatter(found.is_not_null().arg_true().tail(self._spared), None)
             kept = kept.filter(found.is_null())
-            data = fast.joined(texts.gather(kept))
+            data = fast_path.join_lines(texts.gather(kept))
         block = parse(data, layout, final and not skips)
-        frame, starts = block.frame, numbers(0, kept.len()) if spans is None else _starts(spans.gather(kept))
+        frame, starts = block.frame, row_numbers(0, kept.len()) if spans is None else _starts(spans.gather(kept))
         if frame.is_empty() and data.isspace():
             kept = starts = kept.clear()
         if block.rest != (b"" if skips else records.rest) or not frame[ORIGIN].equals(starts):
@@ -92,21 +94,21 @@ class Skipper:
 
     def _parse_all(self, data: bytes, layout: FileLayout, final: bool, records: _Records) -> Block:
         frame = parse(data, layout, final).frame
-        return self._numbered(frame, records, self._known.fingerprints(records.texts), numbers(0, frame.height))
+        return self._numbered(frame, records, self._known.fingerprints(records.texts), row_numbers(0, frame.height))
 
     def _numbered(self, frame: pl.DataFrame, records: _Records, fingerprints: pl.Series, kept: pl.Series) -> Block:
-        """The frame has a row for each record whose number is `kept`."""
+        """Adds ORIGIN, FINGERPRINT and SKIPPED to a frame, which has a row for each record whose number is `kept`."""
         spans = records.spans
         frame = frame.with_columns(
             (kept if spans is None else _starts(spans).gather(kept)).alias(ORIGIN),
             fingerprints.gather(kept),
-            (kept - numbers(0, kept.len()) + self._skipped).alias(SKIPPED),
+            (kept - row_numbers(0, kept.len()) + self._skipped).alias(SKIPPED),
         )
         return Block(frame, records.texts.len() if spans is None else int(spans.sum()), records.rest)
 
 
 def _by_lines(data: bytes, dialect: Dialect) -> _Records:
-    return _Records(fast.read_lines(data))
+    return _Records(fast_path.read_lines(data))
 
 
 def _by_counting_quotes(data: bytes, dialect: Dialect) -> _Records:
@@ -127,4 +129,5 @@ def _by_counting_quotes(data: bytes, dialect: Dialect) -> _Records:
 
 
 def _starts(spans: pl.Series) -> pl.Series:
+    """Gives the first line of each record, from how many lines each takes."""
     return spans.cum_sum() - spans

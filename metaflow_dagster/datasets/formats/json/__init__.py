@@ -1,1 +1,1 @@
-"""JSON and JSON Lines as columns of text, with every number spelt as it was written."""
+"""Reads JSON and JSON Lines as columns of text, with every number as it was written. Start at `reader`."""

@@ -1,11 +1,11 @@
-"""A JSON document that wraps its records, as in `{"page": 1, "data": [...]}`."""
+"""Finds the records in a JSON document that wraps them in an envelope, as in `{"page": 1, "data": [...]}`."""
 
 import json
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from metaflow_dagster.datasets.formats.json.values import BadRecord, flat_values, parse
+from metaflow_dagster.datasets.formats.json.values import BadRecord, flat_values, parse_record
 from metaflow_dagster.delimited.headers import count_expected
 from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES
 from metaflow_dagster.errors import Held, NeedsOption, suggestion
@@ -34,7 +34,7 @@ def find_array(blocks: Iterator[bytes], path: str, place: str) -> tuple[bytes, b
 def check_envelope(before: bytes, after: bytes, path: str, place: str) -> None:
     """Holds a file in which what surrounds the array is not one whole document."""
     try:
-        parse((before + b"[]" + after).decode())
+        parse_record((before + b"[]" + after).decode())
     except BadRecord:
         raise Held(
             f"{place}: apart from '{path}', this is not one whole JSON object. It may be cut short, or several "
@@ -59,7 +59,7 @@ def hold_if_long_envelope(data: bytes, place: str) -> None:
 
 
 def lists_of_objects(values: dict[str, str | None]) -> dict[str, list[str]]:
-    """Those of a record's flat values that are such lists, the longest first, each with its first object's keys."""
+    """Finds the lists of objects among a record's flat values, the longest first, each with its first object's keys."""
     found = {}
     for name, value in sorted(values.items(), key=lambda item: -len(item[1] or "")):
         if value and value.startswith("[{"):
@@ -74,7 +74,7 @@ def _needs_records(place: str, path: str) -> Held:
 
 
 def _arrays(data: bytes) -> Iterator[tuple[str, int]]:
-    """The dotted path and the offset of each array that lies in no other."""
+    """Yields the dotted path and the offset of each array that lies in no other."""
     keys: list[bytes] = []  # the latest key of each open object
     depth = 0  # of arrays
     for token in _TOKEN.finditer(data):

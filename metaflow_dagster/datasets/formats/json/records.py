@@ -1,4 +1,4 @@
-"""Cuts JSON text into records: frames of UNPARSED and ORIGIN."""
+"""Splits JSON text into records without parsing them. It gives frames of UNPARSED and ORIGIN."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -7,9 +7,9 @@ from itertools import chain
 
 import polars as pl
 
-from metaflow_dagster.datasets.formats.base import ORIGIN, numbers, origin
-from metaflow_dagster.datasets.formats.content import Content
-from metaflow_dagster.datasets.formats.csv.fast import read_lines
+from metaflow_dagster.datasets.formats.base import ORIGIN, origin, row_numbers
+from metaflow_dagster.datasets.formats.content import FileContent
+from metaflow_dagster.datasets.formats.csv.fast_path import read_lines
 from metaflow_dagster.datasets.formats.json import envelopes
 from metaflow_dagster.datasets.formats.json.values import MAX_DEPTH
 from metaflow_dagster.delimited.dialect import LINE_END
@@ -25,56 +25,59 @@ _OPENING = r'^[ \t\r\n,]*\{[ \t\r\n]*"[^"]*"'
 _TEXT = pl.col(UNPARSED)
 
 
-def line_records(content: Content) -> Iterator[pl.DataFrame]:
-    """Each line that is not blank."""
+def line_records(content: FileContent) -> Iterator[pl.DataFrame]:
+    """Yields each line of JSON Lines that is not blank."""
     line = 1
     for data in content.lines():
         texts = read_lines(without_lone_returns(data))
-        records = pl.DataFrame([texts, numbers(origin(content, line), len(texts))])
+        records = pl.DataFrame([texts, row_numbers(origin(content, line), len(texts))])
         yield records if texts.str.starts_with("{").all() else records.filter(_TEXT.str.contains(r"\S"))
         line += len(texts)
 
 
-def document_records(content: Content, path: str | None, expected: Collection[str]) -> Iterator[pl.DataFrame]:
-    """The objects of an array, or objects that simply follow each other. The array may lie at a `path`."""
+def document_records(content: FileContent, path: str | None, expected: Collection[str]) -> Iterator[pl.DataFrame]:
+    """Yields the objects of an array, which may lie at a `path`, or objects that simply follow each other."""
     blocks = content.text()
     if path is None:
-        cutter, first = _Cutter(content), list[str]()
-        for records in map(cutter.cut, blocks):
+        splitter, first = _RecordSplitter(content), list[str]()
+        for records in map(splitter.split, blocks):
             first += records[UNPARSED].head(2 - len(first)).to_list()
             yield records
-        cutter.finish()
-        if len(first) == 1 and not cutter.in_array:
+        splitter.finish()
+        if len(first) == 1 and not splitter.in_array:
             envelopes.hold_if_envelope(first[0], expected, content.place)
         return
     before, array = envelopes.find_array(blocks, path, content.place)
-    cutter = _Cutter(content, line=count_line_ends(before) + 1)
-    yield from map(cutter.cut, chain([array], blocks))
-    envelopes.check_envelope(before, cutter.after_array(), path, content.place)
+    splitter = _RecordSplitter(content, line=count_line_ends(before) + 1)
+    yield from map(splitter.split, chain([array], blocks))
+    envelopes.check_envelope(before, splitter.after_array(), path, content.place)
 
 
-class _Cutter:
-    def __init__(self, content: Content, line: int = 1) -> None:
+class _RecordSplitter:
+    """Splits a JSON document into its objects, a block at a time, by matching braces with a regex."""
+
+    def __init__(self, content: FileContent, line: int = 1) -> None:
         self._content = content
         self._rest = b""
         self._line = line  # where the rest starts
         self._array: bool | None = None
         self._opening: str | None = None  # how records start, up to their first key; empty if they differ in that
 
-    def cut(self, data: bytes) -> pl.DataFrame:
+    def split(self, data: bytes) -> pl.DataFrame:
+        """Gives the records that end in this block. An unfinished last one waits for the next."""
         data = self._rest + data
         if self._array is None and data.strip():
             data = self._begin(data)
         text = pl.Series(UNPARSED, [data]).cast(pl.String)
-        pieces = self._at_openings(text) if self._opening else None
+        pieces = self._split_at_openings(text) if self._opening else None
         pieces = self._pieces(text) if pieces is None else pieces
-        if len(pieces) and not pieces.tail(1).str.contains(f"^{_record(bool(self._array))}$").item():
+        if len(pieces) and not pieces.tail(1).str.contains(f"^{_record_pattern(bool(self._array))}$").item():
             pieces, self._rest = pieces.head(-1), pieces[-1].encode()
         else:
             self._rest = b""
         if self._opening is None and len(pieces) > 1:
             self._opening = pieces.tail(1).str.extract(_OPENING, 0).item() or ""
-        records = self._located(pieces, has_lone_return(data))
+        records = self._with_origins(pieces, has_lone_return(data))
         if len(self._rest) > MAX_RECORD_BYTES:
             if not self._array:
                 envelopes.hold_if_long_envelope(self._rest, self._place())
@@ -84,18 +87,18 @@ class _Cutter:
         return records
 
     def _pieces(self, text: pl.Series) -> pl.Series:
-        pieces: pl.Series = text.str.extract_all(_piece(bool(self._array)))[0]
+        pieces: pl.Series = text.str.extract_all(_piece_pattern(bool(self._array)))[0]
         return pieces.alias(UNPARSED)
 
-    def _at_openings(self, text: pl.Series) -> pl.Series | None:
-        """Cuts wherever the usual opening stands, and checks the pieces. Searching for them takes twice as long."""
+    def _split_at_openings(self, text: pl.Series) -> pl.Series | None:
+        """Splits wherever the usual opening stands, and checks the pieces. A search for them takes twice as long."""
         assert self._opening
         parts = text.str.split(self._opening)[0].alias(UNPARSED)
         if len(parts) < 3:
             return None
         others = (self._opening + parts.slice(1)).alias(UNPARSED)
         whole = pl.concat([self._pieces(parts.head(1)), others.head(-1)])
-        is_record = _TEXT.str.contains(f"^{_record(bool(self._array))}$")
+        is_record = _TEXT.str.contains(f"^{_record_pattern(bool(self._array))}$")
         if whole.to_frame().lazy().select(is_record.all()).collect(engine="streaming").item():
             return pl.concat([whole, self._pieces(others.tail(1))], rechunk=True)
         self._opening = ""
@@ -112,17 +115,18 @@ class _Cutter:
         return self._rest[end.end() :]
 
     def finish(self) -> None:
+        """Holds the file unless it ended where its last record or its array did."""
         if self._array is None:
             raise Held(f"{self._content.place}: the file is empty, without even []. Deliver it again, or skip it.")
         if b"".join(self._rest.split()) not in ((b"]", b",]") if self._array else (b"",)):
             raise self._fault()
 
     def _begin(self, data: bytes) -> bytes:
-        """An array's bracket becomes a comma, so that one stands before each of its objects."""
+        """Notes whether the file is an array. Its bracket becomes a comma, so that one stands before each object."""
         self._array = _ARRAY_START.match(data) is not None
         return data.replace(b"[", b",", 1) if self._array else data
 
-    def _located(self, pieces: pl.Series, returns: bool) -> pl.DataFrame:
+    def _with_origins(self, pieces: pl.Series, returns: bool) -> pl.DataFrame:
         texts = pieces.str.strip_chars_start(" \t\r\n,")
         end = LINE_END if returns else "\n"
         ends, own = (each.str.count_matches(end, literal=not returns).cast(pl.Int64) for each in (pieces, texts))
@@ -142,12 +146,13 @@ class _Cutter:
 
 
 @cache
-def _record(array: bool) -> str:
+def _record_pattern(array: bool) -> str:
+    """Gives a regex for one object with balanced braces, after a comma if it is in an `array`."""
     text = r'[^{}"]|"(?:[^"\\]|\\.)*"'
     nested = rf"\{{(?:{text}|" * (MAX_DEPTH - 1) + rf"\{{(?:{text})*\}}" + r")*\}" * (MAX_DEPTH - 1)
     return f"{_SPACE},{_SPACE}{nested}" if array else f"{_SPACE}{nested}"
 
 
-def _piece(array: bool) -> str:
-    """A record, or else all that is left."""
-    return f"{_record(array)}|(?s:.+)"
+def _piece_pattern(array: bool) -> str:
+    """Gives a regex for a record, or else for all that is left."""
+    return f"{_record_pattern(array)}|(?s:.+)"

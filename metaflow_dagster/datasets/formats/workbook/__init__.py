@@ -1,5 +1,5 @@
-"""One sheet of a workbook as columns of text.
+"""Reads one sheet of a workbook as columns of text. Start at `reader`.
 
-Calamine reads the cells of every format. `xlsx`, `xlsb`, `xls` and `ods` each survey a sheet first, for what calamine
+Calamine reads the cells of every format. `xlsx`, `xlsb`, `xls` and `ods` each scan a sheet first, for what calamine
 does not tell.
 """

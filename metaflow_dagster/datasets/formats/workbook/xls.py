@@ -1,12 +1,12 @@
-"""Surveys a sheet of an Excel 97-2003 workbook. Its format keeps a sheet within the limit of cells."""
+"""Scans a sheet of an Excel 97-2003 workbook. That format keeps a sheet within the limit of cells."""
 
 from io import StringIO
 
-from metaflow_dagster.datasets.formats.workbook.survey import Survey, format_code
+from metaflow_dagster.datasets.formats.workbook.cells import SheetScan, format_code
 
 
-def survey_xls(data: bytes, sheet: str) -> Survey:
-    """Raises ValueError for a damaged file."""
+def scan_xls(data: bytes, sheet: str) -> SheetScan:
+    """Scans one sheet with xlrd. Raises ValueError for a damaged file."""
     import xlrd  # type: ignore[import-untyped]
 
     try:
@@ -18,9 +18,9 @@ def survey_xls(data: bytes, sheet: str) -> Survey:
         raise ValueError(fault) from None
     custom = {number: each.format_str for number, each in book.format_map.items() if each.format_str}
     codes = {index: format_code(style.format_key, custom) for index, style in enumerate(book.xf_list)}
-    survey = Survey()
+    scan = SheetScan()
     for number, row in enumerate(cells.get_rows()):
         for column, cell in enumerate(row):
             if cell.ctype in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):
-                survey.note_number(number, column, float(cell.value), codes.get(cell.xf_index, ""))
-    return survey
+                scan.note_number(number, column, float(cell.value), codes.get(cell.xf_index, ""))
+    return scan

@@ -1,4 +1,4 @@
-"""Surveys a sheet of an xlsx workbook, by patterns over its XML."""
+"""Scans a sheet of an xlsx workbook, with regular expressions over its XML."""
 
 from collections.abc import Iterator
 from pathlib import PurePosixPath
@@ -8,9 +8,9 @@ from zipfile import ZipFile
 
 import polars as pl
 
-from metaflow_dagster.datasets.formats.workbook.survey import (
+from metaflow_dagster.datasets.formats.workbook.cells import (
     MAX_CELLS,
-    Survey,
+    SheetScan,
     format_code,
     is_date_format,
     padded_digits,
@@ -26,22 +26,22 @@ _REFERENCE = r"""\sr=["']([A-Z]+\d+)"""
 _NOT_A_NUMBER = r"""^[^>]*\st=["'](?:s|str|inlineStr|b|e|d)["']"""
 
 
-def survey_xlsx(archive: ZipFile, sheet: str, place: str) -> Survey:
+def scan_xlsx(archive: ZipFile, sheet: str, place: str) -> SheetScan:
     path = workbook_path(archive)
     book = ElementTree.fromstring(archive.read(path))
     attributes = next(each.attrib for each in book.iterfind(".//{*}sheet") if each.get("name") == sheet)
     relation = next(value for name, value in attributes.items() if name.endswith("}id"))
     # A program that cannot calculate stores 0 for each formula, and asks Excel to calculate on opening.
     zero_is_none = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind("{*}calcPr"))
-    survey, codes = Survey(), _format_codes(archive, path)
+    scan, codes = SheetScan(), _format_codes(archive, path)
     with archive.open(related(archive, path, "Id", relation)[0]) as xml:
         for block in _blocks(xml, place):
             rows, columns = _extent(block)
-            survey.rows, survey.columns = max(survey.rows, rows), max(survey.columns, columns)
-            survey.uncalculated.update(_uncalculated(block, zero_is_none))
+            scan.rows, scan.columns = max(scan.rows, rows), max(scan.columns, columns)
+            scan.uncalculated.update(_uncalculated(block, zero_is_none))
             for row, column, value, style in _formatted_numbers(block, codes):
-                survey.note_number(row, column, value, codes[style])
-    return survey
+                scan.note_number(row, column, value, codes[style])
+    return scan
 
 
 def workbook_path(archive: ZipFile) -> str:
@@ -49,7 +49,7 @@ def workbook_path(archive: ZipFile) -> str:
 
 
 def related(archive: ZipFile, source: str, attribute: str, value: str) -> list[str]:
-    """The files in the zip to which `source` has a relation of this Id, or of a Type with this ending."""
+    """Lists the files in the zip to which `source` has a relation of this Id, or of a Type with this ending."""
     members = {name.casefold().replace("\\", "/"): name for name in archive.namelist()}
     path = PurePosixPath(source.replace("\\", "/"))
     relations = ElementTree.fromstring(archive.read(members[str(path.parent / f"_rels/{path.name}.rels").casefold()]))
@@ -60,7 +60,7 @@ def related(archive: ZipFile, source: str, attribute: str, value: str) -> list[s
 
 
 def _format_codes(archive: ZipFile, workbook: str) -> list[str]:
-    """The number format of each cell style."""
+    """Gives the number format of each cell style."""
     for path in related(archive, workbook, "Type", "/styles"):
         styles = ElementTree.fromstring(archive.read(path))
         formats = styles.iterfind("{*}numFmts/{*}numFmt")
@@ -70,7 +70,7 @@ def _format_codes(archive: ZipFile, workbook: str) -> list[str]:
 
 
 def _blocks(xml: IO[bytes], place: str) -> Iterator[pl.Series]:
-    """Whole rows, in a few pieces so that Polars can look at them side by side."""
+    """Yields the XML in blocks of whole rows, each in two halves so that Polars can search them side by side."""
     rest = b""
     while block := xml.read(2**23):
         whole, end, rest = (rest + block).rpartition(b"row>")
@@ -81,7 +81,7 @@ def _blocks(xml: IO[bytes], place: str) -> Iterator[pl.Series]:
 
 
 def _extent(xml: pl.Series) -> tuple[int, int]:
-    """The last row and column with content. Most sheets are so narrow that a bound will do."""
+    """Gives the last row and column with content. Most sheets are so narrow that an upper bound will do."""
     last = xml.str.extract_all(rf"""{_TAG}row\s(?:[^>]*\s)?r=["']\d+""").explode().str.extract(r"(\d+)$")
     rows = last.cast(pl.Int64).max()
     if isinstance(rows, int) and rows * 26 <= MAX_CELLS and not xml.str.contains(r"""r=["'][A-Z]{2}""").any():
@@ -97,7 +97,7 @@ def _column_number(letters: str) -> int:
 
 
 def _uncalculated(xml: pl.Series, zero_is_none: bool) -> Iterator[tuple[int, int]]:
-    """The row and column of each formula that has no value. Empty text is a value."""
+    """Yields the row and column of each formula that has no value. Empty text is a value."""
     if not xml.str.contains(r"[<:]f[\s>/]").any():
         return iter(())
     value = f"(?:{_ZERO}|{_NO_VALUE})" if zero_is_none else _NO_VALUE
@@ -106,7 +106,7 @@ def _uncalculated(xml: pl.Series, zero_is_none: bool) -> Iterator[tuple[int, int
 
 
 def _formatted_numbers(xml: pl.Series, codes: list[str]) -> Iterator[tuple[int, int, float, int]]:
-    """The row, column, value and style of each number that is padded with zeros, or is a negative date."""
+    """Yields the row, column, value and style of each number that is padded with zeros or is a negative date."""
     padded = [style for style, code in enumerate(codes) if padded_digits(code) > 1]
     dates = [style for style, code in enumerate(codes) if is_date_format(code)]
     for styles, sign in ((padded, ""), (dates, "-")):
@@ -120,7 +120,7 @@ def _formatted_numbers(xml: pl.Series, codes: list[str]) -> Iterator[tuple[int, 
 
 
 def _positions(cells: pl.Series) -> pl.DataFrame:
-    """Each cell's row and column, from 0."""
+    """Gives each cell's row and column, from 0."""
     references = cells.str.extract(_REFERENCE)
     letters = references.str.strip_chars_end("0123456789")
     columns = {each: _column_number(each) - 1 for each in letters.unique()}

@@ -1,15 +1,14 @@
-"""A JSON or JSON Lines file, read to its end so that no key is missed."""
+"""Reads a JSON or JSON Lines file. Any record may bring a new key, so the columns are known only at its end."""
 
 from collections.abc import Collection, Iterable, Iterator
 
 import polars as pl
 
 from metaflow_dagster.datasets.formats.base import CHUNK_CELLS, LINES_PER_FILE, ORIGIN
-from metaflow_dagster.datasets.formats.content import Content
+from metaflow_dagster.datasets.formats.content import FileContent
 from metaflow_dagster.datasets.formats.json.records import document_records, line_records
-from metaflow_dagster.datasets.formats.json.shapes import Shape
-from metaflow_dagster.datasets.formats.json.values import BadRecord, flat_values
-from metaflow_dagster.datasets.formats.shelf import Shelf, ShelvedPart
+from metaflow_dagster.datasets.formats.json.values import BadRecord, RecordPattern, flat_values
+from metaflow_dagster.datasets.formats.spooling import DeliverySpool, SpooledReader
 from metaflow_dagster.delimited.limits import MAX_RECORD_BYTES, check_columns, too_long_error
 from metaflow_dagster.frames.names import PROBLEM, UNPARSED, source_field
 from metaflow_dagster.frames.prefetch import prefetched
@@ -17,30 +16,31 @@ from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.specs import DatasetSpec, FileFormat
 
 FEW_RECORDS = 500  # not worth compiling a pattern for
-_CAREFUL_ROWS = 20_000
-_FAILED_SHAPES = 3
+_SLOW_PATH_ROWS = 20_000
+_FAILED_PATTERNS = 3
 
 
 def open_json(
-    content: Content, format: FileFormat, dataset: DatasetSpec, expected: Collection[str], shelf: Shelf
-) -> ShelvedPart:
+    content: FileContent, format: FileFormat, dataset: DatasetSpec, expected: Collection[str], spool: DeliverySpool
+) -> SpooledReader:
+    """Reads the whole file into the spool, and gives a reader of that."""
     by_line = format == "jsonl" and dataset.records is None
     records = line_records(content) if by_line else document_records(content, dataset.records, expected)
     if by_line:  # a line that is only `null`, such as Kafka's tombstone, says as little as a blank one
         records = (block.filter(~pl.col(UNPARSED).str.contains(r"^\s*null\s*$")) for block in records)
-    keys = _Keys(content)
-    places = shelf.put(keys.frames(prefetched(records) if content.size > 2**22 else records))
+    keys = _JsonColumns(content)
+    places = spool.put(keys.frames(prefetched(records) if content.size > 2**22 else records))
     keys.add_under_null(expected)
     kept = keys.columns()
     columns = tuple(SourceColumn(name.strip(), canonical=True) for name in kept)
     fields = {source_field(place): field for place, field in enumerate(kept.values())}
-    return ShelvedPart([content], columns, shelf, places, fields)
+    return SpooledReader([content], columns, spool, places, fields)
 
 
-class _Keys:
-    """Gives each key a field, in the order in which the file first uses them."""
+class _JsonColumns:
+    """Parses records into frames, and gives each key a field, in the order in which the file first uses them."""
 
-    def __init__(self, content: Content) -> None:
+    def __init__(self, content: FileContent) -> None:
         self._content = content
         self._fields: dict[str, str] = {}
         self._first: dict[str, tuple[int, int]] = {}  # each key's first record, and its place there
@@ -53,13 +53,13 @@ class _Keys:
         for name in expected:
             above = (nulls.get(name[:at].casefold()) for at, mark in enumerate(name) if mark == ".")
             if parent := next((each for each in above if each and each not in parents), None):
-                self._note([parent + name[len(parent) :]], self._first[parent][0])
+                self._note_keys([parent + name[len(parent) :]], self._first[parent][0])
 
     def _parents(self) -> set[str]:
         return {name[:at] for name in self._fields for at, mark in enumerate(name) if mark == "."}
 
     def columns(self) -> dict[str, str]:
-        """A key that is only ever null or an object is no column: its nested fields are."""
+        """Gives each column's field. A key that is only ever null or an object is no column: its nested keys are."""
         parents, names = self._parents(), sorted(self._fields, key=self._first.__getitem__)
         return {name: self._fields[name] for name in names if name not in parents or self._fields[name] in self._filled}
 
@@ -81,32 +81,33 @@ class _Keys:
             raise too_long_error(f"{self._content.place}:{records[ORIGIN].filter(long)[0] % LINES_PER_FILE}")
 
     def _frame(self, records: pl.DataFrame) -> pl.DataFrame:
-        frames, rest = self._by_shapes(records)
-        for start in range(0, rest.height, _CAREFUL_ROWS):
-            frames.append(self._carefully(rest.slice(start, _CAREFUL_ROWS)))
+        frames, rest = self._parse_by_patterns(records)
+        for start in range(0, rest.height, _SLOW_PATH_ROWS):
+            frames.append(self._parse_one_by_one(rest.slice(start, _SLOW_PATH_ROWS)))
         if len(frames) == 1:
             return frames[0]
         return pl.concat(frames, how="diagonal").sort(ORIGIN)
 
-    def _by_shapes(self, records: pl.DataFrame) -> tuple[list[pl.DataFrame], pl.DataFrame]:
+    def _parse_by_patterns(self, records: pl.DataFrame) -> tuple[list[pl.DataFrame], pl.DataFrame]:
+        """Parses the records that fit a pattern, taking examples until three have done little. Also gives the rest."""
         frames, failures = [], 0
-        while records.height > FEW_RECORDS and failures < _FAILED_SHAPES:
+        while records.height > FEW_RECORDS and failures < _FAILED_PATTERNS:
             before = records.height
-            if shape := Shape.of(records[UNPARSED][failures * before // _FAILED_SHAPES]):
-                fits = shape.fits(records[UNPARSED])
+            if pattern := RecordPattern.of(records[UNPARSED][failures * before // _FAILED_PATTERNS]):
+                fits = pattern.fits(records[UNPARSED])
                 if fits.any():
-                    frames.append(self._by_shape(records.filter(fits), shape))
+                    frames.append(self._parse_by_pattern(records.filter(fits), pattern))
                 records = records.filter(~fits)
             failures += records.height > before * 0.9
         return frames, records
 
-    def _by_shape(self, records: pl.DataFrame, shape: Shape) -> pl.DataFrame:
-        self._note(shape.names, records[ORIGIN][0])
-        values = shape.extract(records[UNPARSED])
-        values.columns = [self._fields[name] for name in shape.names]
+    def _parse_by_pattern(self, records: pl.DataFrame, pattern: RecordPattern) -> pl.DataFrame:
+        self._note_keys(pattern.names, records[ORIGIN][0])
+        values = pattern.extract(records[UNPARSED])
+        values.columns = [self._fields[name] for name in pattern.names]
         return values.with_columns(records[ORIGIN])
 
-    def _carefully(self, records: pl.DataFrame) -> pl.DataFrame:
+    def _parse_one_by_one(self, records: pl.DataFrame) -> pl.DataFrame:
         rows: list[dict[str, str | None]] = []
         problems: list[str | None] = [None] * records.height
         seen: dict[str, None] = {}
@@ -116,7 +117,7 @@ class _Keys:
             except BadRecord as fault:
                 row, problems[len(rows)] = {}, str(fault)
             if not row.keys() <= seen.keys():
-                self._note(row, origin)
+                self._note_keys(row, origin)
                 seen.update(dict.fromkeys(row))
             rows.append(row)
         columns = [pl.Series(self._fields[name], [row.get(name) for row in rows], pl.String) for name in seen]
@@ -126,7 +127,7 @@ class _Keys:
             frame = frame.with_columns(problem, pl.when(problem.is_not_null()).then(records[UNPARSED]).alias(UNPARSED))
         return frame
 
-    def _note(self, names: Iterable[str], origin: int) -> None:
+    def _note_keys(self, names: Iterable[str], origin: int) -> None:
         for place, name in enumerate(names):
             self._fields.setdefault(name, f"k{len(self._fields)}")
             self._first[name] = min(self._first.get(name, (origin, place)), (origin, place))

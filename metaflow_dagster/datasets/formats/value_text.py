@@ -1,4 +1,4 @@
-"""Typed values as text that reads back to the same values."""
+"""Writes typed values as text or JSON that reads back to the same values."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 
-def as_text(values: pl.Series) -> pl.Series:
-    """Numbers have a point, times are ISO 8601, and bytes are hexadecimal."""
+def as_file_text(values: pl.Series) -> pl.Series:
+    """Writes values as a file has them: numbers with a point, times in ISO 8601, and bytes as `0x` and hex digits."""
     dtype = values.dtype
     if isinstance(dtype, pl.Datetime):
         return values.dt.to_string("%Y-%m-%d %H:%M:%S%.f" + ("%:z" if dtype.time_zone else ""))
@@ -21,24 +21,24 @@ def as_text(values: pl.Series) -> pl.Series:
 
 
 def as_json(values: pl.Series) -> pl.Series:
-    """Each value as compact JSON text; NULL stays NULL. JSON has no NaN or infinity, so these become strings."""
+    """Writes each value as compact JSON. NULL stays NULL. JSON has no NaN or infinity, so those become strings."""
     if values.dtype == pl.Boolean or values.dtype.is_numeric():
         text = values.cast(pl.String)
         return text.zip_with(values.is_finite(), '"' + text + '"') if values.dtype.is_float() else text
     if isinstance(values.dtype, pl.Struct):
-        text = _json_objects(values)
+        text = _json_structs(values)
     elif isinstance(values.dtype, pl.Map):
         text = _json_maps(values)
     elif values.dtype.is_nested():
         text = _json_lists(values.arr.to_list() if values.dtype == pl.Array else values)
     else:
-        wrapped = as_text(values).to_frame("v").to_struct().struct.json_encode()
+        wrapped = as_file_text(values).to_frame("v").to_struct().struct.json_encode()
         text = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
     return pl.select(pl.when(values.is_not_null()).then(text)).to_series()
 
 
 def json_objects(names: Sequence[str], columns: Sequence[pl.Series]) -> pl.Series:
-    """One JSON object per row."""
+    """Writes one JSON object for each row."""
     frame = pl.DataFrame({str(place): as_json(values).fill_null("null") for place, values in enumerate(columns)})
     pieces = []
     for place, name in enumerate(names):
@@ -46,26 +46,26 @@ def json_objects(names: Sequence[str], columns: Sequence[pl.Series]) -> pl.Serie
     return frame.select(pl.concat_str(*pieces, pl.lit("}"))).to_series()
 
 
-def _json_objects(values: pl.Series) -> pl.Series:
+def _json_structs(values: pl.Series) -> pl.Series:
     fields = values.struct.unnest()
     return json_objects(fields.columns, fields.get_columns())
 
 
 def _json_lists(values: pl.Series) -> pl.Series:
-    return "[" + _joined(values, lambda items: as_json(items).fill_null("null")) + "]"
+    return "[" + _join_items(values, lambda items: as_json(items).fill_null("null")) + "]"
 
 
 def _json_maps(values: pl.Series) -> pl.Series:
     def members(entries: pl.Series) -> pl.Series:
         keys, items = entries.struct.unnest()
-        names = as_json(keys) if keys.dtype.is_nested() else as_text(keys)
+        names = as_json(keys) if keys.dtype.is_nested() else as_file_text(keys)
         return as_json(names) + ":" + as_json(items).fill_null("null")
 
-    return "{" + _joined(values.map.entries(), members) + "}"
+    return "{" + _join_items(values.map.entries(), members) + "}"
 
 
-def _joined(values: pl.Series, spell: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """The items of each list, spelt and joined with commas."""
+def _join_items(values: pl.Series, spell: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Writes the items of each list with `spell`, and joins them with commas."""
     lengths = values.list.len().fill_null(0).cast(pl.Int64)
     items = spell(values.filter(lengths > 0).explode())
     owners = pl.int_range(len(values), eager=True).repeat_by(lengths).filter(lengths > 0).explode()

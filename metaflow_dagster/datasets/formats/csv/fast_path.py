@@ -1,10 +1,14 @@
-"""Polars' own CSV reader, and the cheap checks that tell for which records it can be trusted."""
+"""Polars' own CSV reader, and the cheap checks that tell for which records it can be trusted.
+
+A record is plain if each of its fields is either quoted from end to end or has no quote at all. Polars then finds the
+fields where the grammar does. A record is regular if it is plain and has the file's usual number of fields.
+"""
 
 from io import BytesIO
 
 import polars as pl
 
-from metaflow_dagster.datasets.formats.csv.trimming import trim
+from metaflow_dagster.datasets.formats.csv.trimming import trim_where_needed
 from metaflow_dagster.delimited.dialect import Dialect, regex_literal
 from metaflow_dagster.delimited.layout import FileLayout
 from metaflow_dagster.delimited.lines import count_line_ends, has_lone_return
@@ -17,14 +21,14 @@ _REPEATS = 400  # a pattern that counts more fields than this is slower than cou
 
 
 def read_lines(data: bytes) -> pl.Series:
-    """Lines end with LF or CRLF."""
+    """Splits text into lines, which must end with LF or CRLF."""
     if data.startswith(_MAGIC):
         return read_lines(b"\n" + data).slice(1)
     return pl.read_lines(data, name=UNPARSED).to_series()
 
 
 def count_lines(data: bytes) -> int:
-    """Of whole lines. Polars takes a third of the time that Python does."""
+    """Counts the lines of a block. Polars takes a third of the time that Python does."""
     if len(data) < _SMALL_BYTES or data.startswith(_MAGIC) or has_lone_return(data):
         return count_line_ends(data)
     lines = pl.scan_csv(data, has_header=False, quote_char=None, schema={UNPARSED: pl.String})
@@ -32,7 +36,7 @@ def count_lines(data: bytes) -> int:
 
 
 def read_fields(data: bytes, layout: FileLayout, quoted: bool, cut: bool = True) -> pl.DataFrame:
-    """A row per record. Short records are padded. Long ones are `cut`, or raise a PolarsError."""
+    """Parses a row for each record. Short records are padded. Long ones are `cut`, or else raise a PolarsError."""
     if data.startswith(_MAGIC):
         return read_fields(b"\n" + data, layout, quoted, cut).slice(1)
     return pl.read_csv(
@@ -48,8 +52,8 @@ def read_fields(data: bytes, layout: FileLayout, quoted: bool, cut: bool = True)
     )
 
 
-def read_even(data: bytes, layout: FileLayout) -> pl.DataFrame | None:
-    """The fields of text with no quotes, if every line has the usual number of them."""
+def read_if_regular(data: bytes, layout: FileLayout) -> pl.DataFrame | None:
+    """Parses text that has no quotes. Gives None unless every line has the usual number of fields."""
     try:
         frame = read_fields(data, layout, quoted=False, cut=False)
     except pl.exceptions.PolarsError:
@@ -57,31 +61,32 @@ def read_even(data: bytes, layout: FileLayout) -> pl.DataFrame | None:
     separators = frame.height * (layout.width - 1)
     if frame.to_series(-1).has_nulls() and data.count(layout.dialect.delimiter.encode()) != separators:
         return None
-    return trim(frame, data, layout.dialect, quoted=False)
+    return trim_where_needed(frame, data, layout.dialect, quoted=False)
 
 
-def joined(records: pl.Series) -> bytes:
+def join_lines(records: pl.Series) -> bytes:
+    """Writes each text as one line, as it is."""
     text = BytesIO()
     records.to_frame().write_csv(text, include_header=False, quote_style="never")
     return text.getvalue()
 
 
-def is_tidy(dialect: Dialect) -> pl.Expr:
-    """Whether Polars finds the record's fields where the grammar does."""
-    field = _tidy_field(dialect)
+def is_plain(dialect: Dialect) -> pl.Expr:
+    """Tells whether Polars finds the record's fields where the grammar does."""
+    field = _plain_field(dialect)
     return pl.col(UNPARSED).str.contains(f"^{field}(?:{dialect.separator}{field})*$")
 
 
-def is_usual(layout: FileLayout, quoted: bool) -> pl.Expr:
-    """Whether the record is tidy and has the usual number of fields."""
+def is_regular(layout: FileLayout, quoted: bool) -> pl.Expr:
+    """Tells whether the record is plain and has the usual number of fields."""
     text, dialect = pl.col(UNPARSED), layout.dialect
     if not quoted:
         return text.str.count_matches(dialect.delimiter, literal=True) == layout.width - 1
-    field = _tidy_field(dialect)
+    field = _plain_field(dialect)
     if layout.width <= _REPEATS:
         return text.str.contains(f"^{field}(?:{dialect.separator}{field}){{{layout.width - 1}}}$")
-    outside = text.str.replace_all(_tidy_quoted(dialect), "")
-    return is_tidy(dialect) & (outside.str.count_matches(dialect.delimiter, literal=True) == layout.width - 1)
+    outside = text.str.replace_all(_plain_quoted(dialect), "")
+    return is_plain(dialect) & (outside.str.count_matches(dialect.delimiter, literal=True) == layout.width - 1)
 
 
 def without_padding(records: pl.Series, dialect: Dialect) -> pl.Series:
@@ -99,10 +104,10 @@ def without_padding(records: pl.Series, dialect: Dialect) -> pl.Series:
     return records.to_frame(UNPARSED).select(pl.when(simple).then(tight).otherwise(text)).to_series()
 
 
-def _tidy_quoted(dialect: Dialect) -> str:
+def _plain_quoted(dialect: Dialect) -> str:
     quote = regex_literal(dialect.quote)
     return f"(?:{quote}[^{quote}]*{quote})+"
 
 
-def _tidy_field(dialect: Dialect) -> str:
-    return rf"(?:{_tidy_quoted(dialect)}|[^{regex_literal(dialect.quote)}{dialect.separator}\r\n]*)"
+def _plain_field(dialect: Dialect) -> str:
+    return rf"(?:{_plain_quoted(dialect)}|[^{regex_literal(dialect.quote)}{dialect.separator}\r\n]*)"

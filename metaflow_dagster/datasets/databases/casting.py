@@ -1,8 +1,8 @@
-"""Gives a batch of one column its declared type where that is exact. Otherwise the batch becomes text, as it was."""
+"""Casts the values that a driver gives to their column's declared type, where that is exact."""
 
 import polars as pl
 
-from metaflow_dagster.datasets.databases.base import Field
+from metaflow_dagster.datasets.databases.base import ResultColumn
 from metaflow_dagster.frames.dtypes import calendar_ticks, dtype_of, farthest_tick, ticks_a_day
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.column_types import MAX_PRECISION
@@ -18,7 +18,8 @@ _INFINITIES = {
 }
 
 
-def fit(values: pl.Series, field: Field) -> pl.Series:
+def cast_or_text(values: pl.Series, field: ResultColumn) -> pl.Series:
+    """Casts one batch of a column to its declared type. If any value does not fit, the whole batch becomes text."""
     if field.padded and values.dtype == pl.String:
         values = values.str.strip_chars_end(" ")
     if values.dtype == pl.Float32 or field.single:
@@ -33,38 +34,39 @@ def fit(values: pl.Series, field: Field) -> pl.Series:
         return values
     if values.null_count() == len(values):
         return pl.Series(dtype=target).extend_constant(None, len(values))
-    fitted = _attempt(values, target)
-    return fitted if fitted is not None and fitted.null_count() == values.null_count() else as_text(values)
+    fitted = _try_cast(values, target)
+    return fitted if fitted is not None and fitted.null_count() == values.null_count() else as_database_text(values)
 
 
 def comparable(values: pl.Series, column: SourceColumn) -> pl.Series:
-    """A reading's column in the order of its type, with NULL for values that do not fit, and times without a zone.
+    """Gives a reading's column in a form that sorts as its type does: NULL for values that do not fit, and no zones.
 
-    One such value turns a whole column into text, where 9 comes after 10 and "infinity" after every date.
+    One value that does not fit turns a whole column into text, where 9 comes after 10 and "infinity" after every date.
     """
     if values.dtype == pl.String and column.type and column.type.kind == "timestamp":
         text = values.str.replace(r"(\.\d{6})\d+", "$1")
-        return _naive(text).fill_null(_zoned(text).dt.replace_time_zone(None))
+        return _parse_naive(text).fill_null(_parse_zoned(text).dt.replace_time_zone(None))
     if values.dtype == pl.String and column.type:
         typed = _from_text(values, dtype_of(column.type))
         return values if typed is None else typed
     return values.dt.replace_time_zone(None) if isinstance(values.dtype, pl.Datetime) else values
 
 
-def declared_dtype(field: Field) -> pl.DataType:
+def declared_dtype(field: ResultColumn) -> pl.DataType:
     if field.type is None:
         return pl.String()
     return pl.Datetime("us", "UTC") if field.zoned else dtype_of(field.type)
 
 
-def as_text(values: pl.Series) -> pl.Series:
+def as_database_text(values: pl.Series) -> pl.Series:
+    """Writes values as text, with a boolean as 0 or 1 and bytes in hexadecimal."""
     if values.dtype == pl.Boolean:
         values = values.cast(pl.Int8)  # as it stands in the databases whose flags can hold other numbers too
     return values.bin.encode("hex") if values.dtype == pl.Binary else values.cast(pl.String)
 
 
 def as_decimal(text: pl.Series) -> pl.Series:
-    """With the longest scale among the numbers; unchanged if no decimal holds them all."""
+    """Casts texts to a decimal with the longest scale among them. They stay text if no decimal holds them all."""
     scale = text.str.extract(r"\.(\d+)$").str.len_bytes().fill_null(0).max()
     if not isinstance(scale, int) or scale > MAX_PRECISION:
         return text
@@ -72,49 +74,51 @@ def as_decimal(text: pl.Series) -> pl.Series:
     return numbers if numbers is not None and numbers.null_count() == text.null_count() else text
 
 
-def _attempt(values: pl.Series, target: pl.DataType) -> pl.Series | None:
-    """NULL, or None for all of them, where values do not fit."""
+def _try_cast(values: pl.Series, target: pl.DataType) -> pl.Series | None:
+    """Casts values. Where they do not fit it gives NULL, or None for the whole batch."""
     if not values.dtype.is_integer():
-        return _from_text(as_text(values), target)
+        return _from_text(as_database_text(values), target)
     if target.is_integer() or target.is_decimal():
         return values.cast(target, strict=False)
     if target == pl.Boolean:
         return values.cast(target) if values.is_between(0, 1).all() else None
-    return _from_text(as_text(values), target)
+    return _from_text(as_database_text(values), target)
 
 
 def _from_text(text: pl.Series, target: pl.DataType) -> pl.Series | None:
     if isinstance(target, pl.Decimal):
-        return _only(text, rf"-?\d+(?:\.\d{{0,{target.scale}}}0*)?").cast(target, strict=False)
+        return _only_matching(text, rf"-?\d+(?:\.\d{{0,{target.scale}}}0*)?").cast(target, strict=False)
     if target.is_numeric():
         return text.cast(target, strict=False)
     if target == pl.Date:
-        return _only(text, _DAY).str.to_date("%Y-%m-%d", strict=False)
+        return _only_matching(text, _DAY).str.to_date("%Y-%m-%d", strict=False)
     if target == pl.Time:
-        return _only(text, _CLOCK).str.to_time("%H:%M:%S%.f", strict=False)
+        return _only_matching(text, _CLOCK).str.to_time("%H:%M:%S%.f", strict=False)
     if target == pl.Datetime:
-        naive = _naive(text)
-        return naive if naive.null_count() == text.null_count() else _zoned(text)
+        naive = _parse_naive(text)
+        return naive if naive.null_count() == text.null_count() else _parse_zoned(text)
     return None
 
 
-def _naive(text: pl.Series) -> pl.Series:
-    whole = _only(text, f"{_DAY}(?:[ T]{_CLOCK})?").str.replace("T", " ", literal=True)
+def _parse_naive(text: pl.Series) -> pl.Series:
+    whole = _only_matching(text, f"{_DAY}(?:[ T]{_CLOCK})?").str.replace("T", " ", literal=True)
     return whole.str.replace(r"^(.{10})$", "$1 00:00:00").str.to_datetime(_MOMENT, time_unit="us", strict=False)
 
 
-def _zoned(text: pl.Series) -> pl.Series:
-    whole = _only(text, rf"{_DAY}[ T]{_CLOCK}(?:Z|[+-]\d\d:\d\d)").str.replace_many(["T", "Z"], [" ", "+00:00"])
+def _parse_zoned(text: pl.Series) -> pl.Series:
+    whole = _only_matching(text, rf"{_DAY}[ T]{_CLOCK}(?:Z|[+-]\d\d:\d\d)").str.replace_many(
+        ["T", "Z"], [" ", "+00:00"]
+    )
     return whole.str.to_datetime(f"{_MOMENT}%:z", time_unit="us", time_zone="UTC", strict=False)
 
 
-def _only(text: pl.Series, pattern: str) -> pl.Series:
+def _only_matching(text: pl.Series, pattern: str) -> pl.Series:
     fits = text.str.contains(f"^{pattern}$")
     return text if fits.all() else text.set(~fits.fill_null(True), None)
 
 
 def _within_calendar(values: pl.Series, dtype: pl.Date | pl.Datetime) -> pl.Series:
-    """Text, if any value is infinite or lies outside the years 1 to 9999."""
+    """Turns dates or timestamps into text if any is infinite or lies outside the years 1 to 9999."""
     ticks = values.to_physical()
     bits, (first, last) = 64 if isinstance(dtype, pl.Datetime) else 32, calendar_ticks(dtype)
     low, high = ticks.min(), ticks.max()

@@ -16,8 +16,8 @@ _CALL = r"(?:\pL[\w.]*\s*\(|\|.*!)"  # SUM( or cmd|'/c calc'!A0
 _FORMULA = rf"(?s)'*\s*(?:[=\uff1d]|[-+@\uff0b\uff0d\uff20].*{_CALL})"
 
 
-def escaped(texts: pl.Series) -> pl.Series:
-    """Values of any other type than text are left as they are."""
+def escape_formulas(texts: pl.Series) -> pl.Series:
+    """Puts an apostrophe before each text that a spreadsheet would run. Values of other types stay as they are."""
     if texts.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return texts
     texts = texts.cast(pl.String)
@@ -25,12 +25,12 @@ def escaped(texts: pl.Series) -> pl.Series:
     return ("'" + texts).zip_with(risky, texts).alias(texts.name) if risky.any() else texts
 
 
-def _original(texts: pl.Expr) -> pl.Expr:
+def _unescaped(texts: pl.Expr) -> pl.Expr:
     return texts.str.replace(f"^'({_FORMULA})", "${1}")
 
 
 @dataclass(frozen=True)
-class Unescaped:
+class UnescapedReading:
     """A reading of CSV files that a table wrote, without the apostrophes."""
 
     reading: Reading
@@ -42,12 +42,12 @@ class Unescaped:
     @property
     def columns(self) -> tuple[SourceColumn, ...]:
         columns = self.reading.columns
-        names = pl.select(_original(pl.lit(pl.Series([column.name for column in columns], dtype=pl.String))))
+        names = pl.select(_unescaped(pl.lit(pl.Series([column.name for column in columns], dtype=pl.String))))
         return tuple(replace(column, name=name) for column, name in zip(columns, names.to_series(), strict=True))
 
     def chunks(self) -> Iterator[pl.DataFrame]:
         texts = pl.col(pl.String).exclude(PROBLEM, UNPARSED)
-        return (chunk.with_columns(_original(texts)) for chunk in self.reading.chunks())
+        return (chunk.with_columns(_unescaped(texts)) for chunk in self.reading.chunks())
 
     def locate(self, records: Sequence[int]) -> list[str]:
         return self.reading.locate(records)
