@@ -17,7 +17,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def program() -> int:
-    """`main` as a whole process. Searching the objects of imported modules for garbage is a tenth of a short run."""
+    """The entry point of the `mfd` process: `main`, with less garbage collection.
+
+    Searching the objects of imported modules for garbage takes a tenth of a short run.
+    """
     gc.set_threshold(100_000)
     code = main()
     gc.freeze()

@@ -1,4 +1,4 @@
-"""Puts the commands together and runs one."""
+"""Builds the `mfd` command group, runs one command, and turns any error into a message and an exit code."""
 
 import sys
 import traceback
@@ -19,7 +19,7 @@ _SETTINGS = {"help_option_names": ["--help", "-h"], "max_content_width": 110, "s
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        """In the order of use, where click would sort them."""
+        """Lists the commands in the order of use, where click would sort them."""
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> object:
@@ -29,8 +29,8 @@ class _Commands(click.Group):
             ctx.exit(report_error(error, ctx.obj))
 
 
-def _shared(name: str, attribute: str, help: str, metavar: str | None = None) -> click.Option:
-    """An option that sets an attribute of the `Invocation`: a path if it has a `metavar`, or else a flag."""
+def _shared_option(name: str, attribute: str, help: str, metavar: str | None = None) -> click.Option:
+    """Makes an option that sets an attribute of the `Invocation`: a path if it has a `metavar`, or else a flag."""
 
     def remember(context: click.Context, option: click.Parameter, value: object) -> None:
         if value:
@@ -42,8 +42,8 @@ def _shared(name: str, attribute: str, help: str, metavar: str | None = None) ->
     )
 
 
-def _action(name: str, act: Callable[[], None], help: str) -> click.Option:
-    """A flag that does its work in place of a command."""
+def _action_option(name: str, act: Callable[[], None], help: str) -> click.Option:
+    """Makes a flag, such as `--version`, that does its work instead of a command."""
 
     def run(context: click.Context, option: click.Parameter, asked: bool) -> None:
         if asked and not context.resilient_parsing:
@@ -60,12 +60,12 @@ def _show_version() -> None:
 
 
 _OPTIONS: list[click.Parameter] = [
-    _shared("--home", "path", "The home folder. Default: MFD_HOME, or the current folder.", "DIR"),
-    _shared("--json", "json", "Print the result, or the error, as JSON."),
-    _shared("--debug", "debug", "Print the traceback of an error."),
-    _action("--version", _show_version, "Print the version."),
-    _action("--install-completion", completion.install, "Install completion for the current shell."),
-    _action("--show-completion", completion.show, "Print the completion script for the current shell."),
+    _shared_option("--home", "path", "The home folder. Default: MFD_HOME, or the current folder.", "DIR"),
+    _shared_option("--json", "json", "Print the result, or the error, as JSON."),
+    _shared_option("--debug", "debug", "Print the traceback of an error."),
+    _action_option("--version", _show_version, "Print the version."),
+    _action_option("--install-completion", completion.install, "Install completion for the current shell."),
+    _action_option("--show-completion", completion.show, "Print the completion script for the current shell."),
 ]
 
 
@@ -73,7 +73,8 @@ _OPTIONS: list[click.Parameter] = [
 def mfd() -> None:
     """Loads files and database tables into a warehouse, as the CSV files in metadata_seeds/ describe.
 
-    Exit 0: done. 1: something is held or failed. 2: bad usage or metadata. 130: interrupted.
+    The exit code is 0 on success, 1 if something is held or failed, 2 for bad usage or invalid seeds, and 130 if the
+    command was interrupted.
 
     \b
     Examples:
@@ -90,6 +91,7 @@ for module in (starting, loading, inspecting, repairing):
 
 
 def invoke(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit code."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     invocation = Invocation(json="--json" in words)  # a usage error may come before the option is parsed
     terminal.tolerate_any_text()
@@ -102,6 +104,7 @@ def invoke(arguments: Sequence[str] | None = None) -> int:
 
 
 def report_error(error: BaseException, invocation: Invocation) -> int:
+    """Prints an error as text or JSON, and returns the exit code."""
     kind, message, code = _describe_error(error, invocation)
     if invocation.debug and error.__traceback__:
         terminal.say(_without_secrets("".join(traceback.format_exception(error)), invocation), err=True)
@@ -117,6 +120,7 @@ def report_error(error: BaseException, invocation: Invocation) -> int:
 
 
 def _describe_error(error: BaseException, invocation: Invocation) -> tuple[str, str, int]:
+    """Returns the error's kind, message and exit code."""
     if any(isinstance(cause, KeyboardInterrupt) for cause in _chain(error)):
         message = "Interrupted. What had been committed stays and nothing is half written: run the command again."
         return "Interrupted", message, INTERRUPTED
@@ -132,13 +136,14 @@ def _describe_error(error: BaseException, invocation: Invocation) -> tuple[str, 
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yields the error, and each that it was raised while handling."""
     while error is not None:
         yield error
         error = error.__context__
 
 
 def _without_secrets(text: str, invocation: Invocation) -> str:
-    """Our own errors hold no secret, but a library's may."""
+    """Masks the settings' secrets in a library's message. Our own errors hold none."""
     from metaflow_dagster.metadata.secrets import redact
     from metaflow_dagster.metadata.settings import read_settings
 

@@ -51,5 +51,6 @@ def _script(shell: str) -> str:
 
 
 def _profile(shell: str) -> Path:
+    """Returns the path of the shell's start-up file."""
     named = _PROFILES[shell] or subprocess.check_output([shell, "-NoProfile", "-Command", "$PROFILE"], text=True)
     return Path(named.strip()).expanduser()

@@ -1,4 +1,4 @@
-"""One call of `mfd`: the options that all commands share, and what follows from them."""
+"""What the commands share: the `Invocation` that each is passed, and the common arguments and options."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -19,11 +19,13 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 PATH = click.Path(path_type=Path)
-_SELECT = "Table names, globs, project:NAME or stage:N. A + in front adds what they need, and behind, what needs them."
+_SELECT = "Table names, globs, project:NAME or stage:N. +NAME adds the tables upstream, and NAME+ those downstream."
 
 
 @dataclass
 class Invocation:
+    """One call of `mfd`: the values of `--home`, `--json` and `--debug`."""
+
     path: Path | None = None
     json: bool = False
     debug: bool = False
@@ -44,13 +46,13 @@ class Invocation:
             raise click.exceptions.Exit(1)
 
 
-def _table_names(context: click.Context, argument: click.Parameter, incomplete: str) -> list[str]:
+def _complete_table_name(context: click.Context, argument: click.Parameter, incomplete: str) -> list[str]:
     with suppress(MetaflowError):
         return [name for name in context.ensure_object(Invocation).home.catalog().tables if name.startswith(incomplete)]
     return []
 
 
-def _parameters(context: click.Context, option: click.Parameter, pairs: Sequence[str]) -> dict[str, str]:
+def _parse_params(context: click.Context, option: click.Parameter, pairs: Sequence[str]) -> dict[str, str]:
     values: dict[str, str] = {}
     for pair in pairs:
         name, _, value = pair.partition("=")
@@ -61,15 +63,19 @@ def _parameters(context: click.Context, option: click.Parameter, pairs: Sequence
     return values
 
 
-one_table = click.argument("table", help="As schema.name.", shell_complete=_table_names)
-any_table = click.argument("table", required=False, help="As schema.name. Default: all.", shell_complete=_table_names)
-some_select = click.argument("select", nargs=-1, required=True, help=_SELECT, shell_complete=_table_names)
-any_select = click.argument("select", nargs=-1, help=f"{_SELECT} Default: all.", shell_complete=_table_names)
-with_params = click.option(
+table_argument = click.argument("table", help="The table, as schema.name.", shell_complete=_complete_table_name)
+optional_table_argument = click.argument(
+    "table", required=False, help="The table, as schema.name. Default: all.", shell_complete=_complete_table_name
+)
+select_argument = click.argument("select", nargs=-1, required=True, help=_SELECT, shell_complete=_complete_table_name)
+optional_select_argument = click.argument(
+    "select", nargs=-1, help=f"{_SELECT} Default: all.", shell_complete=_complete_table_name
+)
+param_option = click.option(
     "--param",
     "params",
     multiple=True,
     metavar="NAME=VALUE",
-    callback=_parameters,
-    help="A value for a {parameter} in the paths. May be repeated.",
+    callback=_parse_params,
+    help="A value for a {parameter} in a dataset's path or query. May be repeated.",
 )

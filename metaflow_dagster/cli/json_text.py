@@ -1,4 +1,4 @@
-"""Results as strict JSON. What JSON has no exact form for (decimals, NaN, times, bytes) is a string."""
+"""Writes results as strict JSON. Decimals, NaN, times and bytes become strings, so that they stay exact."""
 
 import json
 import math
@@ -9,19 +9,20 @@ from decimal import Decimal
 
 
 def to_json(value: object, indent: int | None = 2) -> str:
-    return json.dumps(plain(value), indent=indent, allow_nan=False)
+    return json.dumps(to_json_value(value), indent=indent, allow_nan=False)
 
 
-def plain(value: object) -> object:
+def to_json_value(value: object) -> object:
+    """Converts a value, at any depth, to the types that JSON has."""
     match value:
         case float() if not math.isfinite(value):
             return json.dumps(value)
         case None | bool() | int() | float() | str():
             return value
         case Mapping():
-            return {str(key): plain(item) for key, item in value.items()}
+            return {str(key): to_json_value(item) for key, item in value.items()}
         case list() | tuple():
-            return [plain(item) for item in value]
+            return [to_json_value(item) for item in value]
         case date() | time():
             return value.isoformat()
         case bytes():
@@ -32,6 +33,7 @@ def plain(value: object) -> object:
 
 
 def _record(result: object) -> object:
+    """Converts a dataclass to a dict, with its `ok` first if it has one."""
     assert is_dataclass(result)
     names = [field.name for field in fields(result) if field.repr]  # a field that may hold a secret has no repr
-    return {name: plain(getattr(result, name)) for name in (["ok"] if hasattr(result, "ok") else []) + names}
+    return {name: to_json_value(getattr(result, name)) for name in (["ok"] if hasattr(result, "ok") else []) + names}

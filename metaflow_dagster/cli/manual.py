@@ -8,6 +8,10 @@ import click
 from metaflow_dagster.cli import terminal
 from metaflow_dagster.cli.app import SHARED_OPTIONS, mfd
 
+_WORDS = """\
+[The ideas](concepts.md) explains delivery, ledger, member, version and hold.
+[Order and selection](seeds.md#order-and-selection) has every form of `SELECT`.
+"""
 _OUTPUT = """\
 `--install-completion` adds a script to the profile of bash, zsh (which needs `compinit` first), fish or PowerShell.
 Only bash has been tried.
@@ -15,16 +19,16 @@ Only bash has been tried.
 ## Output
 
 Reports go to stdout; progress and errors go to stderr. Piped output has no colour and is not wrapped.
-Control characters in data are spelt out, as in `\\x1b`. Times are UTC.
+Control characters in data are shown as escapes, such as `\\x1b`. Times are UTC.
 
-With `--json`, stdout is one JSON value, and nothing in it is summarised. An error is then
-`{"ok": false, "error": {"kind", "message", "exit_code", "problems"}}`, where `problems` lists each fault in the
-metadata as `place` and `message`. `ui` has no `--json`.
+With `--json`, stdout is one JSON value, and no list in it is cut short. An error is then
+`{"ok": false, "error": {"kind", "message", "exit_code", "problems"}}`, where `problems` lists each problem in the
+seeds as `place` and `message`. `ui` has no `--json`.
 """
 
 
 def manual() -> str:
-    parts = ["# Commands", *_help(mfd.help), "## Options", *_parameters(mfd.params)]
+    parts = ["# Commands", *_help(mfd.help), _WORDS, "## Options", *_parameters(mfd.params)]
     parts += [f"{', '.join(f'`--{name}`' for name in SHARED_OPTIONS)} may come before or after the command.", _OUTPUT]
     for name, command in mfd.commands.items():
         own = [parameter for parameter in command.params if parameter.name not in SHARED_OPTIONS]
@@ -34,6 +38,7 @@ def manual() -> str:
 
 
 def _help(text: str | None) -> list[str]:
+    """Splits a command's help into its prose and a code block of its examples."""
     prose, _, examples = inspect.cleandoc(text or "").partition("\b\nExamples:\n")
     return [prose, "```sh\n" + "\n".join(line.strip() for line in examples.splitlines()) + "\n```"]
 

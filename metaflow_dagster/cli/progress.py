@@ -16,7 +16,10 @@ SECONDS_BETWEEN_LINES = 5.0
 
 @contextmanager
 def shown(title: str) -> Iterator["OnProgress"]:
-    """What a Python source prints meanwhile goes to stderr too, so that stdout holds the report alone."""
+    """Shows progress while the block runs, and yields the callback that updates it.
+
+    Whatever a Python source prints meanwhile goes to stderr too, so that stdout has the report alone.
+    """
     with _live(title) if sys.stderr.isatty() else nullcontext(Log()) as show, redirect_stdout(sys.stderr):
         yield show
 
@@ -27,7 +30,7 @@ def _describe(progress: "Progress") -> str:
 
 
 class Log:
-    """Says each wait at once, and nothing about work that is quickly done."""
+    """Prints progress as plain lines: each wait at once, and other work only every few seconds."""
 
     def __init__(self) -> None:
         self._quiet_until = time.monotonic() + SECONDS_BETWEEN_LINES
@@ -40,6 +43,7 @@ class Log:
 
 @contextmanager
 def _live(title: str) -> Iterator["OnProgress"]:
+    """Shows a spinner with one line of progress, which vanishes at the end."""
     from rich import progress as bars
     from rich.console import Console
 

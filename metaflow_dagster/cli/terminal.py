@@ -1,4 +1,4 @@
-"""All printing. Text from data stays text: it is never read as markup, and its control characters are spelt out."""
+"""All printing. Text from data is never read as markup, and its control characters are shown as escapes."""
 
 import io
 import re
@@ -20,20 +20,23 @@ def tolerate_any_text() -> None:
 
 
 def printable(text: str) -> str:
+    """Replaces control characters, other than tabs and line feeds, with escapes."""
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
+    """Like `printable`, but it escapes tabs and line feeds too."""
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def say(text: str = "", colour: str | None = None, indent: int = 0, err: bool = False) -> None:
+    """Prints text for a person."""
     lines = "\n".join(" " * indent + line for line in printable(text).split("\n"))
     click.secho(lines, fg=colour, err=err)
 
 
 def write(text: str) -> None:
-    """Output for a program: exactly this text in UTF-8, unless it is going to a terminal."""
+    """Prints text for a program: exactly as it is, in UTF-8. Only on a terminal are control characters escaped."""
     if sys.stdout.isatty():
         click.echo(printable(text), nl=False)
     else:
@@ -46,7 +49,7 @@ def width() -> int | None:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> None:
-    """Aligned columns; those numbered in `right` are set flush right. Only a terminal gets wrapping."""
+    """Prints aligned columns; those numbered in `right` are right-aligned. Cells wrap only on a terminal."""
     cells = [[one_line(cell) for cell in row] for row in (header, *rows)]
     (_fitted if sys.stdout.isatty() else _unwrapped)(cells, right)
 

@@ -21,7 +21,7 @@ from metaflow_dagster.metadata.source_cells import by_name, character_range, par
 from metaflow_dagster.metadata.specs import ColumnSpec, TableSpec
 
 
-def house_types(rows: Sequence[Row], problems: Problems) -> dict[str, ColumnType | None]:
+def custom_types(rows: Sequence[Row], problems: Problems) -> dict[str, ColumnType | None]:
     """Parses data_types.csv, the user's own names for types. Returns them by lower-case name.
 
     Such a name may replace an alias such as `money`, but not a type's main name.
@@ -30,7 +30,7 @@ def house_types(rows: Sequence[Row], problems: Problems) -> dict[str, ColumnType
     for row in unique(rows, "name", problems):
         name = row.cells["name"].casefold()
         if name in TYPE_NAMES and TYPE_NAMES[name].kind == name:
-            problems.add(row.place, f"'{name}' is a type already. Give the house type another name.")
+            problems.add(row.place, f"'{name}' is a type already. Give the custom type another name.")
         else:
             types[name] = row.values(problems).get("type")
     return types

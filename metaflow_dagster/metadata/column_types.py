@@ -84,14 +84,14 @@ _SPELLINGS = {
 TYPE_NAMES = {name: type_ for type_, names in _SPELLINGS.items() for name in names.split(", ")}
 
 
-def parse_type(text: str, house_types: Iterable[str] = ()) -> ColumnType:
-    """Parses a type name, or raises ValueError. `house_types` are only used to suggest a spelling."""
+def parse_type(text: str, custom_types: Iterable[str] = ()) -> ColumnType:
+    """Parses a type name, or raises ValueError. `custom_types` are only used to suggest a spelling."""
     parsed = _TYPE_SYNTAX.fullmatch(" ".join(text.casefold().split()))
     if parsed and (name := parsed[1] + (parsed[3] or "")) in TYPE_NAMES:
         return _with_size(text, name, parsed[2])
     if text.count("(") > text.count(")"):
         raise ValueError(f"the type '{text}' lacks its ')'. Put a cell that holds a comma in double quotes.")
-    nearest = suggestion(text.partition("(")[0], [*TYPE_NAMES, *house_types])
+    nearest = suggestion(text.partition("(")[0], [*TYPE_NAMES, *custom_types])
     kinds = ", ".join(dict.fromkeys(type_.kind for type_ in _SPELLINGS))
     raise ValueError(f"unknown type '{text}'.{nearest or f' Use one of {kinds}.'}")
 

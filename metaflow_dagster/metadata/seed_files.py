@@ -45,16 +45,25 @@ class SeedFile:
 
 DATASETS = SeedFile(
     "datasets.csv",
-    "Where data lives and how it is written.",
+    "Each row is a dataset: it says where some data is, and how to read or write it.",
     (
-        Field("dataset", "The dataset's name. It has no dot.", cells.dataset_name, required=True),
         Field(
-            "path",
-            "For files, a glob with `{parameters}`, where `**` reaches any depth. For a database, `schema.table` "
-            "or a `.sql` file in the home with one query. For a [Python function](python.md), `api.py:customers`.",
+            "dataset",
+            "The name by which tables.csv refers to it. It may not contain a dot.",
+            cells.dataset_name,
             required=True,
         ),
-        Field("connection", "A connection of settings.toml, or `warehouse`. Default: the home folder."),
+        Field(
+            "path",
+            "For files, a glob such as `in/{date}.csv`, where `**` matches folders at any depth. For a database, "
+            "`schema.table`, or a `.sql` file in the home with one query. For a [Python function](python.md), "
+            "`api.py:customers`.",
+            required=True,
+        ),
+        Field(
+            "connection",
+            "The name of a [connection](connections.md) in settings.toml, or `warehouse`. Default: the home folder.",
+        ),
         Field(
             "format",
             "`csv`, `fixed`, `parquet`, `json`, `jsonl`, `xlsx`, `xls`, `xlsb`, `ods` or [`delta`](publishing.md). "
@@ -63,35 +72,59 @@ DATASETS = SeedFile(
         ),
         Field(
             "delimiter",
-            "One character or several, `tab`, `space`, `none`, or a code such as `\\x01`. Default: told from the file.",
+            "What separates the fields: one or more characters, `tab`, `space`, `none`, or a code such as `\\x01`. "
+            "Default: detected from the file.",
             cells.delimiter,
         ),
-        Field("quote", 'One character, or `none`. Default: `"`.', cells.character),
-        Field("escape", "`\\`, for files from Spark, Hive and MySQL. `\\N` is then NULL.", cells.character),
-        Field("comment", "Lines that start with this, such as `#`, are not records."),
-        Field("encoding", "Default: UTF-8, UTF-16 with a BOM or Windows-1252, told from the file.", cells.encoding),
-        Field("header", "`false` if no record names the columns. Default: `true`.", cells.boolean),
-        Field("skip_rows", "How many records to pass over at the top. Default: any title rows.", cells.count),
+        Field("quote", 'The character that quotes a field, or `none`. Default: `"`.', cells.character),
+        Field(
+            "escape",
+            "`\\`, for files from Spark, Hive and MySQL that escape with a backslash. `\\N` is then NULL.",
+            cells.character,
+        ),
+        Field("comment", "Lines that start with this text, such as `#`, are ignored."),
+        Field(
+            "encoding",
+            "Such as `shift_jis`. By default UTF-8, UTF-16 with a BOM and Windows-1252 are detected from the file.",
+            cells.encoding,
+        ),
+        Field("header", "`false` if the file has no row of column names. Default: `true`.", cells.boolean),
+        Field(
+            "skip_rows",
+            "How many records to skip at the top. By default, title rows above the header are detected and skipped.",
+            cells.count,
+        ),
         Field(
             "skip_footer",
-            "How many records to pass over at the end. `0` says that a last row of totals is data.",
+            "How many records to skip at the end. Write `0` to load a last row that looks like totals as data.",
             cells.count,
         ),
         Field(
             "footer_count",
-            "A `/regex/` with one group, which finds the number of rows in the footer. Another count holds the file.",
+            "A `/regex/` whose one group finds the row count in the footer, such as `/TRAILER (\\d+)/`. The file is "
+            "held if it has another number of rows.",
             cells.footer_pattern,
         ),
-        Field("records", "The dotted path of the array of records in a JSON document, such as `data`."),
-        Field("sheet", "The sheet of a workbook."),
-        Field("decimal", "The decimal mark, `.` or `,`. With it set, the other may group digits.", one_of(".", ",")),
-        Field("null_values", "Texts that mean NULL, such as `-|n/a`.", cells.pipe_list),
-        Field("timezone", "The zone of times that name none, such as `Europe/Berlin`. Default: UTC.", cells.timezone),
-        Field("ready", "A marker file, such as `_SUCCESS`. Files wait until their folder has it."),
+        Field("records", "Where the array of records is in a JSON document, as a dotted path such as `data.items`."),
+        Field("sheet", "The name of the workbook's sheet."),
+        Field(
+            "decimal",
+            "The decimal mark, `.` or `,`. Once it is set, the other mark may separate thousands.",
+            one_of(".", ","),
+        ),
+        Field("null_values", "Texts to read as NULL, such as `-|n/a`.", cells.pipe_list),
+        Field(
+            "timezone",
+            "The time zone of times that have no offset, such as `Europe/Berlin`. Default: UTC.",
+            cells.timezone,
+        ),
+        Field(
+            "ready", "The name of a marker file, such as `_SUCCESS`. Files are not loaded until their folder has it."
+        ),
         Field(
             "formulas",
-            "For a CSV target: `escape` (default) puts an apostrophe before text that a spreadsheet would run, and "
-            "`keep` does not.",
+            "For a CSV target. `escape` (default) puts an apostrophe before text that a spreadsheet would run as a "
+            "formula. `keep` writes it as it is.",
             one_of("escape", "keep"),
         ),
         Field(
@@ -101,8 +134,8 @@ DATASETS = SeedFile(
         ),
         Field(
             "asset",
-            "The key of your own Dagster asset that produces the dataset, such as `airbyte/{table}`, or several with "
-            "`|` between. Its materialization triggers the load.",
+            "The key of your own Dagster asset that produces this data, such as `airbyte/{table}`. When that asset "
+            "is materialized, the load starts. Separate several with `|`.",
             cells.asset_keys,
         ),
         Field("description", "Shown in Dagster."),
@@ -112,64 +145,116 @@ DATASETS = SeedFile(
 
 TABLES = SeedFile(
     "tables.csv",
-    "What to build, from what, and how.",
+    "Each row is a table to build: it says where the rows come from, and how they are loaded.",
     (
-        Field("table", "`schema.name`, or `schema.*` for many tables.", cells.table_name, required=True),
         Field(
-            "source", "A dataset, another table, or `other.*`. A `merge` may have several: `erp|crm`.", required=True
+            "table",
+            "`schema.name`, or `schema.*` for [many tables](#many-tables-from-one-row).",
+            cells.table_name,
+            required=True,
+        ),
+        Field(
+            "source",
+            "A dataset, another table, or `other.*`. A `merge` may have [several](several-sources.md): `erp|crm`.",
+            required=True,
         ),
         Field(
             "load",
-            "`merge` (default) inserts and updates members. `append` adds rows. `replace` keeps the newest delivery. "
-            "`consolidate` keeps all the files now present, joined by column name.",
+            "`merge` (default) inserts and updates members by their business key. `append` adds each delivery's "
+            "rows. `replace` keeps only the newest delivery. `consolidate` keeps the rows of all files now present, "
+            "matching their columns by name.",
             one_of("merge", "append", "replace", "consolidate"),
         ),
-        Field("target", "A file dataset to write instead of a warehouse table. Not for `merge`."),
-        Field("publish", "A `delta` or `parquet` dataset that is kept as a [copy of the whole table](publishing.md)."),
-        Field("parameters", "`name=value`, or `target.name=value` for `target` or `publish` alone.", cells.assignments),
-        Field("where", "A SQL condition on source columns. A database source runs it, in its own dialect.", sql=True),
-        Field("project", "A group of tables, to select and to show in Dagster."),
-        Field("stage", "A whole number. Within a project, lower stages load first.", cells.integer),
+        Field("target", "A file dataset to write, instead of a table in the warehouse. Not for `merge`."),
+        Field("publish", "A `delta` or `parquet` dataset in which to keep a [copy of the whole table](publishing.md)."),
+        Field(
+            "parameters",
+            "Values for the `{parameters}` in paths and cells, such as `region=north|year=2026`. `target.name=value` "
+            "applies only to the path of `target` or `publish`.",
+            cells.assignments,
+        ),
+        Field(
+            "where",
+            "A SQL condition on source columns. Only rows that meet it are loaded. A database source runs it itself, "
+            "in its own dialect.",
+            sql=True,
+        ),
+        Field("project", "The name of a group of tables. You can select by it, and Dagster shows it."),
+        Field("stage", "A whole number. Within a project, the tables of a lower stage load first.", cells.integer),
         Field("active", "`false` leaves the table out of every run. Default: `true`.", cells.boolean),
         Field(
             "deletes",
-            "`missing` deletes the members that a delivery lacks. A SQL condition marks the delete rows of a change "
-            "feed. Default: nothing is deleted.",
+            "`missing` treats each delivery as a snapshot, and deletes the members that it lacks. A SQL condition, "
+            "such as `op = 'd'`, marks the rows of a change feed that are deletes. Default: nothing is deleted.",
             sql=True,
         ),
         Field(
             "max_deletes",
-            "A count or a percentage, past which a delivery is held. Default with `missing`: all live members, or over "
-            "ten that are also over 30%. Default with `replace` and `consolidate`: the table may not become empty.",
+            "A delivery that would delete more than this count or percentage is held. By default, `deletes=missing` "
+            "holds one that deletes every member, or more than ten that are also more than 30%. By default, "
+            "`replace` and `consolidate` hold one that would empty the table.",
             cells.limit,
         ),
-        Field("max_rejects", "The count or percentage of bad rows that may go to quarantine. Default: 0.", cells.limit),
+        Field(
+            "max_rejects",
+            "How many [bad rows](mapping.md#bad-rows) of a delivery may go to quarantine, as a count or a "
+            "percentage. With more, it is held. Default: 0.",
+            cells.limit,
+        ),
         Field(
             "on_drift",
-            "What a source column that nothing maps leads to: `report` (default), `add`, `fail` or `ignore`.",
+            "What to do about a [source column that nothing maps](mapping.md#columns-that-nothing-names): `report` "
+            "it (default), `add` it to the table, `fail`, which holds the delivery, or `ignore` it.",
             one_of("report", "add", "fail", "ignore"),
         ),
         Field(
             "on_rewrite",
-            "For `append`, what a rewritten undated file leads to: `hold` (default), `replace` its rows or `add` more.",
+            "For `append`, what to do if an undated file changes after it was loaded: `hold` it (default), `replace` "
+            "its earlier rows, or `add` its rows to them.",
             one_of("hold", "replace", "add"),
         ),
-        Field("max_age", "The table is stale after this long without a delivery, such as `26h`.", cells.duration),
         Field(
-            "max_ahead",
-            "A delivery is held if its date, a `changed_at` or a watermark is further in the future. Default: `2d`.",
+            "max_age",
+            "The table is reported as stale after this long without a delivery, such as `26h`.",
             cells.duration,
         ),
-        Field("changed_at", "For `merge`, the column, mapped or in the source, that says when each row took effect."),
-        Field("sequence", "The column, mapped or in the source, that orders rows with the same `changed_at`."),
-        Field("watermark", "For a database source, a rising column. Only rows from the stored mark on are read."),
+        Field(
+            "max_ahead",
+            "A delivery is held if its date, a `changed_at` or a watermark is further than this in the future. "
+            "Default: `2d`.",
+            cells.duration,
+        ),
+        Field(
+            "changed_at",
+            "For `merge`, the column that says when each row took effect. It may be a column of the table or of the "
+            "source.",
+        ),
+        Field(
+            "sequence",
+            "The column that orders rows with the same `changed_at`. It may be a column of the table or of the source.",
+        ),
+        Field(
+            "watermark",
+            "A source column that only rises, such as `updated_at`, for [incremental reads](landing.md#watermarks). "
+            "Each read starts at the highest value loaded so far. Not for files, nor for a table as the source.",
+        ),
         Field(
             "changes",
-            "`log` copies a PostgreSQL table once, then takes each insert, update and delete from the server's log.",
+            "`log` copies a PostgreSQL table once, and then reads each insert, update and delete from [the server's "
+            "log](postgresql-log.md).",
             one_of("log"),
         ),
-        Field("renamed_from", "The table's former name. It is renamed with its history and keys.", cells.table_name),
-        Field("lookback", "How far before the mark to start: a number, or a time such as `10m`.", cells.lookback),
+        Field(
+            "renamed_from",
+            "The table's former name. The stored table is renamed, and keeps its history and keys.",
+            cells.table_name,
+        ),
+        Field(
+            "lookback",
+            "How far before the stored watermark each read starts, to catch rows that were committed late: a number, "
+            "or a duration such as `10m`.",
+            cells.lookback,
+        ),
         Field("description", "Shown in Dagster."),
     ),
     required=True,
@@ -177,69 +262,113 @@ TABLES = SeedFile(
 
 COLUMNS = SeedFile(
     "columns.csv",
-    "Column mapping, keys, history and references. A table with no row here takes every source column.",
+    "Each row is a column of a table: its type, its source, and whether it is a key, keeps history or refers "
+    "to another table. A table with no row here takes every source column.",
     (
-        Field("table", "A table, or a glob such as `dw.Dim*`. A table's own row beats the glob's.", required=True),
-        Field("column", "A name, or `*` for each unused source column that `source` matches.", required=True),
-        Field("type", "A type or house type. Default: the source's own, which for a text file is text."),
+        Field(
+            "table",
+            "A table, or a glob such as `dw.Dim*`. A row that names the table overrides a glob's row for the same "
+            "column.",
+            required=True,
+        ),
+        Field(
+            "column",
+            "The column's name. `*` stands for every source column that no other row uses, or for those that a "
+            "`/regex/` in `source` matches.",
+            required=True,
+        ),
+        Field(
+            "type",
+            "One of the [types](#types), or a name from data_types.csv. Default: the source's own type, which for a "
+            "text file is text.",
+        ),
         Field(
             "key",
-            "`business`; `surrogate`, a counter (`bigint` by default); or `hash`, a surrogate key that is the MD5 of "
-            "the business key. A `merge` needs a business key, unless its database source has a primary key.",
+            "`business` makes it part of the key that identifies a member in the source. `surrogate` makes it a "
+            "generated counter (`bigint` by default). `hash` makes it a surrogate key that is the MD5 of the "
+            "business key. A `merge` needs a business key, unless its source is a database table with a primary key.",
             one_of("surrogate", "hash", "business"),
         ),
         Field(
-            "scd", "`1` overwrites (default), `2` keeps history, `0` keeps the first value that is not NULL.", cells.scd
+            "scd",
+            "What a changed value does. `1` overwrites the old one (default). `2` starts a new version of the "
+            "member. `0` keeps the first value that is not NULL.",
+            cells.scd,
         ),
         Field(
             "from",
-            "Which of the table's sources feeds the column. Default: the first, or for a business key, all. "
-            "A business key may have a row for each.",
+            "For a table with several sources, the one that feeds this column. Default: the first, or all of them "
+            "for a business key, which may also have a row for each.",
         ),
         Field(
             "source",
-            "The source column: a name, `#3`, `/regex/` or, in fixed width, `@1-5`. Default: the column's own name.",
+            "The [source column](#the-source-cell): a name, `#3`, `/regex/` or, in a fixed-width file, `@1-5`. "
+            "Default: the column's own name.",
         ),
-        Field("expression", "A SQL expression on source columns, instead of `source`.", sql=True),
+        Field(
+            "expression",
+            "A SQL expression on source columns, such as `qty * price`, to use instead of `source`.",
+            sql=True,
+        ),
         Field(
             "format",
-            "strftime layouts of a date or time, tried in order; or `epoch_s`, `epoch_ms` or `epoch_us`. "
-            "Default: ISO 8601.",
+            "How a date or time is written: strftime layouts, tried in order, such as `%d/%m/%Y|%d/%m/%y`; or "
+            "`epoch_s`, `epoch_ms` or `epoch_us`. Default: any spelling that [can mean only one "
+            "date](mapping.md#dates-and-times).",
             cells.date_formats,
         ),
         Field(
             "normalize",
-            "Steps for a text value, such as `trim|upper`: `unicode`, `trim`, `zeros`, and `upper` or `lower`. On a "
-            "business key they apply to every reference to it too.",
+            "[Cleans up a text value](several-sources.md#keys-that-are-spelt-differently), as in `trim|upper`. The "
+            "steps are `unicode`, `trim`, `zeros`, and `upper` or `lower`. Those of a business key also apply to "
+            "every reference to it.",
             cells.normalizing_steps,
         ),
-        Field("optional", "`true` lets a delivery lack the column. Stored values then stay.", cells.boolean),
-        Field("required", "`true` makes a row bad if the value is NULL.", cells.boolean),
         Field(
-            "allowed", "The permitted values, such as `gold|iron`. Any other but NULL makes a row bad.", cells.pipe_list
+            "optional", "`true` lets a delivery lack the column. Stored values then stay as they are.", cells.boolean
+        ),
+        Field("required", "`true` makes a row with NULL here a bad row.", cells.boolean),
+        Field(
+            "allowed",
+            "The permitted values, such as `gold|iron`. Any other value makes a bad row, but NULL does not.",
+            cells.pipe_list,
         ),
         Field(
             "check",
-            "A SQL condition on the converted row, such as `qty > 0`. False makes a row bad, and NULL does not.",
+            "A SQL condition on the table's own columns, such as `qty > 0`. False makes a bad row, but NULL does not.",
             sql=True,
         ),
-        Field("sensitive", "`true` masks the values wherever they are shown; `erase` blanks them.", cells.boolean),
-        Field("references", "The parent table, whose key this column holds."),
+        Field(
+            "sensitive",
+            "`true` [masks the values](sensitive-data.md) wherever they are shown, and lets `mfd erase` blank them.",
+            cells.boolean,
+        ),
+        Field(
+            "references",
+            "The parent table. The source gives the parent's business key, and this column stores the key of the "
+            "parent's row.",
+        ),
         Field(
             "on_missing",
-            "For an absent parent: `infer` a member, point at the `unknown` member -1, or `reject` the row. Default: "
-            "infer, but hold a delivery that misses over ten parents that are also over 30% of those it names.",
+            "What to do if [the parent has no such member](history.md#a-parent-that-is-not-there): `infer` one, "
+            "point at the `unknown` member -1, or `reject` the row. The default is to infer, but to hold a delivery "
+            "that misses more than ten parents that are also more than 30% of those it names.",
             one_of("infer", "unknown", "reject"),
         ),
-        Field("as_of", "Which version of a versioned parent: `current`, or a date or timestamp column of this table."),
-        Field("renamed_from", "The column's former name. It is renamed in place and keeps its values."),
+        Field(
+            "as_of",
+            "Which version to point at, if the parent has versions: `current`, or the one in force at the time in "
+            "this date or timestamp column of the table.",
+        ),
+        Field("renamed_from", "The column's former name. The stored column is renamed, and keeps its values."),
         Field("description", "Becomes the column's comment in the warehouse and in Dagster."),
     ),
 )
 
 DATA_TYPES = SeedFile(
     "data_types.csv",
-    "House types: your own names for types, so that one edit changes every column of a kind.",
+    "Each row is a custom type: your own name for a type, such as `amount` for `decimal(12,2)`. One edit "
+    "here changes every column that uses it.",
     (
         Field("name", "The name to use in the `type` column of columns.csv.", required=True),
         Field("type", "The type that it stands for.", parse_type, required=True),
@@ -249,25 +378,43 @@ DATA_TYPES = SeedFile(
 
 CHECKS = SeedFile(
     "checks.csv",
-    "Queries that must find nothing wrong with a table before its load commits.",
+    "Each row is a check: a query that runs on a table before its load commits, and must find nothing wrong.",
     (
-        Field("table", "A table, or a glob such as `dw.Dim*`. A table's own row beats the glob's.", required=True),
+        Field(
+            "table",
+            "A table, or a glob such as `dw.Dim*`. A row that names the table overrides a glob's check of the same "
+            "name.",
+            required=True,
+        ),
         Field("check", "The check's name.", cells.check_name, required=True),
         Field(
             "sql",
-            "A query on the warehouse, or a `.sql` file in the home. Any row that it returns is a failure. "
-            "`{this}` is the table.",
+            "A query on the warehouse, or a `.sql` file in the home. The check fails if it returns any row. `{this}` "
+            "stands for the table.",
             required=True,
             sql=True,
         ),
         Field(
-            "equals", "Another query, or a `.sql` file. Then each gives one value, and the two must agree.", sql=True
+            "equals",
+            "A second query, or a `.sql` file. With it, each query must return one value, and the check fails if the "
+            "two differ.",
+            sql=True,
         ),
-        Field("connection", "Where `equals` runs. Default: the table's source database, or else `warehouse`."),
-        Field("tolerance", "How far two numbers may differ: `0.01`, or `2%` of that of `equals`.", cells.tolerance),
+        Field(
+            "connection",
+            "The connection on which `equals` runs. Default: the table's source database if it has one, or else "
+            "`warehouse`.",
+        ),
+        Field(
+            "tolerance",
+            "How far the two numbers may differ: an amount such as `0.01`, or a share of the value of `equals`, such "
+            "as `2%`.",
+            cells.tolerance,
+        ),
         Field(
             "severity",
-            "`hold` (default) rolls the load back. `warn` lets it commit, and records the failure.",
+            "What a failure does. `hold` (default) rolls the load back and holds the delivery. `warn` lets it "
+            "commit, and records the failure.",
             one_of("hold", "warn"),
         ),
         Field("description", "Shown in Dagster."),
@@ -276,9 +423,10 @@ CHECKS = SeedFile(
 
 VIEWS = SeedFile(
     "views.csv",
-    "Views to keep in the warehouse. Each is made once its tables exist, and again when its query changes.",
+    "Each row is a view to keep in the warehouse. It is created once its tables exist, and again when its "
+    "query changes.",
     (
-        Field("view", "`schema.name`.", cells.table_name, required=True),
+        Field("view", "Its name, as `schema.name`.", cells.table_name, required=True),
         Field(
             "sql",
             "A query on the seeds' tables and their `_current` views, or a `.sql` file in the home.",

@@ -8,7 +8,7 @@ from pathlib import Path
 from metaflow_dagster.errors import MetadataError, Problem
 from metaflow_dagster.metadata.assembly import assemble
 from metaflow_dagster.metadata.check_rows import CheckSpec, check_specs, checks_by_table
-from metaflow_dagster.metadata.column_rows import ColumnRows, house_types
+from metaflow_dagster.metadata.column_rows import ColumnRows, custom_types
 from metaflow_dagster.metadata.dataset_rows import dataset_specs, with_own_query
 from metaflow_dagster.metadata.problems import Problems
 from metaflow_dagster.metadata.secrets import public_options, safe_url
@@ -73,7 +73,7 @@ def _parse_seeds(settings: Settings, files: Sequence[Sequence[Row]], problems: P
     dataset_rows, table_rows, column_rows, type_rows, check_rows, view_rows = files
     datasets = dataset_specs(dataset_rows, settings, problems)
     tables = tuple(with_own_query(t, settings.home, problems) for t in table_specs(table_rows, datasets, problems))
-    columns = ColumnRows(column_rows, house_types(type_rows, problems), problems)
+    columns = ColumnRows(column_rows, custom_types(type_rows, problems), problems)
     checks = check_specs(check_rows, settings, problems)
     views = view_specs(view_rows, settings, problems)
     cells = [[sorted({**row.cells, **row.extras}.items()) for row in rows] for rows in files]

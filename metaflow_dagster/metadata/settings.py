@@ -140,12 +140,15 @@ SETTINGS = (
     Field("warehouse", f"A DuckDB, PostgreSQL or SQL Server URL. Default: `{_DEFAULT_URLS['warehouse']}`."),
     Field(
         "query_dialect",
-        "The SQL in which queries on the warehouse are written: `duckdb`, `postgresql` or `mssql`. Default: the "
-        "warehouse's own. Another is [translated](migrating.md#queries).",
+        "The SQL dialect of your queries on the warehouse: `duckdb`, `postgresql` or `mssql`. Default: the "
+        "warehouse's own. Any other is [translated](migrating.md#queries).",
         cells.one_of(*ENGINES),
     ),
-    Field("repository", f"Any SQLAlchemy URL. Default: `{_DEFAULT_URLS['repository']}`."),
-    Field("schedule", "When Dagster reads database sources, as cron: `0 2 * * *`.", cells.cron),
+    Field(
+        "repository",
+        f"The SQLAlchemy URL of the [repository](repository.md). Default: `{_DEFAULT_URLS['repository']}`.",
+    ),
+    Field("schedule", "When Dagster reads the database sources, as a cron expression such as `0 2 * * *`.", cells.cron),
     Field("parallel", "How many independent tables load at once. Default: the number of cores.", _at_least_one),
     Field("lock_timeout", "How long a run waits for a lock before it fails. Default: `10m`.", _timeout),
     Field("executor", "Where Dagster runs its steps: `local` (default) or `celery`.", cells.one_of("local", "celery")),

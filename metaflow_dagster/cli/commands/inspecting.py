@@ -1,4 +1,4 @@
-"""The commands that only look."""
+"""The commands that report on the warehouse and the seeds, and load nothing."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING
 import click
 
 from metaflow_dagster.cli import progress, terminal
-from metaflow_dagster.cli.invocation import PATH, Invocation, any_select, any_table, one_table
+from metaflow_dagster.cli.invocation import (
+    PATH,
+    Invocation,
+    optional_select_argument,
+    optional_table_argument,
+    table_argument,
+)
 from metaflow_dagster.cli.reports import checks, repairs, schemas, statuses
 from metaflow_dagster.cli.reports.wording import counted
 from metaflow_dagster.errors import UsageError
@@ -19,7 +25,7 @@ commands = click.Group()
 
 
 @commands.command()
-@any_select
+@optional_select_argument
 @click.option("--all", "everything", is_flag=True, help="List every table, however many there are.")
 @click.pass_obj
 def status(call: Invocation, select: Sequence[str], everything: bool) -> None:
@@ -36,13 +42,13 @@ def status(call: Invocation, select: Sequence[str], everything: bool) -> None:
 
 
 @commands.command()
-@any_select
+@optional_select_argument
 @click.option("--record", is_flag=True, help="Keep the results in the ledger, for `mfd status` and Dagster to show.")
 @click.pass_obj
 def check(call: Invocation, select: Sequence[str], record: bool) -> None:
-    """Run the checks of checks.csv on what is stored.
+    """Run the checks of checks.csv on the stored tables.
 
-    It changes no row. Exits 1 if a check would stop a load. Sensitive values are masked.
+    It changes no row. Exits 1 if a check fails that would hold a delivery. Sensitive values are masked.
 
     \b
     Examples:
@@ -55,13 +61,13 @@ def check(call: Invocation, select: Sequence[str], record: bool) -> None:
 
 
 @commands.command()
-@any_table
-@click.option("--limit", type=click.IntRange(min=1), default=100, metavar="N", help="The most rows to show.")
+@optional_table_argument
+@click.option("--limit", type=click.IntRange(min=1), default=100, metavar="N", help="Show at most this many rows.")
 @click.pass_obj
 def rejects(call: Invocation, table: str | None, limit: int) -> None:
-    """Show quarantined rows, with their place and reason.
+    """Show the bad rows in quarantine, with their place and reason.
 
-    Sensitive values are masked. Once the metadata can read the rows, `mfd reload` loads them.
+    Sensitive values are masked. Once you have changed the seeds so that the rows are valid, `mfd reload` loads them.
 
     \b
     Examples:
@@ -71,7 +77,7 @@ def rejects(call: Invocation, table: str | None, limit: int) -> None:
 
 
 @commands.command()
-@any_table
+@optional_table_argument
 @click.pass_obj
 def history(call: Invocation, table: str | None) -> None:
     """Show how the sources' columns changed over time.
@@ -84,10 +90,10 @@ def history(call: Invocation, table: str | None) -> None:
 
 
 @commands.command()
-@one_table
+@table_argument
 @click.pass_obj
 def profile(call: Invocation, table: str) -> None:
-    """Show each column's null share, distinct count and range.
+    """Show each column's share of NULLs, distinct count and range.
 
     The warehouse computes them over all stored rows. The range of a sensitive column is masked.
 
@@ -103,10 +109,10 @@ def profile(call: Invocation, table: str) -> None:
 @commands.command()
 @click.argument("sql", help="One SELECT statement.")
 @click.option("--csv", is_flag=True, help='Print CSV, where NULL is empty and empty text is "".')
-@click.option("--raw", is_flag=True, help="With --csv: put no apostrophe before text that a spreadsheet would run.")
+@click.option("--raw", is_flag=True, help="With --csv: do not escape text that a spreadsheet would run as a formula.")
 @click.pass_obj
 def query(call: Invocation, sql: str, csv: bool, raw: bool) -> None:
-    """Read the warehouse.
+    """Run a SELECT on the warehouse.
 
     A terminal shows the first 200 rows; a pipe, --csv and --json get them all. In JSON, decimals, NaN, infinities,
     times and binary values (in hex) are strings, so that nothing is rounded.
@@ -131,7 +137,7 @@ def query(call: Invocation, sql: str, csv: bool, raw: bool) -> None:
 
 
 @commands.command()
-@any_select
+@optional_select_argument
 @click.pass_obj
 def diagram(call: Invocation, select: Sequence[str]) -> None:
     """Draw tables, references and lineage, as Mermaid.
@@ -145,17 +151,19 @@ def diagram(call: Invocation, select: Sequence[str]) -> None:
 
 
 @commands.command()
-@click.argument("kind", type=click.Choice(["dbt", "docs"]), help="`dbt` or `docs`.")
-@any_select
-@click.option("--to", type=PATH, metavar="FILE", help="Default: sources.yml or dictionary.md in the home.")
+@click.argument("kind", type=click.Choice(["dbt", "docs"]), help="`dbt` for sources.yml, or `docs` for the dictionary.")
+@optional_select_argument
+@click.option(
+    "--to", type=PATH, metavar="FILE", help="The file to write. Default: sources.yml or dictionary.md in the home."
+)
 @click.option("--prefix", metavar="NAME", help="For dbt: the prefix of the home's asset keys, if it has one.")
 @click.pass_obj
 def export(call: Invocation, kind: str, select: Sequence[str], to: Path | None, prefix: str | None) -> None:
     """Write dbt's sources.yml, or a data dictionary.
 
-    The sources have descriptions, freshness, and tests of keys and references. The dictionary is Markdown, with each
-    table's grain, columns, rules, lineage and profile, and with sensitive values masked. A file that this command did
-    not write is never overwritten.
+    The dbt sources have descriptions, freshness, and tests of keys and references. The dictionary is Markdown, with
+    each table's grain, columns, rules, lineage and profile, and with sensitive values masked. A file that this command
+    did not write is never overwritten.
 
     \b
     Examples:

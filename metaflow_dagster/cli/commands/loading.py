@@ -5,20 +5,20 @@ from collections.abc import Mapping, Sequence
 import click
 
 from metaflow_dagster.cli import progress
-from metaflow_dagster.cli.invocation import Invocation, any_select, with_params
+from metaflow_dagster.cli.invocation import Invocation, optional_select_argument, param_option
 from metaflow_dagster.cli.reports import runs, schemas
 
 commands = click.Group()
 
 
 @commands.command()
-@any_select
-@with_params
+@optional_select_argument
+@param_option
 @click.pass_obj
 def plan(call: Invocation, select: Sequence[str], params: Mapping[str, str]) -> None:
     """Show what `run` would do, and change nothing.
 
-    Gives schema changes, drift, counts and example rows. It is a real run that is rolled back, and it writes no file.
+    Shows schema changes, drift, row counts and example rows. It does a real run and rolls it back, and writes no file.
 
     \b
     Examples:
@@ -31,14 +31,14 @@ def plan(call: Invocation, select: Sequence[str], params: Mapping[str, str]) -> 
 
 
 @commands.command()
-@any_select
-@with_params
+@optional_select_argument
+@param_option
 @click.pass_obj
 def run(call: Invocation, select: Sequence[str], params: Mapping[str, str]) -> None:
-    """Load all that is pending, in order.
+    """Load every pending delivery.
 
-    A delivery that cannot be loaded right is held, the tables that need it wait, all others load, and the exit code
-    is 1. A run may be repeated or interrupted at any time.
+    Tables load in the order of their dependencies. A delivery that cannot be loaded correctly is held: the tables that
+    need it wait, all others load, and the exit code is 1. It is safe to repeat or interrupt a run at any time.
 
     \b
     Examples:
@@ -54,10 +54,10 @@ def run(call: Invocation, select: Sequence[str], params: Mapping[str, str]) -> N
 @commands.command()
 @click.pass_obj
 def harvest(call: Invocation) -> None:
-    """Record what each active connection holds.
+    """Record the sources' tables and columns in the repository.
 
-    The repository takes in the sources' tables and columns, the seeds, and the schemas that loads have seen.
-    A connection that fails does not stop the others.
+    It looks at every active connection, and finds the tables of each schema.* row. It also records the seeds, and the
+    source columns that loads have seen. A connection that fails does not stop the others.
 
     \b
     Examples:

@@ -1,4 +1,4 @@
-"""The commands for a bad day."""
+"""The commands that resolve a hold, repair tables or maintain the warehouse."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import click
 
 from metaflow_dagster.cli import progress
-from metaflow_dagster.cli.invocation import Invocation, one_table, some_select, with_params
+from metaflow_dagster.cli.invocation import Invocation, param_option, select_argument, table_argument
 from metaflow_dagster.cli.reports import repairs, runs
 from metaflow_dagster.errors import UsageError
 
@@ -14,14 +14,14 @@ commands = click.Group()
 
 
 @commands.command()
-@one_table
-@with_params
+@table_argument
+@param_option
 @click.pass_obj
 def accept(call: Invocation, table: str, params: Mapping[str, str]) -> None:
-    """Load a held delivery past the guard that held it.
+    """Load a held delivery in spite of the guard that held it.
 
-    Only a limit such as max_deletes or max_rejects can be lifted, and for this delivery alone. A wrong value is never
-    loaded: bad rows go to quarantine.
+    This overrules a guard, such as max_deletes or max_rejects, for this one delivery. It never loads a wrong value: bad
+    rows go to quarantine.
 
     \b
     Examples:
@@ -33,10 +33,12 @@ def accept(call: Invocation, table: str, params: Mapping[str, str]) -> None:
 
 
 @commands.command()
-@one_table
+@table_argument
 @click.pass_obj
 def skip(call: Invocation, table: str) -> None:
-    """Pass over a held delivery until it changes.
+    """Skip a held delivery, so that later ones can load.
+
+    If its file changes, it is tried again.
 
     \b
     Examples:
@@ -46,14 +48,15 @@ def skip(call: Invocation, table: str) -> None:
 
 
 @commands.command()
-@one_table
-@click.option("--delivery", metavar="NAME", help="Take out this dated delivery or file, however old it is.")
+@table_argument
+@click.option("--delivery", metavar="NAME", help="Undo this dated delivery or file instead, however old it is.")
 @click.pass_obj
 def undo(call: Invocation, table: str, delivery: str | None) -> None:
-    """Take back a table's last load, and skip its delivery.
+    """Undo a table's last load, and skip that delivery.
 
-    It goes ten loads deep for merge and append, one for other tables, and never for files. Inferred parents, schema
-    changes and the key counter stay. It refuses where a later load depends on this one.
+    You can undo up to ten loads of a merge or append table, one of any other table, and none of a file target. Inferred
+    parents, schema changes and the surrogate key counter stay as they are. It refuses if a later load depends on this
+    one.
 
     \b
     Examples:
@@ -66,15 +69,15 @@ def undo(call: Invocation, table: str, delivery: str | None) -> None:
 
 
 @commands.command()
-@some_select
-@click.option("--from", "since", metavar="DATE", help="Only deliveries from this date or UTC time on.")
-@with_params
+@select_argument
+@click.option("--from", "since", metavar="DATE", help="Reload only the deliveries from this date or UTC time on.")
+@param_option
 @click.pass_obj
 def reload(call: Invocation, select: Sequence[str], since: str | None, params: Mapping[str, str]) -> None:
-    """Load settled deliveries again, under today's metadata.
+    """Load past deliveries again, under the current seeds.
 
-    Replays the tables with their dependents at the original times, quarantined rows included, in one transaction.
-    Keys stay. It refuses where input that it needs is gone.
+    Loads the tables and their dependents again in one transaction, with each delivery at its original time. Rows in
+    quarantine are tried again, and surrogate keys stay the same. It refuses if a delivery that it needs is gone.
 
     \b
     Examples:
@@ -88,15 +91,16 @@ def reload(call: Invocation, select: Sequence[str], since: str | None, params: M
 
 
 @commands.command()
-@some_select
-@click.option("--lose-history", is_flag=True, help="Go on although some input cannot be had again.")
-@with_params
+@select_argument
+@click.option("--lose-history", is_flag=True, help="Rebuild even if some past deliveries are gone.")
+@param_option
 @click.pass_obj
 def rebuild(call: Invocation, select: Sequence[str], lose_history: bool, params: Mapping[str, str]) -> None:
-    """Build tables again from their sources, under any seeds.
+    """Drop tables and build them again from their sources.
 
-    This is for changes that a table cannot be altered to, such as another business key or kind of load. Members keep
-    their keys where they can, and children follow. It is one transaction, and refuses where input is gone.
+    Use it for a change that cannot be made in place, such as another business key or kind of load. Members keep their
+    surrogate keys where they can, and references to them are updated. It is one transaction, and refuses if a delivery
+    that it needs is gone.
 
     \b
     Examples:
@@ -111,9 +115,9 @@ def rebuild(call: Invocation, select: Sequence[str], lose_history: bool, params:
 @click.argument("table", help="A table that is no longer in the seeds.")
 @click.pass_obj
 def drop(call: Invocation, table: str) -> None:
-    """Remove a table that has left the seeds.
+    """Drop a table that you have removed from the seeds.
 
-    Its rows, view, history and ledger records go for good. It refuses while another table refers to it.
+    Its rows, view, history and ledger records are deleted for good. It refuses while another table refers to it.
 
     \b
     Examples:
@@ -123,15 +127,15 @@ def drop(call: Invocation, table: str) -> None:
 
 
 @commands.command()
-@one_table
+@table_argument
 @click.argument("key", nargs=-1, required=True, help="One value for each part of the business key.")
 @click.pass_obj
 def erase(call: Invocation, table: str, key: Sequence[str]) -> None:
     """Blank one member's sensitive columns for good.
 
-    It reaches every version, derived columns, the tables upstream and downstream, quarantine, journal and undo data,
-    and the values stay blank on later loads. It lists the files that are still to be purged, and exits 1 if the
-    warehouse still has the values. This cannot be undone.
+    It blanks them in every version, in columns derived from them, in the tables upstream and downstream, and in the
+    quarantine, the journal and the undo data. They stay blank on later loads. It lists the files that you still have to
+    purge, and exits 1 if the warehouse may still have the values. This cannot be undone.
 
     \b
     Examples:
@@ -145,10 +149,10 @@ def erase(call: Invocation, table: str, key: Sequence[str]) -> None:
 @commands.command()
 @click.pass_obj
 def compact(call: Invocation) -> None:
-    """Rewrite a DuckDB warehouse as small as it can be.
+    """Shrink a DuckDB warehouse's file.
 
-    The new file is compressed, has no free space, and opens in DuckDB 1.2 and later. It replaces the old one once it
-    is whole, so the disk needs room for both. No row changes.
+    The new file is compressed, has no free space, and opens in DuckDB 1.2 and later. It replaces the old one once it is
+    complete, so the disk needs room for both. No row changes.
 
     \b
     Examples:
@@ -167,7 +171,8 @@ def migrate(call: Invocation, to: str, dry_run: bool) -> None:
     """Copy the warehouse to another database, with all its history.
 
     It copies the tables, the ledger, views and indexes in one transaction, and compares each table's rows. It exits 1
-    if a query on the warehouse would not work there. It changes neither the origin nor settings.toml.
+    if one of your queries on the warehouse would not work there. It changes neither the old warehouse nor
+    settings.toml.
 
     \b
     Examples:
@@ -179,6 +184,7 @@ def migrate(call: Invocation, to: str, dry_run: bool) -> None:
 
 
 def _utc_time(text: str) -> datetime:
+    """Parses `--from` into a naive UTC time."""
     try:
         time = datetime.fromisoformat(text)
     except ValueError:

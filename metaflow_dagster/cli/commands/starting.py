@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from metaflow_dagster.cli import progress, terminal
-from metaflow_dagster.cli.invocation import PATH, Invocation, one_table
+from metaflow_dagster.cli.invocation import PATH, Invocation, table_argument
 from metaflow_dagster.cli.reports import seeds
 from metaflow_dagster.errors import UsageError
 
@@ -13,10 +13,10 @@ commands = click.Group()
 
 
 @commands.command()
-@click.argument("dir", type=PATH, required=False, help="Default: the home folder.")
+@click.argument("dir", type=PATH, required=False, help="The folder to write. Default: the home.")
 @click.pass_obj
 def init(call: Invocation, dir: Path | None) -> None:
-    """Write a working sample home.
+    """Create a home with a working sample.
 
     The sample is a small retail star with invented data. No file is overwritten.
 
@@ -32,22 +32,22 @@ def init(call: Invocation, dir: Path | None) -> None:
 
 @commands.command()
 @click.argument("connection_or_path", help="A folder, a file, a database file, a URL or a connection.")
-@click.argument("table", nargs=-1, help="With --star, the source's tables that are to be facts.")
+@click.argument("table", nargs=-1, help="With --star, the source tables to make facts of.")
 @click.option("--star", is_flag=True, help="Draft facts and dimensions from a database.")
 @click.option("--vault", is_flag=True, help="Draft a Data Vault from a database.")
 @click.pass_obj
 def discover(call: Invocation, connection_or_path: str, table: tuple[str, ...], star: bool, vault: bool) -> None:
-    """Draft seeds from real files or a database.
+    """Draft seeds from your files or a database.
 
-    Adds rows with types, keys and references to the seeds, in an empty folder too. It never overwrites a row, and
-    never writes a password. Read the draft before you load it.
+    Adds rows with types, keys and references to the seeds, and works in an empty folder too. It never overwrites a row,
+    and never writes a password. Read the draft before you load it.
 
-    A database's keys are those that it declares. Files whose names differ only in a date are one table. A key is
-    guessed where a name such as id or code and every value agree. Ambiguous dates and numbers stay text.
-    The options of a dataset that no table uses yet apply to its files. Each guess, and each file that was left out, is
-    named beside the draft.
+    From a database, it takes the declared keys. Among files, those whose names differ only in a date become one table.
+    A column is taken for the key if it has a name such as id or code, and its values are unique. Ambiguous dates and
+    numbers stay text. To give options for some files, first add a row for them to datasets.csv that no table uses. The
+    report lists each guess, and each file that was left out.
 
-    With --star or --vault it drafts staging tables and a model on them, with their queries in sql/.
+    With --star or --vault it drafts staging tables and a model on top of them, with the queries in sql/.
 
     \b
     Examples:
@@ -64,15 +64,15 @@ def discover(call: Invocation, connection_or_path: str, table: tuple[str, ...], 
 
 
 @commands.command()
-@click.option("--against", type=PATH, metavar="DIR", help="Classify the differences from this home's seeds.")
+@click.option("--against", type=PATH, metavar="DIR", help="Another home, whose seeds to compare with.")
 @click.pass_obj
 def validate(call: Invocation, against: Path | None) -> None:
-    """Check the metadata, offline.
+    """Check the seeds, without opening the warehouse or a source.
 
-    Reports every problem with its file and line. Opens neither the warehouse nor a source.
+    Reports every problem with its file and line.
 
-    With --against, it also gives each difference from another home's seeds its class, and exits 1 if one is breaking.
-    That needs no password, so it can run in your CI against a checkout of main.
+    With --against, it compares the seeds with another home's, says what class of change each difference is, and exits 1
+    if one is breaking. That needs no password, so it can run in your CI against a checkout of main.
 
     \b
     Examples:
@@ -92,13 +92,14 @@ def validate(call: Invocation, against: Path | None) -> None:
 
 
 @commands.command()
-@one_table
+@table_argument
 @click.option("--import", "file", type=PATH, metavar="FILE", help="Add this mapping to columns.csv.")
 @click.pass_obj
 def mapping(call: Invocation, table: str, file: Path | None) -> None:
-    """Print or take an Azure Data Factory column mapping.
+    """Export or import an Azure Data Factory column mapping.
 
-    The format is the TabularTranslator JSON of a copy activity. What cannot be carried over is named on stderr.
+    Prints the table's mapping as the TabularTranslator JSON of a copy activity, or reads such a file into columns.csv.
+    Whatever cannot be converted is listed on stderr.
 
     \b
     Examples:
@@ -115,9 +116,9 @@ def mapping(call: Invocation, table: str, file: Path | None) -> None:
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, metavar="PORT", help="The web server's port.")
 @click.pass_obj
 def ui(call: Invocation, port: int) -> None:
-    """Start Dagster's web server and daemon on this home.
+    """Start Dagster's web server and daemon for this home.
 
-    It listens on loopback only and keeps its runs from one start to the next. Ctrl-C stops it.
+    It accepts connections only from this machine, and keeps its runs from one start to the next. Ctrl-C stops it.
 
     \b
     Examples:

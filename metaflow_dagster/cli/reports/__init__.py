@@ -1,1 +1,1 @@
-"""Results as text for people."""
+"""Prints the commands' results as text. `--json` does not use these."""

@@ -1,4 +1,4 @@
-"""The results of checks.csv."""
+"""Prints the results of checks.csv."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,22 +15,27 @@ def show_checks(checked: "Checked") -> None:
     if not checked.results:
         say("There are no checks for these tables. Add some to metadata_seeds/checks.csv.")
         return
-    table(["table", "check", "result"], [[result.table, result.check, _word(result)] for result in checked.results])
+    table(
+        ["table", "check", "result"],
+        [[result.table, result.check, _outcome_word(result)] for result in checked.results],
+    )
     say()
     for result in checked.results:
         if result.outcome != "passed":
             say(f"{result.table}: {result.check}", "yellow" if result.ok else "red")
             say("\n".join([result.summary, *map(one_line, result.examples)]), indent=2)
             say()
-    words = ", ".join(f"{count:,} {word}" for word, count in Counter(map(_word, checked.results)).items())
+    words = ", ".join(f"{count:,} {word}" for word, count in Counter(map(_outcome_word, checked.results)).items())
     say(f"{counted(len(checked.results), 'check')}: {words}.", "green" if checked.ok else "red")
 
 
-def _word(result: "CheckResult") -> str:
+def _outcome_word(result: "CheckResult") -> str:
     return "warned" if result.outcome == "failed" and result.severity == "warn" else result.outcome
 
 
 def check_remarks(results: Sequence["CheckResult"]) -> list[str]:
     """Gives a line for each check that did not pass, going by its last result among these."""
     latest = {result.check: result for result in results}.values()
-    return [f"check '{each.check}' {_word(each)}: {each.summary}" for each in latest if each.outcome != "passed"]
+    return [
+        f"check '{each.check}' {_outcome_word(each)}: {each.summary}" for each in latest if each.outcome != "passed"
+    ]

@@ -1,4 +1,4 @@
-"""A query's rows as a table, JSON or CSV."""
+"""Prints a query's rows as a table, JSON or CSV."""
 
 from collections.abc import Iterable
 
@@ -10,13 +10,14 @@ from metaflow_dagster.cli.terminal import one_line, say, table, width, write
 from metaflow_dagster.datasets.formula_escaping import escape_formulas
 from metaflow_dagster.home.time_text import time_text
 
-MOST_ROWS_ON_A_TERMINAL = 200
-_UNBROKEN = 20  # characters
-_SLICE = 20_000
+MAX_TERMINAL_ROWS = 200
+_MIN_COLUMN_WIDTH = 20  # characters
+_ROWS_PER_WRITE = 20_000
 
 
 def show_frame(frame: pl.DataFrame) -> None:
-    shown = frame.head(MOST_ROWS_ON_A_TERMINAL) if width() else frame
+    """Prints the rows as a table or, if the terminal is too narrow, with one value on each line."""
+    shown = frame.head(MAX_TERMINAL_ROWS) if width() else frame
     rows = [[cell(value) for value in row] for row in _with_times_as_text(shown, " ").iter_rows()]
     if rows and _too_wide(frame.columns, rows):
         _show_records(frame.columns, rows)
@@ -30,7 +31,7 @@ def show_frame(frame: pl.DataFrame) -> None:
 
 def _too_wide(names: list[str], rows: list[list[str]]) -> bool:
     """Whether a terminal would have to break even short values."""
-    needed = (min(max(map(len, column)), _UNBROKEN) + 2 for column in zip(names, *rows, strict=True))
+    needed = (min(max(map(len, column)), _MIN_COLUMN_WIDTH) + 2 for column in zip(names, *rows, strict=True))
     return (screen := width()) is not None and sum(needed) > screen
 
 
@@ -41,9 +42,9 @@ def _show_records(names: list[str], rows: list[list[str]]) -> None:
 
 
 def write_json(frame: pl.DataFrame) -> None:
-    """An array of objects, one on each line."""
+    """Prints an array of objects, one on each line."""
     write("[")
-    for n, part in enumerate(frame.iter_slices(_SLICE)):
+    for n, part in enumerate(frame.iter_slices(_ROWS_PER_WRITE)):
         rows = _with_times_as_text(part, "T").iter_rows()
         lines = (to_json(dict(zip(frame.columns, row, strict=True)), indent=None) for row in rows)
         write(("," if n else "") + "\n" + ",\n".join(lines))
@@ -51,22 +52,23 @@ def write_json(frame: pl.DataFrame) -> None:
 
 
 def write_csv(frame: pl.DataFrame, raw: bool = False) -> None:
-    """Unless `raw`, text that a spreadsheet would run gets an apostrophe before it."""
+    """Prints CSV. Unless `raw`, text that a spreadsheet would run as a formula gets an apostrophe before it."""
 
     def write_rows(columns: Iterable[pl.Series]) -> None:
         write(pl.DataFrame(list(columns if raw else map(escape_formulas, columns))).write_csv(include_header=False))
 
     write_rows(pl.Series(f"c{n}", [name]) for n, name in enumerate(frame.columns))
-    for part in frame.iter_slices(_SLICE):
-        write_rows(map(_flat, _with_times_as_text(part, " ")))
+    for part in frame.iter_slices(_ROWS_PER_WRITE):
+        write_rows(map(_csv_column, _with_times_as_text(part, " ")))
 
 
 def _with_times_as_text(frame: pl.DataFrame, separator: str) -> pl.DataFrame:
-    """Names become positions, so that Polars takes none for a pattern."""
+    """Formats the dates and times. Columns are renamed by position, so that Polars takes no name for a regex."""
     return pl.DataFrame([time_text(column.alias(f"c{n}"), separator) for n, column in enumerate(frame)])
 
 
-def _flat(column: pl.Series) -> pl.Series:
+def _csv_column(column: pl.Series) -> pl.Series:
+    """Turns binary and nested values, which CSV cannot hold, into text."""
     if column.dtype == pl.Binary:
         return column.bin.encode("hex")
     if column.dtype.is_nested():

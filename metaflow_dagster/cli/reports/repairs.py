@@ -1,10 +1,10 @@
-"""Quarantined rows, and what `skip`, `undo`, `drop`, `erase` and `compact` did."""
+"""Prints quarantined rows, and the results of `skip`, `undo`, `drop`, `erase`, `compact` and `migrate`."""
 
 import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from metaflow_dagster.cli.reports.wording import changes, counted
+from metaflow_dagster.cli.reports.wording import counted, counts_text
 from metaflow_dagster.cli.terminal import one_line, say
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def show_skipped(skipped: "SkippedDelivery") -> None:
 
 
 def show_undone(undone: "SkippedDelivery") -> None:
-    counts = f" ({changes(undone.counts)})" if undone.counts else ""
+    counts = f" ({counts_text(undone.counts)})" if undone.counts else ""
     then = "The next run reads the source again." if undone.read_again else "It is skipped until it changes."
     say(f"{undone.table}: took back the load of {undone.delivery}{counts}. {then}")
 

@@ -1,4 +1,4 @@
-"""What a run did: a line for each table, however many loads it had, and then what needs attention."""
+"""Prints a run or a plan: a line for each table, however many loads it had, and then what needs attention."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from metaflow_dagster.cli.reports.checks import check_remarks
-from metaflow_dagster.cli.reports.wording import cell, changes, counted, first_few, number, ways_out
+from metaflow_dagster.cli.reports.wording import cell, counted, counts_text, first_few, hold_remedies, number
 from metaflow_dagster.cli.terminal import one_line, say, table
 from metaflow_dagster.errors import command
 
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from metaflow_dagster.loading.results import LoadResult, RunResult, TableResult
     from metaflow_dagster.tables.writing import Example
 
-MOST_TABLES = 30
+MAX_TABLES = 30
 _ALWAYS_SHOWN = ("read", "inserted", "updated")
 
-MOST_LOADS = 5
+MAX_LOADS = 5
 _KEY_VALUES = 3  # how many leading columns name an updated row
 
 
@@ -36,11 +36,12 @@ def show_run(run: "RunResult") -> None:
 
 
 def show_counts(loaded: Sequence["TableResult"]) -> None:
+    """Prints the table of row counts. A count that is zero everywhere gets no column, except the usual three."""
     every = [field.name for field in fields(loaded[0].loads[0].counts)]
     names = [name for name in every if name in _ALWAYS_SHOWN or _total(loaded, name)]
     groups = [(result.table, [result]) for result in loaded]
-    if len(groups) > MOST_TABLES + 1:
-        groups[MOST_TABLES:] = [(f"{len(loaded) - MOST_TABLES:,} more tables", list(loaded[MOST_TABLES:]))]
+    if len(groups) > MAX_TABLES + 1:
+        groups[MAX_TABLES:] = [(f"{len(loaded) - MAX_TABLES:,} more tables", list(loaded[MAX_TABLES:]))]
     rows = [
         [label, number(sum(len(result.loads) for result in group)), *(number(_total(group, name)) for name in names)]
         for label, group in groups
@@ -53,6 +54,7 @@ def _total(results: Sequence["TableResult"], name: str) -> int:
 
 
 def _show_remarks(loaded: Sequence["TableResult"]) -> None:
+    """Prints each table's drift, notes, failed checks and number of quarantined rows."""
     for result in loaded:
         drift = [f"drift in {load.delivery}: {change}" for load in result.loads for change in load.drift]
         notes = list(dict.fromkeys(note for load in result.loads for note in load.notes))
@@ -67,6 +69,7 @@ def _show_remarks(loaded: Sequence["TableResult"]) -> None:
 
 
 def show_problems(results: Sequence["TableResult"]) -> None:
+    """Prints the tables that are held, failed, waiting, still pending or stale."""
     failed: dict[str, list[str]] = defaultdict(list)
     waiting: dict[str, list[str]] = defaultdict(list)
     for result in results:
@@ -99,11 +102,15 @@ def _still_pending(result: "TableResult") -> str:
 
 def show_hold(hold: "Hold") -> None:
     say(f"{hold.table} is held" + ("" if hold.is_of_table else f" at {hold.delivery}"), "red")
-    say("\n".join([hold.reason, *first_few([f"drift: {change}" for change in hold.drift]), ways_out(hold)]), indent=2)
+    say(
+        "\n".join([hold.reason, *first_few([f"drift: {change}" for change in hold.drift]), hold_remedies(hold)]),
+        indent=2,
+    )
     say()
 
 
 def problem_summary(results: Sequence["TableResult"]) -> str:
+    """Returns a sentence such as " Tables: 1 held, 2 waiting.", or "" if all is well."""
     states = ["held" if r.hold else "failed" if r.failure else "waiting" for r in results if not r.ok]
     parts = [f"{states.count(state):,} {state}" for state in ("held", "failed", "waiting") if state in states]
     return f" Tables: {', '.join(parts)}." if parts else ""
@@ -124,11 +131,11 @@ def show_plan(plan: "RunResult") -> None:
 
 
 def _show_planned_table(result: "TableResult") -> None:
-    """The first few loads, and any later one that changes the schema or has something to say."""
+    """Prints a table's first few loads, and any later one that changes the schema or has drift."""
     say(result.table, "cyan")
     for change in result.changes:
         say(one_line(str(change)), indent=2)
-    shown = [load for n, load in enumerate(result.loads) if n < MOST_LOADS or load.ddl or load.drift]
+    shown = [load for n, load in enumerate(result.loads) if n < MAX_LOADS or load.ddl or load.drift]
     for load in shown:
         _show_planned_load(load)
     if rest := len(result.loads) - len(shown):
@@ -139,7 +146,7 @@ def _show_planned_table(result: "TableResult") -> None:
 
 
 def _show_planned_load(load: "LoadResult") -> None:
-    say(f"{one_line(load.delivery)}: {changes(load.counts)}", indent=2)
+    say(f"{one_line(load.delivery)}: {counts_text(load.counts)}", indent=2)
     statements = [statement for statement in load.ddl if not statement.startswith("comment on ")]
     if comments := len(load.ddl) - len(statements):
         statements.append(f"set {counted(comments, 'comment')}")
@@ -150,6 +157,7 @@ def _show_planned_load(load: "LoadResult") -> None:
 
 
 def _describe_example(example: "Example") -> str:
+    """Writes an example row as in a diff: `+` inserted, `-` deleted, `~` updated."""
     before, after = example.before, example.after
     if before is None or after is None:
         return f"+ {_values(after)}" if after is not None else f"- {_values(before or {})}"

@@ -1,9 +1,9 @@
-"""What the sources and the tables look like."""
+"""Prints the results of `harvest`, `history` and `profile`."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from metaflow_dagster.cli.reports.wording import cell, counted, first_few, moment, number
+from metaflow_dagster.cli.reports.wording import cell, counted, first_few, minute_text, number
 from metaflow_dagster.cli.terminal import say, table
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def show_history(events: Sequence["SchemaEvent"]) -> None:
         say("No schema has been seen yet. `mfd run` and `mfd harvest` record them.")
         return
     rows = [
-        [moment(event.at), event.table, event.delivery + (" (held)" if event.held else ""), change]
+        [minute_text(event.at), event.table, event.delivery + (" (held)" if event.held else ""), change]
         for event in events
         for change in [*map(str, event.drift)] or [_seen(event)]
     ]
@@ -46,15 +46,21 @@ def _seen(event: "SchemaEvent") -> str:
 
 def show_profile(columns: Sequence["ColumnProfile"]) -> None:
     rows = [
-        [column.column, column.type, _share(column), number(column.distinct), *map(_short, (column.low, column.high))]
+        [
+            column.column,
+            column.type,
+            _null_share(column),
+            number(column.distinct),
+            *map(_short, (column.low, column.high)),
+        ]
         for column in columns
     ]
     table(["column", "type", "null", "distinct", "lowest", "highest"], rows, right=(2, 3))
     say(f"{counted(columns[0].rows if columns else 0, 'row')}.")
 
 
-def _share(column: "ColumnProfile") -> str:
-    """0% and 100% mean none and all, so neither is reached by rounding."""
+def _null_share(column: "ColumnProfile") -> str:
+    """Formats the share of NULLs. 0% and 100% mean none and all, so neither is reached by rounding."""
     if column.nulls in (0, column.rows):
         return "100%" if column.nulls else "0%"
     return (

@@ -1,4 +1,4 @@
-"""What the commands that read and write the seeds report."""
+"""Prints the results of `init`, `validate`, `discover` and `mapping`."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The state of the home on one screen."""
+"""Prints `mfd status` so that it fits one screen, with the most urgent tables first if there are many."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from metaflow_dagster.cli.reports.checks import check_remarks
 from metaflow_dagster.cli.reports.runs import show_hold
-from metaflow_dagster.cli.reports.wording import counted, first_few, moment, number
+from metaflow_dagster.cli.reports.wording import counted, first_few, minute_text, number
 from metaflow_dagster.cli.terminal import say, table, width
 
 if TYPE_CHECKING:
     from metaflow_dagster.home.results import Status, TableStatus
 
-MOST_TABLES = 20
-MOST_REASONS = 5
+MAX_TABLES = 20
+MAX_REASONS = 5
 _BY_URGENCY = ("held", "failed", "stale", "needs reload", "waiting", "pending", "empty", "loaded", "inactive")
 
 
@@ -23,7 +23,7 @@ def show_status(status: "Status", everything: bool) -> None:
         say("There are no tables yet. `mfd harvest` finds those of a schema.* row, and `mfd discover` drafts others.")
         return
     by_urgency = sorted(status.tables, key=lambda entry: (_BY_URGENCY.index(entry.state), not entry.quarantined))
-    shown = status.tables if everything or len(status.tables) <= MOST_TABLES else by_urgency[:MOST_TABLES]
+    shown = status.tables if everything or len(status.tables) <= MAX_TABLES else by_urgency[:MAX_TABLES]
     _show_tables(shown)
     if hidden := len(status.tables) - len(shown):
         say(f"and {hidden:,} more: `mfd status --all`")
@@ -41,10 +41,14 @@ def show_status(status: "Status", everything: bool) -> None:
 
 
 def _show_slots(status: "Status") -> None:
+    """Prints each PostgreSQL replication slot, with how much log it retains."""
     for slot in status.slots:
         size = "" if slot.retained_bytes is None else f" retains {slot.retained_bytes / 1e6:,.1f} MB of log"
         line = f"{slot.connection}: the replication slot {slot.name}{size}, for {', '.join(first_few(slot.tables))}."
-        say(f"{line} {slot.trouble}", "yellow") if slot.trouble else say(line)
+        if slot.trouble:
+            say(f"{line} {slot.trouble}", "yellow")
+        else:
+            say(line)
 
 
 def _show_tables(entries: Sequence["TableStatus"]) -> None:
@@ -54,7 +58,7 @@ def _show_tables(entries: Sequence["TableStatus"]) -> None:
         "rows": [number(entry.rows) for entry in entries],
         "pending": [number(entry.pending or None) for entry in entries],
         "quarantined": [number(entry.quarantined or None) for entry in entries],
-        "last load (UTC)": [moment(entry.last_loaded_at) for entry in entries],
+        "last load (UTC)": [minute_text(entry.last_loaded_at) for entry in entries],
         "last delivery": [entry.last_delivery or "" for entry in entries],
     }
     header = [name for name, cells in columns.items() if any(cells)]
@@ -70,13 +74,13 @@ def _end_of(text: str, room: int) -> str:
 
 
 def _show_reasons(entries: Sequence["TableStatus"], everything: bool) -> None:
-    """Tables that are in one state for one reason share a paragraph."""
+    """Prints why tables need attention. Those in the same state for the same reason share a paragraph."""
     groups: dict[object, list[TableStatus]] = defaultdict(list)
     for entry in entries:
         plain = entry.state in ("pending", "inactive") and not entry.pending_until
         if not plain and (entry.hold or entry.remedy or entry.reason):
             groups[entry.table if entry.hold else (entry.state, entry.reason, entry.remedy)].append(entry)
-    shown = list(groups.values())[: None if everything else MOST_REASONS]
+    shown = list(groups.values())[: None if everything else MAX_REASONS]
     for group in shown:
         _show_group(group)
     if len(shown) < len(groups):
@@ -84,9 +88,10 @@ def _show_reasons(entries: Sequence["TableStatus"], everything: bool) -> None:
 
 
 def _show_misfits(entries: Sequence["TableStatus"], everything: bool) -> None:
+    """Prints the files that seem meant for a table, but whose names do not match its path."""
     from metaflow_dagster.sources.misfits import explain
 
-    shown = entries[: None if everything else MOST_REASONS]
+    shown = entries[: None if everything else MAX_REASONS]
     for entry in shown:
         say(explain(entry.table, entry.misfits), "yellow")
     if len(shown) < len(entries):

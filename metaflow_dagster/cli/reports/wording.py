@@ -5,7 +5,7 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from metaflow_dagster.cli.json_text import plain, to_json
+from metaflow_dagster.cli.json_text import to_json, to_json_value
 from metaflow_dagster.errors import command
 
 if TYPE_CHECKING:
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
+    """Writes `1 table` or `1,200 tables`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
@@ -20,28 +21,32 @@ def number(count: int | None) -> str:
     return "" if count is None else f"{count:,}"
 
 
-def moment(time: datetime | None) -> str:
+def minute_text(time: datetime | None) -> str:
     return "" if time is None else f"{time:%Y-%m-%d %H:%M}"
 
 
 def first_few(items: Sequence[str], limit: int = 5) -> list[str]:
+    """Cuts a long list short, ending it with "and N more"."""
     return list(items) if len(items) <= limit + 1 else [*items[:limit], f"and {len(items) - limit:,} more"]
 
 
-def changes(counts: "Counts") -> str:
+def counts_text(counts: "Counts") -> str:
+    """Writes a load's counts as `3 read, 1 inserted`, without those that are zero."""
     return ", ".join(f"{count:,} {name}" for name, count in asdict(counts).items() if count) or "no rows"
 
 
 def cell(value: object) -> str:
+    """Writes a value for a table's cell."""
     if value is None:
         return "NULL"
     if isinstance(value, datetime):
         return str(value)
-    simple = plain(value)
+    simple = to_json_value(value)
     return simple if isinstance(simple, str) else to_json(simple, indent=None)
 
 
-def ways_out(hold: "Hold") -> str:
+def hold_remedies(hold: "Hold") -> str:
+    """Says what happens next to a hold, and names `accept` and `skip` where its reason does not."""
     if hold.is_of_table:
         return "Every run tries it again."
     may_accept = hold.guard and "mfd accept" not in hold.reason
