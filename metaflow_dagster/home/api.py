@@ -121,10 +121,13 @@ class Home:
     def skip(self, table: str) -> SkippedDelivery:
         """Skips the table's held delivery, until that delivery changes."""
         from metaflow_dagster.home.results import SkippedDelivery
-        from metaflow_dagster.repairs.skip import skip
+        from metaflow_dagster.repairs.skip import held_delivery, skip
 
         with self._open_existing() as loader, loader.locked([name := loader.catalog.table(table).name]):
-            return SkippedDelivery(name, skip(loader, loader.catalog.table(name)))
+            spec = loader.catalog.table(name)
+            dataset = spec.for_source(held_delivery(loader, spec).source).dataset
+            read_again = bool(dataset and dataset.kind in ("database", "python"))
+            return SkippedDelivery(name, skip(loader, spec), read_again=read_again)
 
     def undo(self, table: str, delivery: str | None = None) -> SkippedDelivery:
         """Undoes the table's last load, or that of the dated `delivery`, and skips that delivery from then on."""

@@ -117,7 +117,7 @@ def accept(catalog: Catalog, table: str, params: Mapping[str, str], progress: On
         with loader.locked([spec.name]):
             hold = held_delivery(loader, spec)
             if hold.guard is None:
-                raise Refused(f"What holds {spec.name} is no guard that could be lifted.\n{hold.reason}")
+                raise Refused(f"The hold on {spec.name} cannot be accepted.\n{hold.reason}")
             if not loader.holds.gone(spec):
                 find_held(loader, spec, hold)
             result = loader.step(spec)

@@ -21,7 +21,7 @@ from metaflow_dagster.repairs.reload_scope import ReloadScope
 from metaflow_dagster.repairs.remedies import remedy_for
 from metaflow_dagster.sources.base import Delivery
 from metaflow_dagster.sources.misfits import misfits
-from metaflow_dagster.sources.repeats import COPY
+from metaflow_dagster.sources.repeats import COPY, REWRITE
 from metaflow_dagster.sources.staging import Staging, missed_deliveries
 from metaflow_dagster.tables.assessment import Assessment, assess
 from metaflow_dagster.tables.children import parents_missed
@@ -113,6 +113,8 @@ class _Diagnosis:
             )
         if hold.guard == COPY:  # accepting it doubles the rows
             return self._command("skip")
+        if hold.guard == REWRITE:  # likewise, and only the user knows whether to replace them
+            return self._command("run")
         return self._command("accept" if hold.guard else "run")
 
     def _remedy_for_breaking_change(self, tables: Sequence[str]) -> str | None:

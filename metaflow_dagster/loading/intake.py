@@ -63,7 +63,7 @@ class BadRows:
         lines = [f"{place}: {reason}" for place, reason in zip(places, first["reason"], strict=True)]
         count = f"{'At least ' if total is None else ''}{self.rows.rows:,} bad row{'s' * (self.rows.rows > 1)}"
         remedy = (
-            f"{count}, and max_rejects is {limit}. Mend the data or the metadata; or run "
+            f"{count}, and max_rejects is {limit}. Mend the data or the seeds; or run "
             f"`{command('accept', self._spec.name)}` to quarantine the bad rows and load the rest."
         )
         raise Held("\n".join([*lines, remedy]), REJECTS_GUARD)

@@ -99,7 +99,7 @@ def _held(txn: LoadTransaction, twins: _Twins, start: str, otherwise: str, sensi
     steps = steps.replace("upper", "lower") if any("lower" in part.normalize for part in parts) else steps
     return Held(
         f"{start} {new}, which is not in {twins.table} but looks like its member {old}"
-        f"{f', and {count - 1:,} more keys are like that' if count > 1 else ''}. If they are the same, set "
+        f"{f' (one of {count:,} such keys)' if count > 1 else ''}. If they are the same, set "
         f"normalize={steps} on the business key of {twins.table} in columns.csv. If they are not, {otherwise}.",
         LOOK_ALIKE_GUARD,
     )

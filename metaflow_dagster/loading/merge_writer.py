@@ -364,7 +364,7 @@ def _conformed_path(txn: LoadTransaction, table: Table, delivery: Delivery, fiel
         conformed = bind(spec, path, {}, parts, ()).conform(next(path.chunks()))
     except Held:
         raise Held(
-            f"{table.spec.place}: {table.name} cannot tell which members {delivery.name} speaks for, since its path "
+            f"{table.spec.place}: {table.name} cannot tell which members {delivery.name} covers, since its path "
             "feeds only part of a key column. Give the path's parameter a business-key column of its own."
         ) from None
     if conformed.bad.height:

@@ -84,7 +84,7 @@ def guard_deletes(
     too_many = not spec.max_deletes.allows(deleted, live) if spec.max_deletes else by_default
     if deleted > 0 and too_many and DELETES_GUARD not in accepted:
         raise Held(
-            f"{place} would {verb} {deleted:,} of the {live:,} rows that it speaks for in {spec.name}. If it is "
+            f"{place} would {verb} {deleted:,} of the {live:,} rows that it covers in {spec.name}. If it is "
             f"complete, run `{command('accept', spec.name)}` or raise max_deletes; if not, mend it or "
             f"`{command('skip', spec.name)}`.",
             DELETES_GUARD,

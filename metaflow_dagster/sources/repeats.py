@@ -13,7 +13,7 @@ from metaflow_dagster.merge.row_hash import stable_hashes
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 
-COPY = "copy"  # the guard
+COPY, REWRITE = "copy", "on_rewrite"  # the guards
 
 
 @dataclass
@@ -109,13 +109,13 @@ def past_earlier_rows(
         return delivery
     if spec.on_rewrite == "replace":
         return replace(delivery, corrects=delivery.extends, extends=())
-    if spec.on_rewrite == "add" or "on_rewrite" in accepted:
+    if spec.on_rewrite == "add" or REWRITE in accepted:
         return replace(delivery, extends=())
     raise Held(
         f"{reading.place} was loaded before, and has been rewritten and not just extended. Set on_rewrite in "
         f"tables.csv to `replace` its earlier rows or to `add` to them; "
         f"`{command('accept', spec.name)}` adds them this once.",
-        "on_rewrite",
+        REWRITE,
     )
 
 

@@ -75,7 +75,7 @@ def test_accept_needs_a_guard_and_skip_a_hold(home):
     with pytest.raises(UsageError, match="no held delivery"):
         home.skip("dw.part")
     home.held("in/1.csv", "code,amount A,1")
-    with pytest.raises(Refused, match="no guard"):
+    with pytest.raises(Refused, match="cannot be accepted"):
         home.accept("dw.part")
 
 
@@ -215,6 +215,8 @@ def test_the_hold_of_a_database_stands_until_it_is_read_again(home):
     home.held()
     with home.loader() as loader:
         assert loader.load("dw.part").hold
+    assert home.skip("dw.part").read_again
+    home.held()
     assert home.accept("dw.part").ok
     assert home.rows("code") == [("B",)]
 

@@ -120,3 +120,13 @@ def test_a_reload_is_no_delivery(home, monkeypatch):
     home.reload("dw.part")
     monkeypatch.setattr(holds, "now", lambda: due)
     assert (state(home).state, mfd(home.path, "status")) == ("stale", 1)
+
+
+def test_the_remedy_for_a_rewritten_file_does_not_append_it_again(home):
+    columns = [{"table": "dw.part", "column": "code", "type": "text"}]
+    home.one_table(columns, load="append")
+    home.load("in/1.csv", "code A B")
+    home.deliver("in/1.csv", "code C B")
+    assert not home.run().ok
+    expect(home, "held", "rewritten", mend=lambda: home.one_table(columns, load="append", on_rewrite="replace"))
+    assert sorted(home.rows("code")) == [("B",), ("C",)]

@@ -23,7 +23,10 @@ def show_rejects(rejects: Sequence["Reject"], limit: int) -> None:
 
 
 def show_skipped(skipped: "SkippedDelivery") -> None:
-    say(f"{skipped.table}: skipped {skipped.delivery} until it changes. `mfd run` loads what waited for it.")
+    then = " until it changes. `mfd run` loads what waited for it."
+    if skipped.read_again:
+        then = " for now. The next run reads the source again, so mend the rows there."
+    say(f"{skipped.table}: skipped {skipped.delivery}{then}")
 
 
 def show_undone(undone: "SkippedDelivery") -> None:

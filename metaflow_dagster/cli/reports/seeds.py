@@ -27,7 +27,7 @@ def show_valid(summary: Mapping[str, Any]) -> None:
     tables, datasets = counted(len(summary["tables"]), "table"), counted(len(summary["datasets"]), "dataset")
     for warning in summary["warnings"]:
         say(warning, "yellow")
-    say(f"The metadata is valid: {tables}, {datasets}.", "green")
+    say(f"The seeds are valid: {tables}, {datasets}.", "green")
 
 
 def show_comparison(comparison: "Comparison") -> None:
@@ -38,7 +38,7 @@ def show_comparison(comparison: "Comparison") -> None:
     if not comparison.ok:
         say("A breaking change holds its table until `mfd reload` or `mfd rebuild`.", "red")
     else:
-        say(f"The metadata is valid, and {'no change is breaking' if comparison.changes else 'the same'}.", "green")
+        say(f"The seeds are valid, and {'no change is breaking' if comparison.changes else 'the same'}.", "green")
 
 
 def show_drafted(drafted: "Drafted") -> None:

@@ -74,7 +74,7 @@ def without_unmasked_sample(shown: Shown, table: Overview) -> Metadata:
 
 def labelled_counts(table: TableSpec, counts: Counts) -> dict[str, int]:
     """Gives the counts that can apply to this table, each under words that say what was counted."""
-    unit, ignored = ("members", "rows unchanged") if table.load == "merge" else ("rows", "rows passed over")
+    unit, ignored = ("members", "rows unchanged") if table.load == "merge" else ("rows", "rows ignored")
     labels = {
         "rows read": counts.read,
         f"{unit} inserted": counts.inserted,
