@@ -11,10 +11,12 @@ _VERSION_ROLES = ("is_current", "valid_from", "valid_to")
 
 
 def query_warnings(catalog: Catalog) -> list[str]:
-    return list(dict.fromkeys(text for spec in catalog.tables.values() for text in _of_table(catalog, spec)))
+    sources = (own for table in catalog.tables.values() for own in table.by_source)
+    return list(dict.fromkeys(text for own in sources for text in _of_source(catalog, own)))
 
 
-def _of_table(catalog: Catalog, spec: TableSpec) -> Iterator[str]:
+def _of_source(catalog: Catalog, spec: TableSpec) -> Iterator[str]:
+    """Checks one source of a table. `spec` is from that table's `by_source`."""
     dataset, settings = spec.dataset, catalog.settings
     if not (dataset and dataset.connection.kind == "warehouse"):
         return

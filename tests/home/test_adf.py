@@ -81,6 +81,21 @@ def test_export_then_import_into_an_empty_table_gives_the_same_mapping(tmp_path,
     assert catalog_of(tmp_path / "b").table("dw.part").columns == catalog_of(tmp_path / "a").table("dw.part").columns
 
 
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("normalize", "trim|upper"), ("required", "true"), ("allowed", "a|b"), ("check", "town <> 'x'"), ("from", "crm")],
+)
+def test_an_export_names_each_rule_that_it_drops(tmp_path, cell, value):
+    catalog = catalog_of(
+        tmp_path,
+        datasets=[FEED, {"dataset": "crm", "path": "crm/*.csv"}],
+        tables=[table(source=f"{FEED['dataset']}|crm")],
+        columns=[column("code", type="text", key="business"), column("town", type="text", **{cell: value})],
+    )
+    (note,) = (note for note in export_mapping(catalog, "dw.part").notes if note.startswith("'town'"))
+    assert f"mapped without its {cell}" in note
+
+
 def test_what_an_export_leaves_out_is_named_and_survives_its_import(tmp_path):
     columns = [
         *keys(),

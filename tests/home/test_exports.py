@@ -86,6 +86,16 @@ def test_the_dictionary_has_grain_rules_lineage_and_profile_but_no_sensitive_val
     assert email.endswith("| sensitive | ` email ` | 0% | 1 | ` *** ` | ` *** ` |")
 
 
+def test_the_dictionary_never_rounds_a_share_of_nulls_to_none_or_all(home):
+    home.one_table(dimension(rare={}, usual={}))
+    home.put("in/1.csv", "code,rare,usual\nfirst,x,\n" + "".join(f"{n},,x\n" for n in range(999)))
+    assert home.run().ok
+    rows = {
+        line.split("`")[1].strip(): line for line in home.export_docs().path.read_text().splitlines() if "%" in line
+    }
+    assert "| >99% |" in rows["rare"] and "| <1% |" in rows["usual"] and "| 0% |" in rows["code"]
+
+
 def test_a_home_that_has_not_loaded_has_a_dictionary_too(home):
     home.one_table(dimension())
     assert "**Loaded:** not yet" in home.export_docs().path.read_text()

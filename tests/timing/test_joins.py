@@ -147,3 +147,14 @@ def test_validate_points_out_a_query_that_ignores_the_flags(home, query, warns):
         columns=dimension(town={"scd": "2"}),
     )
     assert ["read dw.part_current" in text for text in query_warnings(home.validate())] == [True] * warns
+
+
+def test_validate_points_out_such_a_query_in_a_later_source(home):
+    home.put("report.sql", "select code from dw.part")
+    home.seeds(
+        datasets=[{"dataset": "crm", "path": DATED}, {"dataset": "q", "path": "report.sql", "connection": "warehouse"}],
+        tables=[{"table": "dw.part", "source": "crm", "deletes": "missing"}, {"table": "dw.all", "source": "crm|q"}],
+        columns=[*dimension(), *dimension("dw.all")],
+    )
+    (warning,) = query_warnings(home.validate())
+    assert "report.sql reads dw.part with its deleted rows" in warning

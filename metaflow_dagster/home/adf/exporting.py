@@ -105,6 +105,11 @@ def _unexported_cells(column: ColumnSpec) -> list[str]:
     traits = {
         "key=business": column.key,
         f"scd={column.scd}": column.scd != 1,
+        f"from={column.from_source}": column.from_source,
+        f"normalize={'|'.join(column.normalize)}": column.normalize,
+        "required=true": column.required,
+        "allowed values": column.allowed,
+        "check": column.check,
         "optional=true": column.optional,
         "sensitive=true": column.sensitive,
         f"renamed_from={column.renamed_from}": column.renamed_from,

@@ -130,7 +130,9 @@ def _profile_cells(measured: ColumnProfile | None) -> list[str]:
         return [""] * 4
     ends = ("" if value is None else markdown.cell(value) for value in (measured.low, measured.high))
     share = f"{measured.null_share:.0%}"
-    return ["<1%" if measured.nulls and share == "0%" else share, f"{measured.distinct:,}", *ends]
+    if 0 < measured.nulls < measured.rows:  # 0% and 100% must mean none and all
+        share = {"0%": "<1%", "100%": ">99%"}.get(share, share)
+    return [share, f"{measured.distinct:,}", *ends]
 
 
 def _listed(names: Iterable[str]) -> str:
