@@ -18,6 +18,8 @@ _SETTINGS = {"help_option_names": ["--help", "-h"], "max_content_width": 110, "s
 
 
 class _Commands(click.Group):
+    """The `mfd` group."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         """Lists the commands in the order of use, where click would sort them."""
         return list(self.commands)

@@ -19,6 +19,8 @@ from metaflow_dagster.tables.definition import Definitions, TableDefinition
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `mfd validate --against`."""
+
     changes: Mapping[str, tuple[Change, ...]]  # by table, for those that differ
 
     @property
@@ -64,6 +66,7 @@ def _names_in(schema: str, tables: Iterable[str]) -> set[str]:
 
 
 def compare_catalogs(old: Catalog, new: Catalog) -> Comparison:
+    """Classifies the changes as a run would, if every table of `old` had been loaded."""
     unloaded = Definitions(old, lambda _: History())
     histories = {name.casefold(): _as_if_loaded(unloaded.of(name)) for name in old.tables}
     definitions = Definitions(new, lambda name: histories.get(name.casefold(), History()))

@@ -25,6 +25,8 @@ Found = Mapping[str, Sequence[FoundTable]]  # by wildcard
 
 @dataclass(frozen=True)
 class HarvestedConnection:
+    """What a harvest found on one connection."""
+
     connection: str
     sources: int  # a database's tables, or the tables' sets of files
     changed: int  # those of them that are new or changed

@@ -16,6 +16,7 @@ from metaflow_dagster.repairs.migrate import Migrated, Migration
 
 
 def migrate(catalog: Catalog, to: str, dry_run: bool, progress: OnProgress | None) -> Migrated:
+    """Copies the warehouse to the URL `to`, which may use `${VARIABLES}`."""
     old = catalog.settings
     try:
         new = replace(old, warehouse=warehouse_url(Variables(old.home).expand(to), old.home))

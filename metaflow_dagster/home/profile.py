@@ -23,6 +23,8 @@ _MEASURES = 4
 
 @dataclass(frozen=True)
 class ColumnProfile:
+    """One column's line in `mfd profile`."""
+
     column: str
     type: str
     rows: int

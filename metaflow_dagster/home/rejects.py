@@ -32,6 +32,7 @@ def rejects(catalog: Catalog, ledger: Ledger, table: str | None, limit: int) -> 
 
 
 def _of_load(catalog: Catalog, ledger: Ledger, spec: TableSpec, load: Load) -> Iterator[Reject]:
+    """Yields one load's quarantined rows in the order of their files and lines, with sensitive values masked."""
     rows = ledger.warehouse.read(REJECTS, COLUMNS[REJECTS], [of_table(spec.name), Condition("load_id", "=", load.id)])
     file, line = rows["place"].str.replace(r"\d+$", ""), rows["place"].str.extract(r"(\d+)$").str.to_integer()
     hidden = sensitive_sources(catalog, ledger, spec.for_source(load.source), load.schema or ())

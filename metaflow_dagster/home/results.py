@@ -33,6 +33,8 @@ class TableStatus:
 
 @dataclass(frozen=True)
 class Status:
+    """The result of `mfd status`. `slots` are the PostgreSQL replication slots."""
+
     tables: tuple[TableStatus, ...]
     slots: tuple[SlotStatus, ...] = ()
 
@@ -65,6 +67,8 @@ class SkippedDelivery:
 
 @dataclass(frozen=True)
 class Erased:
+    """The result of `mfd erase`."""
+
     table: str
     columns: tuple[str, ...]
     rows: Mapping[str, int]  # how many were blanked, by table
@@ -75,12 +79,16 @@ class Erased:
 
 @dataclass(frozen=True)
 class Compacted:
+    """The result of `mfd compact`."""
+
     bytes_before: int
     bytes_after: int
 
 
 @dataclass(frozen=True)
 class Dropped:
+    """The result of `mfd drop`."""
+
     table: str
     rows: int | None
     note: str | None = None  # what became of its replication slot, if it was the last to use one

@@ -146,7 +146,7 @@ class _Diagnosis:
         return replace(self.status, state="pending", reason=reason, remedy="mfd run")
 
     def _stale(self) -> TableStatus | None:
-        if not is_stale(self.spec, self.loader.ledger):
+        if self.spec.max_age is None or not is_stale(self.spec, self.loader.ledger):
             return None
         advice = "One is pending." if self.pending else "None is pending, so see to its source first."
         reason = f"It has had no delivery within its max_age of {duration_text(self.spec.max_age)}. {advice}"

@@ -193,6 +193,7 @@ def date_formats(text: str) -> tuple[str, ...]:
 
 
 def _date_format(text: str) -> str:
+    """Validates one layout, and catches the usual slips, such as %M for the month."""
     if text.casefold() in _EPOCHS:
         return text.casefold()
     directives = [directive for directive in _DIRECTIVE.findall(text) if directive != "%%"]

@@ -65,6 +65,7 @@ class _Tracer:
         return whole_table(f"{table.db or self.default_schema}.{table.name}")
 
     def _select(self, select: exp.Select, ctes: Relations, outer: Relations) -> ColumnOrigins:
+        """Traces one SELECT: first its FROM and joins, and then each item of its select list."""
         own: dict[str, ColumnOrigins] = {}
         for clause in filter(None, [select.args.get("from_"), *select.args.get("joins", ())]):
             alias = clause.this.alias_or_name.casefold() or str(len(own))

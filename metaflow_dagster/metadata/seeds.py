@@ -70,6 +70,7 @@ def fingerprint(values: Iterable[object]) -> str:
 
 
 def _parse_seeds(settings: Settings, files: Sequence[Sequence[Row]], problems: Problems) -> Seeds:
+    """Turns the rows of all the files into specs, and fingerprints them with their queries and the settings."""
     dataset_rows, table_rows, column_rows, type_rows, check_rows, view_rows = files
     datasets = dataset_specs(dataset_rows, settings, problems)
     tables = tuple(with_own_query(t, settings.home, problems) for t in table_specs(table_rows, datasets, problems))

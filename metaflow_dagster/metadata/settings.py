@@ -96,6 +96,7 @@ class SettingsFile:
         return self.variables.expand(value) if isinstance(value, str) else value
 
     def _load(self, home: Path) -> dict[str, Any]:
+        """Parses the file. An absent one is empty. One that cannot be read is reported, and clears `readable`."""
         path = home / PLACE
         try:
             self._text = path.read_text(encoding="utf-8-sig")

@@ -26,6 +26,7 @@ def table_specs(rows: Sequence[Row], datasets: Mapping[str, DatasetSpec], proble
 
 
 def _table(row: Row, datasets: Mapping[str, DatasetSpec], tables: Sequence[str], problems: Problems) -> TableSpec:
+    """Parses and validates one row. `datasets` are by lower-case name, and `tables` only serve to suggest a spelling."""
     names = [cell] if (cell := row.cells["source"]).casefold() in datasets else pipe_list(cell) or [cell]
     source, *later = (_source_fields(name, row, datasets, tables, problems) for name in names)
     dataset = source.get("dataset")
@@ -108,6 +109,7 @@ def _table_problems(table: TableSpec, given: Mapping[str, str]) -> Iterator[str]
 
 
 def _load_problems(table: TableSpec) -> Iterator[str]:
+    """Checks that each cell suits the kind of load, and has the other cells that it needs."""
     for name, used in (("deletes", table.has_deletes and not table.changes), ("changed_at", table.changed_at)):
         if used and table.load != "merge":
             yield f"'{name}' works only with load=merge, and this is '{table.load}'. Empty the cell, or merge."

@@ -12,6 +12,8 @@ from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
 
 @dataclass(frozen=True)
 class MappingExport:
+    """The result of `mfd mapping`."""
+
     table: str
     translator: Mapping[str, object]
     notes: tuple[str, ...] = ()  # what a translator cannot carry

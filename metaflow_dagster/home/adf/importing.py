@@ -21,6 +21,8 @@ _DEFAULT_DECIMAL = ColumnType("decimal", precision=38, scale=18)
 
 @dataclass(frozen=True)
 class MappingImport:
+    """The result of `mfd mapping --import`."""
+
     table: str
     columns: tuple[str, ...]  # those that were added or changed
     notes: tuple[str, ...] = ()  # what could not be carried over, and what was replaced

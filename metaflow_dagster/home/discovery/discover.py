@@ -29,6 +29,8 @@ _NOT_OPTIONS = ("dataset", "path", "connection", "description", "asset")
 
 @dataclass(frozen=True)
 class DraftedTable:
+    """One table's line in the report of `mfd discover`."""
+
     table: str
     load: str
     columns: int

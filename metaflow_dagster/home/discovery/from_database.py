@@ -54,6 +54,7 @@ def _can_be_parent(table: TableSpec, source: SourceTable) -> bool:
 
 
 def _table(connection: ConnectionSpec, source: SourceTable) -> DraftTable:
+    """Drafts a table: a `merge` with deletes if it has a primary key, or else a `replace`."""
     by_parameter = "|" not in source.name  # which would end the parameter's value
     return DraftTable(
         place=_place(source.schema, source.name),

@@ -204,6 +204,7 @@ class _Vault:
         parts: Sequence[StagedColumn],
         kept: Sequence[StagedColumn],
     ) -> None:
+        """Adds a satellite with the history of the `kept` columns. `parts` make up the hash key of its `parent`."""
         names = self._model.column_names(parent.hash_key, _LOAD_DATE, _RECORD_SOURCE, _IS_DELETED)
         source = " + ".join(column.name for column in parts)
         columns = [

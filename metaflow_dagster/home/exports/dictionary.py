@@ -21,6 +21,7 @@ _HISTORY = {0: "keeps its first value", 2: "keeps history"}
 
 
 def export_dictionary(catalog: Catalog, ledger: Ledger, select: Sequence[str], path: Path) -> Exported:
+    """Writes the dictionary of the selected tables. Those that are loaded are profiled."""
     tables, marks = catalog.select(select), sensitivity(catalog, ledger)
     audit = [(markdown.code(name), markdown.text(text)) for name, text in audit_descriptions(catalog.settings).items()]
     parts = [
@@ -58,6 +59,7 @@ class _TableSection:
         self._profiles = {each.column.casefold(): each for each in profiles}
 
     def parts(self) -> Iterator[str]:
+        """Yields the section's paragraphs."""
         table = self._table
         yield f"## {markdown.text(table.name)}"
         yield markdown.text(table.description)

@@ -11,6 +11,8 @@ GENERATED_NOTICE = "Written by `mfd export`, which overwrites it. Edit the seeds
 
 @dataclass(frozen=True)
 class Exported:
+    """The result of `mfd export`."""
+
     path: Path
     tables: tuple[str, ...]
     notes: tuple[str, ...] = ()
