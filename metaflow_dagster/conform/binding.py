@@ -15,6 +15,7 @@ from metaflow_dagster.errors import Held, MissingColumns
 from metaflow_dagster.frames.names import CHANGED_AT, SEQUENCE, part_field, value_field
 from metaflow_dagster.frames.reading import Reading, SourceColumn
 from metaflow_dagster.metadata.column_types import BIGINT, BOOLEAN, TEXT, TIMESTAMP, ColumnType
+from metaflow_dagster.metadata.file_formats import known_format
 from metaflow_dagster.metadata.origins import ANY
 from metaflow_dagster.metadata.specs import Alternatives, ColumnSpec, Selector, TableSpec
 
@@ -253,7 +254,6 @@ def names_used(table: TableSpec) -> set[str]:
 
 
 _ANY_COLUMN = ColumnSpec("*")
-_DELIMITED = re.compile(r"\.(csv|tsv|txt)(\.gz)?$", re.IGNORECASE)
 _MAP_IT = "Map it in columns.csv under a name of its own, with `#{}` as its source, or leave it out with a pattern."
 
 
@@ -358,9 +358,7 @@ class AutoMapper:
     def _writes_text(self) -> bool:
         """Tells whether the target is a delimited file. That has no types, so values stay as they were written."""
         target = self.table.target
-        return target is not None and (
-            target.format == "csv" if target.format else bool(_DELIMITED.search(target.path))
-        )
+        return target is not None and known_format(target.path, target) == "csv"
 
     def _column(self, rule: ColumnSpec, name: str, target: ColumnType, at: int | None) -> BoundColumn:
         source = None if at is None else self.sources.columns[at]

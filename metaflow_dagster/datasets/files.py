@@ -23,7 +23,6 @@ from metaflow_dagster.datasets.formats.csv.reader import CsvReader
 from metaflow_dagster.datasets.formats.csv.skipping import RecordFilter
 from metaflow_dagster.datasets.formats.delivery_columns import JoinedColumns, join_columns, path_columns
 from metaflow_dagster.datasets.formats.footers import Footers
-from metaflow_dagster.datasets.formats.names import format_of, is_zip
 from metaflow_dagster.datasets.formats.opening import open_readers
 from metaflow_dagster.datasets.formats.spooling import DeliverySpool
 from metaflow_dagster.datasets.formats.zips import Archives
@@ -33,6 +32,7 @@ from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import FINGERPRINT, PROBLEM, RECORD, UNPARSED, source_field
 from metaflow_dagster.frames.reading import SourceColumn
 from metaflow_dagster.metadata.column_types import TEXT
+from metaflow_dagster.metadata.file_formats import format_of, is_zip
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.specs import DatasetSpec, FileFormat
 

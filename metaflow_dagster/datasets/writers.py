@@ -13,7 +13,6 @@ from typing import IO, Any, Literal, cast
 import polars as pl
 
 from metaflow_dagster.datasets.formats.csv.fast_path import join_lines
-from metaflow_dagster.datasets.formats.names import extension, format_of, is_gzip
 from metaflow_dagster.datasets.formats.value_text import as_file_text, json_objects
 from metaflow_dagster.datasets.formula_escaping import escape_formulas
 from metaflow_dagster.delimited.dialect import regex_literal
@@ -21,6 +20,7 @@ from metaflow_dagster.errors import Held
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.frames.names import source_field
 from metaflow_dagster.metadata.column_types import ColumnType
+from metaflow_dagster.metadata.file_formats import extension, format_of, is_gzip
 from metaflow_dagster.metadata.specs import DatasetSpec
 
 
@@ -31,7 +31,9 @@ def write_file(
 
     The chunks hold the columns in order, under any names.
     """
-    write = _WRITERS[format_of(name, dataset, name)]
+    file_format = format_of(name, dataset, name)
+    if (write := _WRITERS.get(file_format)) is None:  # a parameter gave the extension, so the seeds did not show it
+        raise Held(f"{name}: {file_format} files can be read but not written. Give the target another extension.")
     write(Target(path, name, dataset, columns), (_typed(chunk, columns) for chunk in chunks if chunk.height))
 
 

@@ -73,7 +73,7 @@ def widened(rows: pl.DataFrame, dtypes: Mapping[str, pl.DataType], strict: bool 
     )
 
 
-def duration_text(value: timedelta) -> str:
+def elapsed_time_text(value: timedelta) -> str:
     """Writes a length of time as Excel and MySQL show it: it may be negative, and its hours go past 24."""
     minutes, rest = divmod(abs(value), timedelta(minutes=1))
     seconds = (datetime.min + rest).time().isoformat()[6:]

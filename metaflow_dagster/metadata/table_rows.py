@@ -8,14 +8,13 @@ from metaflow_dagster.errors import suggestion
 from metaflow_dagster.metadata import sql
 from metaflow_dagster.metadata.cells import pipe_list
 from metaflow_dagster.metadata.dataset_rows import has_valid_connection
+from metaflow_dagster.metadata.file_formats import WRITABLE_FORMATS, extension, is_zip, known_format
 from metaflow_dagster.metadata.placeholders import placeholder_names
 from metaflow_dagster.metadata.problems import Problems, table_hint
 from metaflow_dagster.metadata.seed_rows import Row, unique
 from metaflow_dagster.metadata.several_sources import source_list_problems
 from metaflow_dagster.metadata.specs import DatasetSpec, LaterSource, TableSpec
 from metaflow_dagster.metadata.urls import scheme
-
-_EXTENSIONS = (".csv", ".tsv", ".txt", ".parquet", ".json", ".jsonl", ".ndjson", ".xlsx")
 
 
 def table_specs(rows: Sequence[Row], datasets: Mapping[str, DatasetSpec], problems: Problems) -> tuple[TableSpec, ...]:
@@ -190,14 +189,16 @@ def _target_problems(table: TableSpec, target: DatasetSpec) -> Iterator[str]:
         yield f"the target '{target.name}' is {what}. Name a file dataset, or none to write to the warehouse."
     elif set(target.path) & set("*?"):
         yield f"the target's path '{target.path}' is a glob. Name one file, with {{parameters}} for what varies."
-    elif not target.format and not target.path.lower().removesuffix(".gz").endswith((*_EXTENSIONS, "}")):
+    elif not known_format(target.path, target) and not target.path.lower().removesuffix(".gz").endswith("}"):
         yield f"the target's path '{target.path}' does not tell its format. Set 'format' at {target.place}."
     yield from _read_only_option_problems(target)
 
 
 def _read_only_option_problems(target: DatasetSpec) -> Iterator[str]:
-    kind = "zip" if target.path.lower().endswith(".zip") else target.format
-    if kind in ("xls", "xlsb", "ods", "fixed", "zip"):
+    kind: str | None = "zip" if is_zip(target.path) else known_format(target.path, target)
+    if extension(target.path) == ".xlsm" and not target.format:  # Excel refuses a plain workbook under this name
+        kind = "xlsm"
+    if kind not in (*WRITABLE_FORMATS, "delta", None):
         yield f"{kind} files can be read but not written. Give '{target.name}' another format at {target.place}."
     for name in ("escape", "comment", "footer_count", "records"):
         if getattr(target, name):

@@ -11,13 +11,13 @@ from functools import cached_property
 from metaflow_dagster.conform.column_names import bare_name
 from metaflow_dagster.conform.expressions import names_in
 from metaflow_dagster.datasets.files import read_files
-from metaflow_dagster.datasets.formats.names import is_json
 from metaflow_dagster.datasets.stores import require_root
 from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.errors import Held, command
 from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.metadata.file_formats import is_json
 from metaflow_dagster.metadata.path_patterns import PathMatcher, PathPattern
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery, ReloadState, Source

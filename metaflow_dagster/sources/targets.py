@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-from metaflow_dagster.datasets.formats.names import format_of
 from metaflow_dagster.datasets.stores import open_store
 from metaflow_dagster.datasets.stores.base import SourceFile, Store
 from metaflow_dagster.frames.reading import Reading
@@ -17,6 +16,7 @@ from metaflow_dagster.frames.work_folder import work_folder
 from metaflow_dagster.ledger.format import COLUMNS, RENAMES, frame
 from metaflow_dagster.ledger.ledger import of_table
 from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.file_formats import format_of
 from metaflow_dagster.metadata.output_paths import is_file_of
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.secrets import safe_url

@@ -72,6 +72,14 @@ def test_the_exported_form(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("path", ["in/*.json", "in/*.jsonl.gz", "in/*.ndjson", "in/*.json.zip"])
+def test_every_json_source_is_exported_by_path(tmp_path, path):
+    seeds = {"datasets": [dict(FEED, path=path)], "tables": [landed("dw.part")]}
+    catalog = catalog_of(tmp_path, columns=[column("city", source="address.city")], **seeds)
+    (exported,) = export_mapping(catalog, "dw.part").translator["mappings"]
+    assert exported["source"] == {"path": "$['address']['city']"}
+
+
 @pytest.mark.parametrize("path", ["in/*.csv", "in/*.jsonl"])
 def test_export_then_import_into_an_empty_table_gives_the_same_mapping(tmp_path, path):
     seeds = {"datasets": [dict(FEED, path=path)], "tables": [landed("dw.part")]}

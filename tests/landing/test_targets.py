@@ -23,7 +23,7 @@ def written(home):
     return {path.removeprefix("out/"): text_of(home, path) for path in files}
 
 
-@pytest.mark.parametrize("extension", ["csv", "tsv", "csv.gz", "parquet", "json", "jsonl", "xlsx"])
+@pytest.mark.parametrize("extension", ["csv", "tsv", "psv", "csv.gz", "parquet", "pq", "json", "jsonl", "xlsx"])
 def test_each_format_carries_values_on_to_a_dependent(home, extension):
     columns = [{"column": name, "type": kind} for name, kind in [("a", "text"), ("b", "decimal(9,2)"), ("c", "date")]]
     to_files(home, DATED, f"out/{{table}}/{{date:%Y/%m/%d}}.{extension}", dependent="append", columns=columns)
@@ -31,6 +31,19 @@ def test_each_format_carries_values_on_to_a_dependent(home, extension):
     home.load("in/2026-03-02.csv", "a,b,c =1+1,,")
     assert home.rows("a, b, c") == [("007", Decimal("1.50"), date(2026, 1, 31)), ("=1+1", None, None)]
     assert (home.path / f"out/part/2026/03/02.{extension}").is_file()
+
+
+@pytest.mark.parametrize(("extension", "separator"), [("csv", ","), ("tab", "\t"), ("psv", "|")])
+def test_every_delimited_target_keeps_values_as_written(home, extension, separator):
+    to_files(home, DATED, f"out/part.{extension}", columns=[])
+    home.load("in/2026-03-01.csv", "a,b 1.10,x 1.2,y")
+    lines = (home.path / f"out/part.{extension}").read_text().splitlines()
+    assert [line.split(separator) for line in lines] == [["a", "b"], ["1.10", "x"], ["1.2", "y"]]
+
+
+def test_a_parameter_cannot_ask_for_a_format_that_is_only_read(home):
+    to_files(home, DATED, "out/{name}", parameters="target.name=part.ods")
+    assert "ods files can be read but not written" in home.held("in/2026-03-01.csv", "qty 1")
 
 
 def test_the_path_takes_parameters_from_the_source_and_from_the_table(home):

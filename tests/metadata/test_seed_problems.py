@@ -201,7 +201,12 @@ def test_a_misspelt_parameter(tmp_path):
 
 @pytest.mark.parametrize(
     ("cells", "words"),
-    [({"format": "xls"}, "xls files can be read but not written"), ({"escape": "\\"}, "'escape' is for reading")],
+    [
+        ({"format": "xls"}, "xls files can be read but not written"),
+        ({"path": "out/part.ods"}, "ods files can be read but not written"),
+        ({"path": "out/part.xlsm"}, "xlsm files can be read but not written"),
+        ({"escape": "\\"}, "'escape' is for reading"),
+    ],
 )
 def test_a_target_with_what_can_only_be_read(tmp_path, cells, words):
     datasets = [FEED, {"dataset": "out", "path": "out/part.csv", **cells}]

@@ -124,7 +124,7 @@ def _reads_decimal_comma(joined: SourceColumn, dataset: DatasetSpec) -> bool:
     return dataset.decimal == "," and not joined.canonical
 
 
-_TIME_IN_LAYOUT = re.compile(r"\{date:[^}]*%[HIMSfTRXczs]")
+_TIME_IN_LAYOUT = re.compile(r"\{date:[^}]*%-?[HIMSfTRz]")
 
 
 def path_columns(

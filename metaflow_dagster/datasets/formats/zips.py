@@ -11,9 +11,9 @@ from typing import cast
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from metaflow_dagster.datasets.formats.content import FileContent
-from metaflow_dagster.datasets.formats.names import has_known_extension
 from metaflow_dagster.datasets.stores.listing import natural_key
 from metaflow_dagster.errors import Held
+from metaflow_dagster.metadata.file_formats import has_known_extension
 
 MAX_FILES = 10_000
 _NO_DATA = re.compile(r"/$|(^|/)(\.[^./]|~\$|__MACOSX/|_SUCCESS$|Thumbs\.db$|desktop\.ini$)")

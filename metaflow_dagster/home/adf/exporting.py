@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from metaflow_dagster.home.adf.conversions import to_dotnet, to_interim, to_json_path
 from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.file_formats import is_json
 from metaflow_dagster.metadata.source_cells import format_source
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
 
@@ -82,9 +83,7 @@ def _field(name: str, dataset: DatasetSpec | None) -> dict[str, object]:
 
 
 def _is_json(dataset: DatasetSpec | None) -> bool:
-    if dataset is None or not dataset.holds_files:
-        return False
-    return (dataset.format or dataset.path.lower().removesuffix(".gz").rpartition(".")[2]) in ("json", "jsonl")
+    return dataset is not None and dataset.holds_files and is_json(dataset.path, dataset)
 
 
 def _format(column: ColumnSpec, notes: list[str]) -> dict[str, object]:

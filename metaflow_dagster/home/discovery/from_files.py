@@ -10,7 +10,6 @@ import polars as pl
 from metaflow_dagster.conform.column_names import listed
 from metaflow_dagster.datasets.files import read_files
 from metaflow_dagster.datasets.formats.content import FileContent
-from metaflow_dagster.datasets.formats.names import format_of, is_zip
 from metaflow_dagster.datasets.formats.workbook.reader import filled_sheets
 from metaflow_dagster.datasets.stores import open_store
 from metaflow_dagster.datasets.stores.base import SourceFile
@@ -22,6 +21,7 @@ from metaflow_dagster.home.discovery.file_columns import columns_of, values_of
 from metaflow_dagster.home.discovery.file_options import FileOptions
 from metaflow_dagster.home.discovery.file_sets import FileSet, alike, escaped, file_sets
 from metaflow_dagster.home.discovery.source_location import SourceLocation
+from metaflow_dagster.metadata.file_formats import format_of, is_zip
 from metaflow_dagster.metadata.seed_files import FOLDER
 from metaflow_dagster.metadata.specs import WORKBOOK_FORMATS, DatasetSpec, FileFormat, LoadKind, TableSpec
 

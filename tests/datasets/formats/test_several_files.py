@@ -86,6 +86,13 @@ def test_a_date_with_a_time(folder):
     assert (str(read.columns[1].type), read.rows) == ("timestamp", [("1", dt.datetime(2026, 3, 1, 9, 30))])
 
 
+@pytest.mark.parametrize("clock", ["%-H", "%-H.%-M", "%-I.%p"])
+def test_a_time_without_leading_zeros_is_kept_too(folder, clock):
+    written = {"%-H": "9", "%-H.%-M": "9.0", "%-I.%p": "9.AM"}[clock]
+    folder.put(f"2026-03-01_{written}.csv", "a\n1\n")
+    assert folder.read(f"{{date:%Y-%m-%d_{clock}}}.csv").rows == [("1", dt.datetime(2026, 3, 1, 9))]
+
+
 def test_locating_before_reading_and_reading_twice(folder):
     folder.put("1.jsonl", '\n{"a": 1}')
     folder.put("2.jsonl", '{"a": 2}')

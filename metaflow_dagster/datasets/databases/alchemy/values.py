@@ -11,7 +11,7 @@ import polars as pl
 
 from metaflow_dagster.datasets.databases.base import ResultColumn
 from metaflow_dagster.datasets.databases.casting import as_decimal
-from metaflow_dagster.frames.text import duration_text
+from metaflow_dagster.frames.text import elapsed_time_text
 
 _PLAIN: dict[type, pl.DataType] = {
     str: pl.String(),
@@ -79,7 +79,7 @@ def _as_text(value: object, zoned: bool) -> str:
         case datetime() if zoned and value.tzinfo is None:
             return str(value.replace(tzinfo=UTC))
         case timedelta():
-            return duration_text(value)
+            return elapsed_time_text(value)
         case bytes() | bytearray() | memoryview():
             return _bytes_as_text(bytes(value))
         case dict() | list():

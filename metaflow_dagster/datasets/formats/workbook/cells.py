@@ -17,7 +17,7 @@ from python_calamine import CellError
 
 from metaflow_dagster.delimited.dialect import SPACES
 from metaflow_dagster.errors import Held
-from metaflow_dagster.frames.text import duration_text
+from metaflow_dagster.frames.text import elapsed_time_text
 
 MAX_CELLS = 25_000_000
 _BUILT_IN_DATES = {*range(14, 23), *range(27, 37), 45, 47, *range(50, 59), *range(71, 82)}
@@ -83,7 +83,7 @@ _TO_TEXT: dict[type, Callable[[Any], str]] = {
     date: date.isoformat,
     datetime: str,
     time: time.isoformat,
-    timedelta: duration_text,
+    timedelta: elapsed_time_text,
     CellError: lambda error: error.value,
 }
 
