@@ -21,6 +21,7 @@ from metaflow_dagster.warehouse.schema_changes import (
     CreateTable,
     CreateView,
     DropColumn,
+    DropTable,
     RenameColumn,
     SetPrimaryKey,
     WidenColumn,
@@ -357,3 +358,16 @@ def test_behind_a_pooler_nothing_commits_once_the_locks_are_lost(pooled):
             warehouse.insert("dw.t", ONE)
     with warehouse.locked(["dw.t"], print):
         assert warehouse.count("dw.t") == 0
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+def test_a_table_that_is_dropped_and_created_again_keeps_the_users_indexes(postgres, rows):
+    postgres.sql("create schema dw; create table dw.t (id int); create table dw.gone (id int)")
+    postgres.sql("create index by_id on dw.t (id); create index by_gone on dw.gone (id)")
+    warehouse = postgres.open()
+    with warehouse.transaction():
+        warehouse.alter(DropTable("dw.gone"))
+        warehouse.alter(DropTable("dw.t"))
+        warehouse.alter(CreateTable("dw.t", {"id": INT}))
+        warehouse.insert("dw.t", ONE.head(rows))
+    assert postgres.sql("select indexname::text from pg_indexes where schemaname = 'dw'") == [("by_id",)]

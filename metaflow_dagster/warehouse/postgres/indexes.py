@@ -63,7 +63,7 @@ class Indexes:
     def flush(self, table: str) -> None:
         """Creates the table's requested indexes, and analyzes it if many rows were added."""
         for statement in self._of_dropped.pop(table, ()):
-            with suppress(psycopg.ProgrammingError), savepoint(self._session):  # its column has left or changed type
+            with suppress(psycopg.ProgrammingError), savepoint(self._session):  # the table or column may be gone
                 run(self._session, statement)
         for columns in self._requested.pop(table, ()):
             if not any(set(index[: len(columns)]) == set(columns) for index in self._indexes(table)):
@@ -92,7 +92,7 @@ class Indexes:
             run(self._session, f"ANALYZE (SKIP_LOCKED) {table} ({', '.join(map(quoted, columns))})")
 
     def _flush_all(self) -> None:
-        for table in sorted({*self._requested, *self._added}):
+        for table in sorted({*self._requested, *self._added, *self._of_dropped}):
             self.flush(table)
 
     def _forget(self, committed: bool) -> None:
