@@ -25,7 +25,7 @@ def table_specs(rows: Sequence[Row], datasets: Mapping[str, DatasetSpec], proble
 
 
 def _table(row: Row, datasets: Mapping[str, DatasetSpec], tables: Sequence[str], problems: Problems) -> TableSpec:
-    """Parses and validates one row. `datasets` are by lower-case name, and `tables` only serve to suggest a spelling."""
+    """Parses and validates one row. `datasets` are by lower-case name, and `tables` serve to suggest a spelling."""
     names = [cell] if (cell := row.cells["source"]).casefold() in datasets else pipe_list(cell) or [cell]
     source, *later = (_source_fields(name, row, datasets, tables, problems) for name in names)
     dataset = source.get("dataset")
