@@ -7,7 +7,6 @@ from typing import Any
 
 from metaflow_dagster.ledger.records import INHERITED, Load, Texts
 
-_UNWANTED = ("skipped", "undone")
 _SETTLES = ("loaded", "skipped", "undone", "outdated")
 _READS = ("loaded", "undone", "outdated", "rebuilt")
 
@@ -82,8 +81,8 @@ class History:
     def _set_loads_aside(self, load_id: int) -> None:
         """Makes every delivery pending again, but for those that an operator did not want."""
         self.rebuilt_at, self._standing = load_id, {}
-        self.settled = [load for load in self.settled if load.outcome in _UNWANTED]
-        self.by_path = {path: load for path, load in self.by_path.items() if load.outcome in _UNWANTED}
+        self.settled = [load for load in self.settled if load.is_unwanted]
+        self.by_path = {path: load for path, load in self.by_path.items() if load.is_unwanted}
 
     def edited(self, load: Load) -> None:
         """Takes note that a record has been given files."""
@@ -119,6 +118,11 @@ class History:
     @property
     def last(self) -> Load | None:
         return next(reversed(self._standing.values()), None)
+
+    @property
+    def last_unwanted(self) -> Load | None:
+        """The last delivery's record, if it was skipped or undone."""
+        return next((load for load in self.settled[-1:] if load.is_unwanted), None)
 
     @property
     def version(self) -> int:

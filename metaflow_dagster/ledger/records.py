@@ -121,6 +121,11 @@ class Load:
     erased: Mapping[str, Any] | None = None  # see `Erasure`
 
     @property
+    def is_unwanted(self) -> bool:
+        """Whether an operator skipped or undid it."""
+        return self.outcome in ("skipped", "undone")
+
+    @property
     def date(self) -> datetime | None:
         return self.at if self.dated else None
 

@@ -113,6 +113,7 @@ def lost_input(loader: Loader, tables: Sequence[str]) -> list[tuple[str, Load, s
         else:
             loads = writer_for(was).loads_in_effect(history) if source.replays else []
         lost += [(spec.name, load, needs) for load, needs in _lost_loads(source, loads)]
+        lost += [(spec.name, load, needs) for part in source.parts for load, needs in part.lost_present()]
         if history.last and was.load == "consolidate" and _has_no_files(loader, spec):
             lost.append((spec.name, history.last, f"{history.last.delivery}, and has no file left"))
         if layout := loader.definitions.stored_layout(spec.name):

@@ -169,12 +169,12 @@ class _Reload:
     def _skip_again(self, spec: TableSpec) -> None:
         """Skip what the table skipped or undid, which comes anew with its reloaded sources, unless it has changed."""
         settled = self._ledger.history(spec.name).settled
-        passed_over = (load for load in settled if load.outcome in ("skipped", "undone") and load.upstream)
+        passed_over = (load for load in settled if load.is_unwanted and load.upstream)
         unwanted = {load.delivery: load for load in passed_over}
         for delivery in self._loader.sources.pending(spec) if unwanted else ():
             load = unwanted.get(delivery.name)
             is_that_one = load and not delivery.corrects and (delivery.date or delivery.one_load)
-            if load and is_that_one and has_same_files(self._ledger, load, delivery):
+            if delivery.unwanted or (load and is_that_one and has_same_files(self._ledger, load, delivery)):
                 self._loader.pass_over(spec, delivery, "skipped")
 
     def _require_done(self) -> None:
@@ -198,7 +198,7 @@ class _Reload:
             reconnect_children(txn, migrate(txn, spec))
         record = replayed(txn, spec, other_members)
         is_partial = self._scope.is_for_late_files or self._scope.parameters_left(spec.name)
-        txn.finish(record and replace(record, again=not is_partial))
+        txn.finish(record and replace(record, again=not (is_partial or self._scope.leaves_as_it_is(spec.name))))
 
     def _noted(self, result: TableResult) -> TableResult:
         if not (result.loads and (note := self._shortfall(self._loader.catalog.table(result.table)))):

@@ -27,6 +27,7 @@ Arrival = tuple[datetime, Scope]
 class ReloadScope:
     def __init__(self, loader: Loader, selected: Sequence[str], since: datetime | None) -> None:
         self._loader, self._catalog, self._since = loader, loader.catalog, since or datetime.min
+        self._selected = selected
         chosen = set(reach(selected, self._drawn_in))
         self.tables = [name for name in self._catalog.tables if name in chosen]
 
@@ -131,7 +132,22 @@ class ReloadScope:
     def lost(self) -> list[tuple[str, Load, str]]:
         """Lists the loads to make again whose input is gone, newest first: table, load, and what it needs."""
         replaying = [(name, part) for name in self.tables for part in self._source(name).parts if part.replays]
-        return [(name, *each) for name, part in replaying for each in part.lost(part.own(self._all_loads[name]))]
+        lost = [(name, *each) for name, part in replaying for each in part.lost(part.own(self._all_loads[name]))]
+        present = self._lost_present
+        return lost + [(name, *each) for name in self.tables if name in self._selected for each in present[name]]
+
+    def leaves_as_it_is(self, table: str) -> bool:
+        """Whether a dependent gets nothing again, so that it goes on needing a reload if it needed one."""
+        history = self._loader.ledger.history(table)
+        return any(load is history.of_source(load.source).last for load, _ in self._lost_present[table])
+
+    @cached_property
+    def _lost_present(self) -> dict[str, list[tuple[Load, str]]]:
+        def of(table: str) -> list[tuple[Load, str]]:
+            parts = (part for part in self._source(table).parts if not self._gets_news(part))
+            return [(load, needs) for part in parts for load, needs in part.lost_present() if load.at >= self._since]
+
+        return {name: of(name) for name in self.tables}
 
     def loads(self, spec: TableSpec) -> list[Load]:
         """Lists the table's loads that are made again."""

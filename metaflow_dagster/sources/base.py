@@ -41,6 +41,7 @@ class Delivery:
     last_record: int | None = None  # for a reload of a file that grew: how far it reached at the time
     outdated: bool = False  # for `replace`: a newer delivery has been loaded
     late: bool = False  # for `replace`: the tables that it feeds have had a newer one
+    unwanted: bool = False  # in a reload: the table skipped or undid it when it first came
     complete: bool = False  # a snapshot, although the table deletes nothing otherwise
     rebuilds: tuple[Load, ...] = ()  # in a rebuild: the loads that it stands for
     first_loaded: datetime | None = None  # when an undated delivery takes effect, if not now: in a rebuild, as before
@@ -212,6 +213,10 @@ class Source(ABC):
     def lost(self, loads: Sequence[Load]) -> list[tuple[Load, str]]:
         """Lists those of these loads whose input cannot be had again, each with what it would need."""
         return [(load, f"{load.delivery} as it was on {load.at:%Y-%m-%d}") for load in loads]
+
+    def lost_present(self) -> list[tuple[Load, str]]:
+        """Gives the last load as lost if the source can show only its present content, and that is not wanted."""
+        return []
 
     def can_give(self, files: Mapping[str, str], date: datetime | None) -> bool:
         """Whether it can give the rows of a delivery that came another way. `files` are digests by path."""

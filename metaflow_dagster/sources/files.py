@@ -215,6 +215,7 @@ class PendingFiles:
 
     def deliveries(self) -> list[Delivery]:
         changed = self._wanted_again() if self._reload.tables else {f.path for f in self._files if self._changed(f)}
+        changed |= self._wanted_by_rebuild()
         if self._spec.load == "consolidate":
             return self._consolidated(changed)
         if not changed:
@@ -230,7 +231,25 @@ class PendingFiles:
         earlier: dict[Hashable, list[Load]] = defaultdict(list)
         for load in (load for load in self._history.standing if load.files):
             earlier[self._group(next(iter(load.files)), load.date, load.parameters)].append(load)
-        return ((files, earlier[key]) for key, files in groups.items() if any(f.path in changed for f in files))
+        for key, files in groups.items():
+            if wanted := [file for file in files if file.path in changed]:
+                as_before = self._reload.keeping_keys and all(map(self._is_unwanted, files))
+                yield wanted if as_before else files, earlier[key]
+
+    def _is_unwanted(self, file: SourceFile) -> bool:
+        """Whether the file, as it is now, was last in a delivery that was skipped or undone."""
+        load = self._history.by_path.get(file.path)
+        return load is not None and load.is_unwanted and not self._changed(file)
+
+    def _wanted_by_rebuild(self) -> set[str]:
+        """Finds the files that the table had loaded, although a later delivery that had them too was not wanted."""
+        if not (rebuild := self._reload.rebuild) or self._spec.name not in rebuild.loads:
+            return set()
+        if self._spec.load == "consolidate":  # as in a reload, it takes the files now present
+            return set() if self._history.last else {file.path for file in self._files}
+        unwanted = {(path, x.files[path][0]) for path, x in self._history.by_path.items() if x.is_unwanted}
+        loads = (load for of_date in rebuild.loads[self._spec.name].values() if unwanted for load, _ in of_date)
+        return {path for load in loads for path, (digest, _) in load.files.items() if (path, digest) in unwanted}
 
     def _wanted_again(self) -> set[str]:
         last = self._history.by_path

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
+from itertools import product
 
 import polars as pl
 
@@ -49,7 +50,26 @@ class UpstreamSource(Source):
             return super().lost(loads if last_too else loads[:-1])
         other = {load.id for load in self._earlier_way.standing}
         files = [(load, origin_files(self.ledger, load)) for load in loads if load.id in other]
-        return super().lost([load for load, had in files if not (had and self.can_give(had, load.date))])
+        lost = super().lost([load for load, had in files if not (had and self.can_give(had, load.date))])
+        return lost + list(self._lost_to_corrections(loads))
+
+    def _lost_to_corrections(self, loads: Sequence[Load]) -> Iterator[tuple[Load, str]]:
+        """Finds the loads of which staging has only a correction, which this table skipped or undid."""
+        unwanted = [load for load in self.history.settled if load.is_unwanted and load.dated and load.upstream]
+        for later, load in product(unwanted, loads):
+            if later.date == load.date and later.id > load.id and self._is_staged_instead(later, load):
+                yield load, f"{load.delivery} as it was before the correction that was {later.outcome}"
+
+    def _is_staged_instead(self, later: Load, load: Load) -> bool:
+        """Whether staging has the files of `later` in place of the load's, and no further correction is on its way."""
+        had, corrected = origin_files(self.ledger, load), origin_files(self.ledger, later)
+        only_later = set(corrected.values()) - set(had.values())
+        histories = map(self.ledger.history, self.catalog.sources(self.spec.name))
+        staged = (origin_files(self.ledger, x) for each in histories for x in each.standing if x.date == load.date)
+        if not (had.keys() & corrected.keys() and any(only_later & set(files.values()) for files in staged)):
+            return False
+        upstream = map(self.catalog.table, reach([self.spec.name], self.catalog.sources)[1:])
+        return not any(each.date == load.date for spec in upstream for each in self.context.pending(spec))
 
     def can_give(self, files: Mapping[str, str], date: datetime | None) -> bool:
         upstream = [self.context.of(self.catalog.table(name)) for name in self.catalog.sources(self.spec.name)]
@@ -70,6 +90,8 @@ class ContentSource(UpstreamSource):
         if self.spec.load != "append" and not (self.reload.keeping_keys and self.replays):
             unknown = bool(self.reload.tables) and self._reads_outside_tables
             delivery = self._join.timed(delivery, changed_elsewhere=had or unknown or outranked)
+        if self.reload.tables and self._was_unwanted(delivery):
+            return [replace(delivery, unwanted=True)]
         new = self._less_what_came_another_way([delivery])
         return [self._as_due(each) for each in new if not self.reload.tables or self._is_reloaded(each)]
 
@@ -78,6 +100,20 @@ class ContentSource(UpstreamSource):
         staged = (name for name in self.catalog.sources(self.spec.name) if self.catalog.table(name).load == "replace")
         loads = filter(None, (self.ledger.history(name).last for name in staged))
         return {n: v for load in loads for n, v in load.run_parameters.items()} | dict(super().run_parameters(delivery))
+
+    def lost_present(self) -> list[tuple[Load, str]]:
+        last, unwanted = self.history.last, self.history.last_unwanted
+        if not (last and unwanted) or self.replays or self.pending():
+            return []
+        return [(last, f"{last.delivery} as it was, since what its source now holds was {unwanted.outcome}")]
+
+    def _was_unwanted(self, delivery: Delivery) -> bool:
+        """Whether undated files that a reload has just staged again are ones that the table skipped or undid."""
+        unwanted = (load for load in self.history.settled if load.is_unwanted and not load.dated)
+        sources = self._join.sources
+        wanted = _origins(delivery.upstream, sources)
+        alike = (load for load in unwanted if _origins(load.upstream, sources) == wanted)
+        return not (delivery.date or delivery.corrects) and any(origin_files(self.ledger, load) for load in alike)
 
     def _has_other_changes(self) -> bool:
         return False

@@ -7,6 +7,7 @@ the start of the version. These may differ, as docs/changing.md says:
 - A column that has left the seeds stays, and so do versions that differ only in it.
 - A table whose last type 2 column has left keeps its versions. Its last ones are compared.
 - A member that the files no longer give stays, deleted or inferred.
+- A member that was inferred for a `replace` table's earlier delivery. One home may have passed that over as outdated.
 - Whether a sale became -1 or was rejected, if its part is in some deliveries only: that depends on their order.
   So does whether the parent has its row of -1.
 - Where input is gone, a value or a delete that follows from an earlier delivery.
@@ -150,6 +151,7 @@ def _key_faults(edited, spec):
 
 def _member_differences(edited, fresh, table):
     ours, theirs = edited.members(table), fresh.members(table)
+    may_lack_inferred = any(edited.catalog.table(name).load == "replace" for name in edited.catalog.children(table))
     for key in {*ours, *theirs}:
         got, wanted = ([_shown(version) for version in members.get(key, ())] for members in (ours, theirs))
         if any(_is_unknown_member(contents, table, key) for contents in (edited, fresh)):
@@ -157,7 +159,7 @@ def _member_differences(edited, fresh, table):
         if fresh.is_real(table, key):
             if got != wanted:
                 yield f"{table} {key}:\n    has   {got}\n    fresh {wanted}"
-        elif (wanted and not got) or not _is_placeholder(ours.get(key, [])):
+        elif (wanted and not got and not may_lack_inferred) or not _is_placeholder(ours.get(key, [])):
             yield f"{table} {key} should be inferred or deleted:\n    has   {got}\n    fresh {wanted}"
 
 

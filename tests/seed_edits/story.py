@@ -139,6 +139,8 @@ class Story:
         self.choices[name] = value
         if self.star.part_merges and self.star.part_second_source is not None:  # its files were never undone
             self._deliver_again(file for file in self.undone if file[0] == "part")
+        if self.star.sale_load == "consolidate":  # it takes all the files that are there
+            self._deliver_again(file for file in self.undone if file[0] == "sale")
         self._ever[name].add(str(value))
         self._write_seeds()
 
