@@ -121,6 +121,7 @@ class ColumnRules:
         return converted.values.drop_nulls()
 
     def _check(self, column: BoundColumn) -> _Check:
+        """Binds a column's `check`. It must give true or false, and read only columns of its own source."""
         spec = column.spec
         expression = self._bind_sql(spec.check or "", f"the check of '{spec.name}'", spec.place)
         if expression.type != BOOLEAN:

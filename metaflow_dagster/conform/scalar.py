@@ -127,6 +127,7 @@ def _has_format(text: str, conversion: Conversion) -> bool:
 
 
 def _read_by_format(text: str, conversion: Conversion) -> datetime:
+    """Reads a time by the first of the column's formats that it matches."""
     finer = _PAST_MICROSECONDS.search(text)
     for name in conversion.formats:
         if name in EPOCH_FORMATS:

@@ -195,7 +195,7 @@ class Sensitivity:
         return self._is_auto_mapped(table, name) and self._is_marked(table, name)
 
     def _marked_selectors(self, table: str) -> tuple[set[str], list[Selector]]:
-        """The source columns behind the marked declared columns: those known by name, and the selectors themselves."""
+        """Gives the source columns behind the marked declared columns: their names, and their selectors."""
         names, selectors, keys = set[str](), list[Selector](), set(map(_name_key, self._key_inputs(table)))
         for column in self._declared(table).values():
             for group in self._marked_groups(table, column):
@@ -246,7 +246,7 @@ class Sensitivity:
         return {_name_key(name) for column in columns for name in self._inputs(table, _selectors(column))}
 
     def _rules_for(self, table: str, name: str) -> list[ColumnSpec]:
-        """The `*` row that brings a column of this name, if any does."""
+        """Gives the `*` row that maps a column of this name, if any does."""
         rules = self._catalog.source(table).rules
         return [rule for rule in rules if self._selects(table, rule, name)][:1]
 
@@ -261,7 +261,7 @@ class Sensitivity:
         return bool(adds) and _name_key(name) not in self._used(table)
 
     def _source_of(self, table: str) -> ColumnOrigins:
-        """What the columns of the table's source are made from."""
+        """Traces what the columns of the table's source are made from."""
         if writers := self._catalog.shared_data.writers_of_source(table):
             return whole_table(writers[0])
         sources = self._catalog.sources(self._table(table))
@@ -284,7 +284,7 @@ class Sensitivity:
 
 
 def table_of(catalog: Catalog, origin: Origin) -> str | None:
-    """The table of the seeds that a query reads, itself or through its view."""
+    """Finds the table of the seeds that a query reads, itself or through its view."""
     found = catalog.find(origin.table) or catalog.find(origin.table.removesuffix(VIEW_SUFFIX))
     return found.name if found else None
 

@@ -90,6 +90,7 @@ def _in_microseconds(values: pl.Expr, dtype: pl.DataType, conversion: Conversion
 
 
 def _from_text(text: pl.Expr, conversion: Conversion) -> Iterator[pl.Expr]:
+    """Yields the attempts to convert text to the conversion's type, the cheapest first."""
     length = conversion.type.length
     match conversion.type.kind:
         case "text":

@@ -1,4 +1,4 @@
-"""Conversion against Python's own decimal and datetime, and the quick attempts against the exact rules."""
+"""Conversion against Python's own decimal and datetime, and the vectorized attempts against the scalar rules."""
 
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
@@ -79,12 +79,12 @@ def test_a_local_time_loads_if_and_only_if_it_is_one_instant(zone, year):
 def assert_attempts_agree(texts, conversion):
     frame = pl.DataFrame({TEXT_FIELD: texts})
     for attempt in text_attempts(conversion):
-        for value, quick in zip(texts, frame.select(attempt).to_series().to_list(), strict=True):
-            if quick is not None and quick == quick:
+        for value, attempted in zip(texts, frame.select(attempt).to_series().to_list(), strict=True):
+            if attempted is not None and attempted == attempted:
                 try:
-                    assert convert_value(value, conversion) == quick, value
+                    assert convert_value(value, conversion) == attempted, value
                 except ConversionError as unfit:
-                    pytest.fail(f"{value!r} gave {quick!r}, but {unfit.why}")
+                    pytest.fail(f"{value!r} gave {attempted!r}, but {unfit.why}")
 
 
 def damaged(texts, random, letters):
@@ -107,7 +107,7 @@ def damaged(texts, random, letters):
     st.booleans(),
     st.integers().map(Random),
 )
-def test_quick_numbers_agree_with_the_rules(texts, kind, mark, canonical, random):
+def test_vectorized_numbers_agree_with_the_rules(texts, kind, mark, canonical, random):
     texts = list(damaged([*texts, "0.30000000000000004", "1.234,50", "5"], random, "0019.,-+e "))
     assert_attempts_agree(texts, Conversion(parse_type(kind), decimal=mark, canonical=canonical))
 
@@ -125,7 +125,7 @@ def test_the_point_of_a_typed_cell_never_groups_thousands():
     st.booleans(),
     st.integers().map(Random),
 )
-def test_quick_moments_agree_with_the_rules(moments, kind, formats, zone, canonical, random):
+def test_vectorized_times_agree_with_the_rules(moments, kind, formats, zone, canonical, random):
     layouts = [*formats, "%Y-%m-%d", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S.%f%z", "%H:%M:%S.%f", "%Y-%m-%d %H:%M"]
     texts = [moment.replace(tzinfo=UTC).strftime(layout) for moment in moments[:3] for layout in layouts]
     conversion = Conversion(parse_type(kind), tuple(formats), timezone=zone, canonical=canonical)

@@ -19,7 +19,11 @@ CHUNK_CELLS = 8_000_000
 
 
 class FormatReader(Protocol):
-    """Reads one file of a delivery, or several in a row that have the same columns."""
+    """Reads one file of a delivery, or several in a row that have the same columns.
+
+    It raises `Held` for a file that is damaged. A format with typed columns and no header or footer has None for
+    `head`, "" for `separator` and nothing in `respelt`.
+    """
 
     @property
     def contents(self) -> list[FileContent]:

@@ -52,7 +52,7 @@ class Archives:
         return self._open[1]
 
     def close(self) -> None:
-        """A file that is being read stays readable."""
+        """Closes the open zip. A file in it that is being read stays readable."""
         if self._open:
             self._open[1].close()
             self._open = None

@@ -41,6 +41,8 @@ _ISO_WITH_A_SPACE: Expression = sa.literal_column("121")
 
 
 class SqlServer(Flavour):
+    """The flavour for SQL Server, in which a rowversion is a bigint and can serve as a watermark."""
+
     driver = "mssqlpython"
     defaults: ClassVar = {
         "mssqlpython": {"timeout": CONNECT_SECONDS},

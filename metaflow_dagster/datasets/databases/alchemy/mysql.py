@@ -30,6 +30,8 @@ _RESULT_TYPES: dict[int, type[SqlType]] = {
 
 
 class MySql(Flavour):
+    """The flavour for MySQL and MariaDB, whose sessions it sets to UTC."""
+
     driver = "pymysql"
     defaults: ClassVar = {name: {"connect_timeout": CONNECT_SECONDS} for name in ("pymysql", "mysqldb")}
     by_name: ClassVar[Mapping[str, ColumnType]] = {
@@ -63,7 +65,7 @@ class MySql(Flavour):
         return super().result_column(name, sql_type)
 
     def normalizing(self, connection: sa.Connection, schema: str, name: str) -> dict[str, tuple[str, ...]]:
-        """Only MariaDB's `nopad` collations and MySQL's of Unicode 9 take trailing spaces into account."""
+        """Goes by each column's collation. Only MariaDB's `nopad` and MySQL's `0900` ones count trailing spaces."""
         return {
             column: normalizing_steps("_nopad" not in collation and "_0900_" not in collation, "_ci" in collation)
             for column, collation in connection.execute(COLLATIONS, {"schema": schema, "name": name})
@@ -77,7 +79,7 @@ class MySql(Flavour):
         return column
 
     def from_watermark(self, column: Expression, sql_type: SqlType, mark: object) -> Expression:
-        """A zero date stands for an unknown one, so like NULL it is never behind the mark."""
+        """Also takes the rows with a zero date, which like NULL stands for an unknown one."""
         condition = super().from_watermark(column, sql_type, mark)
         return sa.or_(condition, column < "0001-01-01") if isinstance(sql_type, sa.Date | sa.DateTime) else condition
 

@@ -36,6 +36,8 @@ _RESULT_TYPES: dict[str, SqlType] = {
 
 
 class Oracle(Flavour):
+    """The flavour for Oracle, whose driver must be kept from rounding numbers and timestamps."""
+
     driver = "oracledb"
     defaults: ClassVar = {"oracledb": {"tcp_connect_timeout": CONNECT_SECONDS}}
     by_name: ClassVar[Mapping[str, ColumnType]] = {

@@ -34,6 +34,8 @@ _HANA_RESULT_TYPES: dict[int, type[SqlType]] = {
 
 
 class Teradata(Flavour):
+    """The flavour for Teradata, whose driver pads a CHAR with more spaces than it has characters."""
+
     defaults: ClassVar = {"teradatasql": {"logon_timeout": str(CONNECT_SECONDS)}}
     system_schemas = r"dbc|dbcmngr|all|default|public|crashdumps|sqlj|sys(admin|bar|jdbc|lib|spatial|temfe|u\w+)|td_\w+"
     plain_subqueries = True
@@ -53,6 +55,8 @@ class Teradata(Flavour):
 
 
 class Hana(Flavour):
+    """The flavour for SAP HANA, whose timestamps have seven decimals."""
+
     defaults: ClassVar = {"hdbcli": {"connectTimeout": CONNECT_SECONDS * 1000}}
     system_schemas = r"_?sys(_\w+)?|system"
     plain_subqueries = True

@@ -41,6 +41,8 @@ _COLUMNS = sa.text(
 
 
 class Sqlite(Flavour):
+    """The flavour for SQLite. It opens the file read-only, and goes by the type names that a table declares."""
+
     syntax = SqlSyntax(brackets=True)
 
     def engine(self, url: sa.URL, options: Mapping[str, object]) -> sa.Engine:

@@ -47,7 +47,10 @@ class Changes:
     def __init__(
         self, table: LoggedTable, key: Sequence[int], before: TableStructure, begun: Collection[str], time: datetime
     ) -> None:
-        """`before` is the table as it was last loaded. Of the columns added since, the log has shown those `begun`."""
+        """Starts with no changes. `before` is the table as it was last loaded.
+
+        `begun` are the columns added since then that the log has shown already.
+        """
         self._table, self.key, self._frames = table, key, FrameFile()
         former = {number: name for number, name, *_ in before["columns"]}
         self._positions = {former[c.number]: at for at, c in enumerate(table.columns) if c.number in former}

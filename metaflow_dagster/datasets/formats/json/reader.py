@@ -108,6 +108,7 @@ class _JsonColumns:
         return values.with_columns(records[ORIGIN])
 
     def _parse_one_by_one(self, records: pl.DataFrame) -> pl.DataFrame:
+        """Parses each record in Python. One that is not valid gets a PROBLEM."""
         rows: list[dict[str, str | None]] = []
         problems: list[str | None] = [None] * records.height
         seen: dict[str, None] = {}

@@ -109,7 +109,7 @@ class _RecordSplitter:
         return bool(self._array)
 
     def after_array(self) -> bytes:
-        """What follows the array's closing bracket."""
+        """Gives what follows the array's closing bracket."""
         if not (end := _ARRAY_END.match(self._rest)):
             raise self._fault()
         return self._rest[end.end() :]
