@@ -44,9 +44,9 @@ def open_warehouse_or_empty(settings: Settings, progress: OnProgress | None, cre
     with ExitStack() as stack:
         warehouse = open_warehouse(settings, waiting, create)
         if warehouse is None:
-            from metaflow_dagster.warehouse.duck.warehouse import open_stand_in
+            from metaflow_dagster.warehouse.duck.warehouse import open_scratch_duckdb
 
-            warehouse = open_stand_in(settings, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            warehouse = open_scratch_duckdb(settings, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         yield stack.enter_context(closing(warehouse))
 
 

@@ -1,1 +1,1 @@
-"""DuckDB as the warehouse: one file, held by one process at a time."""
+"""The warehouse on DuckDB: one file, held by one process at a time. Start at warehouse.py."""

@@ -1,4 +1,4 @@
-"""The keys and indexes of adopted tables, which limit what DuckDB can do to them."""
+"""Works around the keys and indexes of adopted tables, which limit what DuckDB can do to them."""
 
 import re
 from collections.abc import Iterator
@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from metaflow_dagster.warehouse.duck.catalog import StoredTable
-from metaflow_dagster.warehouse.duck.inputs import Inputs
-from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
+from metaflow_dagster.warehouse.duck.inputs import DATABASE, Inputs, qualified, quoted
 from metaflow_dagster.warehouse.duck.session import Session
 from metaflow_dagster.warehouse.names import split
 
@@ -15,7 +14,7 @@ OF_TABLE = f"database_name = '{DATABASE}' AND schema_name || '.' || table_name =
 
 
 def may_be_indexed(session: Session, table: StoredTable) -> set[str]:
-    """The columns of its keys, and those whose name occurs in an index's expressions."""
+    """Lists the columns of the table's keys, and those whose name occurs in an index's expressions."""
     keys = f"SELECT unnest(constraint_column_names) FROM duckdb_constraints() WHERE {OF_TABLE} AND constraint_type IN "
     keyed = {name for (name,) in session.run(keys + "('PRIMARY KEY', 'UNIQUE', 'FOREIGN KEY')", Inputs([table.name]))}
     expressions = " ".join(text for _, _, text in _indexes(session, table)).casefold()
@@ -31,11 +30,13 @@ def without_indexes(session: Session, table: StoredTable, new_name: str | None =
     yield
     for name, definition, _ in indexes:
         kind = "UNIQUE INDEX" if definition.startswith("CREATE UNIQUE") else "INDEX"
-        session.run(f"CREATE {kind} {quoted(name)} ON {qualified(new_name or table.name)} {body(definition)}")
+        session.run(
+            f"CREATE {kind} {quoted(name)} ON {qualified(new_name or table.name)} {parenthesized_part(definition)}"
+        )
 
 
-def body(definition: str) -> str:
-    """What follows the names in a CREATE TABLE or CREATE INDEX statement: its list in parentheses."""
+def parenthesized_part(definition: str) -> str:
+    """Gives what follows the names in a CREATE TABLE or CREATE INDEX statement: its list in parentheses."""
     return re.sub(r'^(?:"[^"]*"|[^"(])*', "", definition)
 
 

@@ -11,13 +11,15 @@ from pathlib import Path
 import duckdb
 
 from metaflow_dagster.errors import ShortOfMemory, Unavailable
-from metaflow_dagster.warehouse.duck.failures import MemoryLimitReached
+from metaflow_dagster.warehouse.duck.errors import MemoryLimitReached
 
 FIRST_MIB = 640
 _GROWTH = 4
 
 
 class Memory:
+    """DuckDB's memory limit. A raised one is kept in a file, for later runs."""
+
     def __init__(self, work: Path) -> None:
         self._note = work / "duckdb.memory"
         noted = self._note.read_text(encoding="utf-8", errors="replace") if self._note.exists() else ""
@@ -28,12 +30,13 @@ class Memory:
         return f"{self._in_force}MiB"
 
     def statements(self) -> list[str]:
-        """What it takes to put a higher limit in force."""
+        """Gives the statement that puts a raised limit in force, if one is waiting."""
         grown, self._in_force = self._mib > self._in_force, self._mib
         return [f"SET memory_limit = '{self.limit}'"] * grown
 
     @contextmanager
     def watched(self) -> Iterator[None]:
+        """Raises the limit if the block runs out of memory, and fails with an error that says to try again."""
         try:
             yield
         except MemoryLimitReached as error:
@@ -50,7 +53,7 @@ class Memory:
 
 
 def _machine_mib() -> int:
-    """DuckDB's own default, which heeds a container's limit."""
+    """Gives DuckDB's own default limit, which heeds a container's."""
     with duckdb.connect() as fresh:
         return (
             int(fresh.execute("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0]) >> 20

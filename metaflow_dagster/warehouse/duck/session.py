@@ -8,41 +8,42 @@ from typing import Any, NamedTuple
 import duckdb
 
 from metaflow_dagster.errors import Unavailable
-from metaflow_dagster.warehouse.duck.catalog import Catalog, Contents, StoredTable, read_table
-from metaflow_dagster.warehouse.duck.compacting import Compacting
-from metaflow_dagster.warehouse.duck.failures import reported
-from metaflow_dagster.warehouse.duck.inputs import FrameViews, Inputs
+from metaflow_dagster.warehouse.duck.catalog import CatalogCache, CatalogState, StoredTable, read_table
+from metaflow_dagster.warehouse.duck.checkpoints import VacuumPolicy
+from metaflow_dagster.warehouse.duck.errors import translate_errors
+from metaflow_dagster.warehouse.duck.inputs import DATABASE, FrameViews, Inputs
 from metaflow_dagster.warehouse.duck.memory import Memory
-from metaflow_dagster.warehouse.duck.quoting import DATABASE
 from metaflow_dagster.warehouse.streams import OpenStream
 
 
-class Shared(NamedTuple):
+class OpenFile(NamedTuple):
     """What all the cursors of one open file have in common."""
 
     root: duckdb.DuckDBPyConnection
     path: Path
-    catalog: Catalog
-    compacting: Compacting
+    catalog: CatalogCache
+    vacuum: VacuumPolicy
     memory: Memory
 
 
 class Session:
-    def __init__(self, shared: Shared) -> None:
+    """A cursor with one transaction at a time. It sees its own schema changes before they are committed."""
+
+    def __init__(self, shared: OpenFile) -> None:
         self._shared = shared
-        root, self.path, self._catalog, self.compacting, self._memory = shared
+        root, self.path, self._catalog, self.vacuum, self._memory = shared
         self.cursor = root.cursor()
         self.cursor.execute(f"USE {DATABASE}; SET enable_progress_bar = false")
         self.stream, self.sizes = OpenStream(), self._catalog.sizes
         self._views = FrameViews(self.cursor)
-        self._snapshot: Contents | None = None  # None outside a transaction
-        self._changes = Contents()
-        self._spoilt = False
-        self.updated_cells = 0  # in this transaction
-        self.thinned: set[str] = set()  # the tables from which it has deleted many rows
+        self._snapshot: CatalogState | None = None  # None outside a transaction
+        self._changes = CatalogState()
+        self._failed = False
+        self.updated_cells = 0  # that UPDATE keeps in memory until this transaction commits
+        self.bulk_deleted_from: set[str] = set()  # the tables from which it has deleted many rows
 
     def connect_again(self) -> "Session":
-        with reported(self.path):
+        with translate_errors(self.path):
             return Session(self._shared)
 
     def close(self) -> None:
@@ -62,11 +63,12 @@ class Session:
         raise Unavailable(f"The warehouse {self.path} has no table {table}.")
 
     def note_change(self, table: str, dropped: bool = False, former_name: str | None = None) -> None:
+        """Updates the cached catalog after this transaction has created, altered, renamed or dropped a table."""
         before = self.find(former_name or table)
         if former_name:
             self._changes.tables[former_name.casefold()] = None
             self.sizes[table.casefold()] = self.sizes[former_name.casefold()]
-        with self.running():
+        with self.operation():
             after = None if dropped else read_table(self.cursor, table, before.plain if before else True)
         self._changes.tables[table.casefold()] = after
 
@@ -78,20 +80,29 @@ class Session:
                 self._changes.ensured.add(statement)
 
     def run(self, sql: str, inputs: Inputs | None = None) -> list[tuple[Any, ...]]:
-        with self.running(inputs):
+        with self.operation(inputs):
             return self.cursor.execute(sql, inputs.values if inputs else None).fetchall()
 
-    def number(self, sql: str, inputs: Inputs | None = None) -> int:
+    def scalar(self, sql: str, inputs: Inputs | None = None) -> int:
+        """Runs a statement that gives one number, such as a count of rows."""
         return int(self.run(sql, inputs)[0][0])
 
     @contextmanager
-    def running(self, inputs: Inputs | None = None) -> Iterator[None]:
+    def operation(self, inputs: Inputs | None = None) -> Iterator[None]:
+        """Wraps one use of the cursor: binds its frames, and translates its errors.
+
+        After an error the transaction refuses to commit.
+        """
         self.stream.abandon()
         try:
-            with self._memory.watched(), reported(self.path), self._views.showing(inputs.frames if inputs else ()):
+            with (
+                self._memory.watched(),
+                translate_errors(self.path),
+                self._views.binding(inputs.frames if inputs else ()),
+            ):
                 yield
         except (Exception, KeyboardInterrupt):
-            self._spoilt = True
+            self._failed = True
             raise
 
     @contextmanager
@@ -101,7 +112,7 @@ class Session:
             yield
             return
         try:
-            self._snapshot, self._spoilt = self._catalog.committed, False
+            self._snapshot, self._failed = self._catalog.committed, False
             self.run("; ".join([*self._memory.statements(), "BEGIN TRANSACTION READ ONLY" if read_only else "BEGIN"]))
             yield
             if commit:
@@ -109,13 +120,13 @@ class Session:
         finally:
             self._end()
 
-    def _committed(self) -> Contents:
+    def _committed(self) -> CatalogState:
         return self._snapshot or self._catalog.committed
 
     def _commit(self) -> None:
-        if self._spoilt:  # DuckDB would roll back and report success
+        if self._failed:  # DuckDB would roll back and report success
             raise Unavailable(f"The warehouse {self.path} committed nothing, because an earlier statement failed.")
-        self.compacting.apply(self.run)
+        self.vacuum.apply(self.run)
         self.run("COMMIT")
         self._catalog.commit(self._changes)
         self._snapshot = None
@@ -126,4 +137,4 @@ class Session:
             self._views.forget()
             with suppress(duckdb.Error):  # a commit that failed has rolled back already
                 self.cursor.rollback()
-        self._snapshot, self._changes, self.updated_cells, self.thinned = None, Contents(), 0, set()
+        self._snapshot, self._changes, self.updated_cells, self.bulk_deleted_from = None, CatalogState(), 0, set()

@@ -1,4 +1,4 @@
-"""Column types as DuckDB's types, and back."""
+"""Maps column types to DuckDB's types, and back."""
 
 import re
 from functools import lru_cache
@@ -7,7 +7,7 @@ from metaflow_dagster.metadata import column_types as types
 from metaflow_dagster.metadata.column_types import MAX_PRECISION, ColumnType
 from metaflow_dagster.warehouse.base import StoredColumn
 
-_SPELLINGS = {"text": "VARCHAR", "int": "INTEGER", "binary": "BLOB"}
+_SQL_TYPES = {"text": "VARCHAR", "int": "INTEGER", "binary": "BLOB"}
 _EXACT = {
     **dict.fromkeys(["VARCHAR", "JSON"], types.TEXT),
     **dict.fromkeys(["TIMESTAMP", "TIMESTAMP WITH TIME ZONE", "TIMESTAMP_NS"], types.TIMESTAMP),
@@ -32,8 +32,8 @@ _DECIMAL = re.compile(r"DECIMAL\((\d+), ?(\d+)\)")
 _ENUM = re.compile(r"ENUM\(.*\)", re.DOTALL)
 
 
-def spelling(column_type: ColumnType) -> str:
-    return str(column_type) if column_type.kind == "decimal" else _SPELLINGS.get(column_type.kind, column_type.kind)
+def sql_type(column_type: ColumnType) -> str:
+    return str(column_type) if column_type.kind == "decimal" else _SQL_TYPES.get(column_type.kind, column_type.kind)
 
 
 @lru_cache(maxsize=1024)

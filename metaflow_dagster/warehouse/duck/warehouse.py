@@ -1,4 +1,4 @@
-"""The `Warehouse` protocol on DuckDB."""
+"""Implements the `Warehouse` protocol on DuckDB."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
@@ -11,19 +11,15 @@ from metaflow_dagster.metadata.settings import Settings
 from metaflow_dagster.metadata.state_folder import private_state_folder
 from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, ROW_GROUP, Columns, StoredColumn, Where
 from metaflow_dagster.warehouse.duck import ddl
-from metaflow_dagster.warehouse.duck.catalog import Catalog
-from metaflow_dagster.warehouse.duck.clauses import chosen_rows, frame_value, select
-from metaflow_dagster.warehouse.duck.compacting import Compacting
-from metaflow_dagster.warehouse.duck.failures import reported
-from metaflow_dagster.warehouse.duck.file import STORAGE_VERSION, held
-from metaflow_dagster.warehouse.duck.flushing import Flusher
-from metaflow_dagster.warehouse.duck.inputs import Inputs
+from metaflow_dagster.warehouse.duck.catalog import CatalogCache
+from metaflow_dagster.warehouse.duck.checkpoints import VacuumPolicy
+from metaflow_dagster.warehouse.duck.clauses import frame_value, from_where, select
+from metaflow_dagster.warehouse.duck.errors import translate_errors
+from metaflow_dagster.warehouse.duck.file import STORAGE_VERSION, Flusher, open_file, rewrite_file, storage_version
+from metaflow_dagster.warehouse.duck.inputs import DATABASE, Inputs, qualified, quoted
 from metaflow_dagster.warehouse.duck.memory import Memory
-from metaflow_dagster.warehouse.duck.purging import rewrite_file, storage_version
-from metaflow_dagster.warehouse.duck.queries import users_query
-from metaflow_dagster.warehouse.duck.quoting import DATABASE, qualified, quoted
-from metaflow_dagster.warehouse.duck.results import streamed
-from metaflow_dagster.warehouse.duck.session import Session, Shared
+from metaflow_dagster.warehouse.duck.results import stream_result, stream_user_query
+from metaflow_dagster.warehouse.duck.session import OpenFile, Session
 from metaflow_dagster.warehouse.duck.updates import Update, delete_rows, replacing_is_cheaper
 from metaflow_dagster.warehouse.lock_waits import LockWait
 from metaflow_dagster.warehouse.names import renamed
@@ -37,23 +33,23 @@ def open_duckdb(settings: Settings, waiting: Callable[[str], None], create: bool
     path = Path(settings.warehouse.partition(":///")[2])
     if not create and not path.exists():
         return None
-    with reported(path):
+    with translate_errors(path):
         work = private_state_folder(settings.home)
     return _open(settings, path, work, waiting)
 
 
-def open_stand_in(settings: Settings, folder: Path) -> "DuckDBWarehouse":
-    """An empty warehouse in a scratch folder."""
+def open_scratch_duckdb(settings: Settings, folder: Path) -> "DuckDBWarehouse":
+    """Opens an empty warehouse in a scratch folder."""
     return _open(settings, folder / "warehouse.duckdb", folder, lambda _: None)
 
 
 def _open(settings: Settings, path: Path, work: Path, waiting: Callable[[str], None]) -> "DuckDBWarehouse":
     wait, flusher = LockWait(settings.lock_timeout, waiting), Flusher(path)
-    with reported(path):
+    with translate_errors(path):
         memory = Memory(settings.home / ".mfd")
-    with memory.watched(), reported(path), ExitStack() as stack:
-        root = stack.enter_context(held(path, work, wait, flusher, memory.limit))
-        shared = Shared(root, path, Catalog(root), Compacting(path), memory)
+    with memory.watched(), translate_errors(path), ExitStack() as stack:
+        root = stack.enter_context(open_file(path, work, wait, flusher, memory.limit))
+        shared = OpenFile(root, path, CatalogCache(root), VacuumPolicy(path), memory)
         return DuckDBWarehouse(Session(shared), flusher, stack.pop_all())
 
 
@@ -70,7 +66,7 @@ class DuckDBWarehouse:
         return DuckDBWarehouse(self._session.connect_again(), self._flusher, ExitStack())
 
     def close(self) -> None:
-        with reported(self._session.path):
+        with translate_errors(self._session.path):
             self._closing.close()
 
     def prepare(self, schemas: Sequence[str]) -> None:
@@ -83,7 +79,7 @@ class DuckDBWarehouse:
                 self._closing.callback(self._drop_if_empty, schema)
 
     def purge(self, also: Sequence[str] = ()) -> None:
-        """Keeps the file's storage version, since the user's own tables may need it."""
+        """Rewrites the whole file. It keeps its storage version, since the user's own tables may need that."""
         rewrite_file(self._session, storage_version(self._session))
 
     def compact(self) -> tuple[int, int]:
@@ -98,12 +94,12 @@ class DuckDBWarehouse:
         return nullcontext()
 
     def stop_waiting(self) -> None:
-        """The one wait is for the file, and is over before there is a warehouse."""
+        """Does nothing: the one wait is for the file, and is over before there is a warehouse."""
 
     def next_id(self) -> int:
         self._create_sequence()
-        number = self._session.number(f"SELECT nextval('{_SEQUENCE}')")
-        self._session.compacting.note_load(number)
+        number = self._session.scalar(f"SELECT nextval('{_SEQUENCE}')")
+        self._session.vacuum.note_load(number)
         return number
 
     def start_ids_after(self, last: int) -> None:
@@ -128,7 +124,7 @@ class DuckDBWarehouse:
     def read(self, table: str, columns: Columns, where: Where = (), keys: pl.DataFrame | None = None) -> pl.DataFrame:
         inputs = Inputs()
         sql = select(self._session.table(table), inputs, columns, where, keys)
-        with self._session.running(inputs):
+        with self._session.operation(inputs):
             return renamed(pl.DataFrame(self._session.cursor.sql(sql, params=inputs.values)), columns)
 
     def stream(
@@ -138,17 +134,17 @@ class DuckDBWarehouse:
         sql = select(self._session.table(table), inputs, columns, where)
         if order_by:
             sql += f" ORDER BY {', '.join(f't.{quoted(name)}' for name in order_by)}"
-        return self._session.stream.track(streamed(self._session, sql, inputs, list(columns)))
+        return self._session.stream.track(stream_result(self._session, sql, inputs, list(columns)))
 
     def count(self, table: str, where: Where = ()) -> int:
         inputs = Inputs()
-        return self._session.number(f"SELECT count(*) {chosen_rows(self._session.table(table), inputs, where)}", inputs)
+        return self._session.scalar(f"SELECT count(*) {from_where(self._session.table(table), inputs, where)}", inputs)
 
     def maximum(self, table: str, column: str, where: Where = ()) -> object:
         inputs, stored = Inputs(), self._session.table(table)
         found = stored.column(column)
         cast_to = "::TIMESTAMP" if found and found.type and found.type.kind == "timestamp" else ""
-        sql = f"SELECT max(t.{quoted(column)}){cast_to} {chosen_rows(stored, inputs, where)}"
+        sql = f"SELECT max(t.{quoted(column)}){cast_to} {from_where(stored, inputs, where)}"
         return self._session.run(sql, inputs)[0][0]
 
     def insert(self, table: str, rows: pl.DataFrame) -> None:
@@ -159,7 +155,7 @@ class DuckDBWarehouse:
             self._session.run(f"INSERT INTO {target} ({names}) SELECT {values} FROM {inputs.frame(rows)} f", inputs)
         self._session.sizes[table.casefold()] += rows.height
         if rows.height >= ROW_GROUP:
-            self._flusher.nudge()
+            self._flusher.start_sync()
 
     def update(self, table: str, rows: pl.DataFrame, on: Sequence[str], to: Mapping[str, str] | None = None) -> int:
         stored = self._session.table(table)
@@ -178,10 +174,10 @@ class DuckDBWarehouse:
 
     def delete(self, table: str, where: Where = (), keys: pl.DataFrame | None = None) -> int:
         inputs, stored = Inputs(), self._session.table(table)
-        return delete_rows(self._session, stored, chosen_rows(stored, inputs, where, keys), inputs)
+        return delete_rows(self._session, stored, from_where(stored, inputs, where, keys), inputs)
 
     def query(self, sql: str) -> Iterator[pl.DataFrame]:
-        return self._session.stream.track(users_query(self._session, sql))
+        return self._session.stream.track(stream_user_query(self._session, sql))
 
     def _create_sequence(self) -> None:
         ddl.create_schema(self._session, BOOKKEEPING_SCHEMA)

@@ -1,4 +1,4 @@
-"""DuckDB's errors, as ours."""
+"""Turns DuckDB's errors into ours, with a remedy and without the values of keys."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,9 @@ from metaflow_dagster.warehouse.errors import CONSTRAINT_REMEDY, null_refused
 
 _KEY_VALUE = re.compile(r'key "((?:\w+: )?).*"', re.DOTALL)  # which may be sensitive
 # From the start of the message, since what follows may quote data
-_SHORT = re.compile(r"(?:[\w ]+: )*(?:Out of Memory Error|Failed to commit: (?:failed to|could not) (?:pin|allocate))")
+_OUT_OF_MEMORY = re.compile(
+    r"(?:[\w ]+: )*(?:Out of Memory Error|Failed to commit: (?:failed to|could not) (?:pin|allocate))"
+)
 _REMEDIES = {
     "entries that depend on it": "DuckDB cannot change a table that a foreign key refers to: drop that key.",
     "an index depends on it": "Drop that index, run again, and then create it anew.",
@@ -33,8 +35,11 @@ class MemoryLimitReached(Unavailable):
 
 
 @contextmanager
-def reported(path: Path) -> Iterator[None]:
-    """Errors in the middle of a result reach us through Polars, and Ctrl-C as a RuntimeError."""
+def translate_errors(path: Path) -> Iterator[None]:
+    """Raises ours in place of DuckDB's errors.
+
+    One in the middle of a result reaches us through Polars, and Ctrl-C as a RuntimeError.
+    """
     try:
         yield
     except (duckdb.Error, pl.exceptions.ComputeError, OSError, RuntimeError) as error:
@@ -42,12 +47,14 @@ def reported(path: Path) -> Iterator[None]:
             raise KeyboardInterrupt from None
         if column := str(error).partition("Constraint Error: NOT NULL constraint failed: ")[2]:
             raise null_refused(column) from error
-        kind = MemoryLimitReached if _SHORT.match(str(error)) else Unavailable
-        raise kind(f"The warehouse {path} failed: {reason(error)}") from None  # the cause may quote a sensitive key
+        kind = MemoryLimitReached if _OUT_OF_MEMORY.match(str(error)) else Unavailable
+        raise kind(
+            f"The warehouse {path} failed: {error_message(error)}"
+        ) from None  # the cause may quote a sensitive key
 
 
-def reason(error: Exception) -> str:
-    """The message without the echo of the statement or a row's key, and with a remedy if one is known."""
+def error_message(error: Exception) -> str:
+    """Gives the message without the echo of the statement or a row's key, and with a remedy if one is known."""
     message = str(error).partition("\n\nLINE ")[0].strip()
     if message.startswith("Constraint Error"):
         message = _KEY_VALUE.sub(rf'key "\1{MASK}"', message)

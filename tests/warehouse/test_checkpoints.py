@@ -3,13 +3,13 @@
 import duckdb
 import pytest
 
-from metaflow_dagster.warehouse.duck import compacting
+from metaflow_dagster.warehouse.duck import checkpoints
 from tests.homes import dimension
 
 
 @pytest.fixture(autouse=True)
 def every_file_is_large(monkeypatch):
-    monkeypatch.setattr(compacting, "_SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(checkpoints, "_SMALL_FILE_BYTES", 0)
 
 
 def ask(home, query):
@@ -18,7 +18,7 @@ def ask(home, query):
 
 
 def test_small_loads_are_gathered_now_and_then(home, monkeypatch):
-    monkeypatch.setattr(compacting, "_EVERY", 4)
+    monkeypatch.setattr(checkpoints, "_LOADS_BETWEEN_VACUUMS", 4)
     home.one_table(dimension(), load="append")
     groups = []
     for number in range(4):
