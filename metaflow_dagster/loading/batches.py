@@ -1,4 +1,4 @@
-"""Passes over the tables until nothing more can be loaded, independent tables at once."""
+"""Loads tables in batches until nothing more can be loaded. A batch gives each table one step, several at once."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -45,6 +45,7 @@ def run_batches(loader: Loader, tables: Sequence[str], batch: Batch) -> RunResul
 
 @contextmanager
 def batch_runner(loader: Loader, tables: Sequence[str]) -> Iterator[Batch]:
+    """Gives the function that runs one batch: in this thread, or in as many as the setting `parallel` allows."""
     threads = min(loader.catalog.settings.parallel, len(tables))
     if any(map(loader.definitions.former_name, loader.catalog.tables)):  # a renaming touches them all
         yield lambda names: [loader.load(name) for name in names]
@@ -62,6 +63,7 @@ def batch_runner(loader: Loader, tables: Sequence[str]) -> Iterator[Batch]:
 
 
 def _one_thread(loader: Loader, tables: Sequence[str]) -> list[TableResult]:
+    """Runs one batch in load order. Neighbouring tables with little to load share a commit."""
     results = []
     for small, neighbours in groupby(tables, partial(_has_little_to_load, loader)):
         names = list(neighbours)
@@ -118,6 +120,8 @@ def _load_together(loader: Loader, tables: Sequence[str]) -> list[TableResult]:
 
 
 class _Parallel:
+    """Runs batches in a pool of threads, each with its own connection. A table starts when those it needs are done."""
+
     def __init__(self, loader: Loader, threads: int, stack: ExitStack) -> None:
         self._loader = loader
         self._idle: SimpleQueue[Loader] = SimpleQueue()
@@ -138,13 +142,16 @@ class _Parallel:
         self._pool.shutdown(cancel_futures=True)
 
     def _progress(self, progress: Progress) -> None:
-        """Ctrl-C reaches only the main thread, so the others learn of it here and roll back."""
+        """Reports a worker's progress, or stops the worker if the run is ending.
+
+        Ctrl-C reaches only the main thread, so the others learn of it here and roll back.
+        """
         if self._stopping.is_set():
             raise KeyboardInterrupt
         self._loader.progress(progress)
 
     def _load(self, tables: Sequence[str]) -> list[TableResult]:
-        """Of several tables, it leaves those that turn out to have much to load."""
+        """Loads a group of tables on an idle connection. Of several, it leaves out those with much to load."""
         worker = self._idle.get()
         try:
             return _load_together(worker, [t for t in tables if len(tables) == 1 or _has_little_to_load(worker, t)])
@@ -168,7 +175,7 @@ class _Parallel:
         return results
 
     def _grouped(self, ready: Sequence[str]) -> list[Sequence[str]]:
-        """Puts the tables that may share a commit in groups, as many for each thread."""
+        """Splits the ready tables into groups that share a commit, with the same number of groups for each thread."""
         sharing = {table: _may_share_a_commit(self._loader, table) for table in ready}
         together, threads = [table for table in ready if sharing[table]], len(self._warehouses)
         groups = threads * ceil(len(together) / (threads * SHARING_TABLES))
@@ -176,7 +183,10 @@ class _Parallel:
         return alone + (_groups(together, ceil(len(together) / groups)) if together else [])
 
     def _order(self, tables: Sequence[str]) -> TopologicalSorter[str]:
-        """Tables that may write the same table keep their load order, so that keys do not depend on timing."""
+        """Works out which tables must finish before each one starts.
+
+        Tables that may write the same table keep their load order, so that keys do not depend on timing.
+        """
         catalog, lineage, chosen = self._loader.catalog, self._loader.lineage, set(tables)
         order: TopologicalSorter[str] = TopologicalSorter()
         last_user: dict[str, str] = {}

@@ -149,6 +149,7 @@ class TableChecks:
         return self._reconcile(check) if check.equals else self._look_for_rows(check)
 
     def _look_for_rows(self, check: CheckSpec) -> CheckResult:
+        """Runs a check without `equals`, which fails if its query returns any row."""
         first, count = self._on_warehouse(check, check.sql)
         if not count:
             return _result(check, "passed")
@@ -159,6 +160,7 @@ class TableChecks:
         return _result(check, "failed", f"it returns {count:,} row{'s' * (count > 1)}.", examples)
 
     def _reconcile(self, check: CheckSpec) -> CheckResult:
+        """Runs a check with `equals`, which fails if its two queries give different values."""
         assert check.equals and check.connection
         ours = _one_value(check, "sql", *self._on_warehouse(check, check.sql))
         if not check.asks_a_database:
@@ -202,7 +204,11 @@ class TableChecks:
 
     @contextmanager
     def _explained(self, check: CheckSpec, sql: str) -> Iterator[None]:
-        """The engine words a bad value in too many ways to be cut out, so all of its message is masked."""
+        """Turns the failure of a check's query into `_Broken`.
+
+        If the query may read a sensitive column, all of the engine's message about a bad value is masked: it words the
+        value in too many ways to be cut out.
+        """
         try:
             yield
         except FailedOnValue as error:
@@ -221,7 +227,10 @@ class TableChecks:
         return any(map(self._may_be_sensitive, result.origins(column)))
 
     def _may_be_sensitive(self, origin: Origin) -> bool:
-        """A table or a view that is not in the seeds may be made from any that is."""
+        """Whether a column that a query reads may hold sensitive values.
+
+        A table or a view that is not in the seeds may be made from any that is.
+        """
         catalog = self.context.catalog
         if not (table := table_of(catalog, origin)):
             return any(self._sensitivity.of_origin(Origin(name.casefold(), ANY)) for name in catalog.tables)
@@ -255,6 +264,7 @@ def _texts(values: pl.Series, masked: bool) -> list[str]:
 
 
 def _one_value(check: CheckSpec, cell: str, first: pl.DataFrame, count: int) -> pl.Series:
+    """Gives a query's single value, or raises `_Broken` if the result is not one row of one column."""
     if (count, first.width) != (1, 1):
         shape = f"{count:,} row{'s' * (count != 1)} of {first.width} column{'s' * (first.width != 1)}"
         raise _Broken(check, f"compares two values, and `{cell}` gives {shape}. Select one, such as count(*).")

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from metaflow_dagster.errors import Held, MetaflowError
-from metaflow_dagster.frames.names import DELETE, FINGERPRINT
+from metaflow_dagster.frames.names import FINGERPRINT
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.frames.work_folder import work_folder
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.fingerprints import Fingerprinter
 from metaflow_dagster.loading.guards import emptied_columns
 from metaflow_dagster.loading.intake import Intake
-from metaflow_dagster.loading.merge_writer import guard_member_deletes, limits_a_feed, snapshot_scope
+from metaflow_dagster.loading.merge_writer import event_kind, guard_member_deletes, limits_a_feed, snapshot_scope
 from metaflow_dagster.loading.results import LoadResult
 from metaflow_dagster.loading.shared_commits import NeedsOwnCommit
 from metaflow_dagster.loading.unchanged_rows import UnchangedRows
@@ -155,12 +155,11 @@ class CombinedWriter:
 
 
 def _events(rows: pl.DataFrame, table: Table, when: Sequence[pl.Expr]) -> pl.DataFrame:
-    event = pl.when(DELETE).then(kind(Kind.DELETE)).otherwise(kind(Kind.ROW)) if DELETE in rows else kind(Kind.ROW)
-    return rows.select(*table.merge_spec.dtypes, FINGERPRINT, event, *when)
+    return rows.select(*table.merge_spec.dtypes, FINGERPRINT, event_kind(rows), *when)
 
 
 class _Snapshot:
-    """Gives the events of a snapshot, less those that the one `before` implies, as the journal would leave them out."""
+    """Turns one snapshot into events, less the rows that the snapshot `before` had, as the journal leaves those out."""
 
     def __init__(self, table: Table, before: pl.DataFrame | None) -> None:
         self._table, self._key, self.before = table, table.layout.key, before
@@ -170,6 +169,7 @@ class _Snapshot:
     def events(
         self, chunks: Iterator[pl.DataFrame], bad: pl.DataFrame, when: Sequence[pl.Expr]
     ) -> Iterator[pl.DataFrame]:
+        """Gives the changed rows, the members whose rows were bad, and a delete for each that only `before` had."""
         key, before, named = self._key, self.before, []
         # A row's type 0 values may differ from its member's, and then the journal keeps each repeat.
         known = None if before is None or self._table.merge_spec.fixed else before[FINGERPRINT].to_physical().implode()

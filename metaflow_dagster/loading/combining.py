@@ -59,6 +59,7 @@ class Backfill:
         return done
 
     def _load_each(self, deliveries: Sequence[Delivery]) -> Iterator[bool | None]:
+        """Loads the deliveries in turn, all but the last few through one `CombinedWriter`. Yields None for a hold."""
         self._writer = writer = CombinedWriter()
         for left, delivery in zip(range(len(deliveries), 0, -1), deliveries, strict=True):
             if left == MergeWriter.undo_depth:
@@ -66,6 +67,7 @@ class Backfill:
             yield self._attempt(delivery, writer.results, writer if left > MergeWriter.undo_depth else None) or None
 
     def _in_order(self, deliveries: Sequence[Delivery]) -> Iterator[Delivery]:
+        """Picks the leading deliveries that are small dated files, each later than all before it."""
         history, size = self._sources.ledger.history(self._spec.name), 0
         last = max((load.at for load in history.standing), default=datetime.min)
         for delivery in deliveries[:_MOST_DELIVERIES]:
@@ -79,7 +81,7 @@ class Backfill:
             yield delivery
 
     def _is_possible(self) -> bool:
-        """Checks must see the table after each delivery, and so must the references of children."""
+        """Whether the table may be backfilled. Not if checks or children must see it after each delivery."""
         spec, catalog, ledger = self._spec, self._sources.catalog, self._sources.ledger
         if (
             ledger.deferred
@@ -96,7 +98,10 @@ class Backfill:
 
 
 class ReloadWriters:
-    """The combined writers of one reload. Otherwise each delivery is played against all the history after it."""
+    """Merges the deliveries of a reload together, with one `CombinedWriter` for each table.
+
+    One at a time, each delivery would be played against all the history after it.
+    """
 
     def __init__(self) -> None:
         self._open: dict[str, CombinedWriter] = {}

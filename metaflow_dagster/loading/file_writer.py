@@ -29,6 +29,7 @@ class FileWrite:
     targets: FileTargets
 
     def run(self, run_parameters: Mapping[str, str]) -> Written:
+        """Checks the delivery, and writes it to the file that the target's path names."""
         self.intake.take()
         self.opened.check()
         table, count = self.intake.table, self.intake.spool.rows
@@ -48,7 +49,7 @@ class FileWrite:
 
     @property
     def _own_files(self) -> set[str]:
-        """Those that this delivery wrote before: several, if its file grew and was then replaced."""
+        """The files that this delivery wrote before: several, if its own file grew and was then replaced."""
         return {load.output for load in (*self.opened.delivery.corrects, *self.opened.delivery.rebuilds) if load.output}
 
     def _path(self, run_parameters: Mapping[str, str]) -> str:
@@ -72,7 +73,10 @@ class FileWrite:
         return partial(write_file, name=path, dataset=target, columns=columns, chunks=chunks)
 
     def _count(self) -> None:
-        """Guards against shrinking. A reload compares each date with what it was, not with the newest."""
+        """Updates the table's row count, and holds a delivery that would shrink it too much.
+
+        A reload compares each date with what it was, not with the newest.
+        """
         table, count = self.intake.table, self.intake.spool.rows
         before = (
             0
@@ -85,16 +89,21 @@ class FileWrite:
             self.writer.guard(self.opened, self.intake, before)
 
     def _writers(self, path: str) -> list[Load]:
+        """Lists the loads that have written this path."""
         return [load for load in self.intake.table.history.settled if load.output == path]
 
     def _holds_newer(self, path: str) -> bool:
-        """A path that names only the month, say, keeps the month's newest delivery."""
+        """Whether the file at this path has a newer delivery's rows, which must stay.
+
+        A path that names only the month, say, keeps the month's newest delivery.
+        """
         date = self.opened.delivery.date
         return (
             self.opened.delivery.outdated and date is not None and any(load.at > date for load in self._writers(path))
         )
 
     def _refuse_overwriting(self, path: str) -> None:
+        """Holds the delivery if its file would overwrite an input, or another delivery's rows."""
         spec, parameters, catalog = self.intake.table.spec, self.opened.delivery.parameters, self.opened.txn.catalog
         if fault := overwrites_input(spec, path, catalog.tables, catalog.sources):
             raise Held(f"{self.intake.reading.place}: {fault}")
@@ -112,7 +121,10 @@ class FileWrite:
             )
 
     def _refuse_unless_same(self, path: str) -> None:
-        """No load in the ledger wrote the file. One that a deleted warehouse left may be just what this load writes."""
+        """Holds the delivery unless the file, which no load in the ledger wrote, is just what it would write.
+
+        A warehouse that has since been deleted may have left such a file.
+        """
         if not self.targets.has_content(self.intake.table.spec, path, self._file_of(path, self.intake.rows())):
             raise Held(
                 f"{self.intake.reading.place} would overwrite {path}, which no load of this warehouse wrote. If an "

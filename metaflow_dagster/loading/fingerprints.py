@@ -29,6 +29,8 @@ from metaflow_dagster.tables.table import Table
 
 
 class Stage(Enum):
+    """What a delivery's fingerprints are taken from. The earlier the stage, the less an unchanged row costs."""
+
     RECORD = "the record as it is written"  # one delimited file, all of whose columns are stored
     FIELDS = "the source's values that the table uses"
     VALUES = "the converted values"  # where something besides the record has a say in them
@@ -68,8 +70,10 @@ class Fingerprinter:
         return chunk.with_columns(fingerprints)
 
     def converted(self, rows: pl.DataFrame, chunk: pl.DataFrame) -> pl.DataFrame:
-        """Gives FINGERPRINT to the rows that were conformed from a chunk. A delete has none, and nor has a row that
-        waits for a parent."""
+        """Adds FINGERPRINT to the rows that were conformed from a chunk.
+
+        A delete has none, and nor has a row that waits for a parent.
+        """
         if self.stage == Stage.VALUES:
             fingerprints = self._of_rows(rows.select(sorted(self._table.merge_spec.dtypes)))
         elif rows.is_empty():  # a file with no records gives a chunk with no FINGERPRINT
@@ -87,10 +91,12 @@ class Fingerprinter:
 
 
 def _stage(table: Table, reading: Reading, mapping: Mapping) -> Stage:
-    """A parent's key or today's date may change while the record stays the same.
+    """Chooses the earliest stage at which the record alone decides the row's values.
 
-    Nor may a fingerprint cover a value that the table does not hold, such as a card number of which an expression
-    keeps four digits: a reader could find the rest by trying.
+    It does not where the row has a parent's key or today's date, which may change while the record stays the same.
+
+    Nor may a fingerprint cover a value that the table does not hold, such as a card number of which an expression keeps
+    four digits: a reader could find the rest by trying.
     """
     spec, columns = table.spec, table.columns.values()
     sql = [*(column.expression for column in columns), *(column.check for column in columns), spec.deletes_where]
@@ -122,7 +128,7 @@ def _without_cosmetic(settings: Json) -> Json:
 
 @cache
 def _release() -> str | None:
-    """Another release may read the same record differently."""
+    """Gives the installed release, for the salt: another release may read the same record differently."""
     with suppress(PackageNotFoundError):
         return version("metaflow_dagster")
     return None

@@ -86,6 +86,7 @@ class DamageGuards:
         return self.intake.table.history.of_source(self.opened.delivery.source)
 
     def _hold(self, guard: str, message: str) -> None:
+        """Raises `Held`, unless the guard was accepted or the delivery is being loaded again."""
         opened, name = self.opened, self.intake.table.name
         again = name in opened.txn.reloading or opened.delivery.rebuilds
         if guard not in opened.accepted and not again:
@@ -102,7 +103,10 @@ class DamageGuards:
         return fallback
 
     def _cut_in_staging(self) -> Iterator[str]:
-        """Staging deletes no member, so it passes its suspicion on to the tables that take its rows."""
+        """Finds the files that looked cut when a staging table loaded this delivery's rows.
+
+        Staging deletes no member, so it is not held for them. The tables that take its rows may be.
+        """
         txn, last = self.opened.txn, self._history.last
         for name in txn.catalog.sources(self.intake.table.name):
             load_id = self.opened.delivery.upstream.get(name, 0)

@@ -16,7 +16,11 @@ from metaflow_dagster.sources.namesakes import Namesakes
 
 @dataclass(frozen=True)
 class Holds:
-    """Records and lifts holds. A table has at most one, whose `files` outlast other trouble, so none can vanish."""
+    """Records and lifts holds.
+
+    A table has at most one. A new hold or failure keeps the `files` of the one before, so that no held file is
+    forgotten.
+    """
 
     ledger: Ledger
     connections: Connections
@@ -25,6 +29,7 @@ class Holds:
     def hold(
         self, spec: TableSpec, delivery: Delivery, error: Held, accepted: Collection[str] = (), seen: Load | None = None
     ) -> None:
+        """Records that a delivery is held. `seen` is its unfinished record, with the columns and checks that it had."""
         hold = self._following(spec, delivery.name, str(error))
         files = _signatures(delivery) or hold.files
         behind = sorted({*hold.files, *hold.behind} - set(files))
@@ -33,12 +38,13 @@ class Holds:
         self._record(replace(hold, schema=seen.schema, drift=seen.drift, checks=seen.checks) if seen else hold, error)
 
     def fail(self, spec: TableSpec, error: MetaflowError) -> None:
+        """Records that the table failed for a reason outside its input, such as a source that is down."""
         self._record(replace(self._following(spec, spec.name, str(error)), failed=True), error)
 
     def _record(self, hold: HoldRecord, error: MetaflowError) -> None:
-        """Store the hold. If the warehouse cannot even do that, the error ends the command.
+        """Stores the hold. If the warehouse cannot even do that, the error ends the command.
 
-        So it is in `plan` and `reload` on DuckDB, where a query that fails spoils their one transaction.
+        That happens in `plan` and `reload` on DuckDB, where a query that fails spoils their one transaction.
         """
         try:
             self.ledger.set_hold(hold)
@@ -46,6 +52,7 @@ class Holds:
             raise error from None
 
     def _following(self, spec: TableSpec, delivery: str, reason: str) -> HoldRecord:
+        """Builds the hold that takes the place of the table's present one, and keeps its files."""
         old = self.ledger.hold(spec.name)
         since = old.since if old and old.delivery == delivery else now()
         hold = HoldRecord(spec.name, delivery, reason, since, now())
@@ -87,6 +94,7 @@ class Holds:
             self.ledger.set_hold(replace(hold, queued=True))
 
     def standing(self, table: str) -> HoldRecord | None:
+        """Gives the table's hold, unless that is only queued behind other tables."""
         hold = self.ledger.hold(table)
         return None if hold and hold.queued else hold
 
@@ -115,7 +123,10 @@ class Holds:
         return {path: self._new_path(spec.for_source(hold.source), path) for path in absent}
 
     def _new_path(self, spec: TableSpec, path: str) -> str | None:
-        """A path that the dataset would still find has not moved, whatever other files are named like it."""
+        """Finds where a held file is now, if its dataset's path has changed.
+
+        A path that the dataset would still find has not moved, whatever other files are named like it.
+        """
         if not (spec.dataset and spec.dataset.holds_files):
             return None
         if PathPattern(spec.dataset.path).matcher(spec.parameters).path_regex(ignore_case=True).fullmatch(path):
@@ -124,6 +135,7 @@ class Holds:
         return next((file.path for file in Namesakes(spec, files).of(path)), None)
 
     def _follow_moved_files(self, spec: TableSpec) -> None:
+        """Rewrites the hold with the new paths of files that have moved with their dataset."""
         moved = {old: new for old, new in self._displaced(spec).items() if new}
         if moved and (hold := self.ledger.hold(spec.name)):
             files = {moved.get(path, path): signature for path, signature in hold.files.items()}
@@ -132,6 +144,7 @@ class Holds:
             self.ledger.set_hold(replace(hold, delivery=name or hold.delivery, files=files, behind=behind))
 
     def keep_if_gone(self, spec: TableSpec) -> bool:
+        """Keeps the table held if a held file has disappeared, and tells whether one has."""
         self._follow_moved_files(spec)
         if gone := self.gone(spec):
             hold = self.ledger.hold(spec.name)
@@ -139,7 +152,7 @@ class Holds:
             self.ledger.set_hold(self._following(spec, name, gone_reason(spec, gone)))
         return bool(gone)
 
-    def is_out_of_sight(self, spec: TableSpec) -> bool:
+    def parameters_hide_held_file(self, spec: TableSpec) -> bool:
         """Whether the run's parameters leave out a held file, which the table's other files must still wait for."""
         hold = self.ledger.hold(spec.name)
         spec = spec.for_source(hold.source if hold else "")
@@ -151,7 +164,7 @@ class Holds:
             f.path in unseen for f in self.connections.store(dataset).files(dataset, spec.parameters)
         )
 
-    def lifted(self, spec: TableSpec, delivery: Delivery, accepting: bool, reloading: bool) -> set[str]:
+    def accepted_guards(self, spec: TableSpec, delivery: Delivery, accepting: bool, reloading: bool) -> set[str]:
         """The guards that an operator has accepted for this delivery as it is now."""
         guards = {
             guard for load in (*delivery.rebuilds, *(delivery.corrects if reloading else ())) for guard in load.accepted
@@ -163,6 +176,7 @@ class Holds:
 
 
 def is_as_held(delivery: Delivery, hold: HoldRecord) -> bool:
+    """Whether this is the delivery that was held, with none of its files changed since."""
     return (delivery.name, delivery.source) == (hold.delivery, hold.source) and (
         not delivery.files or hold.files == _signatures(delivery)
     )

@@ -17,7 +17,7 @@ from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.frames.spool import Spool
 from metaflow_dagster.ledger.format import COLUMNS, REJECTS
 from metaflow_dagster.loading.left_out import StoredValues
-from metaflow_dagster.loading.references import References, shown
+from metaflow_dagster.loading.references import References, quoted_key
 from metaflow_dagster.loading.unchanged_rows import UnchangedRows
 from metaflow_dagster.merge.duplicates import OTHER, find_duplicates
 from metaflow_dagster.metadata.specs import TableSpec
@@ -69,6 +69,7 @@ class BadRows:
         raise Held("\n".join([*lines, remedy]), REJECTS_GUARD)
 
     def quarantine(self, warehouse: Warehouse, load_id: int, blank: Callable[[pl.DataFrame], pl.DataFrame]) -> None:
+        """Stores the bad rows in the ledger. `blank` removes erased values from them first."""
         if not self.rows.rows:
             return
         bad = pl.concat(rows.select(RECORD, "column", "reason", "raw") for rows in self.rows).sort(RECORD)
@@ -86,7 +87,8 @@ class BadRows:
 class Intake:
     """Converts a delivery chunk by chunk, sets its bad rows aside, and checks it as a whole.
 
-    One of `take` and `early` makes the pass. `rows` then gives what is still to be written.
+    A writer reads the delivery with either `take`, which spools all of it, or `early`, which hands rows over as they
+    come. `rows` then gives what is still to be written.
     """
 
     table: Table
@@ -109,6 +111,7 @@ class Intake:
 
     @cached_property
     def absent(self) -> frozenset[str]:
+        """The table's fields for which the delivery has no source column."""
         return frozenset(map(value_field, self.mapping.absent)) - set(self.table.layout.key)
 
     @cached_property
@@ -139,7 +142,7 @@ class Intake:
         self._check_whole_delivery()
 
     def _must_wait(self, rows: pl.DataFrame, parts: list[str]) -> bool:
-        """For a parent to be inferred, or because keys repeat from the start."""
+        """Whether a chunk cannot be written yet: a parent is still to be inferred, or the first chunk repeats a key."""
         if any(rows[part].null_count() < rows.height for part in parts):
             return True
         return not self.given and any(hashes.n_unique() < hashes.len() for hashes in self._key_hashes[-1:])
@@ -148,6 +151,7 @@ class Intake:
         return prefetched(self.unchanged.chunks(whole) if self.unchanged else self.reading.chunks())
 
     def _good_rows(self) -> Frames:
+        """Reads the delivery once, and gives each chunk's good rows less the unchanged ones. Bad rows go to `bad`."""
         converted = ((chunk, self.mapping.conform(chunk)) for chunk in self._chunks(whole=False))
         # Looking up parents needs the warehouse, and so this thread. Another converts the next chunk meanwhile.
         for chunk, conformed in prefetched(converted) if self.references.all else converted:
@@ -164,6 +168,7 @@ class Intake:
         self.read += self.unchanged.unconverted if self.unchanged else 0
 
     def _check_whole_delivery(self) -> None:
+        """Applies the rules that need all the rows: duplicates, `max_rejects`, self-references and the guards."""
         if self._key_hashes:
             self._resolve_duplicates()
         self.bad.check(self.read)
@@ -203,11 +208,12 @@ class Intake:
 
     @property
     def _key_fields(self) -> list[str]:
-        """A reference is told by its parts for as long as its parent is missing."""
+        """The fields that identify a member. For a missing parent, they include the parts of its business key."""
         return [*self.table.layout.key, *self.references.parts(self.table.layout.key)]
 
     @property
     def _identity(self) -> list[str]:
+        """The fields in which two rows must be equal to count as duplicates: the key, and any time and sequence."""
         return [*self._key_fields, *self.mapping.ordering]
 
     def _key_hash(self, rows: pl.DataFrame) -> pl.Series:
@@ -219,7 +225,10 @@ class Intake:
         return self._key_hash(pl.concat([no_rows, keys], how="diagonal"))
 
     def _resolve_duplicates(self) -> None:
-        """Keys are compared by 64-bit hash first, and only those that seem to repeat are read again in full."""
+        """Drops the rows that only repeat another, and rejects those that share a key but differ.
+
+        Keys are compared by 64-bit hash first, and only those that seem to repeat are read again in full.
+        """
         hashes = pl.concat(self._key_hashes).sort()
         self._key_hashes.clear()
         assert self.unchanged
@@ -241,12 +250,14 @@ class Intake:
             self._reject(self._explained(duplicates.conflicts))
 
     def _take_back(self, chunks: Iterable[pl.DataFrame]) -> None:
+        """Spools the whole delivery anew, since a row that `early` gave may be a duplicate."""
         self.given, self.taken_back = 0, True
         self.spool.clear()
         for rows in chunks:
             self.spool.append(rows)
 
     def _explained(self, conflicts: pl.DataFrame) -> pl.DataFrame:
+        """Gives each conflicting duplicate the reason why it is a bad row."""
         key = [self.table.columns[field] for field in self.table.layout.key]
         others = conflicts[OTHER].unique().sort()
         place = pl.col(OTHER).replace_strict(others, self.reading.locate(others.to_list()))
@@ -256,7 +267,7 @@ class Intake:
             remedy = f"at the same changed_at time {order}"
         reason = pl.concat_str(
             pl.lit("the key "),
-            shown(conflicts, self.table.layout.key, any(column.sensitive for column in key)),
+            quoted_key(conflicts, self.table.layout.key, any(column.sensitive for column in key)),
             pl.lit(" is also at "),
             place,
             pl.lit(f", with other values {remedy}. Keep one row, or add a column to the business key."),

@@ -21,7 +21,11 @@ _FOUND = "_found"
 
 @dataclass(frozen=True)
 class StoredValues:
-    """A column keeps its stored value if all that it is made from was left out. With only a part, it has none."""
+    """Supplies the values that one delivery left out.
+
+    A column keeps its stored value if all the source columns that it is made from were left out. If only some were, the
+    delivery is held.
+    """
 
     left_out: LeftOut
     table: Table
@@ -30,7 +34,10 @@ class StoredValues:
     references: References
 
     def fill(self, rows: pl.DataFrame, chunk: pl.DataFrame) -> pl.DataFrame:
-        """`rows` are the good ones that the chunk has given. Nothing of the delivery has been written yet."""
+        """Puts the stored values into the rows that lack them, or holds the delivery if it cannot.
+
+        `rows` are the good ones that the chunk has given. Nothing of the delivery has been written yet.
+        """
         chunk = chunk.filter(pl.col(RECORD).is_in(rows[RECORD].implode()))
         for at in self.mapping.deletes_positions:
             self._hold_any(chunk, self._is_left_out(chunk, at), f"`deletes` needs {self._name(at)}")
@@ -89,6 +96,7 @@ class StoredValues:
         return members.join(stored.select(*key, *fields, pl.lit(True).alias(_FOUND)), key, nulls_equal=True)
 
     def _hold_any(self, chunk: pl.DataFrame, lacking: pl.Series, why: str) -> None:
+        """Holds the delivery at the first row that is `lacking` a value, if there is one."""
         if lacking.any():
             (place,) = self.reading.locate([chunk[RECORD].filter(lacking)[0]])
             fault = f"{place}: the log leaves out a large value that has not changed, and {why}."

@@ -18,7 +18,6 @@ from metaflow_dagster.loading.guards import DamageGuards
 from metaflow_dagster.loading.intake import BadRows, Intake
 from metaflow_dagster.loading.left_out import StoredValues
 from metaflow_dagster.loading.merge_writer import MergeWriter
-from metaflow_dagster.loading.one_source import as_fed_by
 from metaflow_dagster.loading.references import References
 from metaflow_dagster.loading.results import CheckResult, LoadResult
 from metaflow_dagster.loading.row_writer import AppendWriter, ConsolidateWriter, ReplaceWriter, RowWriter
@@ -43,6 +42,7 @@ _WRITERS: dict[str, type[Writer]] = {
 
 
 def writer_for(spec: TableSpec) -> Writer:
+    """Gives the writer for the table's kind of load."""
     return _WRITERS[spec.load](spec)
 
 
@@ -87,6 +87,7 @@ class DeliveryLoad:
         self._history, self._writer = self.txn.ledger.history(self.spec.name), writer_for(self.spec)
 
     def run(self) -> LoadResult:
+        """Makes the load inside the caller's transaction. Raises `Held` if the delivery cannot be loaded right."""
         started, obstacle = time.perf_counter(), self.delivery.obstacle
         if obstacle and obstacle.guard not in self.accepted:
             raise obstacle
@@ -127,7 +128,7 @@ class DeliveryLoad:
         parts = {column.name: txn.key_parts(column.references or "") for column in spec.references}
         audit = () if spec.target else txn.catalog.settings.audit_columns.values()
         names = [column.name for column in reading.columns]
-        fed = as_fed_by(txn, spec, self.delivery.source)
+        fed = _as_fed_by(txn, spec, self.delivery.source)
         marks = sensitivity(txn.catalog, txn.ledger, {fed.source_label: names})
         marked = marks.may_reach(spec.name)
         sensitive = [at for at, name in enumerate(names) if marked and marks.of_source_column(fed.source_label, name)]
@@ -146,6 +147,7 @@ class DeliveryLoad:
         return intake
 
     def _erasures(self, table: Table, reading: Reading, mapping: Mapping) -> Erasures:
+        """Gives the erasures that this delivery's rows must be blanked for."""
         if not self._history.erasures:
             return Erasures((), ())
         sensitive = {f: mapping.sources_of(c.name) for f, c in table.columns.items() if c.sensitive and not c.key}
@@ -176,6 +178,7 @@ class DeliveryLoad:
         intake.bad.quarantine(self.txn.warehouse, self.record.id, lambda r: intake.erasures.blank_rejects(r, sensitive))
 
     def _record(self, delivery: Delivery, intake: Intake, written: Written) -> None:
+        """Completes the ledger's record, writes it, and deletes undo data that is now too old."""
         record, corrects, tally, floor = self.record, delivery.corrects, written.tally, self._history.undo_floor
         record.counts = counts_of(intake.table.spec, tally, intake.read, intake.bad.rows.rows, self.txn.inferred)
         record.scope, record.output = written.scope, written.output
@@ -196,7 +199,7 @@ class DeliveryLoad:
         self._writer.prune(self.txn.ledger, floor)
 
     def _forget_old_undo_data(self) -> None:
-        """Keeps that of the last few loads, and none after a reload."""
+        """Deletes the undo data of all but the last few loads. A reload keeps none."""
         floor = self._history.undo_floor
         if self.txn.reloading:
             self.record.undo_floor = self.record.id
@@ -207,6 +210,7 @@ class DeliveryLoad:
             self._forget_undo(too_old[-1])
 
     def _forget_undo(self, floor: int) -> None:
+        """Deletes the undo data of the loads up to `floor`, but keeps the window that a watermark still needs."""
         loads = [*self._history.standing, self.record] if self.spec.later_sources else []
         of_the_first = max((load.id for load in loads if not load.source and load.id <= floor), default=None)
         self.txn.blobs(self.spec.name).forget_undo(floor, of_the_first)
@@ -225,9 +229,31 @@ def keyed(spec: TableSpec, primary_key: tuple[str, ...], place: str) -> TableSpe
 
 
 def _make_key(columns: list[ColumnSpec], name: str) -> None:
+    """Marks the column that maps this source column as part of the business key, or adds one."""
     source = ((Selector("name", name),),)
     for position, column in enumerate(columns):
         if str(column.source).casefold() == str(source).casefold() and not column.key:
             columns[position] = replace(column, key="business", scd=1)
             return
     columns.append(ColumnSpec(name, key="business", source=source))
+
+
+def _as_fed_by(txn: LoadTransaction, spec: TableSpec, source: str) -> TableSpec:
+    """Gives the spec by which to map a delivery from one of a table's several sources.
+
+    It has all the table's columns. Those of the other sources match nothing, so the delivery simply lacks them.
+    """
+    if not spec.later_sources:
+        return spec
+    own = spec.for_source(source)
+    fed = {column.name: column for column in own.columns}
+    typed = {column.name: column for column in txn.planner(spec).declared_columns()}
+    names = [*(column.name for column in spec.columns), *(typed if source else ())]  # `*` brings from the first
+    columns = (fed.get(name) or _unfed(txn, typed[name]) for name in dict.fromkeys(names) if name in fed | typed)
+    return replace(own, columns=tuple(columns))
+
+
+def _unfed(txn: LoadTransaction, column: ColumnSpec) -> ColumnSpec:
+    """Makes a column of another source optional, with no source column to match."""
+    parts = len(txn.key_parts(column.references)) if column.references else 1
+    return replace(column, source=((),) * parts, expression=None, optional=True, required=False)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from threading import Lock
 
 import polars as pl
 
@@ -19,7 +20,6 @@ from metaflow_dagster.loading.combining import Backfill, ReloadWriters
 from metaflow_dagster.loading.holds import Holds, is_stale
 from metaflow_dagster.loading.load import DeliveryLoad, new_record
 from metaflow_dagster.loading.results import LoadResult, OnProgress, Progress, TableResult
-from metaflow_dagster.loading.views import define_views
 from metaflow_dagster.loading.writer import DELETES_GUARD
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.relatives import Lineage
@@ -40,9 +40,12 @@ from metaflow_dagster.tables.migration import migrate, needs_migration
 from metaflow_dagster.tables.renaming import follow_respelling, hold_if_misspelt, rename_table
 from metaflow_dagster.tables.transaction import LoadTransaction
 from metaflow_dagster.warehouse.base import Warehouse
+from metaflow_dagster.warehouse.schema_changes import DefineView
+from metaflow_dagster.warehouse.seed_queries import native_sql
 
 _NEW_SEEDS = "new metadata"  # in place of a delivery's name
 _ATTEMPTS = 3  # at files that keep changing, or with more memory
+_VIEW_LOCK = Lock()  # a view's tables may load at the same time
 
 
 @dataclass(frozen=True)
@@ -135,9 +138,12 @@ class Loader:
         return self._with_views(self._described(spec, replace(result, loads=tuple(loads))))
 
     def _with_views(self, result: TableResult) -> TableResult:
-        """A view that cannot be made fails the run, but makes no table wait."""
+        """Defines the views that read the table, and adds any failure to its result.
+
+        A view that cannot be made fails the run, but makes no table wait.
+        """
         try:
-            define_views(self.catalog, self.ledger.warehouse, result.table)
+            _define_views(self.catalog, self.ledger.warehouse, result.table)
         except MetaflowError as error:
             if self.options.one_transaction:
                 raise
@@ -159,6 +165,7 @@ class Loader:
         )
 
     def _step_with_retries(self, spec: TableSpec, loads: list[LoadResult], attempts: int = _ATTEMPTS) -> TableResult:
+        """Makes the step, and tries again if a file changed while it was read or memory ran short."""
         try:
             return self._step(spec, loads)
         except (StillChanging, ShortOfMemory):
@@ -170,6 +177,7 @@ class Loader:
         return self._step_with_retries(spec, loads, attempts - 1)
 
     def _step(self, spec: TableSpec, loads: list[LoadResult]) -> TableResult:
+        """Renames and migrates the table, and then loads its due deliveries unless it has to wait for another."""
         self.rename_tables([spec.name], loads)
         self._publish([spec.name])
         self._leave_slot(spec, loads)
@@ -178,14 +186,14 @@ class Loader:
             refuse_if_lost(spec, self.ledger)
         if blocker := self._migrate(spec, loads, reloading):
             return TableResult(spec.name, waits_for=blocker, pending=len(self.sources.pending(spec)))
-        if not reloading and (self.holds.keep_if_gone(spec) or self.holds.is_out_of_sight(spec)):
+        if not reloading and (self.holds.keep_if_gone(spec) or self.holds.parameters_hide_held_file(spec)):
             return TableResult(spec.name, pending=len(self.sources.pending(spec)))
         pending, sources = self.sources.pending(spec), self.catalog.sources(spec.name)
         self.sources.of(spec).record_findings()
         if (blocker := self.holds.blocker(spec)) and (pending or sources):
             return TableResult(spec.name, waits_for=blocker, pending=len(pending))
         self._publish(sources)
-        return self._take(spec, pending, loads)
+        return self._load_due(spec, pending, loads)
 
     def _leave_slot(self, spec: TableSpec, loads: list[LoadResult]) -> None:
         """Gives up the replication slot of a table that no longer has changes=log."""
@@ -199,23 +207,24 @@ class Loader:
             loads.append(LoadResult(txn.stamp.load_id, spec.name, _NEW_SEEDS, txn.stamp.time, Counts(), notes=(note,)))
 
     def _publish(self, tables: Collection[str]) -> None:
+        """Gives the committed files of these tables' file targets their final names."""
         for name in tables:
             self.targets.publish(self.ledger.warehouse, self.catalog.table(name))
 
-    def _take(self, spec: TableSpec, pending: list[Delivery], loads: list[LoadResult]) -> TableResult:
+    def _load_due(self, spec: TableSpec, pending: list[Delivery], loads: list[LoadResult]) -> TableResult:
         """Loads the deliveries that are due, and tells how many are left, not counting one that is held."""
         due, first = Staging(self.sources, self.lineage).due(spec, pending)
         attempt = partial(self._attempt, spec, is_last=False)  # only checks ask, and none run on a combined merge
         done = self._reload_writers.load(spec, self.sources, attempt, due, loads)
         if done is None:
-            done = self._take_in_turn(spec, due, len(pending), loads, Backfill(spec, self.sources, attempt))
+            done = self._load_in_turn(spec, due, len(pending), loads, Backfill(spec, self.sources, attempt))
         if done < len(due):
             return TableResult(spec.name, pending=len(pending) - done - 1)
         (self.holds.queue if len(due) < len(pending) else self.holds.release)(spec)
         left = len(pending) - len(due)
         return TableResult(spec.name, pending=left, pending_until=first if left else None)
 
-    def _take_in_turn(
+    def _load_in_turn(
         self, spec: TableSpec, due: list[Delivery], pending: int, loads: list[LoadResult], backfill: Backfill
     ) -> int:
         """Loads the deliveries up to one that is held, and counts them."""
@@ -233,6 +242,7 @@ class Loader:
         return done
 
     def _attempt_all_parts(self, spec: TableSpec, delivery: Delivery, loads: list[LoadResult], is_last: bool) -> bool:
+        """Loads a delivery and any further parts of it, as a log's backlog has. False if one is held."""
         while self._attempt(spec, delivery, loads, None, is_last):
             if not self.sources.of(spec).has_more:
                 return True
@@ -247,7 +257,8 @@ class Loader:
         combined: CombinedWriter | None,
         is_last: bool,
     ) -> bool:
-        accepted = self.holds.lifted(
+        """Loads one delivery, or passes it over if it is outdated, and adds its result to `loads`. False if held."""
+        accepted = self.holds.accepted_guards(
             spec, delivery, self.options.accepting == spec.name, bool(self.sources.reload.tables)
         )
         if spec.name in self.sources.reload.rekeyed:
@@ -263,7 +274,7 @@ class Loader:
             return False
         loads.append(result)
         if self.sources.reload.loads:
-            done = [*delivery.corrects, *delivery.rereads, *_passed(self.ledger, spec, delivery)]
+            done = [*delivery.corrects, *delivery.rereads, *_outdated_records(self.ledger, spec, delivery)]
             self.sources.reload.loads.difference_update(load.id for load in done)
         self._publish([spec.name])
         return True
@@ -271,6 +282,8 @@ class Loader:
     def _load_or_hold(
         self, spec: TableSpec, delivery: Delivery, accepted: set[str], is_last: bool, combined: CombinedWriter | None
     ) -> LoadResult | None:
+        """Loads one delivery in a transaction. If it is held, rolls back, records the hold and gives None."""
+
         def progress(rows: int) -> None:
             self.progress(Progress("working", spec.name, delivery.name, rows))
 
@@ -294,6 +307,7 @@ class Loader:
         return result
 
     def transaction_for(self, spec: TableSpec) -> LoadTransaction:
+        """Starts a load of the table. The caller opens the warehouse's transaction."""
         return LoadTransaction(self.catalog, self.ledger, spec.name, self.sources.reload)
 
     def pass_over(self, spec: TableSpec, delivery: Delivery, outcome: Outcome) -> None:
@@ -342,6 +356,7 @@ class Loader:
                     self._apply_seeds(child)
 
     def _apply_seeds(self, spec: TableSpec) -> list[LoadResult]:
+        """Migrates the table to today's seeds in a transaction of its own. Gives a result if anything changed."""
         with self.ledger.transaction():
             txn = self.transaction_for(spec)
             if spec.target:
@@ -353,6 +368,7 @@ class Loader:
         return [result] if result.ddl or counts.corrected else []
 
     def _described(self, spec: TableSpec, result: TableResult) -> TableResult:
+        """Completes a step's result with the table's present hold, row count and columns."""
         hold = None if result.waits_for else self.holds.standing(spec.name)
         stored = None if spec.target or self.options.one_transaction else self.ledger.warehouse.describe(spec.name)
         return replace(
@@ -365,7 +381,18 @@ class Loader:
         )
 
 
-def _passed(ledger: Ledger, spec: TableSpec, delivery: Delivery) -> list[Load]:
+def _outdated_records(ledger: Ledger, spec: TableSpec, delivery: Delivery) -> list[Load]:
     """The earlier records of the delivery's files that had passed them over as outdated."""
     paths = {file.path for file in delivery.files}
     return [load for load in ledger.history(spec.name).settled if load.outcome == "outdated" and paths & {*load.files}]
+
+
+def _define_views(catalog: Catalog, warehouse: Warehouse, table: str) -> None:
+    """Creates or updates each view that reads the table, once all its tables exist."""
+    for view in catalog.views_of(table):
+        if all(warehouse.describe(name) is not None for name in view.reads):
+            try:
+                with _VIEW_LOCK, warehouse.locked([view.name], lambda _: None):
+                    warehouse.alter(DefineView(view.name, native_sql(warehouse, catalog.settings, view.sql)))
+            except MetaflowError as error:
+                raise Unavailable(f"{view.place}: the view {view.name} cannot be made. {error}") from None

@@ -17,9 +17,9 @@ from metaflow_dagster.frames.text import widened
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.fingerprints import Fingerprinter
 from metaflow_dagster.loading.intake import Intake
-from metaflow_dagster.loading.look_alikes import LOOK_ALIKE_GUARD, NewTwins
+from metaflow_dagster.loading.look_alikes import LOOK_ALIKE_GUARD, NewLookAlikes
 from metaflow_dagster.loading.references import Reference
-from metaflow_dagster.loading.source_keys import SourceKeys, note_left_out
+from metaflow_dagster.loading.source_keys import SourceKeys, note_bad_keys
 from metaflow_dagster.loading.unchanged_rows import UnchangedRows
 from metaflow_dagster.loading.writer import Writer, Written, guard_deletes
 from metaflow_dagster.merge.fields import AT, BEGINNING, DELIVERY, LOAD_ID, Kind
@@ -126,7 +126,7 @@ class _DeliveryMerge:
         return members_where(self._txn, table, Condition(LOAD_ID, "in", ids), *live_rows(table.layout.versioned))
 
     def _fingerprinter(self) -> Fingerprinter | None:
-        """There is none where records have times of their own. With several sources, only the first has one."""
+        """Gives the delivery's fingerprinter. A table with `changed_at` has none, and nor has a later source."""
         table, intake = self._table, self._intake
         if table.merge_spec.has_changed_at or self._delivery.source:
             return None
@@ -142,6 +142,7 @@ class _DeliveryMerge:
         self._intake.take()
 
     def _keys_with_later_changes(self) -> pl.DataFrame:
+        """Lists the members that have changed at or after the delivery's time, as they may have if it is late."""
         later, table = self._timeline.later, self._table
         if table.created or not (later or (table.merge_spec.has_changed_at and self._is_snapshot)):
             return table.stored.empty(self._key)
@@ -151,10 +152,11 @@ class _DeliveryMerge:
 
     @cached_property
     def _of_corrected(self) -> pl.DataFrame:
+        """The members that were changed by the loads which this delivery corrects."""
         return members_changed_by(self._txn, self._table, self._delivery.corrects)
 
     def run(self) -> dict[str, str] | None:
-        """Gives the delivery's scope, if it is complete."""
+        """Reads, checks and merges the delivery. Gives its scope if it is a snapshot, and otherwise None."""
         table, intake = self._table, self._intake
         was_empty = table.created and table.name not in reach(
             self._txn.catalog.parents(table.name), self._txn.catalog.parents
@@ -168,10 +170,10 @@ class _DeliveryMerge:
         else:
             self._read()
         self._guard_future()
-        twins = self._new_twins()
+        look_alikes = self._new_look_alikes()
         bad, readable = intake.bad_keys()
         if table.spec.watermark and table.spec.deletes_missing and not self._delivery.source:
-            note_left_out(table, pl.concat([bad, self._source_keys.left_out]) if self._source_keys else bad)
+            note_bad_keys(table, pl.concat([bad, self._source_keys.known_bad]) if self._source_keys else bad)
         readable &= not self._source_keys or self._source_keys.readable
         scope = snapshot_scope(self._txn, table, self._delivery, readable, self.tally) if self._is_snapshot else None
         current = replace(self._timeline.current, scope=scope)
@@ -185,19 +187,20 @@ class _DeliveryMerge:
             buckets.merge(incoming, self._since(incoming), self._unchanged.without_stored)
         if self._timeline.later or table.merge_spec.has_changed_at:
             self._txn.members(table.name).infer_unused_reservations()
-        if twins:
-            twins.hold(intake.reading.place, bool(self._delivery.corrects))
+        if look_alikes:
+            look_alikes.hold(intake.reading.place, bool(self._delivery.corrects))
         live = max(live, buckets.live + self._unchanged.count)
         live = self._source_keys.live if self._source_keys else live
         guard_member_deletes(table.spec, intake.reading.place, self.tally.deleted, live, self._accepted)
         self._note_unchanged()
         return None if current.scope is None else dict(current.scope)
 
-    def _new_twins(self) -> NewTwins | None:
+    def _new_look_alikes(self) -> NewLookAlikes | None:
+        """Looks for new keys that resemble stored ones. None in a new table or a reload, or if that was accepted."""
         if self._table.created or self._txn.reloading or LOOK_ALIKE_GUARD in self._accepted:
             return None
         same = self._unchanged.same() if self._table.spec.later_sources else ()  # none of them is new, or inferred
-        return NewTwins(self._txn, self._table, chain(self._intake.kept(), same))
+        return NewLookAlikes(self._txn, self._table, chain(self._intake.kept(), same))
 
     def _guard_future(self) -> None:
         """Holds a `changed_at` past `max_ahead`, unless the table already has that change."""
@@ -214,7 +217,10 @@ class _DeliveryMerge:
                 return hold_unless_accepted(spec, self._opened, fault, "Correct the row, or leave it out with `where`")
 
     def _write_early(self) -> None:
-        """In a new table each row starts a member, whatever the rest of the delivery holds, unless its key repeats."""
+        """Fills a new table while the delivery is still being read, and empties it again if a key repeats.
+
+        In a new table each row starts a member, whatever the rest of the delivery holds.
+        """
         buckets = BucketMerger(self._txn, self._table, self._timeline, self._journalled, True, self.tally)
         for incoming in self._hashed(in_buckets(map(self._events, self._intake.early()), self._table.merge_spec)):
             buckets.merge(incoming, self._timeline.current.at)
@@ -223,7 +229,7 @@ class _DeliveryMerge:
             self.tally = Tally()
 
     def _others(self, bad: pl.DataFrame, keys_readable: bool) -> pl.DataFrame:
-        """Events for members that may have no row here: bad, missing, or just to be replayed."""
+        """Gives the events of members that may have no row in the delivery: bad, missing, or only to be replayed."""
         scope, told = self._timeline.current.scope, []
         if scope is not None:
             missing = self._missing()
@@ -248,10 +254,14 @@ class _DeliveryMerge:
         return pl.concat([self._unchanged.unmatched(), self._changed_later])
 
     def _hashed(self, buckets: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """An empty table takes nearly every row as it is, so one bucket is made while the last is written."""
+        """Adds the row hashes for an empty table, one bucket ahead of the one that is being written.
+
+        Such a table takes nearly every row as it is, so little of the work is wasted.
+        """
         return self._intake.prefetched(with_row_hash(incoming, self._table.merge_spec) for incoming in buckets)
 
     def _incoming(self, others: pl.DataFrame, size: int) -> Iterator[pl.DataFrame]:
+        """Gives the delivery's events in chunks of about `size`: its rows, and then the `others` that had no row."""
         merge_spec, at = self._table.merge_spec, self._timeline.current.at
 
         def chunks() -> Iterator[pl.DataFrame]:
@@ -266,7 +276,10 @@ class _DeliveryMerge:
         return (chunk for chunk in chunks() if chunk.height) if merge_spec.has_changed_at else regrouped(chunks(), size)
 
     def _whole_members(self, size: int) -> Iterator[pl.DataFrame]:
-        """A member's bucket is that of its first row, which keeps new keys in source order."""
+        """Gives the rows in buckets of about `size`, with all the rows of a member in one bucket.
+
+        A member's bucket is that of its first row, which keeps new keys in source order.
+        """
         if self._intake.spool.rows <= size:
             yield pl.concat(self._intake.rows())
             return
@@ -280,11 +293,11 @@ class _DeliveryMerge:
             yield pl.concat(parts)
 
     def _events(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Turns rows into events, each at its `changed_at` or else at the delivery's time."""
         merge_spec, current = self._table.merge_spec, self._timeline.current
-        event = pl.when(DELETE).then(kind(Kind.DELETE)).otherwise(kind(Kind.ROW)) if DELETE in rows else kind(Kind.ROW)
         time = pl.col(CHANGED_AT) if CHANGED_AT in rows else pl.lit(current.at)
         fields = [*merge_spec.dtypes, *[FINGERPRINT] * (FINGERPRINT in rows)]
-        events = rows.select(*fields, event, time.alias(AT), *sequence_of(rows))
+        events = rows.select(*fields, event_kind(rows), time.alias(AT), *sequence_of(rows))
         if merge_spec.has_changed_at and current.scope is not None:
             present = rows.select(self._key).unique().with_columns(kind(Kind.PRESENT), pl.lit(current.at).alias(AT))
             return pl.concat([events, present], how="diagonal")
@@ -298,6 +311,7 @@ class _DeliveryMerge:
         return BEGINNING if has_changed_at and self._timeline.corrected else earliest
 
     def _refuse_before_adoption(self, time: datetime) -> None:
+        """Holds a delivery that would change the history which the table had when it was adopted."""
         until = self._table.layout.adopted_until
         if until and time < datetime.fromisoformat(until):
             raise Held(
@@ -307,7 +321,10 @@ class _DeliveryMerge:
             )
 
     def _note_unchanged(self) -> None:
-        """Outside a snapshot, the journal must know that an ignored row came: a late change may yet precede it."""
+        """Notes in the journal which members came unchanged, since a late change may yet precede them.
+
+        A snapshot needs no such entries: it has every member that it does not delete.
+        """
         current = self._timeline.current
         self._journal.remove_markers(list(self._timeline.corrected))
         if self._journalled and current.scope is None and not current.never_preceded:
@@ -317,12 +334,18 @@ class _DeliveryMerge:
                 self._journal.add(same.with_columns(marker))
 
 
+def event_kind(rows: pl.DataFrame) -> pl.Expr:
+    """Gives the KIND of each row's event: a delete where the source flags one, and otherwise a row."""
+    return pl.when(DELETE).then(kind(Kind.DELETE)).otherwise(kind(Kind.ROW)) if DELETE in rows else kind(Kind.ROW)
+
+
 def limits_a_feed(spec: TableSpec) -> bool:
     """Whether a change feed's deletes are limited, and so measured against all the live members."""
     return bool(spec.deletes_where and spec.max_deletes)
 
 
 def guard_member_deletes(spec: TableSpec, place: str, deleted: int, live: int, accepted: Collection[str]) -> None:
+    """Holds a merge that deletes more than `max_deletes`, or with none set, a snapshot that deletes unusually many."""
     unusual = spec.deletes_missing and (deleted >= live or deleted > max(_USUAL_DELETES, _USUAL_SHARE * live))
     guard_deletes(spec, place, deleted, live, accepted, by_default=unusual, verb="delete")
 
@@ -355,7 +378,7 @@ def scope_values(txn: LoadTransaction, table: Table, delivery: Delivery) -> dict
 
 
 def _conformed_path(txn: LoadTransaction, table: Table, delivery: Delivery, fields: list[str]) -> pl.DataFrame:
-    """The path goes through the mapping as a row of its own, so that a file with no rows has a scope too."""
+    """Maps the path's parameters as if they were a row, so that a file with no rows has a scope too."""
     columns = tuple(replace(table.columns[field], key=None, optional=False) for field in fields)
     spec = TableSpec(table.name, table.spec.dataset, load="append", columns=columns)
     parts = {column.name: txn.key_parts(column.references) for column in columns if column.references}

@@ -74,7 +74,10 @@ def _place(loader: Loader, dataset: DatasetSpec, parameters: Mapping[str, str]) 
 
 
 def _is_newly_behind(loader: Loader, spec: TableSpec) -> bool:
-    """A copy that has failed before is left to the runs of its own table."""
+    """Whether the table has changed since its copy was written, and the copy has not failed.
+
+    A copy that has failed before is left to the runs of its own table.
+    """
     with suppress(Unavailable):
         copy = current_copy(loader, spec)
         return copy.is_behind and not copy.failure
@@ -83,7 +86,7 @@ def _is_newly_behind(loader: Loader, spec: TableSpec) -> bool:
 
 @dataclass
 class _Publication:
-    """One table's copy, while the table is locked."""
+    """Brings one table's copy up to date, while the table is locked."""
 
     loader: Loader
     spec: TableSpec
@@ -106,7 +109,7 @@ class _Publication:
         return self.loader.connections.store(self._dataset)
 
     def run(self) -> str:
-        """Gives why it failed, or an empty text."""
+        """Writes the copy if it is behind. Gives why that failed, or an empty text."""
         self._copies.create()
         try:
             self._copy = self._saved = current_copy(self.loader, self.spec)
@@ -142,7 +145,10 @@ class _Publication:
             yield chunk
 
     def _as_parquet(self) -> None:
-        """One file, which takes the old one's place once it is whole. The next try overwrites what a kill has left."""
+        """Writes the copy as one file, which takes the old one's place once it is whole.
+
+        The next try overwrites what a kill has left.
+        """
         from metaflow_dagster.datasets.writers import write_file
 
         if self._copy.is_behind or self._signature() != self._copy.version:
@@ -158,6 +164,7 @@ class _Publication:
         return next((file.signature for file in files), "none")
 
     def _as_delta(self) -> None:
+        """Appends the new rows to the Delta table, or writes it again, and vacuums it when that is due."""
         folder, copy = DeltaFolder(self._store, self._dataset, self.spec.target_parameters), self._copy
         version = int(copy.version or -1)
         is_untouched = not copy.is_behind and folder.has_version(version) and not folder.has_version(version + 1)
@@ -191,7 +198,7 @@ class _Publication:
         return new if self._warehouse.count(self.spec.name, new) == self._copy.added else ()
 
     def _index_load_ids(self) -> None:
-        """A server would otherwise read the whole table to find the new rows."""
+        """Indexes the load id, or a server would read the whole table to find the new rows."""
         with self._warehouse.transaction():
             self._warehouse.alter(CreateIndex(self.spec.name, (self._load_id,)))
 

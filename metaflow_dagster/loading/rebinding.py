@@ -21,6 +21,7 @@ from metaflow_dagster.tables.sensitivity import sensitivity
 
 
 def empty_reading(place: str, columns: Sequence[SourceColumn]) -> SpooledReading:
+    """Builds a reading with these columns and no rows, which is enough to map."""
     dtypes = {source_field(position): dtype_of(column.type or TEXT) for position, column in enumerate(columns)}
     spool = Spool()
     spool.append(pl.DataFrame(schema={RECORD: pl.Int64(), **dtypes}))

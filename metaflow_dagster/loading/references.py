@@ -14,7 +14,7 @@ from metaflow_dagster.tables.members import Members, is_named
 from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
 
-GUARD = "missing_parents"
+MISSING_PARENTS_GUARD = "missing_parents"
 _FLOOD_COUNT, _FLOOD_SHARE = 10, 0.3
 
 Rows = Callable[[], Iterable[pl.DataFrame]]
@@ -41,6 +41,11 @@ class Reference:
     def unresolved(self) -> pl.Expr:
         return pl.any_horizontal(pl.col(self.parts).is_not_null())
 
+    @property
+    def is_sensitive(self) -> bool:
+        """Whether messages must hide the keys that it names."""
+        return self.column.sensitive or any(part.sensitive for part in self._txn.key_parts(self.parent))
+
     @cached_property
     def _passes_over_inferred(self) -> bool:
         """Whether no reference infers members of the parent, so that any it has are left over from earlier seeds."""
@@ -50,6 +55,11 @@ class Reference:
         return kinds <= {"unknown", "reject"} and not (self.to_itself or self.column.key)
 
     def resolved(self, rows: pl.DataFrame, infer: bool = False, unknown: bool = False) -> pl.DataFrame:
+        """Looks up each row's parent, and fills in its durable key.
+
+        A missing parent is inferred with `infer`, or taken as the unknown member with `unknown`. Otherwise the key
+        stays NULL.
+        """
         if self._passes_over_inferred:
             durable_keys = self.members.resolve_delivered(rows.select(self.parts), unknown)
         else:
@@ -67,17 +77,17 @@ class Reference:
         return rows.with_columns(rows[self.field].clone().scatter(waiting.arg_true(), found))
 
     def rejected(self, rows: pl.DataFrame) -> pl.DataFrame:
-        hidden = self.column.sensitive or any(part.sensitive for part in self._txn.key_parts(self.parent))
+        """Makes these rows bad rows, for referring to a missing parent."""
         reason = pl.concat_str(
             pl.lit(f"'{self.column.name}' refers to "),
-            shown(rows, self.parts, hidden),
+            quoted_key(rows, self.parts, self.is_sensitive),
             pl.lit(f", which is not in {self.parent}. Load that member first, or change on_missing in columns.csv."),
         )
         return rows.with_columns(column=pl.lit(self.column.name), reason=reason, keyed=True)
 
 
 class References:
-    """All of a table's references, through one delivery."""
+    """Looks up all of a table's references during one delivery, and counts the missing parents for the guards."""
 
     def __init__(self, txn: LoadTransaction, table: Table, absent: Collection[str], accepted: Collection[str]) -> None:
         self._txn, self._table, self._absent, self._accepted = txn, table, absent, accepted
@@ -86,6 +96,7 @@ class References:
         self._missing: dict[str, list[pl.DataFrame]] = defaultdict(list)
 
     def parts(self, fields: Collection[str]) -> list[str]:
+        """Lists the fields that hold the parents' business keys, for the references among `fields`."""
         return [part for reference in self.all if reference.field in fields for part in reference.parts]
 
     def look_up(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
@@ -98,14 +109,16 @@ class References:
         rejected = []
         for reference in self.all:
             if reference.column.on_missing == "reject" and not reference.to_itself:
-                rejected.append(reference.rejected(rows.filter(self._wanting(reference, rows))))
-                rows = rows.filter(~self._wanting(reference, rows))
+                rejected.append(reference.rejected(rows.filter(self._lacks_parent(reference, rows))))
+                rows = rows.filter(~self._lacks_parent(reference, rows))
         return rows, rejected
 
-    def _wanting(self, reference: Reference, rows: pl.DataFrame) -> pl.Expr:
+    def _lacks_parent(self, reference: Reference, rows: pl.DataFrame) -> pl.Expr:
+        """Is true for the rows whose parent is still to be found. A delete needs none."""
         return reference.unresolved & ~pl.col(DELETE) if DELETE in rows.columns else reference.unresolved
 
     def _unknown_if_unnamed(self, reference: Reference, rows: pl.DataFrame) -> pl.DataFrame:
+        """Points the rows that name no parent at the unknown member."""
         unnamed = pl.col(reference.field).is_null() & ~reference.unresolved
         if not rows.select(unnamed.any()).item():
             return rows
@@ -115,6 +128,7 @@ class References:
         )
 
     def look_up_key(self, bad: pl.DataFrame) -> pl.DataFrame:
+        """Looks up only the parents that are part of the business key, so that a row's member can be told."""
         for reference in self.all:
             if reference.column.key and not bad.is_empty():
                 bad = reference.resolved(bad, unknown=reference.column.on_missing == "unknown")
@@ -125,10 +139,11 @@ class References:
         for reference in self.all:
             if reference.column.on_missing is None:
                 self._found[reference.field].append(rows[reference.field].drop_nulls().unique())
-                missing = rows.filter(self._wanting(reference, rows)).select(reference.parts)
+                missing = rows.filter(self._lacks_parent(reference, rows)).select(reference.parts)
                 self._missing[reference.field].append(missing.unique(maintain_order=True))
 
     def with_missing_parents(self, rows: pl.DataFrame, but_itself: bool = False) -> pl.DataFrame:
+        """Resolves the references that are left, by inferring their parents or taking them as unknown."""
         for reference in self.all:
             if DELETE in rows.columns and not reference.column.key:
                 rows = rows.with_columns(pl.when(~pl.col(DELETE)).then(part).alias(part) for part in reference.parts)
@@ -155,7 +170,7 @@ class References:
         return pl.concat(rejected, how="diagonal") if rejected else pl.DataFrame()
 
     def guard(self, place: str) -> None:
-        """Holds a delivery that would infer the twin of a parent, or so many that its mapping is likely wrong."""
+        """Holds a delivery that would infer a look-alike of a parent, or so many that its mapping is likely wrong."""
         upstream = self._txn.catalog.upstream(self._table.name)
         for reference in self.all:
             if reference.column.on_missing is None and LOOK_ALIKE_GUARD not in self._accepted:
@@ -164,7 +179,7 @@ class References:
                     missing = missing.filter(reference.members.resolve(missing).is_null())
                 hold_look_alikes(self._txn, self._table.name, reference.column, missing, place)
             in_a_cycle = not reference.to_itself and reference.parent not in upstream
-            if reference.column.on_missing is None and not in_a_cycle and GUARD not in self._accepted:
+            if reference.column.on_missing is None and not in_a_cycle and MISSING_PARENTS_GUARD not in self._accepted:
                 self._guard(reference, place)
 
     def _guard(self, reference: Reference, place: str) -> None:
@@ -175,17 +190,17 @@ class References:
         if reference.to_itself:
             missing = missing.filter(reference.members.resolve(missing).is_null())
         if missing.height > max(_FLOOD_COUNT, _FLOOD_SHARE * named):
-            hidden = reference.column.sensitive or any(part.sensitive for part in self._txn.key_parts(reference.parent))
-            first = missing.head(3).select(shown(missing, reference.parts, hidden)).to_series()
+            first = missing.head(3).select(quoted_key(missing, reference.parts, reference.is_sensitive)).to_series()
             raise Held(
                 f"{place}: {missing.height:,} of the {named:,} members that '{reference.column.name}' refers to are "
                 f"not in {reference.parent}, such as {', '.join(first)}. Check its mapping, or load them first; to "
                 f"infer them, run `{command('accept', self._table.name)}` or set on_missing to infer.",
-                GUARD,
+                MISSING_PARENTS_GUARD,
             )
 
 
 def _orphans(reference: Reference, members: pl.DataFrame) -> pl.DataFrame:
+    """Rejects the rows of a self-referencing table whose parent is neither stored nor among `members`."""
     waiting = members.filter(is_named(members.select(reference.parts)))
     wanted, _ = reference.members.business_keys(waiting.select(reference.parts))
     there = members.select(wanted.columns).unique().with_columns(there=True)
@@ -193,7 +208,7 @@ def _orphans(reference: Reference, members: pl.DataFrame) -> pl.DataFrame:
     return reference.rejected(waiting.filter(found.is_null()))
 
 
-def shown(rows: pl.DataFrame, fields: list[str], hidden: bool) -> pl.Expr:
+def quoted_key(rows: pl.DataFrame, fields: list[str], hidden: bool) -> pl.Expr:
     """A key as a message gives it."""
     if hidden:
         return pl.lit("(hidden)")

@@ -34,6 +34,8 @@ class CheckResult:
 
 @dataclass(frozen=True)
 class Checked:
+    """What `mfd check` found."""
+
     results: tuple[CheckResult, ...]
 
     @property
@@ -43,6 +45,8 @@ class Checked:
 
 @dataclass(frozen=True)
 class LoadResult:
+    """What one load did to its table."""
+
     load_id: int
     table: str
     delivery: str
@@ -58,6 +62,8 @@ class LoadResult:
 
 @dataclass(frozen=True)
 class TableResult:
+    """What a run did for one table, and the state that it left the table in."""
+
     table: str
     loads: tuple[LoadResult, ...] = ()
     hold: Hold | None = None
@@ -77,6 +83,8 @@ class TableResult:
 
 @dataclass(frozen=True)
 class RunResult:
+    """What a run did, table by table."""
+
     tables: tuple[TableResult, ...]
     batches: int
     seconds: float
@@ -88,7 +96,10 @@ class RunResult:
 
 @dataclass(frozen=True)
 class Progress:
-    """`working`: `text` is the delivery in hand and `rows` how far it is. `waiting`: `text` says for what."""
+    """One report of how far a run has come.
+
+    `working`: `text` is the delivery in hand and `rows` how far it is. `waiting`: `text` says for what.
+    """
 
     kind: Literal["working", "waiting", "finished"]
     table: str

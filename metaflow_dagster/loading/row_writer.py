@@ -44,7 +44,10 @@ class RowWriter(Writer):
         return self._write(opened, intake, lambda rows: None)
 
     def _write(self, opened: OpenDelivery, intake: Intake, see: Callable[[pl.DataFrame], None]) -> Written:
-        """A small delivery is checked before anything is written, and a large one while it is."""
+        """Removes the replaced rows and inserts the delivery's, calling `see` with each bucket.
+
+        A small delivery is checked before anything is written, and a large one while it is.
+        """
         table, txn, tally = intake.table, opened.txn, Tally()
         where = None if table.created else self._replaced_rows(table.history, opened.delivery)
         replaced = 0 if where is None else table.stored.count(where)
@@ -70,6 +73,7 @@ class RowWriter(Writer):
         return Written(tally)
 
     def _replaced_rows(self, history: History, delivery: Delivery) -> Where | None:
+        """Gives the condition for the stored rows that make way. None is no row, and an empty list is all."""
         loads = [load.id for load in self.replaced_loads(history, delivery)]
         return [Condition(LOAD_ID, "in", loads)] if loads else None
 
@@ -89,6 +93,7 @@ class AppendWriter(RowWriter):
         return Tally(deleted=deleted, changed=deleted > 0)
 
     def guard(self, opened: OpenDelivery, intake: Intake, replaced: int) -> None:
+        """Holds a reload by watermark if the source no longer has all the rows that the table took from it."""
         if self.spec.watermark and (purged := replaced - (intake.read - opened.delivery.newer)) > 0:
             name, last = self.spec.name, max(load.at for load in opened.delivery.corrects)
             after = (last + timedelta(microseconds=1)).isoformat()
@@ -130,7 +135,10 @@ class ReplaceWriter(RowWriter):
         return None
 
     def write(self, opened: OpenDelivery, intake: Intake) -> Written:
-        """A database is read whether or not it has changed. The same rows again are no news to other tables."""
+        """Writes the delivery, and counts it as no change if an undated read gave the same rows as the last.
+
+        A database is read whether or not it has changed, and the table's dependents need not load the same rows again.
+        """
         delivery, table, hashes = opened.delivery, intake.table, []
         if delivery.files or delivery.date or table.has_surrogate:
             return super().write(opened, intake)
@@ -146,11 +154,14 @@ class ConsolidateWriter(ReplaceWriter):
     """Keeps all the files now present, which are one delivery."""
 
     def quarantining(self, history: History) -> list[Load]:
-        """Each consolidation finds the bad rows of the one before it again."""
+        """Lists at most the last load, since each consolidation finds the bad rows of the one before it again."""
         return [load for load in history.standing[-1:] if load.counts.rejected]
 
     def _superseded(self, ledger: Ledger, recent: list[Load], floor_before: int) -> list[Load]:
-        """Also forgets their files: every consolidation lists all, so the lists would grow with the square."""
+        """Lists the loads that are finally replaced, and removes their lists of files from the ledger.
+
+        Every consolidation lists all the files, so the lists would grow with the square of their number.
+        """
         floor = ledger.history(self.spec.name).undo_floor
         superseded = super()._superseded(ledger, recent, floor_before) + [load for load in recent if load.id < floor]
         if listing := [load for load in superseded if load.files]:
@@ -178,6 +189,7 @@ def _hash_sum(rows: pl.DataFrame, fields: list[str]) -> int:
 
 
 def _remove(table: Table, where: Where, old: Spool, tally: Tally) -> None:
+    """Deletes the rows that meet the condition, and keeps them as undo data."""
     for rows in table.stored.stream(table.schema.names, where):
         old.append(rows)
     for rows in old:

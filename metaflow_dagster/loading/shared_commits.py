@@ -25,9 +25,10 @@ class NeedsOwnCommit(Exception):
 def in_one_commit(
     ledger: Ledger, items: Sequence[Item], load: Callable[[Sequence[Item]], Iterator[Result | None]], least: int
 ) -> list[Result]:
-    """Loads as many of the first items as load without trouble, and gives their results. None, if fewer than `least`.
+    """Loads as many of the first items as load without trouble, and gives their results.
 
-    `load` gives a result for each item in turn, or None for one that was held.
+    If that is fewer than `least`, it loads none. `load` gives a result for each item in turn, or None for one that was
+    held.
     """
     while len(items) >= least:
         results: list[Result] = []

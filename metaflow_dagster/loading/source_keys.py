@@ -36,8 +36,8 @@ class SourceKeys:
         self._present, stored = self._sorted_hashes(present), self._sorted_hashes(live)
         self.missing = self._without(self._having(live, _only_in(stored, self._present)), delivered)
         unseen = self._having(present, _only_in(self._present, stored))
-        known_as_bad = _hashes(unseen).is_in(_left_out(self._table).implode())
-        self.left_out = unseen.filter(known_as_bad)
+        known_as_bad = _hashes(unseen).is_in(_known_bad_hashes(self._table).implode())
+        self.known_bad = unseen.filter(known_as_bad)
         self._fetch(self._without(unseen.filter(~known_as_bad), delivered))
 
     def lacking(self, members: pl.DataFrame) -> pl.DataFrame:
@@ -45,7 +45,7 @@ class SourceKeys:
         return self._having(members, _only_in(self._sorted_hashes(members), self._present))
 
     def _key_hashes(self, members: pl.DataFrame) -> pl.Series:
-        """Keys whose 64-bit hashes differ are different. A deleted key hides behind one of a million once in 10^13."""
+        """Hashes the keys to 64 bits. Among a million keys, a deleted one shares a hash once in 10^13."""
         return widened(members, self._table.merge_spec.dtypes).hash_rows()
 
     def _sorted_hashes(self, members: pl.DataFrame) -> pl.Series:
@@ -55,7 +55,10 @@ class SourceKeys:
         return members.filter(self._key_hashes(members).is_in(hashes.implode()))
 
     def _fetch(self, members: pl.DataFrame) -> None:
-        """Rows that were written between the two reads are past the watermark, and come with the next delivery."""
+        """Reads the source again, and adds these members' rows to the delivery.
+
+        Rows that were written between the two reads are past the watermark, and come with the next delivery.
+        """
         if members.height:
             members = self._without(members, self._keys(self._remainder.chunks(self._mapping.positions, only_new=True)))
         for chunk in self._remainder.chunks() if members.height else ():
@@ -84,12 +87,13 @@ def _only_in(ones: pl.Series, others: pl.Series) -> pl.Series:
     return ones.filter(others.gather(others.search_sorted(ones).clip(upper_bound=others.len() - 1)) != ones)
 
 
-def note_left_out(table: Table, members: pl.DataFrame) -> None:
+def note_bad_keys(table: Table, members: pl.DataFrame) -> None:
     """Remembers the members whose rows are bad, so that later loads do not fetch and reject them again."""
     table.blobs.put("left_out", _hashes(members).unique().to_frame(_HASH))
 
 
-def _left_out(table: Table) -> pl.Series:
+def _known_bad_hashes(table: Table) -> pl.Series:
+    """Reads the hashes that `note_bad_keys` stored in the last load."""
     last = table.history.of_source("").last
     parts = [part[_HASH] for part in table.blobs.get("left_out", last.id)] if last else []
     return pl.concat([pl.Series(dtype=pl.String), *parts])

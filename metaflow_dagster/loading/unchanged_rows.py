@@ -21,7 +21,7 @@ FEW_ROWS = 2000
 
 @dataclass(frozen=True)
 class _NothingKnown:
-    """Has a reader fingerprint every record, and skip none."""
+    """A `RecordFilter` that finds nothing, so that a reader fingerprints every record and skips none."""
 
     fingerprints: Callable[[pl.Series], pl.Series]
 
@@ -69,6 +69,7 @@ class UnchangedRows:
             self.read_live_members()
 
     def read_live_members(self) -> None:
+        """Reads the keys of the live members once, with their fingerprints if those are trusted."""
         if self._has_read:
             return
         self._has_read, key, stored = True, self._table.layout.key, []

@@ -66,12 +66,14 @@ class Writer(ABC):
         ledger.clear_quarantine(self.spec.name, [load.id for load in superseded if load.counts.rejected])
 
     def _superseded(self, ledger: Ledger, recent: list[Load], floor_before: int) -> list[Load]:
+        """Lists the loads that were corrected by one which can no longer be undone."""
         history = ledger.history(self.spec.name)
         final = [load for load in recent if floor_before < load.id <= history.undo_floor and load.outcome == "loaded"]
         return [history.by_id[corrected] for load in final for corrected in load.corrects]
 
 
 def counts_of(spec: TableSpec, tally: Tally, read: int, rejected: int, inferred: int) -> Counts:
+    """Builds a load's counts. A row that was read, but neither rejected nor written, is ignored."""
     written = tally.inserted + tally.updated + (tally.deleted if spec.deletes_where else 0)
     ignored = max(0, read - rejected - written)
     return Counts(read, tally.inserted, tally.updated, tally.deleted, ignored, rejected, inferred, tally.corrected)
