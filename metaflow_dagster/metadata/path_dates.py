@@ -39,6 +39,11 @@ def directive_regex(directive: str, packed: bool) -> str:
     return f"[0-9]{{{width if packed or letter in 'YGy' else 1},{width}}}"
 
 
+def is_word(directive: str) -> bool:
+    """Whether the directive matches only letters, as in `Mar` or `PM`, and so cannot run into a number beside it."""
+    return directive[-1] in "aAbBp"
+
+
 def write_directive(directive: str, time: datetime) -> str:
     """Formats `time` by one directive."""
     if directive == DEFAULT_LAYOUT:

@@ -19,6 +19,7 @@ from metaflow_dagster.metadata.path_dates import (
     DEFAULT_LAYOUT,
     directive_regex,
     has_time_of_day,
+    is_word,
     read_date,
     split_layout,
     write_directive,
@@ -185,7 +186,8 @@ class PathMatcher:
             return self._parameter_regex(token.text) if capture else "[^/]+"
         if token.kind == "date":
             neighbours = (*part[max(position - 1, 0) : position], *part[position + 1 : position + 2])
-            return self._date_regex(token, any(other.kind != "text" for other in neighbours), capture)
+            apart = (other.kind == "text" or (other.kind == "date" and is_word(other.text)) for other in neighbours)
+            return self._date_regex(token, not all(apart), capture)
         if token.kind == "escaped":
             return f"(?:{re.escape(token.text)}|{re.escape(from_hive(token.text))})"
         if token.kind == "glob":
@@ -217,7 +219,6 @@ class PathPattern:
         self.parameters = tuple(dict.fromkeys(token.text for token in self._tokens if token.kind == "parameter"))
         self.hive_parameters = {token.text for token in self._tokens if token.hive}
         self.dated = bool(self._directives)
-        self.has_wildcards = any(token.kind == "glob" for token in self._tokens)
         if self.dated and not any(directive[-1] in "YyGF" for directive in self._directives):
             raise ValueError(f"the {{date}} in '{text}' has no year. Add %Y to its layout.")
         if not _split_parts(self._tokens):

@@ -1,13 +1,13 @@
 """Builds the `AssetSpec`s of the tables and their sources: what Dagster's graph shows before anything has run."""
 
 from collections.abc import Iterable
-from pathlib import PurePosixPath
 
 import dagster as dg
 
 from metaflow_dagster.home import markdown
 from metaflow_dagster.home.descriptions import audit_descriptions
 from metaflow_dagster.metadata.catalog import Catalog
+from metaflow_dagster.metadata.file_formats import known_format
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
 from metaflow_dagster.orchestration.names import DagsterNames, identifier
@@ -144,7 +144,7 @@ def _dataset_kinds(dataset: DatasetSpec) -> set[str]:
         return {"deltalake"}
     if not dataset.holds_files:
         return {"sql" if dataset.connection.kind == "warehouse" else _url_kind(dataset.connection.url)}
-    form = dataset.format or PurePosixPath(dataset.path.lower().removesuffix(".gz")).suffix[1:]
+    form = known_format(dataset.path, dataset) or ""
     kinds = {_KINDS.get(form, form) if form in _FORMATS else "file"}
     return kinds | {_url_kind(dataset.connection.url)} if dataset.kind != "folder" else kinds
 

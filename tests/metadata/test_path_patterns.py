@@ -58,6 +58,8 @@ def test_marks_in_a_value_stay_text(value):
         ("{date:%FT%H%M%z}", "2026-03-01T1200+0100", datetime(2026, 3, 1, 11)),
         ("{date:%G-W%V}", "2026-W10", datetime(2026, 3, 2)),
         ("{date:%Y%j}", "2026060", datetime(2026, 3, 1)),
+        ("{date:%d%b%Y}", "1Mar2026", datetime(2026, 3, 1)),
+        ("{date:%F_%-I%p}", "2026-03-01_9PM", datetime(2026, 3, 1, 21)),
     ],
 )
 def test_date_layouts(layout, path, time):
