@@ -36,6 +36,7 @@ class Blobs:
         self._waiting = shared or DeferredWrites(warehouse)
 
     def put(self, kind: BlobKind, rows: pl.DataFrame) -> None:
+        """Stores rows under this load. They are written with the next `flush`."""
         if rows.is_empty() or (kind in _UNDO_DATA and not self.keeps_undo_data):
             return
         for part in rows.iter_slices(max(1, int(rows.height * _PART_BYTES / max(rows.estimated_size(), 1)))):
@@ -54,10 +55,11 @@ class Blobs:
         self._waiting.write_blobs()
 
     def get(self, kind: BlobKind, load_id: int | None = None) -> Iterator[pl.DataFrame]:
-        """Oldest first; of all loads, unless one is named."""
+        """Reads the frames of one kind, oldest first: those of all loads, unless one is named."""
         return (self._read(pieces) for _, _, pieces in self._parts_of(kind, load_id))
 
     def rewrite(self, kind: BlobKind, change: Callable[[int, pl.DataFrame], pl.DataFrame]) -> None:
+        """Replaces each stored frame of this kind by what `change` makes of it. `change` also gets the load's id."""
         for load_id, part, pieces in self._parts_of(kind, None):
             rows = self._read(pieces)
             if not (changed := change(load_id, rows)).equals(rows):
@@ -76,14 +78,15 @@ class Blobs:
             self._waiting.expired[self._table, kinds] = where
 
     def discard(self, kind: BlobKind) -> None:
-        """Those that this load has put."""
+        """Deletes the blobs of one kind that this load has put."""
         self._delete(Condition("kind", "=", kind), Condition("load_id", "=", self._load_id))
 
     def forget(self, *kinds: BlobKind) -> None:
-        """Deletes those of all loads."""
+        """Deletes the blobs of these kinds, of all loads."""
         self._delete(Condition("kind", "in", kinds))
 
     def forget_undone(self, load_id: int) -> None:
+        """Deletes the undo data and the watermark's data of a load that has been undone."""
         kinds = ("rows", "entries", "window", "left_out")
         self._delete(Condition("kind", "in", kinds), Condition("load_id", "=", load_id))
 
@@ -92,7 +95,7 @@ class Blobs:
         self._warehouse.delete(BLOBS, [of_table(self._table), *where])
 
     def _parts_of(self, kind: BlobKind, load_id: int | None) -> Iterator[tuple[int, int, Where]]:
-        """Each one's load and number, and where its pieces are."""
+        """Lists the stored frames of one kind: each one's load and number, and the condition that finds its pieces."""
         self.flush()
         where = [of_table(self._table), Condition("kind", "=", kind)]
         chosen = where if load_id is None else [*where, Condition("load_id", "=", load_id)]

@@ -74,6 +74,7 @@ def version(warehouse: Warehouse) -> int:
 
 
 def create(warehouse: Warehouse) -> None:
+    """Creates the ledger's tables in a warehouse that has none."""
     for table, columns in COLUMNS.items():
         warehouse.alter(CreateTable(table, {**columns, **RUN_COLUMNS} if table == LOADS else columns))
     for index in INDEXES:
@@ -82,7 +83,10 @@ def create(warehouse: Warehouse) -> None:
 
 
 def add_format_2_tables(warehouse: Warehouse) -> None:
-    """Also says that the tables of format 1, journals included, have no key, so that a server can replicate them."""
+    """Adds to a ledger of format 1 the tables and columns that format 2 has.
+
+    It also declares that the tables of format 1, journals included, have no key, so that a server can replicate them.
+    """
     for table in warehouse.tables():
         if table.startswith(f"{BOOKKEEPING_SCHEMA}."):
             warehouse.alter(SetPrimaryKey(table, ()))
@@ -95,7 +99,7 @@ def add_format_2_tables(warehouse: Warehouse) -> None:
 
 
 def frame(table: str, rows: Sequence[Sequence[object]], more: Columns | None = None) -> pl.DataFrame:
-    """Column by column, since Polars imports pydantic to look at rows."""
+    """Builds a frame for a table of the ledger. It goes by column, since Polars imports pydantic to look at rows."""
     columns = enumerate({**COLUMNS[table], **(more or {})}.items())
     return pl.DataFrame([pl.Series(name, [row[n] for row in rows], dtype_of(kind)) for n, (name, kind) in columns])
 
@@ -111,11 +115,13 @@ _LOAD_DETAILS, _HOLD_DETAILS = _defaults(Load, after=7), _defaults(HoldRecord, a
 
 
 def _detail(record: object, defaults: dict[str, object], inherited: Sequence[str] = ()) -> str:
+    """Writes as JSON the record's fields that have no column, less those that are inherited or at their default."""
     values = {name: getattr(record, name) for name in defaults if name not in inherited}
     return json.dumps({name: value for name, value in values.items() if value != defaults[name]}, separators=(",", ":"))
 
 
 def load_row(load: Load, previous: Load | None, revision: int) -> tuple[object, ...]:
+    """Gives a record as a row of LOADS. What it inherits unchanged from the `previous` record is left out."""
     same = [name for name in INHERITED if previous and getattr(previous, name) == getattr(load, name)]
     head = (load.id, load.table.casefold(), load.delivery, load.outcome, load.at, load.loaded_at)
     return (*head, *asdict(load.counts).values(), _detail(load, _LOAD_DETAILS, same), revision)

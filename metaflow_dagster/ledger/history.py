@@ -12,10 +12,17 @@ _READS = ("loaded", "undone", "outdated", "rebuilt")
 
 
 def _concerns(load: Load, source: str) -> bool:
+    """Whether a record belongs in one source's history: it is that source's delivery, or no delivery at all."""
     return load.source == source or load.outcome not in _SETTLES
 
 
 class History:
+    """One table's ledger records, oldest first, indexed for the questions that loads ask.
+
+    A delivery is *settled* once it has been loaded, skipped, undone or passed over as outdated. A load is *standing*
+    until it is undone, corrected by a later one, or set aside by a rebuild.
+    """
+
     def __init__(self, records: Iterable[Load] = (), revision: int = 0, writes: int = 0) -> None:
         self.writes = writes  # how often the records had been written when they were read, and since by this run
         self.revision = revision  # of the row that was written last
@@ -37,6 +44,7 @@ class History:
             self.add(load)
 
     def add(self, load: Load) -> None:
+        """Appends a record, fills in what it inherits from the one before, and updates the indexes."""
         for name in INHERITED if self.records else ():
             own, before = getattr(load, name), getattr(self.records[-1], name)
             if own is None or own == before:  # one object for both makes them quick to compare
@@ -103,12 +111,17 @@ class History:
         Loads before the last reload go by its definition: it went back as far as it was asked to, or could.
         """
         loads = sorted(self.newest_by_scope(), key=lambda load: load.id) if newest_only else self.standing
-        ends = (load for load in reversed(self.records) if load.outcome == "altered" or not load.definition)
-        reload = next((load for load in ends if load.again), None)  # format 1 had no record of a reload's end
+        reload = self.last_reload
         earlier = [load for load in loads if reload and load.id < reload.id]
         groups = [[reload, *earlier]] if reload and earlier else []
         later = groupby(loads[len(earlier) :], key=lambda load: (load.definition, load.layout, load.mapping))
         return groups + [list(alike) for _, alike in later]
+
+    @property
+    def last_reload(self) -> Load | None:
+        """The record that ended the last reload or rebuild. Format 1 had none, so there it is the last load of one."""
+        ends = (load for load in reversed(self.records) if load.outcome == "altered" or not load.definition)
+        return next((load for load in ends if load.again), None)
 
     @property
     def standing(self) -> list[Load]:
@@ -117,6 +130,7 @@ class History:
 
     @property
     def last(self) -> Load | None:
+        """The last standing load."""
         return next(reversed(self._standing.values()), None)
 
     @property
@@ -143,6 +157,7 @@ class History:
         return list({tuple(sorted(load.parameters.items())): load for load in loads}.values())
 
     def origin(self, load_id: int) -> int:
+        """Gives the first load of a chain of corrections, or the load itself if it corrects none."""
         load = self.by_id.get(load_id)
         return (load and load.origin) or load_id
 
@@ -164,4 +179,5 @@ class History:
         return field
 
     def last_renaming(self) -> int:
+        """Gives the id of the last record that renamed a column, or 0."""
         return self._renaming[-1].id if self._renaming else 0

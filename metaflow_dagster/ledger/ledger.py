@@ -24,6 +24,7 @@ _BY_TABLE = [table for table, columns in COLUMNS.items() if "table_name" in colu
 
 
 def of_table(table: str) -> Condition:
+    """Gives the condition for one table's rows in any of the ledger's tables."""
     return Condition("table_name", "=", table.casefold())
 
 
@@ -41,9 +42,7 @@ class Ledger:
         self._unparsed: dict[str, pl.DataFrame] = {}
         self._stale: set[str] = set()  # tables whose records were rolled back
         self._written: dict[str, HoldRecord | None] = {}  # in this transaction, each with the hold that it had before
-        self.written_tables: list[
-            str
-        ] = []  # a table's name for each record that this run has written, or found others had
+        self.written_tables: list[str] = []  # one name for each record that this run wrote, or found that others had
         self._format = stored.version(warehouse)
         self._read_holds()
         if self.exists and not warehouse.parallel_processes:  # nobody else writes, so one query serves all tables
@@ -119,6 +118,7 @@ class Ledger:
         return changed
 
     def _is_behind(self, table: str) -> bool:
+        """Whether another process has written the table's records since this one read them."""
         if (known := self._histories.get(table.casefold())) is None:
             self.history(table)
             return False
@@ -126,11 +126,12 @@ class Ledger:
         return revision > known.revision if isinstance(revision, int) else bool(known.records)
 
     def _read_holds(self) -> None:
-        """Into a dictionary of this thread's own, lest it overwrite what another has just held."""
+        """Reads the holds into a new dictionary, so as not to overwrite what another thread has just held."""
         holds = stored.holds_of(self.warehouse.read(HOLDS, COLUMNS[HOLDS])) if self.exists else ()
         self._holds = {hold.table: hold for hold in holds}
 
     def history(self, table: str) -> History:
+        """Gives the table's records. They are read once, and again after a rollback."""
         name = table.casefold()
         if name in self._stale:
             self._histories[name] = self._read_history(name)
@@ -173,6 +174,7 @@ class Ledger:
 
     @contextmanager
     def transaction(self, commit: bool = True) -> Iterator[None]:
+        """Opens a transaction. If it fails, the records and holds in memory go back to what they were."""
         outer, self._written = self._written, {}
         try:
             with self.warehouse.transaction(commit):
@@ -204,10 +206,12 @@ class Ledger:
             self.deferred.write_blobs()
 
     def _writing(self, table: str) -> str:
+        """Notes that this transaction writes the table's records, so that a rollback can undo that. Gives its key."""
         self._written.setdefault(table.casefold(), self.hold(table))
         return table.casefold()
 
     def record(self, load: Load) -> None:
+        """Appends a record to its table's history. It is written at once, or when a shared transaction ends."""
         history = self.history(self._writing(load.table))
         self._count_write(load.table, history)
         previous = history.records[-1] if history.records else None
@@ -253,6 +257,7 @@ class Ledger:
             self._remember(self._writing(hold.table), hold)
 
     def release(self, table: str) -> None:
+        """Lifts the table's hold, if it has one."""
         if self.hold(table):
             self.warehouse.delete(HOLDS, [of_table(table)])
             self._remember(self._writing(table), None)

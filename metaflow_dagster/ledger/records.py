@@ -22,6 +22,8 @@ def now() -> datetime:
 
 @dataclass(frozen=True)
 class Counts:
+    """What one load did, in numbers."""
+
     read: int = 0
     inserted: int = 0  # new members, or rows added to a table that is not merged
     updated: int = 0  # members whose values or history changed
@@ -34,6 +36,8 @@ class Counts:
 
 @dataclass(frozen=True)
 class Hold:
+    """A held delivery or table, as users see it. The ledger stores it as a `HoldRecord`."""
+
     table: str
     delivery: str
     reason: str  # place, value and remedy
@@ -151,6 +155,8 @@ class Erasure:
 
 @dataclass(frozen=True)
 class HoldRecord:
+    """A table's hold or failure, as the ledger stores it."""
+
     table: str
     delivery: str
     reason: str

@@ -11,7 +11,7 @@ from metaflow_dagster.metadata.relatives import Lineage
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery
 from metaflow_dagster.sources.connections import Connections
-from metaflow_dagster.sources.namesakes import Namesakes
+from metaflow_dagster.sources.origins import FilesByName
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Holds:
         if PathPattern(spec.dataset.path).matcher(spec.parameters).path_regex(ignore_case=True).fullmatch(path):
             return None
         files = self.connections.store(spec.dataset).files(spec.dataset, spec.parameters)
-        return next((file.path for file in Namesakes(spec, files).of(path)), None)
+        return next((file.path for file in FilesByName(spec, files).of(path)), None)
 
     def _follow_moved_files(self, spec: TableSpec) -> None:
         """Rewrites the hold with the new paths of files that have moved with their dataset."""

@@ -32,7 +32,7 @@ from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 from metaflow_dagster.sources.files import scoping_columns
-from metaflow_dagster.sources.future import hold_unless_accepted, latest_allowed
+from metaflow_dagster.sources.future import hold_future_time, latest_allowed
 from metaflow_dagster.tables.children import unknown_field
 from metaflow_dagster.tables.erasures import key_texts
 from metaflow_dagster.tables.merging import (
@@ -214,7 +214,7 @@ class _DeliveryMerge:
                 (place,) = self._intake.reading.locate([ahead[RECORD][0]])
                 time = MASK if self._intake.mapping.masks(CHANGED_AT) else ahead[AT][0]
                 fault = f"{place}: '{spec.changed_at}' is {time}"
-                return hold_unless_accepted(spec, self._opened, fault, "Correct the row, or leave it out with `where`")
+                return hold_future_time(spec, self._opened, fault, "Correct the row, or leave it out with `where`")
 
     def _write_early(self) -> None:
         """Fills a new table while the delivery is still being read, and empties it again if a key repeats.

@@ -68,12 +68,16 @@ def reconcile(wanted: pl.DataFrame, stored: pl.DataFrame, spec: MergeSpec, stamp
 
 
 def _emptied(rows: pl.DataFrame, spec: MergeSpec) -> pl.DataFrame:
-    """A member that is corrected away keeps one deleted row, so that references to it hold."""
+    """Flags the rows as deleted, and closes each version at its own start.
+
+    A member that is corrected away keeps one deleted row, so that references to it hold.
+    """
     closed = [pl.col(VALID_FROM).alias(VALID_TO), pl.lit(False).alias(IS_CURRENT)] if spec.versioned else []
     return rows.with_columns(pl.lit(True).alias(IS_DELETED), *closed)
 
 
 def _updates(before: pl.DataFrame, wanted: pl.DataFrame, stamp: Stamp) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Gives the rows to update as they are and as they become, less those that stay the same."""
     differences = {column.name: _differs(before[column.name], column) for column in wanted.get_columns()}
     written = reduce(or_, differences.values())
     shown = (differs for name, differs in differences.items() if name not in (ROW_HASH, FINGERPRINT))
@@ -84,7 +88,7 @@ def _updates(before: pl.DataFrame, wanted: pl.DataFrame, stamp: Stamp) -> tuple[
 
 
 def _differs(old: pl.Series, new: pl.Series) -> pl.Series:
-    """The plain comparison is much the cheaper call."""
+    """Tells which values differ, with NULL equal to NULL. Without NULLs, the plain comparison is much cheaper."""
     return old.ne_missing(new) if old.has_nulls() or new.has_nulls() else old != new
 
 

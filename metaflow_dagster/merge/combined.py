@@ -33,10 +33,12 @@ _MEMBER, _DELIVERY = pl.col(MEMBER), pl.col(DELIVERY)
 
 
 def blanked(field: str) -> str:
+    """Names the count of the members whose value in this field became NULL."""
     return f"-{field}"
 
 
 def gained(field: str) -> str:
+    """Names the count of how many more members have a value in this field."""
     return f"+{field}"
 
 
@@ -67,8 +69,11 @@ class CombinedMerge(Merge):
     load_times: Mapping[int, datetime]
 
     def merge_all(self, incoming: pl.DataFrame, stored: pl.DataFrame, journal: pl.DataFrame | None) -> MergedTogether:
-        """`incoming` have DELIVERY, and are sorted by ORDER. A member has at most one event in each delivery."""
-        spec, timeline = self._spec_and_timeline
+        """Merges the events of all the deliveries into their members' stored rows and journal entries.
+
+        `incoming` have DELIVERY, and are sorted by ORDER. A member has at most one event in each delivery.
+        """
+        spec, timeline = self.spec, self.timeline
         members = incoming.select(spec.key).unique(maintain_order=True).with_row_index(MEMBER)
         incoming, journal = self._of(members, incoming), None if journal is None else self._of(members, journal)
         stored, past, corrected, played = self._play(incoming, self._of(members, stored), journal)
@@ -77,7 +82,8 @@ class CombinedMerge(Merge):
         last = self._last_records(latest, past)
         wanted = self._with_fingerprints(wanted_rows(played, stored, spec), stored, last)
         if self._in_order:  # a row that changed and changed back is written too, for its audit columns
-            wanted, stored = self._with_last_change(wanted, steps), stored.with_columns(_nobody())
+            no_change = pl.lit(None, pl.Int64).alias(_BY)
+            wanted, stored = self._with_last_change(wanted, steps), stored.with_columns(no_change)
         changes = self._stamped(reconcile(self._keyed(wanted, members), stored, spec, self.stamp), incoming, latest)
         real = stored.filter(~pl.col(IS_INFERRED))[MEMBER]
         added = pl.concat([entries(played, spec, timeline), tombstones(played, real)], how="diagonal")
@@ -121,7 +127,10 @@ class CombinedMerge(Merge):
         return steps.with_columns(pl.col("live") | pl.col("was_here").is_not_null()).drop("was_here")
 
     def _with_last_change(self, wanted: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
-        """A version is changed by the deliveries that start and end it, and by any that changes a type 1 column."""
+        """Adds to each wanted row the last delivery that changed it.
+
+        A version is changed by the deliveries that start and end it, and by any that changes a type 1 column.
+        """
         every_row = pl.col("shared") if self.spec.versioned else pl.col("shared") | pl.col("turn")
         last = steps.filter(every_row).group_by(MEMBER).agg(_DELIVERY.max().alias(_BY))
         wanted = wanted.join(last, on=MEMBER, how="left", maintain_order="left")
@@ -165,6 +174,7 @@ class CombinedMerge(Merge):
         return added.filter(_MEMBER.is_in(pl.concat(needed).implode()) | is_kind(Kind.SAME))
 
     def _counts(self, steps: pl.DataFrame, changes: ChangeSet, real: pl.Series) -> pl.DataFrame:
+        """Counts what each delivery did, as `MergedTogether` describes."""
         pair, after = [MEMBER, DELIVERY], changes.after
         written = [rows.select(MEMBER, pl.col(_BY).alias(DELIVERY)) for rows in (changes.inserted, changes.removed)]
         written.append(after.filter(CHANGED).select(MEMBER, pl.col(_BY).alias(DELIVERY)))
@@ -182,7 +192,3 @@ class CombinedMerge(Merge):
             moved.select(DELIVERY, versions=1),
         ]
         return pl.concat((part.group_by(DELIVERY).agg(pl.all().cast(pl.Int64).sum()) for part in parts), how="diagonal")
-
-
-def _nobody() -> pl.Expr:
-    return pl.lit(None, pl.Int64).alias(_BY)

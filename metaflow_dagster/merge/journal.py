@@ -1,4 +1,4 @@
-"""Between full events and the journal, which keeps only what cannot be told from a member's earlier state."""
+"""Turns events into journal entries and back. The journal keeps only what a member's earlier state does not tell."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -74,6 +74,7 @@ def tombstones(played: pl.DataFrame, had_rows: pl.Series) -> pl.DataFrame:
 
 
 def _differences(spec: MergeSpec, timeline: Timeline) -> Iterator[pl.Expr]:
+    """Gives a test for each field: whether an event's value differs from the member's state before it."""
     for field in spec.event_values:
         differs = pl.col(field).ne_missing(pl.col(state(field)).shift())
         lacking = timeline.lacking(field)
@@ -83,6 +84,7 @@ def _differences(spec: MergeSpec, timeline: Timeline) -> Iterator[pl.Expr]:
 def _implied(
     past: pl.DataFrame, incoming: pl.DataFrame, spec: MergeSpec, timeline: Timeline, since: datetime
 ) -> Iterator[pl.DataFrame]:
+    """Gives an IMPLIED event where a snapshot from `since` on left no entry for one of the incoming members."""
     by_scope: dict[tuple[tuple[str, str], ...], list[DeliveryInfo]] = defaultdict(list)
     for info in timeline.snapshots:
         if info.at >= since:
@@ -91,15 +93,15 @@ def _implied(
     for scope, deliveries in by_scope.items():
         members = incoming.filter(in_scope(dict(scope), spec)).select(MEMBER, AT)
         events = pl.concat([members, past.select(MEMBER, AT).join(members, on=MEMBER, how="semi")])
-        pairs = _telling_pairs(events, sorted(deliveries, key=lambda info: info.at), every=bool(spec.fixed))
+        pairs = _pairs_that_matter(events, sorted(deliveries, key=lambda info: info.at), every=bool(spec.fixed))
         yield pairs.join(explicit, on=[MEMBER, DELIVERY], how="anti").with_columns(kind(Kind.IMPLIED))
 
 
-def _telling_pairs(events: pl.DataFrame, deliveries: list[DeliveryInfo], every: bool) -> pl.DataFrame:
-    """The members and snapshots whose meeting can matter.
+def _pairs_that_matter(events: pl.DataFrame, deliveries: list[DeliveryInfo], every: bool) -> pl.DataFrame:
+    """Picks the pairs of a member and a snapshot for which an implied event can change the result.
 
     Of a run of snapshots that repeat a member, only the first can come to differ from the state before it. That does
-    not hold for type 0 columns, whose state ignores what later rows say.
+    not hold for type 0 columns, whose state ignores what later rows say: `every` then keeps all pairs.
     """
     times = pl.Series([info.at for info in deliveries], dtype=pl.Datetime("us"))
     ids = pl.Series([info.id for info in deliveries], dtype=pl.Int64)

@@ -75,7 +75,10 @@ class Merge:
     journalled: bool
 
     def __call__(self, incoming: pl.DataFrame, stored: pl.DataFrame, journal: pl.DataFrame | None) -> Merged:
-        """`incoming` are events in source order, perhaps hashed. `stored` and `journal` hold at least their members."""
+        """Merges one bucket of events, by a shortcut where there is one.
+
+        `incoming` are events in source order, perhaps hashed. `stored` and `journal` hold at least their members.
+        """
         incoming, members = self._numbered(incoming)
         only_rows = incoming[KIND].max() == Kind.ROW
         if only_rows and self._new_members_are_plain and stored.is_empty() and (journal is None or journal.is_empty()):
@@ -203,7 +206,7 @@ class Merge:
         self, incoming: pl.DataFrame, stored: pl.DataFrame, journal: pl.DataFrame | None
     ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame, pl.DataFrame]:
         """Gives the stored rows in order, the past events that stand, those that are corrected, and all as played."""
-        spec, timeline = self._spec_and_timeline
+        spec, timeline = self.spec, self.timeline
         stored = stored.sort([MEMBER, VALID_FROM] if spec.versioned else MEMBER).with_row_index(OLD)
         past = expand_implied_events(self._past(stored, journal), incoming, spec, timeline, self.since)
         is_corrected = pl.col(DELIVERY).is_in(list(timeline.corrected))
@@ -225,22 +228,19 @@ class Merge:
         written_by = pl.lit(self.stamp.load_id, pl.Int64).alias(LOAD_ID)
         return replace(merged, entries_added=self._keyed(added, members).with_columns(written_by))
 
-    @property
-    def _spec_and_timeline(self) -> tuple[MergeSpec, Timeline]:
-        return self.spec, self.timeline
-
     def _past(self, stored: pl.DataFrame, journal: pl.DataFrame | None) -> pl.DataFrame:
         """Gives the past events: from the journal, or for a member with no entry, from its rows."""
         if journal is None:
-            return pl.concat(stored_events(stored, *self._spec_and_timeline), how="diagonal")
+            return pl.concat(stored_events(stored, self.spec, self.timeline), how="diagonal")
         journalled = journal.filter(is_kind(Kind.ROW, Kind.NOTHING))[MEMBER]
         unjournalled = stored_events(
-            stored.filter(~pl.col(MEMBER).is_in(journalled.implode())), *self._spec_and_timeline
+            stored.filter(~pl.col(MEMBER).is_in(journalled.implode())), self.spec, self.timeline
         )
         journalled_events = journal.select(MEMBER, *ENTRY, *sequence_of(journal), *self.spec.event_values)
         return pl.concat([journalled_events, *unjournalled], how="diagonal")
 
     def _keyed(self, rows: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
+        """Adds each member's business key to rows that have only its number."""
         return rows.hstack(members.select(self.spec.key)[rows[MEMBER]])
 
 

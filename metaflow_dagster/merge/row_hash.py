@@ -14,6 +14,7 @@ _TEXT = "text"
 
 
 def with_row_hash(rows: pl.DataFrame, spec: MergeSpec) -> pl.DataFrame:
+    """Adds ROW_HASH to the rows, if the table keeps one."""
     return rows.with_columns(row_hashes(rows, spec.dtypes)) if spec.hashed else rows
 
 
@@ -23,13 +24,16 @@ def row_hashes(rows: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> pl.Seri
 
 
 def stable_hashes(text: pl.Series) -> pl.Series:
-    """XXH3, 128 bits: quick, and unlike Polars' own hash the same in every release."""
+    """Hashes each text with 128-bit XXH3, which unlike Polars' own hash is the same in every release."""
     return text.to_frame(_TEXT).select(_xxh3()).to_series()
 
 
 @lru_cache(maxsize=64)
 def _sha256(fields: tuple[tuple[str, pl.DataType], ...]) -> pl.Expr:
-    """Version 1 of the encoding never changes, and never gives two rows the same bytes."""
+    """Builds the expression that hashes these fields.
+
+    Version 1 of the encoding never changes, and never gives two rows the same bytes.
+    """
     layout = sorted((field, _kind(dtype)) for field, dtype in fields)
     mark = pl.lit(hashlib.sha256(repr(layout).encode()).digest()[:4])
     values = (pl.col(field).to_physical() for field, _ in layout)

@@ -29,10 +29,12 @@ class MergeSpec:
 
     @cached_property
     def event_values(self) -> tuple[str, ...]:
+        """The fields whose values an event carries: `values`, and those that are no longer mapped."""
         return (*self.values, *self.dropped)
 
     @cached_property
     def values(self) -> tuple[str, ...]:
+        """The mapped fields outside the business key."""
         return tuple(field for field in self.dtypes if field not in self.key)
 
 
@@ -58,7 +60,7 @@ class DeliveryInfo:
 
 @dataclass(frozen=True)
 class Timeline:
-    """The deliveries in the order that breaks ties in time, the one in hand among them."""
+    """A table's deliveries, in the order that breaks ties in time. `current` is the one being merged."""
 
     deliveries: tuple[DeliveryInfo, ...]
     current: DeliveryInfo
@@ -67,6 +69,7 @@ class Timeline:
 
     @cached_property
     def in_hand(self) -> frozenset[int]:
+        """The ids of the deliveries that are being merged now."""
         return self.alongside | {self.current.id}
 
     def with_current(self, current: DeliveryInfo) -> "Timeline":
@@ -82,6 +85,7 @@ class Timeline:
 
     @cached_property
     def complete(self) -> list[int]:
+        """The ids of all the snapshots."""
         return [info.id for info in self.deliveries if info.scope is not None]
 
     @cached_property
@@ -99,6 +103,7 @@ class Timeline:
         return list(ids.values())
 
     def lacking(self, field: str) -> tuple[int, ...]:
+        """Lists the deliveries that had no column for this field."""
         return tuple(info.id for info in self._partial if field in info.absent)
 
     @cached_property
@@ -114,10 +119,12 @@ class Timeline:
         return pl.Series([info.at for info in self.deliveries], dtype=pl.Datetime("us"))
 
     def rank(self) -> pl.Expr:
+        """Gives each event its delivery's place in the order, as RANK."""
         ranks = pl.Series(range(len(self.deliveries)), dtype=pl.Int32)
         return pl.col(DELIVERY).replace_strict(self.ids, ranks, default=-1).alias(RANK)
 
 
 def in_scope(scope: Mapping[str, str], spec: MergeSpec) -> pl.Expr:
+    """Is true for the members that a snapshot with this scope speaks for."""
     matches = (key_text(pl.col(field), spec.dtypes[field]).eq_missing(text) for field, text in scope.items())
     return pl.all_horizontal(True, *matches)

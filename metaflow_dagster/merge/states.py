@@ -21,6 +21,7 @@ _START = "_start"
 
 
 def state(field: str) -> str:
+    """Names the column that holds a member's value of this field after each played event."""
     return f"={field}"
 
 
@@ -78,6 +79,7 @@ def _with_lives(events: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
 
 
 def _gives(lacking: tuple[int, ...]) -> pl.Expr:
+    """Is true for the events that give a field a value: rows, unless their delivery is one of those `lacking` it."""
     return is_kind(Kind.ROW) & ~pl.col(DELIVERY).is_in(lacking) if lacking else is_kind(Kind.ROW)
 
 

@@ -30,6 +30,7 @@ KEEPS_PLACE = pl.col(IS_INFERRED) | pl.col(VALID_FROM).eq_missing(pl.col(VALID_T
 
 
 def kind(value: Kind) -> pl.Expr:
+    """Builds a KIND column with this one value."""
     return pl.lit(int(value), pl.Int32).alias(KIND)
 
 
@@ -47,7 +48,10 @@ def stored_events(stored: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> 
 
 
 def pins(stored: pl.DataFrame, spec: MergeSpec) -> pl.DataFrame:
-    """Keeps apart versions that differ only in what was erased, or in a column that is no longer mapped."""
+    """Gives a PIN event at the start of each stored version that has the same type 2 values as the one before.
+
+    They differ only in what was erased, or in a column that is no longer mapped. The pin keeps them apart.
+    """
     alike = (pl.col(field).eq_missing(pl.col(field).shift()) for field in spec.tracked)
     repeats = pl.all_horizontal(~FIRST, pl.col(VALID_FROM).eq_missing(pl.col(VALID_TO).shift()), *alike)
     no_delivery = pl.lit(NO_DELIVERY, pl.Int64).alias(DELIVERY)
@@ -55,6 +59,7 @@ def pins(stored: pl.DataFrame, spec: MergeSpec) -> pl.DataFrame:
 
 
 def _of_rows(rows: pl.DataFrame, spec: MergeSpec, timeline: Timeline) -> list[pl.DataFrame]:
+    """Does the same for a table without versions, where a row tells only what its last load said."""
     known = pl.col(LOAD_ID).is_in(timeline.ids.implode()).fill_null(False)
     loaded = pl.col(LOAD_ID).replace_strict(timeline.ids, timeline.times, default=BEGINNING)
     dated = rows.with_columns(

@@ -56,9 +56,9 @@ class StoredFingerprints:
             self._levels.append(level)
             lost = winners != places
             left, places, winners = left.filter(lost), places.filter(lost), winners.filter(lost)
-            twins = self._stored.gather(winners) == left
-            shared += [winners.filter(twins), places.filter(twins)]
-            left, places = left.filter(~twins), places.filter(~twins)
+            equal = self._stored.gather(winners) == left
+            shared += [winners.filter(equal), places.filter(equal)]
+            left, places = left.filter(~equal), places.filter(~equal)
         if any(map(len, shared)):
             self._stored = self._stored.scatter(pl.concat(shared), None)
 

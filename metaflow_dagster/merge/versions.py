@@ -26,6 +26,7 @@ def _states(fields: tuple[str, ...] | list[str]) -> list[pl.Expr]:
 
 
 def _versions(played: pl.DataFrame, spec: MergeSpec) -> pl.DataFrame:
+    """Derives each member's versions. One starts when the member appears or a type 2 value changes."""
     shared = [field for field in spec.values if field not in spec.tracked]
     latest = played.filter(LAST).select(MEMBER, *_states(shared))
     per_instant = _last_of_each_instant(played.select(MEMBER, AT, KIND, ALIVE, *_states(spec.tracked)))
@@ -44,7 +45,7 @@ def _versions(played: pl.DataFrame, spec: MergeSpec) -> pl.DataFrame:
 
 
 def _last_of_each_instant(events: pl.DataFrame) -> pl.DataFrame:
-    """Of several events at one instant only the last state counts, so that no version has zero length."""
+    """Keeps only the last state of several events at one instant, so that no version has zero length."""
     starts = FIRST | pl.col(AT).ne_missing(pl.col(AT).shift())
     pins = is_kind(Kind.PIN).cast(pl.UInt32)
     pinned = pins.cum_sum() > pl.when(starts).then(pins.cum_sum() - pins).forward_fill()
@@ -52,12 +53,15 @@ def _last_of_each_instant(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def instant(member: pl.Expr, time: pl.Expr) -> pl.Expr:
-    """One number that sorts by member and then by time."""
+    """Combines a member and a time into one number, which sorts by member and then by time."""
     return member.cast(pl.Int128) * pl.lit(2**62, pl.Int128) + time.dt.epoch("us").cast(pl.Int128)
 
 
 def _continued(versions: pl.DataFrame, stored: pl.DataFrame) -> pl.Series:
-    """In time order, each version takes the earliest overlapping stored version that is not yet taken."""
+    """Finds the stored version that each wanted version continues, and whose surrogate key it keeps.
+
+    In time order, each version takes the earliest overlapping stored version that is not yet taken.
+    """
     member, end = pl.col(MEMBER), pl.col(VALID_TO).fill_null(datetime.max)
     old = stored.select(
         start=instant(member, pl.when(KEEPS_PLACE).then(datetime.min).otherwise(VALID_FROM)),

@@ -84,6 +84,7 @@ class ReloadState:
         return tuple(load for load in history.standing if load.id in self.loads) if self.loads else ()
 
     def so_far(self, history: History) -> list[Load]:
+        """The table's standing loads, less those that are yet to be made again."""
         return [load for load in history.standing if load.id not in self.loads] if self.loads else history.standing
 
 

@@ -21,6 +21,8 @@ _SETTLING_SECONDS = 2
 
 
 class Connections(ExitStack):
+    """Opens a run's stores, databases and Python functions when first needed, and closes them at its end."""
+
     def __init__(self, parameters: Mapping[str, str]) -> None:
         super().__init__()
         self.parameters = parameters
@@ -47,6 +49,7 @@ class Connections(ExitStack):
         return listings[spec.source_name][1]
 
     def forget(self, spec: TableSpec) -> None:
+        """Drops the table's listing, so that its folder is listed again."""
         self._listings.pop(spec.name, None)
 
     def digest(self, spec: TableSpec, file: SourceFile) -> str:

@@ -17,7 +17,7 @@ from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery, Source
 from metaflow_dagster.sources.connections import refuse_case_collisions
 from metaflow_dagster.sources.file_checks import SPELLING, check_key_spellings
-from metaflow_dagster.sources.future import hold_unless_accepted
+from metaflow_dagster.sources.future import hold_future_time
 from metaflow_dagster.tables.definition import Definitions, Json
 from metaflow_dagster.tables.source_changes import is_same_source
 
@@ -35,6 +35,8 @@ _CHOOSE_ROWS = [("source", name) for name in ("connection", "path", "query", "pa
 
 @dataclass
 class SpooledRemainder:
+    """A `Remainder` that adds rows to the spool which holds the delivery."""
+
     chunks: Callable[..., Iterator[pl.DataFrame]]
     delivered: Spool
 
@@ -64,12 +66,13 @@ class PolledSource(Source):
         return f"{self.spec.dataset.connection.name} ({self.spec.dataset.name})"
 
     def _is_due(self) -> bool:
+        """Whether this run reads databases, and the table has not read or tried this one since the run's cut-off."""
         after, hold = self.context.read_databases_after, self.ledger.hold(self.spec.name)
         reads = [load.loaded_at for load in self.history.settled[-1:]] + ([hold.tried_at] if hold else [])
         return after is not None and all(read < after for read in reads)
 
     def _read_again(self, delivery: Delivery) -> Delivery:
-        """In a reload, rows that are read again are new to a merge, and take the place of those that `append` had."""
+        """Makes the delivery of a reload. Its rows are new to a merge, and replace those that `append` had."""
         left = self.reload.left(self.history)
         complete = self.spec.name in self.reload.rekeyed and (
             not self.spec.watermark or len(left) == len(self.history.standing)
@@ -84,7 +87,7 @@ class PolledSource(Source):
             watermark.check_format_1_mark(reading, partial(self._chunks_again, reading, watermark), _OLD_MARK)
         new, opened.record.mark = watermark.new_rows(reading, spool, blobs)
         if fault := watermark.too_far_ahead(new, opened.record.mark["form"]):
-            hold_unless_accepted(self.spec, opened, fault, "Correct the row, or leave it out with `where`")
+            hold_future_time(self.spec, opened, fault, "Correct the row, or leave it out with `where`")
         opened.delivery = replace(opened.delivery, newer=watermark.newer(new, blobs))
         if not watermark.is_first_read:
             opened.remainder = SpooledRemainder(partial(self._chunks_again, reading, watermark), spool)
@@ -100,6 +103,7 @@ class PolledSource(Source):
         )
 
     def _watermark(self, delivery: Delivery) -> "Watermark":
+        """Builds the delivery's watermark from the earlier loads whose marks still hold under today's seeds."""
         from metaflow_dagster.sources.watermark import Watermark
 
         settings = Definitions(self.catalog, self.ledger.history).of(self.spec.name).settings or {}

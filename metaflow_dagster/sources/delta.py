@@ -66,7 +66,7 @@ class DeltaSource(PythonSource):
 
     @property
     def _delivery_name(self) -> str:
-        """A table that is dropped and made again counts from 0, so the start of its id is part of the name."""
+        """The table's path, version and the start of its id. One that is dropped and made again counts from 0."""
         return f"{self._folder.path} version {self._table.version()} ({str(self._table.metadata().id)[:8]})"
 
     def _used_parameters(self) -> Mapping[str, str]:

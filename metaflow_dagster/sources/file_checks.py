@@ -64,6 +64,8 @@ def _no_header(spec: TableSpec, place: str, why: str) -> Held:
 
 
 class Respelling(Reading, Protocol):
+    """A reading that can tell which of its columns release 0.1.0 read differently."""
+
     def respelt(self) -> set[int]:
         """The positions of the columns that release 0.1.0 read differently."""
 

@@ -23,8 +23,7 @@ from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
 from metaflow_dagster.sources.base import Delivery, OpenDelivery, ReloadState, Source
 from metaflow_dagster.sources.connections import refuse_case_collisions
 from metaflow_dagster.sources.file_checks import HEADER, SPELLING, check_headers, check_key_spellings
-from metaflow_dagster.sources.namesakes import Namesakes
-from metaflow_dagster.sources.origins import follow_moved_files, take_over_from_staging
+from metaflow_dagster.sources.origins import FilesByName, follow_moved_files, take_over_from_staging
 from metaflow_dagster.sources.repeats import without_repeats
 from metaflow_dagster.sources.staging import hold_late
 from metaflow_dagster.sources.targets import target_of, with_original_text
@@ -72,6 +71,7 @@ class FileSource(Source):
         return self._has_left_the_path(path)
 
     def _has_left_the_path(self, path: str) -> bool:
+        """Whether the dataset's path no longer matches this file's, in any case."""
         # The first pattern was compiled for the listing, and compiling another takes longer than all the rest.
         return not (
             self._matcher.path_regex().fullmatch(path) or self._matcher.path_regex(ignore_case=True).fullmatch(path)
@@ -101,7 +101,7 @@ class FileSource(Source):
             self.ledger.amend(self.spec.name, list(amended.values()))
 
     def open(self, opened: OpenDelivery) -> Reading:
-        """Closing `input.resources` checks that the files did not change meanwhile."""
+        """Opens the delivery's files. Closing `opened.resources` checks that they did not change meanwhile."""
         spec, files = self.spec, opened.delivery.files
         assert spec.dataset
         store = self.connections.store(spec.dataset)
@@ -149,8 +149,8 @@ class FileSource(Source):
 
     def _is_redated(self, load: Load, path: str) -> bool:
         """Whether the file has moved to a path that gains or loses {date}. A rebuild loads it from there."""
-        namesakes = (file for file in self._namesakes.of(path) if bool(file.date) != load.dated)
-        return any(self._digest(file) == load.files[path][0] for file in namesakes)
+        same_name = (file for file in self._by_name.of(path) if bool(file.date) != load.dated)
+        return any(self._digest(file) == load.files[path][0] for file in same_name)
 
     def _why_unlisted(self, path: str) -> str:
         assert self.spec.dataset
@@ -165,13 +165,13 @@ class FileSource(Source):
         return all(
             any(file.path == path for file in of_date)
             or any(self._digest(file) == digest for file in of_date)
-            or any(self._digest(file) == digest for file in self._namesakes.of(path) if not (date and file.date))
+            or any(self._digest(file) == digest for file in self._by_name.of(path) if not (date and file.date))
             for path, digest in files.items()
         )
 
     @cached_property
-    def _namesakes(self) -> Namesakes:
-        return Namesakes(self.spec, self.connections.files(self.spec))
+    def _by_name(self) -> FilesByName:
+        return FilesByName(self.spec, self.connections.files(self.spec))
 
     def _serves(self, load: Load, file: SourceFile) -> bool:
         """Whether the file can stand for what was loaded. A dated one may be a correction that is yet to load."""
@@ -181,6 +181,7 @@ class FileSource(Source):
 
 
 def _names_expected(spec: TableSpec, files: Sequence[SourceFile]) -> list[str]:
+    """Lists the column names that the seeds expect in these files, for the reader."""
     selectors = (s for column in spec.columns for alternatives in column.source for s in alternatives)
     names = [selector.value for selector in selectors if selector.kind == "name"]
     fixed = spec.dataset and spec.dataset.format == "fixed"  # its sources are positions, which no header has
@@ -214,6 +215,7 @@ class PendingFiles:
         self.touched: list[SourceFile] = []  # the same content under a new signature
 
     def deliveries(self) -> list[Delivery]:
+        """Lists the pending deliveries, earliest first. Those that take the time of their load come last."""
         changed = self._wanted_again() if self._reload.tables else {f.path for f in self._files if self._changed(f)}
         changed |= self._wanted_by_rebuild()
         if self._spec.load == "consolidate":
@@ -252,6 +254,7 @@ class PendingFiles:
         return {path for load in loads for path, (digest, _) in load.files.items() if (path, digest) in unwanted}
 
     def _wanted_again(self) -> set[str]:
+        """Finds the files of a reload: those of the loads that it makes again, and those held as late."""
         last = self._history.by_path
         paths = {path for load in self._reload.left(self._history) for path in load.files}
         paths |= {path for path, load in last.items() if load.id in self._reload.loads}
@@ -259,6 +262,7 @@ class PendingFiles:
         return paths | {file.path for file in late if self._changed(file)}
 
     def _changed(self, file: SourceFile) -> bool:
+        """Whether a file is new, or has other content than the ledger has. One that was only touched is noted."""
         load = self._history.by_path.get(file.path)
         if load is None:
             return True
@@ -275,9 +279,11 @@ class PendingFiles:
         return tuple(parameters.get(name) for name in self._scoping)
 
     def _group(self, path: str, date: datetime | None, parameters: Mapping[str, str]) -> Hashable:
+        """Gives the key of a file's delivery: its date and scope if a delivery must be complete, or else its path."""
         return (date, self._scope(parameters)) if date and self._spec.needs_complete_deliveries else path
 
     def _consolidated(self, changed: set[str]) -> list[Delivery]:
+        """Gives all the present files as one delivery, if any has come, changed or gone."""
         present = {file.path for file in self._files}
         last = {path for load in self._history.settled[-1:] for path in load.files}
         redone = self._reload.left(self._history)
@@ -292,6 +298,7 @@ class PendingFiles:
         return [Delivery(_name(self._files), date, tuple(self._files), corrects=redone)]
 
     def _of_group(self, files: list[SourceFile], earlier: list[Load]) -> list[Delivery]:
+        """Makes the delivery of one group of files, which corrects or extends its `earlier` loads."""
         first = files[0]
         shared = {name: value for name, value in first.parameters.items() if len(files) == 1 or name in self._scoping}
         delivery = Delivery(_name(files), first.date, tuple(files), shared)
@@ -302,7 +309,7 @@ class PendingFiles:
         return [replace(delivery, extends=tuple(earlier)) if self._spec.load == "append" else delivery]
 
     def _as_they_came(self, delivery: Delivery, earlier: list[Load]) -> Iterator[Delivery]:
-        """An undated file that grew is loaded again in the same steps."""
+        """Gives one delivery for each load of an undated file, so that one which grew is reloaded in the same steps."""
         latest = max(load.at for load in earlier)
         for load in earlier:
             if load.id in self._reload.loads:
@@ -310,6 +317,7 @@ class PendingFiles:
                 yield replace(delivery, corrects=(load,), last_record=load.records if grew_later else None)
 
     def _incomplete(self, files: list[SourceFile], earlier: list[Load]) -> Held | None:
+        """Gives the reason to hold a correction that lacks a file which its delivery had before, if it does."""
         gone = sorted({path for load in earlier for path in load.files} - {file.path for file in files})
         if not gone:
             return None
@@ -320,6 +328,7 @@ class PendingFiles:
         )
 
     def _in_time(self, delivery: Delivery) -> Delivery:
+        """Marks a `replace` delivery as outdated if a newer one has been loaded."""
         late = self._spec.load == "replace" and self._is_outdated(delivery)
         return replace(delivery, outdated=True) if late else delivery
 
@@ -355,6 +364,7 @@ def scoping_parameters(spec: TableSpec) -> list[str]:
 
 
 def scoping_columns(spec: TableSpec) -> list[ColumnSpec]:
+    """Lists the columns of the business key that a path parameter feeds."""
     names = open_parameters(spec)
     return [column for column in spec.business_key if any(_feeds(name, column) for name in names)]
 

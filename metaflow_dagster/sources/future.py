@@ -11,6 +11,7 @@ AHEAD_GUARD = "max_ahead"
 
 
 def latest_allowed(spec: TableSpec, clock: datetime | None = None) -> datetime:
+    """Gives the latest time that the table's `max_ahead` allows."""
     clock = clock or now()
     return clock + min(spec.max_ahead, datetime.max - clock)
 
@@ -22,11 +23,14 @@ def guard_date(spec: TableSpec, opened: OpenDelivery) -> None:
     if delivery.files and delivery.date and delivery.date > latest_allowed(spec) and not had_before:
         date = str(delivery.date).removesuffix(" 00:00:00")
         remedy = f"If the date is wrong, rename the file and run `{command('skip', spec.name)}`"
-        hold_unless_accepted(spec, opened, f"{delivery.name} is dated {date}", remedy)
+        hold_future_time(spec, opened, f"{delivery.name} is dated {date}", remedy)
 
 
-def hold_unless_accepted(spec: TableSpec, opened: OpenDelivery, fault: str, remedy: str) -> None:
-    """A reload or a rebuild lets through what the table has been allowed before."""
+def hold_future_time(spec: TableSpec, opened: OpenDelivery, fault: str, remedy: str) -> None:
+    """Holds a delivery for a time past `max_ahead`, unless that was accepted.
+
+    A reload or a rebuild lets through what the table has been allowed before.
+    """
     earlier = opened.txn.ledger.history(spec.name).records if opened.txn.keeping_keys else ()
     if AHEAD_GUARD in opened.accepted or any(AHEAD_GUARD in load.accepted for load in earlier):
         return

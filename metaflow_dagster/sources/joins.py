@@ -15,13 +15,13 @@ from metaflow_dagster.sources.base import Delivery
 
 @dataclass(frozen=True)
 class Join:
-    """A table's history, beside those of the tables whose content it takes."""
+    """Decides when a delivery from other tables takes effect, from the table's `own` history and its sources'."""
 
     own: History
     sources: Mapping[str, History]
 
     def timed(self, delivery: Delivery, changed_elsewhere: bool) -> Delivery:
-        """Takes the date from a delivery that must have the time of its load.
+        """Removes the date from a delivery that must take effect at the time of its load.
 
         `changed_elsewhere` says that it is due to something outside the seeds, which has no date either.
         """
@@ -55,7 +55,10 @@ class Join:
         return any(not load.dated for load in joined) or any(not load.dated for load in self._news(*joined[:1]))
 
     def _has_undated_news(self) -> bool:
-        """A first load is no change, unless a source is itself a join that has left its dates behind."""
+        """Whether an undated source has changed since the table's last load.
+
+        A first load is no change, unless a source is itself a join that has left its dates behind.
+        """
         if self.own.last:
             return any(not load.dated for load in self._news())
         changes = ([load for load in history.standing if load.changed] for history in self.sources.values())

@@ -51,6 +51,8 @@ _TICK = timedelta(microseconds=1)
 
 @dataclass
 class _Copy:
+    """A read of the whole table, with the position in the log from which to follow it."""
+
     reading: DatabaseReading
     table: LoggedTable
     position: Position
@@ -66,7 +68,10 @@ class _Work:
     then: _Copy | None = None  # follows the backlog's last part
 
     def next_after(self, mark: Mark | None) -> BacklogPart | _Copy | None:
-        """A load that was rolled back has left the mark as it was, and so gets the same step again."""
+        """Gives the step for a table that stands at this mark, if there is one.
+
+        A load that was rolled back has left the mark as it was, and so gets the same step again.
+        """
         return next((step for before, step in self.steps if before == mark), None)
 
 
@@ -109,11 +114,7 @@ class LogSource(PolledSource):
         self._shared: _Shared = context.memo.setdefault(f"log of {self._connection.name}", _Shared())
 
     def pending(self) -> list[Delivery]:
-        return super().pending() or ([self._delivery] if self.has_more else [])
-
-    @property
-    def _delivery(self) -> Delivery:
-        return Delivery(f"{self._connection.name} ({self._dataset.name})")
+        return super().pending() or ([Delivery(self._delivery_name)] if self.has_more else [])
 
     @property
     def has_more(self) -> bool:
@@ -187,7 +188,10 @@ class LogSource(PolledSource):
             txn.finish(replace(txn.event(self.spec.name, "altered"), log=entry))
 
     def _move(self, server: LogServer, slot: Slot, users: Mapping[str, History]) -> None:
-        """A table that is taking a copy has no mark yet, and stops the slot. One that is held for it does not."""
+        """Moves the slot up to the earliest mark of its tables, so that the server can free the log before it.
+
+        A table that is taking a copy has no mark yet, and stops the slot. One that is held for it does not.
+        """
         state, shared = server.slot(slot.name), self._shared
         marks = {name: _lsn_in(slot, mark_of(history)) for name, history in users.items()}
         oldest = state.lsn if state and state.lsn else 1
@@ -235,6 +239,7 @@ class LogSource(PolledSource):
         return NEW_COPY in opened.accepted or self._was_skipped or bool(opened.delivery.rereads)
 
     def _fetch(self, server: LogServer, opened: OpenDelivery) -> _Work:
+        """Fetches what the table needs next: the changes since its mark, or a new copy if the log cannot serve."""
         mark, name = self._mark, self.spec.name
         server.require_set_up(needs_a_slot=False)
         if not mark or NEW_COPY in opened.accepted or self._was_skipped or name in self.reload.rekeyed:
@@ -307,6 +312,7 @@ class LogSource(PolledSource):
         return _Work([(mark, copy)])
 
     def _open_copy(self, opened: OpenDelivery, copy: _Copy) -> Reading:
+        """Opens a copy as a snapshot, at a time after all that the table has had."""
         self._key(opened, copy.table)
         opened.resources.push(lambda failed, *_: None if failed else copy.reading.close())
         last, mark = self.history.last, self._mark
@@ -318,6 +324,7 @@ class LogSource(PolledSource):
         return copy.reading
 
     def _open_part(self, opened: OpenDelivery, work: _Work, backlog: Backlog, part: BacklogPart, mark: Mark) -> Reading:
+        """Opens one part of the backlog as a change feed, and queues the step that follows it."""
         table, moment, position = backlog.table, backlog.moment, Position.of(mark)
         remedy = f"Run `{full_identity(table.heaps)}` at the source, so that it logs whole rows. Then {self._or_copy}"
         key = self._key(opened, table)
@@ -374,6 +381,7 @@ class LogSource(PolledSource):
     def _record(
         self, opened: OpenDelivery, position: Position, table: LoggedTable, complete: bool, extra: Mark
     ) -> None:
+        """Gives the delivery its time, and notes in its record how far the table has then followed the log."""
         opened.delivery = replace(opened.delivery, complete=complete, first_loaded=position.time)
         opened.record.at = position.time
         opened.record.log = {

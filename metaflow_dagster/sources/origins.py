@@ -14,6 +14,8 @@ from metaflow_dagster.datasets.stores.base import SourceFile
 from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.ledger.records import Load
+from metaflow_dagster.metadata.path_patterns import PathPattern
+from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Delivery, Rebuild, ReloadState
 
 Files = Mapping[str, str]  # path: digest
@@ -25,6 +27,7 @@ def origins(ledger: Ledger, load: Load) -> list[Load]:
 
 
 def _behind(ledger: Ledger, upstream: Mapping[str, int]) -> list[Load]:
+    """Follows these upstream loads to those that read their input from outside."""
     taken = (ledger.history(name).by_id.get(load_id) for name, load_id in upstream.items() if " -> " not in name)
     return [origin for load in taken if load for origin in origins(ledger, load)]
 
@@ -34,6 +37,7 @@ def _files(loads: Iterable[Load]) -> dict[str, str]:
 
 
 def origin_files(ledger: Ledger, load: Load) -> Files:
+    """Gives the files that a load's rows came from, directly or through staging."""
     return _files(origins(ledger, load))
 
 
@@ -84,6 +88,7 @@ class EarlierWay:
         return replace(delivery, corrects=tuple({x.id: x for x in (*delivery.corrects, *earlier)}.values()))
 
     def _matches(self, delivery: Delivery) -> list[tuple[Load, Files]]:
+        """Lists the earlier loads that had the delivery's files, each with the files that it had."""
         files = _files(_behind(self._ledger, delivery.upstream)) if self._loads else {}
         alike = [(load, theirs) for load, theirs in self._loads if load.date == delivery.date and theirs]
         if not delivery.date:
@@ -173,3 +178,21 @@ def as_rebuilt(ledger: Ledger, table: str, deliveries: list[Delivery], rebuild: 
         at = earlier[-1].at if earlier and not delivery.date and earlier[-1].at > floor else None
         matched.append(replace(delivery, rebuilds=earlier, first_loaded=at))
     return sorted(matched, key=lambda delivery: delivery.time or datetime.max) if rebuild.listed.get(table) else matched
+
+
+class FilesByName:
+    """Finds a file again by its name, after its dataset's folder or connection has changed.
+
+    The name is the path below the dataset's fixed folder. That part holds the file's date and parameters.
+    """
+
+    def __init__(self, spec: TableSpec, files: Sequence[SourceFile]) -> None:
+        assert spec.dataset
+        depth = PathPattern(spec.dataset.path).matcher(spec.parameters).folder.count("/")
+        self._files = {file.path.split("/", depth)[-1]: file for file in files}
+
+    def of(self, path: str) -> list[SourceFile]:
+        """Lists the files that are named as `path` ends, the longest match first."""
+        parts = path.split("/")
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        return [self._files[ending] for ending in endings if ending in self._files]

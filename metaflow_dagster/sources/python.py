@@ -71,7 +71,10 @@ class PythonSource(PolledSource):
         return new
 
     def _past_the_mark(self, opened: OpenDelivery, reading: DatabaseReading, watermark: Watermark) -> SpooledReading:
-        """Times that come as ISO 8601 text, as most APIs give them, are compared as times and loaded as they came."""
+        """Keeps the rows past the watermark, and stores the new mark.
+
+        Times that come as ISO 8601 text, as most APIs give them, are compared as times and loaded as they came.
+        """
         position, columns = source_position(reading, self.spec.watermark or ""), reading.columns
         example = (
             _latest_time(reading, position) if watermark.stored(_EXAMPLE) or not watermark.stored("mark") else None
@@ -140,7 +143,10 @@ class PythonSource(PolledSource):
 
 @dataclass
 class _AllRows:
-    """`Remainder.chunks` for a function, which cannot give its keys alone. It is called once more, with no `since`."""
+    """Reads all that a function has, to find the members that have left it.
+
+    `Remainder.chunks` for a function, which cannot give its keys alone. It is called once more, with no `since`.
+    """
 
     read: Callable[[], Reading]
     first: Reading

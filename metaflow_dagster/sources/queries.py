@@ -14,12 +14,11 @@ from metaflow_dagster.metadata.lineage import tables_read_by, warehouse_dialect
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
 from metaflow_dagster.metadata.placeholders import fill_known, fill_sql, placeholder_names
 from metaflow_dagster.metadata.specs import TableSpec
-from metaflow_dagster.metadata.sql import double_quoted, tables_read, without_semicolon
+from metaflow_dagster.metadata.sql import double_quoted, quoted_table, tables_read, without_semicolon
 from metaflow_dagster.sources.base import Delivery, OpenDelivery
 from metaflow_dagster.sources.databases import PolledSource
 from metaflow_dagster.sources.origins import origins
-from metaflow_dagster.sources.own_views import hold_if_it_hides_a_mark
-from metaflow_dagster.sources.query_faults import held_if_it_fails, query_place
+from metaflow_dagster.sources.query_faults import held_if_it_fails, hold_if_view_hides_sensitive, query_place
 from metaflow_dagster.sources.repeats import digest_of
 from metaflow_dagster.sources.upstream import ContentSource
 from metaflow_dagster.warehouse.seed_queries import run_seed_query
@@ -33,7 +32,7 @@ class QuerySource(PolledSource):
 
     def _read(self, opened: OpenDelivery, since: object = None) -> Reading:
         place, spool, schema = query_place(self.spec, self.connections.parameters), opened.spool(), pl.Schema()
-        hold_if_it_hides_a_mark(self.spec, place, self.context)
+        hold_if_view_hides_sensitive(self.spec, place, self.context)
         for chunk in self._result(since=since):
             schema = chunk.schema
             spool.append(as_chunk(chunk, spool.rows))
@@ -43,7 +42,7 @@ class QuerySource(PolledSource):
     def _chunks_again(
         self, first: Reading, watermark: object, positions: Sequence[int] | None = None, only_new: bool = False
     ) -> Iterator[pl.DataFrame]:
-        """The query gave all its rows the first time, so none has been written since."""
+        """Gives the first reading again. The query gave all its rows then, so none has been written since."""
         return iter(()) if only_new else first.chunks()
 
     def _result(self, columns: Sequence[str] = (), since: object = None) -> Iterator[pl.DataFrame]:
@@ -81,7 +80,10 @@ class TableQuerySource(ContentSource, QuerySource):
     def _chunks_again(
         self, first: Reading, watermark: object, positions: Sequence[int] | None = None, only_new: bool = False
     ) -> Iterator[pl.DataFrame]:
-        """By load id, only the changed rows were read. The query's tables are locked, so it gives the same again."""
+        """Runs the query again for all its rows, if the first read took only the changed ones.
+
+        By load id, only the changed rows were read. The query's tables are locked, so it gives the same again.
+        """
         if only_new or not self._is_marked_by_load_id:
             yield from super()._chunks_again(first, watermark, positions, only_new)
             return
@@ -136,14 +138,14 @@ def is_query(spec: TableSpec) -> bool:
 
 
 def query_text(spec: TableSpec, run: Mapping[str, str]) -> str:
+    """Gives the dataset's query with its parameters filled in, or one that selects all of the table that it names."""
     assert spec.dataset
     dataset, parameters = spec.dataset, {**run, **spec.parameters}
     if missing := placeholder_names(dataset.query or dataset.path) - set(parameters):
         name = min(missing)
         raise Held(f"{dataset.place}: {{{name}}} has no value. Give one in `parameters`, or with --param {name}=VALUE.")
     if dataset.query is None:
-        path = fill_known(dataset.path.replace('"', ""), parameters)
-        return "select * from " + ".".join(map(double_quoted, path.split(".", 1)))
+        return "select * from " + quoted_table(fill_known(dataset.path.replace('"', ""), parameters))
     return fill_sql(dataset.query, parameters)
 
 

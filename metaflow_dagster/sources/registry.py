@@ -31,11 +31,13 @@ class Sources:
     memo: dict[str, Any] = field(default_factory=dict)
 
     def of(self, spec: TableSpec) -> Source:
+        """Gives the table's source."""
         if spec.later_sources:
             return SeveralSources(spec, self, _kind_of)
         return _kind_of(spec, self.catalog)(spec, self)
 
     def pending(self, spec: TableSpec) -> list[Delivery]:
+        """Lists the table's pending deliveries. In a rebuild, each has the loads that it stands for."""
         deliveries, rebuild = self.of(spec).pending(), self.reload.rebuild
         return (
             as_rebuilt(self.ledger, spec.name, deliveries, rebuild)

@@ -50,6 +50,7 @@ class DigestedReading:
         self.records, self.digest = records, self.digest or _text(total)
 
     def starts_with(self, records: int, digest: str) -> bool:
+        """Whether the first so many records have this digest, as those of a file that has only grown do."""
         total = 0
         for chunk in self.source.chunks():
             total += self._sum(chunk.head(records))

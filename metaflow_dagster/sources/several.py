@@ -34,7 +34,10 @@ class SeveralSources(Source):
         return list(self._parts.values())
 
     def pending(self) -> list[Delivery]:
-        """A later source never deletes, so none of its deliveries is complete. Undated ones take turns."""
+        """Lists all the sources' deliveries: first those with a time, in its order.
+
+        A later source never deletes, so none of its deliveries is complete. Undated ones take turns.
+        """
         timed, untimed = list[Delivery](), list[tuple[int, Delivery]]()
         for name, part in self._parts.items():
             own = [replace(each, source=name, complete=False) if name else each for each in part.pending()]
@@ -64,7 +67,10 @@ class SeveralSources(Source):
         return any(part.is_behind(upstream) for part in self.parts if upstream in part.catalog.sources(self.spec.name))
 
     def lost(self, loads: Sequence[Load]) -> list[tuple[Load, str]]:
-        """Files are not lost if any source has them, as it may when the sources have changed places."""
+        """Lists the loads whose input cannot be had again, asking each source about its own.
+
+        Files are not lost if any source has them, as it may when the sources have changed places.
+        """
         lost = [each for part in self.parts for each in part.lost(part.own(loads))]
         lost += super().lost([load for load in loads if load.source not in self._parts])
         return [(load, needs) for load, needs in lost if not self._has_its_files(load)]
@@ -129,6 +135,8 @@ class _ContextOfOneSource:
 
 
 class _LedgerOfOneSource:
+    """The ledger, with only one source's loads in its table's history."""
+
     def __init__(self, spec: TableSpec, ledger: Ledger) -> None:
         self._spec, self._ledger = spec, ledger
 

@@ -103,6 +103,7 @@ def committed(ledger: Ledger) -> Ledger:
 
 
 def slot_statuses(catalog: Catalog, ledger: Ledger, connections: Connections) -> list[SlotStatus]:
+    """Asks the sources about each slot that the ledger knows, for `mfd status`."""
     return [_status(catalog, connections, slot, users) for slot, users in slot_users(ledger).items()]
 
 

@@ -1,4 +1,4 @@
-"""Staging loses no history: which of a table's pending deliveries it may take in this batch."""
+"""Decides which pending deliveries a table may take in this batch, so that none is replaced in staging unread."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -24,7 +24,11 @@ Due = tuple[list[Delivery], str | None]  # the deliveries to take now, and the t
 
 
 class Staging:
-    """The roots of a family take one date together, and the next only when the rest of the family has had it."""
+    """Keeps staging and the tables that it feeds in step, one date at a time.
+
+    A *family* is the tables that feed one another, and its *roots* are those that read from outside. The roots take one
+    date together, and the next only when the rest of the family has had it.
+    """
 
     def __init__(self, sources: Context, lineage: Lineage) -> None:
         self._sources, self._lineage, self._catalog = sources, lineage, sources.catalog
@@ -52,7 +56,7 @@ class Staging:
         return self._sources.reload.so_far(self._sources.ledger.history(table))
 
     def _on_its_way(self, spec: TableSpec, delivery: Delivery) -> str | None:
-        """A source that is about to have more of the same date. Taking only half of it would make false members."""
+        """Finds a source that is about to have more of the delivery's date. Half of it would make false members."""
         feeding = reach([spec.name], self._lineage.sources)[1:]
         roots = [name for name in feeding if not self._catalog.sources(name)]
         date = delivery.date or delivery.input_date
@@ -63,6 +67,7 @@ class Staging:
         return next(coming, None) or next((name for name in self._behind(feeding) if name in feeding), None)
 
     def _in_step(self, spec: TableSpec, deliveries: list[Delivery]) -> Due:
+        """For a root: gives the deliveries of its next date or moment, unless another table has to catch up first."""
         first = deliveries[0]
         taken = [each for each in deliveries if each.date == first.date] if first.date else of_one_moment(deliveries)
         if first.late or self._may_mend(spec, first):
@@ -80,7 +85,10 @@ class Staging:
         return [each for each in deliveries if each.date == deliveries[0].date], waits_for
 
     def _before_date(self, spec: TableSpec, date: datetime) -> str | None:
-        """A database that was just read holds nothing up: its rows go with the next date."""
+        """Finds a table that must move on before this root takes the date.
+
+        A database that was just read holds nothing up: its rows go with the next date.
+        """
         roots = self._lineage.roots(spec.name)
         if date == self._last_date([spec.name]):
             return None
@@ -113,6 +121,7 @@ class Staging:
         return None
 
     def _before_undated(self, spec: TableSpec, delivery: Delivery) -> str | None:
+        """Finds a table that must move on before this root takes an undated delivery."""
         behind = next(self._behind(self._fed(spec)), None) if self._loads_so_far(spec.name) else None
         return behind or self._dates_to_come(spec.name) or self._loaded_earlier(spec, delivery)
 
@@ -130,7 +139,10 @@ class Staging:
         return last is not None and delivery.files[0].path in last.files
 
     def _loaded_earlier(self, spec: TableSpec, delivery: Delivery) -> str | None:
-        """A reload takes undated files in the order in which they were first loaded, so that they meet as they did."""
+        """Finds a root whose pending undated file was first loaded before this one.
+
+        A reload takes undated files in the order in which they were first loaded, so that they meet as they did.
+        """
         for root in self._lineage.roots(spec.name) if delivery.time else ():
             waiting = self._sources.pending(self._catalog.table(root))[:1]
             if any(other.time and delivery.time and not other.date and other.time < delivery.time for other in waiting):
@@ -159,7 +171,10 @@ class Staging:
         return any(dataset.holds_files for dataset in self._catalog.table(root).datasets)
 
     def _find_next_step(self, root: str) -> datetime | None:
-        """A folder that cannot be listed may hold any date. Its own table reports the failure."""
+        """Gives the date of a root's next pending file, `_UNDATED` if it has none, or None with no such file.
+
+        A folder that cannot be listed may hold any date. Its own table reports the failure.
+        """
         try:
             deliveries = self._sources.pending(self._catalog.table(root)) if self._has_files(root) else []
         except MetaflowError:
@@ -167,9 +182,11 @@ class Staging:
         return (deliveries[0].date or _UNDATED) if deliveries else None
 
     def _earliest(self, table: str) -> datetime | None:
+        """Gives the earliest step that any root of the table's family has pending."""
         return min(filter(None, map(self._next_step, self._lineage.roots(table))), default=None)
 
     def _last_date(self, roots: list[str]) -> datetime | None:
+        """Gives the date that these roots took last."""
         loads = [load for root in roots for load in self._loads_so_far(root)[-1:] if load.dated]
         return max(loads, key=lambda load: load.id).at if loads else None
 
@@ -214,8 +231,7 @@ def missed_deliveries(source: Source) -> list[Load]:
 
     Only those since its last reload count, since that went back as far as it was asked to, or could.
     """
-    ends = (load for load in reversed(source.history.records) if load.outcome == "altered" or not load.definition)
-    since = next((load.id for load in ends if load.again), 0)
+    since = reload.id if (reload := source.history.last_reload) else 0
     lasting = (part for part in source.parts if part.history.last and _keeps_history(part))
     return sorted((load for part in lasting for load in _not_taken(part, since)), key=lambda load: load.at)
 

@@ -42,6 +42,7 @@ class FileTargets:
         return self._connections.store(spec.target)
 
     def write(self, warehouse: Warehouse, spec: TableSpec, path: str, write: Callable[[Path], object]) -> None:
+        """Has `write` make the file, as a draft or under a hidden name. `publish` gives it its own after the commit."""
         if self._drafting:
             name = f"{_short_hash(spec.name + path)}{''.join(Path(path).suffixes[-2:])}"
             write(self._drafts[spec.name].setdefault(path, self._scratch / name))
@@ -79,6 +80,7 @@ class FileTargets:
         self._discard_uncommitted(spec)
 
     def _discard_uncommitted(self, spec: TableSpec) -> None:
+        """Deletes the hidden files of loads that never committed."""
         for note in self._notes(spec).glob(".mfd-*.tmp"):
             if path := note.read_bytes().decode(errors="replace"):
                 self._store(spec).discard(path, note.name)

@@ -44,7 +44,10 @@ class UpstreamSource(Source):
         return [self._earlier_way.correcting(delivery, self.reload, self.spec.load == "append") for delivery in new]
 
     def lost(self, loads: Sequence[Load]) -> list[tuple[Load, str]]:
-        """What came by today's way is for the tables upstream to answer for."""
+        """Lists the loads whose input the tables upstream cannot give again.
+
+        What came by today's way is for the tables upstream to answer for.
+        """
         if not self.replays:
             last_too = self.spec.load == "append" or self._join.has_news()
             return super().lost(loads if last_too else loads[:-1])
@@ -80,6 +83,7 @@ class ContentSource(UpstreamSource):
     """Takes the whole content of some of the seeds' tables, each time that one of them has changed."""
 
     def pending(self) -> list[Delivery]:
+        """Gives the sources' present content as one delivery, unless the table has had it."""
         if not (delivery := content(self._join.sources, self.history, self.reload)):
             return []
         delivery = replace(delivery, upstream={**delivery.upstream, **self._moved_references(), **self._removals()})
@@ -96,7 +100,10 @@ class ContentSource(UpstreamSource):
         return [self._as_due(each) for each in new if not self.reload.tables or self._is_reloaded(each)]
 
     def run_parameters(self, delivery: Delivery) -> Mapping[str, str]:
-        """A `replace` table holds only the rows that its last load's parameters chose."""
+        """Gives the values of --param that chose the rows, here or in staging.
+
+        A `replace` table holds only the rows that its last load's parameters chose.
+        """
         staged = (name for name in self.catalog.sources(self.spec.name) if self.catalog.table(name).load == "replace")
         loads = filter(None, (self.ledger.history(name).last for name in staged))
         return {n: v for load in loads for n, v in load.run_parameters.items()} | dict(super().run_parameters(delivery))
@@ -116,6 +123,7 @@ class ContentSource(UpstreamSource):
         return not (delivery.date or delivery.corrects) and any(origin_files(self.ledger, load) for load in alike)
 
     def _has_other_changes(self) -> bool:
+        """Whether something outside the seeds' tables has changed the content. Only a query can tell."""
         return False
 
     def _is_outranked(self, delivery: Delivery) -> bool:
@@ -136,6 +144,7 @@ class ContentSource(UpstreamSource):
         return not {key for key in load.upstream if " -> " not in key} <= set(self.catalog.sources(self.spec.name))
 
     def _as_due(self, delivery: Delivery) -> Delivery:
+        """Completes a delivery for a reload: whether it is a snapshot, and which loads it corrects."""
         undated_again = self.spec.name in self.reload.last_only and not delivery.date
         delivery = replace(delivery, complete=not self.replays and self.spec.name in self.reload.rekeyed)
         if not undated_again:
@@ -218,7 +227,10 @@ class TableSource(ContentSource):
         return _read_table(upstream, loads, opened, self.context, whole=True)
 
     def lost(self, loads: Sequence[Load]) -> list[tuple[Load, str]]:
-        """A `replace` table takes all the rows of an `append` table, which keeps those of each of its deliveries."""
+        """Lists the loads whose rows the source table cannot give again.
+
+        A `replace` table takes all the rows of an `append` table, which keeps those of each of its deliveries.
+        """
         upstream = self.catalog.table(self.spec.source_table or "")
         if (self.spec.load, upstream.load) != ("replace", "append"):
             return super().lost(loads)
@@ -390,6 +402,7 @@ class AsWritten:
 
 
 def _read_stored(spec: TableSpec, loads: list[Load], opened: OpenDelivery, whole: bool) -> Reading:
+    """Reads a table in the warehouse: its live rows if `whole`, and otherwise those of the one load."""
     table = opened.txn.table(spec.name)
     fields = _fields(table, loads)
     where = live_rows(table.layout.versioned) if whole else [Condition(LOAD_ID, "=", loads[0].id)]
@@ -402,6 +415,7 @@ def _read_stored(spec: TableSpec, loads: list[Load], opened: OpenDelivery, whole
 
 
 def _read_target(spec: TableSpec, loads: list[Load], opened: OpenDelivery, targets: FileTargets) -> Reading:
+    """Reads the files that these loads of a file target wrote, or holds the delivery if one is gone."""
     assert spec.target
     paths = list(dict.fromkeys(load.output for load in loads if load.output))
     store, files = targets.find(spec, paths)

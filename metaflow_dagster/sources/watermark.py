@@ -43,9 +43,11 @@ _LATE_NUMBERS = 10_000
 
 @dataclass(frozen=True)
 class Watermark:
-    """The next read starts at `since`: the mark less the lookback, or earlier where a row may yet commit.
+    """Picks the new rows of one read, and works out the mark that the next read starts from.
 
-    The rows from there on, and those with no mark, are the window.
+    The mark is the highest value so far. The next read starts at `since`: the mark less the lookback, or earlier where
+    a row may yet commit. The rows from there on, and those with no mark, are the *window*. Their hashes are stored, so
+    that they are known when they come again.
     """
 
     spec: TableSpec
@@ -60,12 +62,13 @@ class Watermark:
         reread = {load.id for load in self.delivery.rereads}
         earlier = [load for load in self.loads if load.id not in reread]
         if self.spec.load != "append":
-            return next((load for load in reversed(earlier) if not self._misfit(load)), None)
-        if earlier and (misfit := self._misfit(earlier[-1])):
-            raise self._held(f"has rows that were read {misfit}. Change that back")
+            return next((load for load in reversed(earlier) if not self._mismatch(load)), None)
+        if earlier and (mismatch := self._mismatch(earlier[-1])):
+            raise self._held(f"has rows that were read {mismatch}. Change that back")
         return earlier[-1] if earlier else None
 
-    def _misfit(self, load: Load) -> str | None:
+    def _mismatch(self, load: Load) -> str | None:
+        """Says why a load's mark does not hold for this read, or gives None if it does."""
         if not load.mark:
             return "with no watermark"
         if load.mark["column"] != self._column.casefold():
@@ -80,9 +83,13 @@ class Watermark:
 
     def _clock(self, form: str | None) -> datetime:
         """The time now, as the watermark's column would have it."""
+        return self._as_in_column(now().replace(tzinfo=UTC), form)
+
+    def _as_in_column(self, time: datetime, form: str | None) -> datetime:
+        """Converts a time with a zone to the clock that the watermark's column goes by."""
         assert self.spec.dataset
         zone = UTC if form == "zoned" else ZoneInfo(self.spec.dataset.timezone)
-        return now().replace(tzinfo=UTC).astimezone(zone).replace(tzinfo=None)
+        return time.astimezone(zone).replace(tzinfo=None)
 
     def _ahead(self, marks: pl.Series, form: str | None) -> pl.Series:
         """Finds the times that lie past `max_ahead`. Text counts as a time if it is written like one, year first."""
@@ -176,7 +183,7 @@ class Watermark:
 
         Rows from the future that those loads took lie past it as well, and do not count.
         """
-        mark = next((_part(load, "mark") for load in self.delivery.rereads[-1:] if not self._misfit(load)), None)
+        mark = next((_part(load, "mark") for load in self.delivery.rereads[-1:] if not self._mismatch(load)), None)
         if mark is None:
             return 0
         position = source_position(reading, self._column)
@@ -214,9 +221,7 @@ class Watermark:
         if self.spec.lookback is not None:
             return mark
         if isinstance(mark, datetime):
-            assert self.spec.dataset
-            zone = UTC if form == "zoned" else ZoneInfo(self.spec.dataset.timezone)
-            return (reading.read_at - _LATE_TIME).astimezone(zone).replace(tzinfo=None)
+            return self._as_in_column(reading.read_at - _LATE_TIME, form)
         return mark - _LATE_NUMBERS if reading.open_writes and _kind(mark) == "number" else mark
 
     def _looked_back(self, mark: Any) -> Any:
@@ -233,6 +238,7 @@ class Watermark:
         )
 
     def _repeats(self, reading: Reading, position: int, blobs: Blobs) -> pl.Series:
+        """Finds the records of this read that the last load has taken already."""
         parts = list(blobs.get("window", self._last.id)) if self._last else []
         if not parts:
             return pl.Series(RECORD, [], pl.Int64)
@@ -251,18 +257,20 @@ def _part(load: Load | None, name: str) -> Any:
 
 
 def _marked(reading: Reading, position: int) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
+    """Gives each chunk with its values of the watermark, converted for ordering."""
     column = reading.columns[position]
     return ((chunk, as_marks(chunk[source_field(position)], column)) for chunk in reading.chunks())
 
 
 def _from(start: object, reading: Reading, position: int) -> Iterator[pl.DataFrame]:
-    """A warehouse query gives all its rows, and a database may give more than it was asked for."""
+    """Keeps the rows from `start` on. A warehouse query gives all its rows, and a database may give too many."""
     if isinstance(start, datetime) and reading.columns[position].type == DATE:
         start = datetime.combine(start, datetime.min.time())
     return (chunk.filter(~_before(each, start)) for chunk, each in _marked(reading, position))
 
 
 def _form(reading: Reading, position: int) -> str | None:
+    """Tells whether the watermark's column holds dates, times with a zone, or (None) anything else."""
     column = reading.columns[position]
     if column.type == DATE:
         return "date"
@@ -352,8 +360,8 @@ def _with_no_new_row(
 
 def _hashed(rows: pl.DataFrame, columns: Sequence[SourceColumn], position: int) -> pl.Series:
     values = _window_text(rows[source_field(position)], columns[position]).to_frame("value")
-    twin = any(_name(other) == _name(columns[position]) for other in columns[:position])
-    name = f"{position}{_name(columns[position])}" if twin else _name(columns[position])
+    is_repeated = any(_name(other) == _name(columns[position]) for other in columns[:position])
+    name = f"{position}{_name(columns[position])}" if is_repeated else _name(columns[position])
     return stable_hashes(encoded(values, ["value"])).cast(pl.String).alias(name)
 
 
