@@ -1,1 +1,1 @@
-"""What an operator does on a bad day: skip, undo, reload and erase."""
+"""The commands that mend or move a warehouse: skip, undo, reload, rebuild, erase, drop and migrate."""

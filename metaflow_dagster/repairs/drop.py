@@ -44,6 +44,7 @@ def _hand_files_down(ledger: Ledger, staging: str) -> None:
 
 
 def _refuse_if_needed(loader: Loader, table: str) -> None:
+    """Refuses to drop a table that is being renamed, or that another still reads or refers to."""
     seeded = {spec.name.casefold(): spec for spec in loader.catalog.tables.values()}
     for spec in seeded.values():
         if (spec.renamed_from or "").casefold() == table:

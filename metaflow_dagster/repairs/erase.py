@@ -21,7 +21,10 @@ _CLEARED = "An erasure cleared this message, which might have shown a value. `mf
 
 
 def erase_in(txn: LoadTransaction, spec: TableSpec, erasure: Erasure) -> int:
-    """Gives the number of the table's rows that were blanked. Of a file target, only the files written later are."""
+    """Erases the member in one table, records that, and gives the number of rows that were blanked.
+
+    Of a file target, only the files that are written later are blanked.
+    """
     count = 0 if spec.target else _blank_rows(txn, txn.table(spec.name), erasure)
     _blank_rejects(txn, spec.name, erasure)
     clear_hold(txn.ledger, spec.name)
@@ -31,13 +34,19 @@ def erase_in(txn: LoadTransaction, spec: TableSpec, erasure: Erasure) -> int:
 
 
 def clear_hold(ledger: Ledger, table: str) -> None:
-    """Whose values a message shows cannot be told. Those of a file without its header pass for column names, too."""
+    """Removes the message and the column names from the table's hold, since they may show the member's values.
+
+    Whose values a message shows cannot be told. Those of a file without its header pass for column names, too.
+    """
     if (hold := ledger.hold(table)) and not hold.failed and hold.delivery != table:
         ledger.set_hold(replace(hold, reason=_CLEARED, schema=None, drift=()))
 
 
 def _blank_rows(txn: LoadTransaction, table: Table, erasure: Erasure) -> int:
-    """The hash and the fingerprint go too, since a guess at the values could be checked against them."""
+    """Blanks the member in the table, its journal and its undo data, and counts the table's rows.
+
+    The hash and the fingerprint go too, since a guess at the values could be checked against them.
+    """
     erasure = replace(erasure, blank=[*erasure.blank, ROW_HASH, FINGERPRINT])
     if (journal := txn.journal(table.name)).exists:
         keys = _distinct(journal.stored, erasure.key)

@@ -35,6 +35,8 @@ _NOTHING_CHANGED = "Nothing was changed in either warehouse."
 
 @dataclass(frozen=True)
 class Migrated:
+    """What `mfd migrate` did."""
+
     to: str  # the URL, without its secrets
     rows: Mapping[str, int]  # by table, the ledger's too
     outcome: Outcome
@@ -48,9 +50,10 @@ class Migrated:
 
 
 class Migration:
-    """Reads the origin under the locks of all its tables, and writes the destination in one transaction.
+    """Copies every table to the destination, and checks the rows and the seeds' queries there.
 
-    So a migration that is killed leaves no half of a warehouse, and is simply run again.
+    It reads the origin under the locks of all its tables, and writes the destination in one transaction. So a migration
+    that is killed leaves no half of a warehouse, and is simply run again.
     """
 
     def __init__(self, loader: Loader, destination: Warehouse, settings: Settings) -> None:
@@ -97,6 +100,7 @@ class Migration:
             )
 
     def _compare_earlier_copy(self, copies: list[TableCopy]) -> dict[str, int]:
+        """Counts the rows of a destination that is already an exact copy, and refuses one that differs."""
         rows = {}
         for copy in copies:
             there = [column.name for column in self._destination.describe(copy.table) or ()]
@@ -119,6 +123,8 @@ class Migration:
         return rows
 
     def _copy_table(self, copy: TableCopy) -> int:
+        """Copies one table, reads it back to compare, and counts its rows."""
+
         def written() -> Iterator[pl.DataFrame]:
             for chunk in self._chunks(self._origin, copy, "copying"):
                 self._destination.insert(copy.table, chunk)

@@ -162,6 +162,8 @@ def rebuild(loader: Loader, selected: Sequence[str], lose_history: bool) -> RunR
 
 
 class _Rebuild:
+    """One rebuild: notes what was loaded and the members' keys, drops the tables, and loads everything again."""
+
     def __init__(self, loader: Loader, tables: list[str]) -> None:
         self._loader, self._ledger, self._tables = loader, loader.ledger, tables
         self._specs = [loader.catalog.table(name) for name in tables]
@@ -182,6 +184,7 @@ class _Rebuild:
         return result
 
     def _what_was_loaded(self) -> Rebuild:
+        """Notes the tables' loads and files before they are set aside."""
         rebuild = Rebuild()
         for spec in self._specs:
             self._loader.sources.pending(spec)  # follows files that have moved
@@ -240,6 +243,7 @@ class _Rebuild:
         return step_or_refuse(self._loader, self._loader.catalog.table(table), "rebuilt")
 
     def _finish(self, spec: TableSpec, other_members: bool) -> None:
+        """Corrects the references to the rebuilt table, and records that the rebuild has ended."""
         txn = self._loader.transaction_for(spec)
         if not spec.target and (txn.catalog.children(spec.name) or self._ledger.history(spec.name).layout):
             migrate_relatives(txn, spec)

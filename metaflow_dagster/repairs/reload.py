@@ -121,6 +121,8 @@ def keep_holds(ledger: Ledger, holds: Sequence[HoldRecord], result: RunResult) -
 
 
 class _Reload:
+    """One reload: counts the chosen loads as pending again, and runs batches until each has been corrected."""
+
     def __init__(self, loader: Loader, scope: ReloadScope) -> None:
         self._loader, self._scope, self._ledger = loader, scope, loader.ledger
         self._warehouse = loader.ledger.warehouse
@@ -146,6 +148,7 @@ class _Reload:
         return self._warehouse.describe(journal_name(spec.name)) is not None
 
     def _clear(self, spec: TableSpec) -> None:
+        """Lifts the table's hold, and removes the quarantine and the staged rows of the loads to be made again."""
         self._ledger.release(spec.name)
         ids = [load.id for load in self._reload.left(self._ledger.history(spec.name))]
         self._ledger.clear_quarantine(spec.name, ids)
@@ -178,6 +181,7 @@ class _Reload:
                 self._loader.pass_over(spec, delivery, "skipped")
 
     def _require_done(self) -> None:
+        """Refuses the reload if a load that it was to make again never came."""
         for spec in self._specs:
             left = self._reload.left(self._ledger.history(spec.name))
             if left and (spec.name not in self._reload.last_only or self._loader.sources.pending(spec)):
@@ -187,6 +191,7 @@ class _Reload:
                 )
 
     def _tidy(self, spec: TableSpec, unjournalled: bool, other_members: bool) -> None:
+        """Ends a table's reload: drops a journal that only the reload needed, corrects references, and records it."""
         dated = any(load.dated for load in self._ledger.history(spec.name).standing)
         if unjournalled and not (dated or spec.changed_at or spec.source_table or spec.later_sources):
             self._drop_journal(spec)
@@ -207,6 +212,7 @@ class _Reload:
         return replace(result, loads=(*result.loads[:-1], last))
 
     def _shortfall(self, spec: TableSpec) -> str | None:
+        """Words a note on what the reload could not do for the table, if there is anything."""
         if not writer_for(spec).keeps_history:
             return None
         if left := self._scope.parameters_left(spec.name):

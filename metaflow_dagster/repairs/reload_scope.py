@@ -25,6 +25,8 @@ Arrival = tuple[datetime, Scope]
 
 
 class ReloadScope:
+    """Works out the tables and loads of one reload, and whether their input can still be had. It writes nothing."""
+
     def __init__(self, loader: Loader, selected: Sequence[str], since: datetime | None) -> None:
         self._loader, self._catalog, self._since = loader, loader.catalog, since or datetime.min
         self._selected = selected
@@ -170,6 +172,7 @@ class ReloadScope:
         return [delivery for delivery in self._loader.sources.pending(spec) if delivery.late] if staged else []
 
     def _loads(self, source: Source) -> list[Load]:
+        """Chooses the loads of one source that are made again."""
         spec, history, since = source.spec, source.history, self._since
         if spec.watermark:
             later = [load for load in history.standing if load.at >= since]

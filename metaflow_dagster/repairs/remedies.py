@@ -23,6 +23,8 @@ from metaflow_dagster.tables.definition import Json
 
 @dataclass(frozen=True)
 class Remedy:
+    """The command to suggest for a table whose seeds have changed."""
+
     command: str
     cost: str = ""  # what it cannot bring back, or what must be done first, as a sentence with a leading space
 
@@ -101,6 +103,7 @@ def _for_next_parameters(loader: Loader, scope: ReloadScope, table: str) -> Reme
 
 
 def _takes(spec: TableSpec, parameter: str) -> bool:
+    """Whether the table's query or function uses this parameter of --param."""
     if not spec.dataset or spec.dataset.holds_files or parameter in spec.parameters:
         return False
     is_argument = spec.dataset.kind == "python" and may_take_argument(spec.dataset, parameter)

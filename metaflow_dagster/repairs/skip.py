@@ -11,6 +11,7 @@ from metaflow_dagster.sources.base import Delivery
 
 
 def held_delivery(loader: Loader, spec: TableSpec) -> HoldRecord:
+    """Gives the table's hold, and refuses if it has none or only failed."""
     hold = loader.ledger.hold(spec.name)
     if hold is None:
         raise UsageError(f"{spec.name} has no held delivery. `mfd status` shows what is held.")

@@ -23,6 +23,8 @@ from metaflow_dagster.warehouse.seed_queries import MIGRATED_QUERIES
 
 @dataclass(frozen=True)
 class TableCopy:
+    """How one table is made in the destination."""
+
     table: str
     columns: Columns
     finishing: tuple[SchemaChange, ...]  # what is made once the rows are in
@@ -83,7 +85,7 @@ def _loaded_table(
 
 
 def _with_length(stored: ColumnType, declared: str | None) -> ColumnType:
-    """DuckDB keeps no length of text, so that comes from the ledger."""
+    """Gives a text column its declared length, from the ledger, since DuckDB keeps none."""
     is_unlimited_text = stored.kind == "text" and stored.length is None
     return parse_type(declared) if is_unlimited_text and declared and declared.startswith("text") else stored
 

@@ -27,6 +27,7 @@ def undo(catalog: Catalog, ledger: Ledger, spec: TableSpec) -> Load:
 
 
 def _undoable(catalog: Catalog, ledger: Ledger, spec: TableSpec) -> Load:
+    """Gives the table's last load, or refuses with the reason why it cannot be undone."""
     history = ledger.history(spec.name)
     if spec.target:
         raise Refused(f"{spec.name} is written to files, which cannot be undone. Mend the input, or use `mfd reload`.")

@@ -75,5 +75,6 @@ def _with_corrected(history: History, load: Load) -> list[Load]:
 
 
 def _takers(catalog: Catalog, ledger: Ledger, spec: TableSpec, load: Load) -> list[tuple[str, Load]]:
+    """Lists the loads of dependents that took this load, each with its table."""
     later = ((name, each) for name in catalog.dependents(spec.name) for each in ledger.history(name).standing)
     return [(name, each) for name, each in later if each.upstream.get(spec.name) == load.id]

@@ -70,6 +70,7 @@ def _disown_loads(table: Table) -> None:
 
 
 def _adopt_versions(table: Table) -> None:
+    """Makes the adopted versions' starts, ends and current flags agree, and notes how far their history runs."""
     _replace_nulls(table, VALID_FROM, BEGINNING)
     if VALID_TO in table.schema.added:
         deleted = pl.DataFrame({IS_DELETED: [True]})
@@ -83,6 +84,7 @@ def _adopt_versions(table: Table) -> None:
 
 
 def _refuse_duplicates(table: Table) -> None:
+    """Holds a table in which a member has more than one row, or versions that overlap."""
     key, versioned = table.layout.key, table.layout.versioned
     rows = table.to_durable_keys(table.stored.read([*key, *([VALID_FROM, VALID_TO] if versioned else [])]))
     rows = rows.filter(pl.any_horizontal(pl.col(key).is_not_null()))

@@ -44,6 +44,7 @@ class Assessment:
 
     @property
     def fix(self) -> Fix:
+        """The least that brings the stored rows in line with all the changes."""
         fixes = {change.fix for change in (*self.breaking, *self.outdated)}
         order: tuple[Fix, ...] = ("rebuild", "full reload", "reload")
         return next((fix for fix in order if fix in fixes), "none")

@@ -81,6 +81,7 @@ def edit_of(spec: type, name: str, old: Json, new: Json, of: str = "") -> Iterat
 
 
 def edit_text(name: str, old: Json, new: Json, of: str = "") -> str:
+    """Words an edit: "NAME was ... and is now ..."."""
     return f"{_SEED_NAMES.get(name, name)}{of} was {_shown(old.get(name))} and is now {_shown(new.get(name))}"
 
 

@@ -148,7 +148,10 @@ def _only_gains_alternatives(old: Any, new: Any, name: str) -> bool:
 
 
 def _retyped(stored: str | None, declared: str | None, text: str, in_key: bool) -> Iterator[Change]:
-    """A narrower type is found with the layout. Text is wider than all, but keeps `007` where a number made it 7."""
+    """Gives the class of a change to a column's type.
+
+    A narrower type is found with the layout. Text is wider than all, but keeps `007` where a number made it 7.
+    """
     if stored and declared and not _holds(declared, stored):
         return
     if not _becomes_text(stored, declared):

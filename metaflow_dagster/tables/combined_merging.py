@@ -112,7 +112,7 @@ def _when(load: Load) -> tuple[pl.Expr, pl.Expr]:
 
 
 def _bucket_count(table: Table, unmerged: Unmerged, members: int) -> int:
-    """A stored row comes with about one journal entry."""
+    """Chooses how many buckets keep each within memory. A stored row comes with about one journal entry."""
     size, depth = bucket_rows(table.merge_spec), 1
     if table.layout.versioned and table.rows > size:
         depth = ceil(table.rows / max(1, table.stored.count([Condition(IS_CURRENT, "=", True)])))

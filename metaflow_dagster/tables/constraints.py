@@ -12,12 +12,16 @@ _NEVER_NULL = ("inserted", "last_updated", "load_id", "is_deleted", "is_inferred
 
 
 def constraints(table: str, layout: StoredLayout, names: Mapping[str, str], spec: TableSpec | None) -> SetPrimaryKey:
+    """Gives the change that declares the table's primary key, and its audit columns that are never NULL."""
     not_null = (names[f"_{role}"] for role in _NEVER_NULL if role in layout.audit)
     return SetPrimaryKey(table, tuple(names[field] for field in _primary_key(layout, spec)), tuple(not_null))
 
 
 def _primary_key(layout: StoredLayout, spec: TableSpec | None) -> list[str]:
-    """A business key serves only if no part may be NULL, nor is a reference, since those are rewritten in place."""
+    """Chooses the fields of the primary key: the numbered surrogate key, or else the business key, or none.
+
+    A business key serves only if no part may be NULL, nor is a reference, since those are rewritten in place.
+    """
     if layout.has_numbered_key:
         return [KEY]
     one_row_each = layout.load == "merge" and not layout.versioned
@@ -37,5 +41,6 @@ def lookups(
 
 
 def current_view(table: str, layout: StoredLayout, names: Mapping[str, str]) -> CreateView:
+    """Gives the change that creates the `_current` view, of the rows that are current and not deleted."""
     flags = {names[IS_DELETED]: False} | ({names[IS_CURRENT]: True} if layout.versioned else {})
     return CreateView(table + VIEW_SUFFIX, table, flags)

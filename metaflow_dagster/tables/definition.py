@@ -1,7 +1,7 @@
 """What a table is. `Definitions` builds that one value from the seeds and the ledger, and the ledger stores it."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
 from datetime import timedelta
 from typing import Any
@@ -14,7 +14,7 @@ from metaflow_dagster.metadata.column_types import parse_type
 from metaflow_dagster.metadata.dataset_rows import has_valid_connection
 from metaflow_dagster.metadata.path_patterns import PathPattern
 from metaflow_dagster.metadata.placeholders import placeholder_names
-from metaflow_dagster.metadata.specs import ColumnSpec, DatasetSpec, TableSpec
+from metaflow_dagster.metadata.specs import Alternatives, ColumnSpec, DatasetSpec, Selector, TableSpec
 from metaflow_dagster.tables.layout import FILE, StoredLayout, layout_of
 
 Json = Mapping[str, Any]
@@ -29,6 +29,7 @@ STORED_APART: dict[type, frozenset[str]] = {
     ColumnSpec: frozenset({"place", "renamed_from", "references"}),
 }
 _READS_A_KEY = ("type", "formats", "normalize")  # what a parent's key column lends to every reference to it
+_OF_ITS_VALUE = ("expression", "formats", "normalize", "optional", "sensitive")  # see `stored_column`
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class Definitions:
         return former if former and self._history(former).records else None
 
     def history(self, table: str) -> History:
+        """Gives the table's records, from under its former name if its renaming has yet to be made."""
         own = self._history(table)
         return own if own.records or not (former := self.former_name(table)) else self._history(former)
 
@@ -154,6 +156,7 @@ class Definitions:
         return [*self.catalog.parents(spec.name), *self.catalog.sources(spec.name)]
 
     def _layout(self, spec: TableSpec) -> StoredLayout:
+        """Gives the stored layout with today's columns applied to it."""
         stored = self.stored_layout(spec.name)
         old = None if spec.target else stored and stored.renamed(self.renamed_columns(spec.name))
         known = old.types if old else {}
@@ -178,6 +181,7 @@ class Definitions:
         return not then or then[-1]["surrogate"] is not None
 
     def _settings(self, spec: TableSpec) -> Json:
+        """Builds `TableDefinition.settings` from today's seeds."""
         first, *others = spec.by_source
         later = {
             own.source_name: self._input(own)
@@ -354,3 +358,22 @@ def _json(value: object) -> Any:
     if is_dataclass(value) and type(value).__str__ is object.__str__:
         return {field.name: _json(getattr(value, field.name)) for field in fields(value) if field.compare}
     return f"{value.total_seconds():g}s" if isinstance(value, timedelta) else str(value)
+
+
+def stored_column(name: str, settings: Json) -> ColumnSpec:
+    """Reads a column back from a stored definition: a plain, untyped one that makes its value as that one did."""
+    kept: dict[str, Any] = {
+        key: tuple(v) if isinstance(v, list) else v for key, v in settings.items() if key in _OF_ITS_VALUE
+    }
+    return ColumnSpec(name, source=tuple(map(stored_alternatives, settings.get("source") or ())), **kept)
+
+
+def stored_alternatives(texts: Sequence[str]) -> Alternatives:
+    return tuple(map(_selector, texts))
+
+
+def _selector(text: str) -> Selector:
+    if text[:1] == "#" and text[1:].isdecimal():
+        return Selector("position", text[1:])
+    is_pattern = len(text) > 2 and text[0] == text[-1] == "/"
+    return Selector("pattern", text[1:-1]) if is_pattern else Selector("name", text)

@@ -19,9 +19,8 @@ from metaflow_dagster.frames.reading import Reading
 from metaflow_dagster.ledger.records import Erasure, Load
 from metaflow_dagster.metadata.column_types import TEXT, parse_type
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector, TableSpec
-from metaflow_dagster.tables.definition import Json
+from metaflow_dagster.tables.definition import Json, stored_alternatives, stored_column
 from metaflow_dagster.tables.erasures import Member, is_member, key_texts
-from metaflow_dagster.tables.stored_columns import stored_alternatives, stored_column
 from metaflow_dagster.tables.table import Table
 from metaflow_dagster.tables.transaction import LoadTransaction
 

@@ -23,7 +23,7 @@ Member = Sequence[str | None]  # the parts of a key, as `key_text` gives them
 
 
 def _erasures(history: History, renamed: Mapping[str, str]) -> list[Erasure]:
-    """Under today's fields."""
+    """Lists the table's erasures, with their fields under today's names."""
     found = []
     for load in history.erasures:
         erasure, rename = Erasure(**(load.erased or {})), history.renamer(load.id, renamed)
@@ -32,13 +32,18 @@ def _erasures(history: History, renamed: Mapping[str, str]) -> list[Erasure]:
 
 
 def with_erased_masked(spec: TableSpec, history: History) -> TableSpec:
-    """A source table's columns need not be `sensitive`, yet its messages must not bring erased values back."""
+    """Marks as sensitive the columns that an erasure has blanked, so that no message brings a value back.
+
+    The seeds need not have marked them, as in a source table.
+    """
     fields = {field for erasure in _erasures(history, {}) for field in erasure.blank}
     columns = (replace(c, sensitive=True) if value_field(c.name) in fields else c for c in spec.columns)
     return replace(spec, columns=tuple(columns)) if fields else spec
 
 
 class KeyFinder(Protocol):
+    """Finds erased members in a delivery by a key that the table no longer has. See `FormerKey`."""
+
     @property
     def blank(self) -> Sequence[str]: ...
 
@@ -72,7 +77,10 @@ class Erasures:
             self._members[erasure.key, erasure.blank] += erasure.members
 
     def blank(self, rows: pl.DataFrame, chunk: pl.DataFrame) -> pl.DataFrame:
-        """`rows` were conformed from the chunk. The fingerprint goes too, since it would confirm a guess."""
+        """Sets the erased members' erased fields to NULL.
+
+        `rows` were conformed from the chunk. The fingerprint goes too, since it would confirm a guess.
+        """
         for (key, fields), members in self._members.items():
             if set(key) <= set(rows.columns):
                 rows = blanked(rows, is_member(rows, key, members), [*fields, FINGERPRINT])
@@ -81,6 +89,7 @@ class Erasures:
         return rows
 
     def blank_rejects(self, rejects: pl.DataFrame, sensitive: Collection[str]) -> pl.DataFrame:
+        """Removes the erased members' values from bad rows that are about to be quarantined."""
         spellings = [spelling for erasure in self._erasures for spelling in erasure.spellings]
         sources = {*sensitive, *(name for erasure in self._erasures for name in erasure.sources)}
         return blanked_rejects(rejects, spellings, sources) if spellings else rejects
@@ -91,6 +100,7 @@ def key_texts(keys: pl.DataFrame) -> pl.DataFrame:
 
 
 def is_member(rows: pl.DataFrame, key: Sequence[str], members: Iterable[Member]) -> pl.Series:
+    """Tells which rows belong to one of these members, comparing keys as text."""
     texts = key_texts(rows[list(key)]).fill_null("")
     wanted = ["\x1f".join(part or "" for part in member) for member in members]
     return texts.select(pl.concat_str(pl.all(), separator="\x1f").is_in(wanted)).to_series()
@@ -101,7 +111,10 @@ def blanked(rows: pl.DataFrame, erased: pl.Series, fields: Sequence[str]) -> pl.
 
 
 def blanked_rejects(rejects: pl.DataFrame, spellings: Iterable[Member], sensitive: Collection[str]) -> pl.DataFrame:
-    """A bad row may have no readable key, so it counts as a member's if it has the key's values anywhere."""
+    """Removes the sensitive values from the bad rows of erased members.
+
+    A bad row may have no readable key, so it counts as a member's if it has the key's values anywhere.
+    """
     found = rejects.select(pl.any_horizontal(map(_mentions, spellings)).fill_null(False)).to_series()
     if not found.any():
         return rejects
@@ -114,20 +127,23 @@ def blanked_rejects(rejects: pl.DataFrame, spellings: Iterable[Member], sensitiv
 
 
 def _mentions(spelling: Member) -> pl.Expr:
-    """In any case, and with any leading zeros, since a key's conversion may drop either."""
+    """Is true for the bad rows that have each part of this key among their raw values.
+
+    In any case, and with any leading zeros, since a key's conversion may drop either.
+    """
     parts = (pl.escape_regex(json.dumps(part, ensure_ascii=False)[1:-1]) for part in spelling if part)
     raw = pl.col("raw")
     return pl.all_horizontal(raw.is_not_null(), *(raw.str.contains(rf"(?i)(?:\W|\\[tnr])0*{p}\W") for p in parts))
 
 
 def raw_without(raw: Mapping[str, str | None], hidden: Collection[str], mask: str) -> dict[str, str | None]:
-    """A record that could not be split may have a hidden value anywhere."""
+    """Masks the hidden columns of a bad row, and all of a record that could not be split into columns."""
     secret = {*hidden, UNPARSED} if hidden else ()
     return {name: mask if name in secret and value is not None else value for name, value in raw.items()}
 
 
 def reason_without(reason: str, raw: Mapping[str, str | None], hidden: Collection[str]) -> str:
-    """For a reason that was written before its values became sensitive."""
+    """Masks the hidden values in a reason that was written before they became sensitive."""
     for value in filter(None, map(raw.get, hidden)):
         shown = pl.Series([value[:_SHOWN_START]]).str.replace_all(r"\p{Cc}", "\ufffd").item()
         reason = reason.replace(f"'{shown}{'...' * (len(value) > _SHOWN_START)}'", f"'{MASK}'")

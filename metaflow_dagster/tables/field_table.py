@@ -20,6 +20,8 @@ def _no_rows(fields: tuple[tuple[str, ColumnType], ...]) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class FieldTable:
+    """Reads and writes a warehouse table by field, converting names and types, and notes each write for its copies."""
+
     warehouse: Warehouse
     name: str
     names: Mapping[str, str]  # field: column
@@ -30,6 +32,7 @@ class FieldTable:
         return self._from_stored(_no_rows(tuple((field, self.types[field]) for field in fields)).clone())
 
     def read(self, fields: Iterable[str], where: Where = (), keys: pl.DataFrame | None = None) -> pl.DataFrame:
+        """Reads these fields of the rows that meet the conditions, and that match a row of `keys` if that is given."""
         fields = list(fields)
         if keys is not None and keys.is_empty():
             return self.empty(fields)
@@ -51,19 +54,20 @@ class FieldTable:
         return self.warehouse.count(self.name, self._where(where))
 
     def insert(self, rows: pl.DataFrame) -> None:
-        """Fields that the table lacks are left out, here and in `update`."""
+        """Inserts the rows. Fields that the table lacks are left out, here and in `update`."""
         if not rows.is_empty():
             self.warehouse.insert(self.name, self._to_stored(rows))
             if self.writes:
                 self.writes.added(rows.height)
 
     def update(self, rows: pl.DataFrame, on: Sequence[str]) -> int:
+        """Writes each row's values to the stored rows that match it in the fields `on`, and counts those."""
         if rows.is_empty():
             return 0
         return self._changed(self.warehouse.update(self.name, self._to_stored(rows), [self.names[f] for f in on]))
 
     def overwrite(self, rows: pl.DataFrame, on: Sequence[str], changed: Iterable[str]) -> None:
-        """Each row is whole, and matches exactly one that is stored."""
+        """Writes the `changed` fields of whole rows, each of which matches exactly one stored row."""
         columns = [self.names[field] for field in changed if field in self.names and field not in on]
         if columns and not rows.is_empty():
             self.warehouse.overwrite(self.name, self._to_stored(rows), [self.names[field] for field in on], columns)

@@ -69,7 +69,10 @@ class HashKeys:
                 lost = lost.filter(~lost.is_in(found.implode()))
 
     def _hold_collisions(self, members: pl.DataFrame) -> None:
-        """`members` have KEY and the business key, and may repeat."""
+        """Holds the delivery if two different members have the same hash key.
+
+        `members` have KEY and the business key, and may repeat.
+        """
         if members[KEY].hash().n_unique() == members.height:
             return
         sharing = members.unique(maintain_order=True).filter(pl.col(KEY).is_duplicated())

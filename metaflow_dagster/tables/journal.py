@@ -28,11 +28,13 @@ _NAME_BYTES = 63
 
 
 def journal_name(table: str) -> str:
+    """Names a table's journal: a readable part, and a hash that keeps similar names apart."""
     readable = re.sub(r"[^a-z0-9]+", "_", table.casefold())[:36]
     return f"{BOOKKEEPING_SCHEMA}.journal_{readable}_{hashlib.sha256(table.casefold().encode()).hexdigest()[:8]}"
 
 
 def journal_column(field: str) -> str:
+    """Names a field's column in the journal: the field itself, or a hash if that is too long for a name."""
     return field if len(field.encode()) <= _NAME_BYTES else f"#{hashlib.sha256(field.encode()).hexdigest()[:16]}"
 
 
@@ -80,6 +82,7 @@ class Journal:
         return pl.concat([entries, self.stored.read(self.stored.types, markers, members)])
 
     def members(self, where: Where = ()) -> pl.DataFrame:
+        """Lists the members that have an entry which meets the conditions, and says more than "the same"."""
         key = self._table.layout.key
         if not self.exists:
             return self.stored.empty(key)
@@ -94,11 +97,13 @@ class Journal:
         self.stored.insert(entries)
 
     def remove(self, entries: pl.DataFrame) -> None:
+        """Deletes these entries, and keeps them as undo data."""
         if not entries.is_empty():
             self._table.blobs.put("entries", entries.select(self.stored.types.keys()))
             self.stored.delete(keys=entries.select(*self._table.layout.key, *ENTRY, *self._sequence))
 
     def remove_markers(self, deliveries: list[int]) -> None:
+        """Deletes all the entries that these deliveries still have, and keeps them as undo data."""
         if self.exists and deliveries:
             where = [Condition(DELIVERY, "in", deliveries)]
             fields = [*self._table.layout.key, *_OWN_TYPES, *self._sequence]

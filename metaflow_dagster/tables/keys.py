@@ -87,6 +87,7 @@ class Keys:
         return self.given().join(self._table.read([KEY]).cast(pl.Int64), on=KEY, how="anti", maintain_order="left")
 
     def _fresh(self, count: int) -> pl.Series:
+        """Gives new keys, above any that is stored or was ever given."""
         if not self.last and count:
             stored = self._highest_stored
             if stored is None:
@@ -98,6 +99,7 @@ class Keys:
         return pl.int_range(self.last - count + 1, self.last + 1, dtype=pl.Int64, eager=True)
 
     def _take_spare(self, rows: pl.DataFrame) -> pl.Series | None:
+        """Gives each row the spare key that waits for it, or NULL. None if no key is spare."""
         if self.spare is None or self.spare.is_empty():
             return None
         owner = list(self._owner)
@@ -123,7 +125,7 @@ class Keys:
         )
 
     def _stored_names(self) -> dict[str, str]:
-        """By position, so that renaming a column leaves the book as it is."""
+        """Names the owner's fields in the book by position, so that renaming a column leaves the book as it is."""
         return {field: _part(number) for number, field in enumerate(self._owner)}
 
     def _read(self, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:

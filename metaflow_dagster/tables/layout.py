@@ -30,7 +30,10 @@ VERSION_ROLES = ("valid_from", "valid_to", "is_current")
 
 @dataclass(frozen=True)
 class StoredLayout:
-    """Plain JSON values, and columns as fields. The names here are part of the stored format."""
+    """A table's columns, keys and audit names, as the ledger stores them.
+
+    Plain JSON values, and columns as fields. The names here are part of the stored format.
+    """
 
     load: str
     types: dict[str, str]  # also of columns that are no longer mapped
@@ -113,6 +116,7 @@ def _fingerprint(texts: list[str]) -> str:
 
 
 def is_lost(spec: TableSpec, ledger: Ledger) -> bool:
+    """Whether the ledger knows the table, and the warehouse no longer has it."""
     layout = ledger.history(spec.name).layout
     return bool(layout and layout["load"] != FILE and not spec.target) and ledger.warehouse.describe(spec.name) is None
 

@@ -31,6 +31,8 @@ DURABLE_KEY = "durable_key"
 
 
 class Ancestors(Protocol):
+    """What `Members` needs of the transaction, to follow the references within a business key."""
+
     stamp: Stamp
 
     def members(self, table: str) -> "Members": ...
@@ -166,6 +168,7 @@ class Members:
         return keys.join(self._known, on=self.key, how="left", nulls_equal=True, maintain_order="left")[DURABLE_KEY]
 
     def _learn(self, keys: pl.DataFrame) -> bool:
+        """Reads these members from the table, and remembers their durable keys. False if none is there."""
         versioned = self.table.has_surrogate and self.table.layout.versioned
         fields = dict.fromkeys([self._held, *self.key, IS_INFERRED, IS_DELETED, *([VALID_FROM] if versioned else [])])
         rows = self.table.fetch(keys, fields)
@@ -181,6 +184,7 @@ class Members:
         self._known = pl.concat([self._known, rows.select(*self.key, DURABLE_KEY)]).unique(DURABLE_KEY)
 
     def _learn_versions(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Remembers these versions and their members' retired keys. Gives all of them, with DURABLE_KEY."""
         retired = self.table.keys.retired.select(KEY, *self.key)
         if not retired.is_empty():
             retired = retired.join(rows, on=self.key, how="semi", nulls_equal=True).join(rows, on=KEY, how="anti")
@@ -191,6 +195,7 @@ class Members:
         return rows
 
     def _learn_keys(self, keys: pl.Series) -> bool:
+        """Reads the members that have or had these surrogate keys. False if all the keys were known."""
         new = keys.filter(~keys.is_in(self._versions[KEY].implode()) & (keys != UNKNOWN_KEY)).unique().to_frame(KEY)
         if not new.is_empty():
             stored = self.table.to_durable_keys(self.table.stored.read(self.key, keys=new)).select(self.key)

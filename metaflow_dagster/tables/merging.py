@@ -200,7 +200,7 @@ _Rank = tuple[_TieBreak, int]
 
 
 def tie_break(date: datetime | None, name: str) -> _TieBreak:
-    """Deliveries of one time go by date, then by name, as they would had they arrived together."""
+    """Gives the sort key for deliveries of one time: date, then name, as if they had arrived together."""
     return date or datetime.min, _natural(name)
 
 
@@ -214,7 +214,7 @@ def timeline_of(
 
 
 def timeline_of_all(table: Table, in_hand: Sequence[Load], corrected: Sequence[Load]) -> Timeline:
-    """The same for several deliveries, which the ledger has recorded already."""
+    """Lists the table's deliveries for the merge of several, which the ledger has recorded already."""
     deliveries, (first, *others) = _ranked(table, [*corrected, *table.history.standing], []), in_hand
     current = next(info for info in deliveries if info.id == first.id)
     return Timeline(deliveries, current, *(frozenset(load.id for load in loads) for loads in (corrected, others)))

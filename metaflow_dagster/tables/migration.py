@@ -94,6 +94,7 @@ def _references_behind(txn: LoadTransaction, spec: TableSpec, old: TableDefiniti
 
 
 def _alter(txn: LoadTransaction, spec: TableSpec, mapped: Sequence[ColumnSpec] | None, planner: SchemaPlanner) -> Table:
+    """Makes the schema changes, opens the table, and migrates or adopts the rows that it has."""
     columns = planner.declared_columns() if mapped is None else mapped
     schema = planner.schema(columns, txn.stamp.time, loading=mapped is not None)
     for change in () if spec.target else schema.changes:
@@ -124,6 +125,7 @@ def _constrain(txn: LoadTransaction, table: Table, old: StoredLayout | None) -> 
 
 
 def _migrate_rows(txn: LoadTransaction, table: Table, old: StoredLayout) -> None:
+    """Brings the stored rows and the journal in line with a new layout: versions, surrogate keys and history."""
     if (table.schema.changes or table.spec.sequence) and txn.journal(table.name).exists:
         txn.journal(table.name).follow_table()
     for field, kind in table.layout.types.items():
@@ -177,6 +179,7 @@ def _with_surrogate_references(txn: LoadTransaction, spec: TableSpec) -> StoredL
 def _replace_business_keys(
     txn: LoadTransaction, spec: TableSpec, column: ColumnSpec, field: str, old: ColumnType
 ) -> None:
+    """Replaces one reference's business keys by surrogate keys, inferring any parent that is missing."""
     assert column.references and column.type
     members, history = txn.members(column.references), txn.ledger.history(spec.name)
 

@@ -60,7 +60,7 @@ def follow_respelling(ledger: Ledger, spec: TableSpec, sources: Sequence[str]) -
 
 
 def drop_table(ledger: Ledger, table: str) -> None:
-    """Drops the table, its view and its journal, and deletes all that the ledger has of it."""
+    """Drops the table, its view and its journal. Its records stay: `forget_table` deletes those."""
     warehouse, layout = ledger.warehouse, ledger.history(table).layout or {"load": FILE}
     if layout.get("view"):
         warehouse.alter(DropView(table + VIEW_SUFFIX))
@@ -77,6 +77,8 @@ def forget_table(ledger: Ledger, table: str) -> None:
 
 
 def _in_every_record(ledger: Ledger, change: Callable[[Load], None]) -> None:
+    """Applies `change` to every record of every table, and stores those of the tables where it altered one."""
+
     def mentions(load: Load) -> tuple[Any, ...]:
         return load.source, load.upstream, load.referrers, load.definition, load.layout
 
@@ -90,6 +92,8 @@ def _in_every_record(ledger: Ledger, change: Callable[[Load], None]) -> None:
 
 
 def _follow_renaming(load: Load, former: str, name: str) -> None:
+    """Rewrites all that one record says of the table `former` to its new name."""
+
     def renamed(table: str) -> str:
         return name if table.casefold() == former.casefold() else table
 

@@ -136,6 +136,7 @@ class SchemaPlanner:
         )
 
     def _fit(self, schema: SchemaPlan, field: str, column: ColumnSpec, time: datetime) -> None:
+        """Adds one wanted column to the plan, with the change that adds or widens it if it needs one."""
         assert column.type
         stored = self._stored.get(value_field(column.name))
         schema.names[field] = stored.name if stored else column.name
@@ -147,6 +148,7 @@ class SchemaPlanner:
             schema.changes.append(WidenColumn(self.spec.name, stored.name, schema.types[field]))
 
     def _fitting_type(self, field: str, column: ColumnSpec, stored: StoredColumn) -> ColumnType:
+        """Chooses the type that holds both the stored values and the new ones, or holds the table."""
         assert column.type
         declared = self.old and self.old.types.get(value_field(column.name))
         narrowed = declared and declared != str(column.type) and not column.type.holds(parse_type(declared))
@@ -164,6 +166,7 @@ class SchemaPlanner:
         )
 
     def _keep_unmapped(self, schema: SchemaPlan) -> None:
+        """Adds the stored columns that are no longer mapped to the plan. Only an unwanted row hash is dropped."""
         used = {value_field(name) for name in schema.names.values()}
         loses_hash = self.old and "row_hash" in self.old.audit and "row_hash" not in schema.layout.audit
         for field, column in self._stored.items():
@@ -173,6 +176,7 @@ class SchemaPlanner:
                 schema.names[field], schema.types[field] = column.name, column.type
 
     def _finish(self, schema: SchemaPlan, columns: Sequence[ColumnSpec]) -> None:
+        """Adds the changes to the table's view and comments."""
         old, layout, view = self.old if self.exists else None, schema.layout, f"{self.spec.name}_current"
         if layout.view and (schema.changes or not (old and old.view) or self.view_is_gone):
             schema.changes.append(current_view(self.spec.name, layout, schema.names))

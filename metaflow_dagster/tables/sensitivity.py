@@ -8,12 +8,14 @@ from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.specs import ColumnSpec, Selector
-from metaflow_dagster.tables.definition import Definitions
-from metaflow_dagster.tables.stored_columns import stored_column
+from metaflow_dagster.tables.definition import Definitions, stored_column
 
 
 def sensitivity(catalog: Catalog, ledger: Ledger, reading: Mapping[str, Sequence[str]] | None = None) -> Sensitivity:
-    """`reading` gives a source's columns by its label, where they are not those of its last load."""
+    """Builds the `Sensitivity` that tells which columns and source columns are sensitive.
+
+    `reading` gives a source's columns by its label, where they are not those of its last load.
+    """
     definitions = Definitions(catalog, ledger.history)
 
     def seen(table: str) -> Sequence[str] | None:

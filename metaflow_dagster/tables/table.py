@@ -44,6 +44,8 @@ class Versions(Protocol):
 
 
 class Parents(Protocol):
+    """What a table needs of the transaction, to turn its references into stored keys and back."""
+
     def versions(self, table: str) -> Versions | None:
         """None if references to the table do not choose between versions."""
 
@@ -56,7 +58,7 @@ def as_stored(field: str) -> str:
 
 
 def _with_far_ends(rows: pl.DataFrame) -> pl.DataFrame:
-    """An adopted version that ended in the year 9999 goes on doing so for as long as it is open."""
+    """Gives an adopted open version back its end in the year 9999, for as long as it stays open."""
     return rows.with_columns(pl.coalesce(VALID_TO, as_stored(VALID_TO))) if as_stored(VALID_TO) in rows else rows
 
 
@@ -159,6 +161,7 @@ class Table:
         return _with_far_ends(rows)
 
     def keep_for_undo(self, fetched: pl.DataFrame) -> None:
+        """Stores fetched rows as undo data, before they are changed or removed."""
         self.blobs.put("rows", _with_far_ends(fetched)[[field for field in self.schema.names if field != FINGERPRINT]])
 
     def as_of(self, field: str) -> str | None:

@@ -92,6 +92,7 @@ class LoadTransaction:
         return table
 
     def members(self, table: str) -> Members:
+        """Gives the look-up of a table's members, which remembers what it has read in this transaction."""
         if table not in self._members:
             self._members[table] = Members(self.table(table), self)
         return self._members[table]
@@ -120,6 +121,7 @@ class LoadTransaction:
 
     @property
     def inferred(self) -> int:
+        """How many members this transaction has inferred, in all tables."""
         return sum(members.inferred for members in self._members.values())
 
     def finish(self, load: Load | None = None) -> None:
@@ -163,6 +165,7 @@ def _has_changed(table: Table) -> bool:
 
 
 def _with_state(load: Load, table: Table) -> Load:
+    """Gives the record with the state that the table is left in: its layout, row count and last key."""
     last_key = table.keys.last if table.has_surrogate else 0
     load = replace(
         load, referrers=table.referrers, last_key=last_key, undo_floor=max(load.undo_floor, table.undo_floor)

@@ -61,7 +61,10 @@ def restore_members(txn: LoadTransaction, table: Table, load: Load) -> None:
 
 
 def _forget_fingerprints(table: Table) -> None:
-    """The load may have been the first to name a member that another source added, and yet have left its row alone."""
+    """Clears the fingerprints of all the rows that are not deleted.
+
+    The undone load may have been the first to name a member that another source added, and yet have left its row alone.
+    """
     table.stored.move(pl.DataFrame({IS_DELETED: [False]}), pl.DataFrame({FINGERPRINT: [None]}))
 
 
@@ -104,6 +107,7 @@ def _held_keys(txn: LoadTransaction, table: Table, rows: pl.DataFrame) -> pl.Dat
 
 
 def _refuse_orphans(txn: LoadTransaction, table: Table, held: pl.DataFrame) -> None:
+    """Refuses the undo if a child refers to a member that it would remove."""
     if held.is_empty():
         return
     key = table.layout.key
@@ -127,6 +131,7 @@ def _restore_journal(txn: LoadTransaction, table: Table, load: Load) -> None:
 
 
 def _require_parents(txn: LoadTransaction, table: Table, rows: pl.DataFrame) -> None:
+    """Refuses the undo if a restored row refers to a parent that is no longer there."""
     for field, column in table.columns.items():
         if column.references and field in rows.columns:
             parent = txn.table(column.references)
