@@ -15,7 +15,7 @@ import psutil
 
 from metaflow_dagster import Home
 
-SOURCE_TIMEOUT_SECONDS = 300  # seconds; tests share two cores
+WAIT_SECONDS = 300  # for a process or a page. It is long, since tests share two cores.
 
 PARTS = {
     "datasets": "dataset,path\nfeed,in/{table}/*.csv",
@@ -114,7 +114,7 @@ class Scratch:
             env=environment(**variables),
             capture_output=True,
             text=True,
-            timeout=SOURCE_TIMEOUT_SECONDS,
+            timeout=WAIT_SECONDS,
         )
 
     @contextmanager
@@ -169,7 +169,7 @@ def stop(process):
 
 
 def eventually(condition, what):
-    deadline = time.monotonic() + SOURCE_TIMEOUT_SECONDS
+    deadline = time.monotonic() + WAIT_SECONDS
     while not (value := condition()):
         assert time.monotonic() < deadline, f"Waited in vain for {what}."
         time.sleep(0.5)

@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from metaflow_dagster import Home
-from tests.orchestration.homes import SOURCE_TIMEOUT_SECONDS, eventually, family, free_port, living
+from tests.orchestration.homes import WAIT_SECONDS, eventually, family, free_port, living
 from tests.orchestration.web import Server
 from tests.servers import server
 
@@ -107,11 +107,11 @@ class Visit:
 
 @pytest.fixture
 def visit(scratch):
-    expect.set_options(timeout=SOURCE_TIMEOUT_SECONDS * 1000)
+    expect.set_options(timeout=WAIT_SECONDS * 1000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=server("chromium"), args=QUIET_CHROMIUM)
         page = browser.new_page(viewport={"width": 1830, "height": 1300}, reduced_motion="reduce")
-        page.set_default_timeout(SOURCE_TIMEOUT_SECONDS * 1000)
+        page.set_default_timeout(WAIT_SECONDS * 1000)
         yield Visit(scratch.sample(), page)
 
 
@@ -254,7 +254,7 @@ def it_is_the_only_one_and_stops_cleanly(visit, ui):
     eventually(visit.web.is_idle, "the last run")
     started = family(ui)
     ui.send_signal(signal.SIGTERM)
-    assert ui.wait(SOURCE_TIMEOUT_SECONDS) == 0
+    assert ui.wait(WAIT_SECONDS) == 0
     eventually(lambda: not living(started), "all its processes to end")
     assert "enabled: false" in visit.scratch.read(".mfd/dagster/dagster.yaml").partition("telemetry:")[2]
 

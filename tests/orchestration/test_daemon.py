@@ -1,7 +1,7 @@
 """The real web server and daemon under plain `dagster dev`. It is one story, so that they start only once."""
 
 from metaflow_dagster import Home
-from tests.orchestration.homes import SOURCE_TIMEOUT_SECONDS, Scratch, eventually, family, free_port, kill, living
+from tests.orchestration.homes import WAIT_SECONDS, Scratch, eventually, family, free_port, kill, living
 from tests.orchestration.web import Server
 
 REGIONS = "sample_data/reference/region.csv"
@@ -54,7 +54,7 @@ def three_racing_runs_load_each_row_once(scratch, web, twin):
     with scratch.process("run.log", "metaflow_dagster", "run") as command:
         eventually(lambda: len(scratch.hook_calls()) == calls + 3, "all three runs")
         (scratch.path / "pause").unlink()
-        assert command.wait(SOURCE_TIMEOUT_SECONDS) == 0
+        assert command.wait(WAIT_SECONDS) == 0
     eventually(web.is_idle, "the runs to end")
     assert scratch.hook_calls()[calls:] == ["before"] * 3 + ["after"] * 3
     twin.sample()

@@ -1,3 +1,5 @@
+"""The definitions as they are built: assets, names, prefixes and resources, before and beside any load."""
+
 import re
 import sys
 from pathlib import Path

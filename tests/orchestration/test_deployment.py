@@ -14,7 +14,7 @@ from obstore.store import AzureStore
 from metaflow_dagster import Home, build_definitions
 from metaflow_dagster.home import scheduling
 from tests.object_stores import new_container
-from tests.orchestration.homes import PARTS, SOURCE_TIMEOUT_SECONDS, Scratch, eventually, family, kill
+from tests.orchestration.homes import PARTS, WAIT_SECONDS, Scratch, eventually, family, kill
 from tests.orchestration.shown import Shown
 from tests.servers import server
 from tests.warehouse.conftest import scratch_database
@@ -47,7 +47,7 @@ def test_independent_tables_load_at_the_same_time_on_postgresql(scratch, databas
         with scratch.process("load.log", PART, "dagster", *LOAD) as load:
             eventually(lambda: blocked_sessions(database) == 2, "both tables to be in mid-load")
             obstacle.rollback()
-            assert load.wait(SOURCE_TIMEOUT_SECONDS) == 0
+            assert load.wait(WAIT_SECONDS) == 0
     assert scratch.rows('select number, weight from dw."order" join dw.part using (part_key)') == [(7, 2)]
 
 

@@ -3,7 +3,7 @@
 import dagster as dg
 
 from metaflow_dagster import Home, build_definitions
-from tests.orchestration.homes import ERP, PARTS, SOURCE_TIMEOUT_SECONDS, STAGED, Scratch, erp, eventually
+from tests.orchestration.homes import ERP, PARTS, STAGED, WAIT_SECONDS, Scratch, erp, eventually
 from tests.orchestration.shown import failure, key
 
 LOAD = ("dagster", "job", "execute", "-m", "metaflow_dagster.definitions", "-j", "load")
@@ -92,7 +92,7 @@ def test_an_interrupt_ends_the_job_and_calls_the_hooks(scratch):
     with scratch.process("load.log", *LOAD) as job:
         eventually(scratch.hook_calls, "the `before` hook")
         job.terminate()
-        assert job.wait(SOURCE_TIMEOUT_SECONDS) != 0
+        assert job.wait(WAIT_SECONDS) != 0
     assert scratch.hook_calls() == ["before", "on_failure", "after"]
     assert list(scratch.path.glob(".mfd/runs/*")) == []
 

@@ -3,7 +3,7 @@
 import json
 from urllib.request import ProxyHandler, Request, build_opener
 
-from tests.orchestration.homes import SOURCE_TIMEOUT_SECONDS, eventually, listens
+from tests.orchestration.homes import WAIT_SECONDS, eventually, listens
 
 LOCATION = {"repositoryLocationName": "metaflow_dagster.definitions", "repositoryName": "__repository__"}
 SENSOR = {**LOCATION, "sensorName": "mfd_sensor"}
@@ -19,7 +19,7 @@ class Server:
     def ask(self, query, **variables):
         body = json.dumps({"query": query, "variables": variables}).encode()
         request = Request(f"{self.url}/graphql", body, {"Content-Type": "application/json"})
-        with build_opener(ProxyHandler({})).open(request, timeout=SOURCE_TIMEOUT_SECONDS) as response:
+        with build_opener(ProxyHandler({})).open(request, timeout=WAIT_SECONDS) as response:
             return json.load(response)["data"]
 
     def assets(self):

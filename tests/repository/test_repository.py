@@ -1,3 +1,5 @@
+"""The repository: what it records of the seeds and sources, its views, and racing writers."""
+
 import subprocess
 import sys
 import uuid

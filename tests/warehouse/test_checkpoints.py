@@ -1,4 +1,4 @@
-"""A large file is compacted when that is worth it, and not by every load."""
+"""A checkpoint vacuums a large file when that is worth it, and not after every load."""
 
 import duckdb
 import pytest
@@ -27,10 +27,10 @@ def test_small_loads_are_gathered_now_and_then(home, monkeypatch):
     assert groups == [1, 2, 3, 1]
 
 
-@pytest.mark.parametrize(("changed", "compacted"), [(125_000, False), (250_000, True)])
-def test_replaced_rows_go_once_they_are_many(home, changed, compacted):
+@pytest.mark.parametrize(("changed", "vacuumed"), [(125_000, False), (250_000, True)])
+def test_replaced_rows_go_once_they_are_many(home, changed, vacuumed):
     home.one_table(dimension(town={}))
     for number, members in enumerate([range(600_000), range(0, 2 * changed, 2), range(10_000)]):
         home.load(f"in/{number}.csv", "code,town " + " ".join(f"M{n},T{number}" for n in members))
     stored = ask(home, "select estimated_size from duckdb_tables() where table_name = 'part'")
-    assert (stored < 600_000 + changed) == compacted
+    assert (stored < 600_000 + changed) == vacuumed

@@ -1,3 +1,5 @@
+"""`Warehouse.overwrite`, which DuckDB may carry out as a delete and an insert."""
+
 import polars as pl
 import pytest
 
