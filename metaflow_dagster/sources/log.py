@@ -264,9 +264,12 @@ class LogSource(PolledSource):
                 return None
         self._read_log(server, mark, [backlog for _, backlog in backlogs.values()])
         for name, (own, backlog) in backlogs.items():
-            if own is mark or not _gap(server, own):
+            # The catalog cannot tell whether a new column had another name at first.
+            if len(backlog.table.columns) > len(own["table"]["columns"]) and backlog.names_other_columns():
+                self._shared.work.pop(name, None)
+            elif own is mark or not _gap(server, own):
                 self._shared.work[name] = _Work([(own, backlog.part(0))], backlog)
-        return self._shared.work[self.spec.name]
+        return self._shared.work.get(self.spec.name)
 
     def _others(self, mark: Mark) -> Iterator["LogSource"]:
         """Lists the tables that will probably ask for the same log in this run."""

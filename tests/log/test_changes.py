@@ -110,6 +110,7 @@ TYPES = {
     "endless": ("float8", "'-Infinity'"),
     "flag": ("boolean", "true"),
     "own_flag": ("yes_no", "false"),
+    "nested_flag": ("consent", "true"),
     "day": ("date", "'2026-03-01'"),
     "clock": ("time", "'10:00:00.5'"),
     "naive": ("timestamp", "'2026-03-01 10:00:00.123456'"),
@@ -133,6 +134,7 @@ def test_a_logged_row_has_the_values_of_a_copied_one(home, shop):
     name = shop.connection.info.dbname
     shop.run(f"alter database {name} set datestyle = 'German'", f"alter database {name} set timezone = 'Asia/Tokyo'")
     shop.run(f"alter database {name} set bytea_output = 'escape'", "create domain yes_no as boolean")
+    shop.run("create domain consent as yes_no")
     shop.run(f'create table "All kinds, é" (id int primary key, {columns})')
     shop.run(f"""insert into "All kinds, é" values (1, {", ".join(values)})""")
     shop.followed_by(home, "part")
@@ -251,12 +253,33 @@ def test_a_new_column_needs_a_copy_only_if_it_has_a_default(followed, shop, eith
         "alter table part alter town type text using upper(town)",
         "drop table part; create table part as select 1 id, 'X'::text town; alter table part add primary key (id)",
         "alter table part set unlogged; update part set town = 'X'; alter table part set logged",
+        "alter table part drop constraint part_pkey; update part set id = 3 where id = 1;"
+        "alter table part add primary key (id)",
+        "alter table part rename to other; update other set town = 'X'; alter table other rename to part",
+        "alter table part rename town to city; update part set city = 'X'; alter table part rename city to town",
     ],
 )
 def test_what_the_log_does_not_tell_is_found_by_a_new_copy(followed, shop, unlogged):
     shop.run(unlogged)
     followed.load()
     assert current(followed) == shop.rows("select * from part order by id")
+
+
+@pytest.mark.parametrize("then", ["rename first to size", "drop size, add size int"])
+def test_a_new_column_gets_its_own_values_whatever_name_they_were_logged_under(followed, shop, then):
+    name = then.split()[1].strip(",")
+    shop.run(f"alter table part add {name} int", f"update part set {name} = 5", f"alter table part {then}")
+    followed.load()
+    assert current(followed, "id, size") == shop.rows("select id, size from part order by id")
+
+
+def test_a_renamed_label_of_an_enum_reaches_the_rows(home, shop):
+    shop.run("create type place as enum ('Ayr', 'Ely')", "alter table part alter town type place using town::place")
+    shop.followed_by(home, "part")
+    home.load()
+    shop.run("alter type place rename value 'Ayr' to 'Rye'")
+    home.load()
+    assert current(home) == [(1, "Rye"), (2, "Ely")]
 
 
 def test_a_renamed_column_is_followed_through_the_changes_before_it(home, shop):

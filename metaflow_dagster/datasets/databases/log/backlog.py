@@ -22,6 +22,7 @@ PART_CHANGES, PART_BYTES = 1_000_000, 512 * 2**20
 _TEXT = r'"(?:[^"\\]|\\.)*"'
 _TABLE = f'"schema":{_TEXT},"table":{_TEXT}'
 _BEGIN = pl.Struct({"timestamp": pl.String, "lsn": pl.String})
+_NAMES = pl.Struct({"columns": pl.List(pl.Struct({"name": pl.String}))})
 
 
 class FrameFile:
@@ -94,6 +95,13 @@ class Backlog:
     @property
     def has_changes(self) -> bool:
         return bool(self._summaries)
+
+    def names_other_columns(self) -> bool:
+        """Whether some change has a column under a name that the table does not have now."""
+        known = [column.name for column in self.table.columns]
+        names = pl.col(LINE).str.json_decode(_NAMES).struct["columns"].explode().struct["name"]
+        whole = BacklogPart(0, self.moment.flushed, is_last=True)
+        return any(lines.select((~names.is_in(known)).any()).item() for lines in self.lines(whole))
 
     def part(self, start: int) -> BacklogPart:
         """Gives the next part from this LSN on. A transaction with a TRUNCATE is one by itself."""

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from metaflow_dagster.datasets.databases import postgres_catalog
@@ -22,23 +23,29 @@ _TREE = """WITH RECURSIVE tree(oid) AS (SELECT {table}::regclass::oid
 _TABLE = """SELECT c.oid::bigint AS oid, c.relkind IN ('r', 'p') AS is_table, row_security_active(c.oid) AS is_secured,
     has_table_privilege(c.oid, 'SELECT') AS is_readable, current_user AS role
     FROM pg_class c WHERE c.oid = {table}::regclass"""
-_COLUMNS = """SELECT a.attnum AS number, a.attname AS name, coalesce(nullif(t.typbasetype, 0), t.oid)::bigint AS oid,
-        greatest(a.atttypmod, t.typtypmod) AS modifier, a.attlen = -1 AS can_be_large,
-        format_type(coalesce(nullif(t.typbasetype, 0), t.oid), -1)
-            || coalesce(' COLLATE ' || nullif(a.attcollation, 0)::regcollation, '') AS sql_type,
-        a.atthasdef OR a.atthasmissing AS has_default, a.attgenerated = 'v' AS is_virtual
-    FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
-    WHERE a.attrelid = {table}::regclass AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum"""
+# A domain may rest on another. A catalog row's xmin changes with every ALTER of it, even one that is later taken back.
+_COLUMNS = """WITH RECURSIVE types AS (
+        SELECT attnum, atttypid AS oid, atttypmod AS modifier FROM pg_attribute WHERE attrelid = {table}::regclass
+        UNION ALL SELECT attnum, t.typbasetype, greatest(modifier, t.typtypmod)
+        FROM types JOIN pg_type t USING (oid) WHERE t.typtype = 'd')
+    SELECT attnum AS number, a.attname AS name, t.oid::bigint AS oid, modifier, a.attlen = -1 AS can_be_large,
+        format_type(t.oid, -1) || coalesce(' COLLATE ' || nullif(a.attcollation, 0)::regcollation, '') AS sql_type,
+        a.atthasdef OR a.atthasmissing AS has_default, a.attgenerated = 'v' AS is_virtual,
+        concat_ws(' ', a.xmin, (SELECT md5(array_agg(e.enumlabel ORDER BY e.oid)::text) FROM pg_enum e
+            WHERE e.enumtypid IN (t.oid, t.typelem))) AS revision
+    FROM pg_attribute a JOIN types USING (attnum) JOIN pg_type t ON t.oid = types.oid AND t.typtype <> 'd'
+    WHERE a.attrelid = {table}::regclass AND attnum > 0 AND NOT a.attisdropped ORDER BY attnum"""
 _KEYS = f"""SELECT i.indisprimary AS is_primary, i.indimmediate AS is_immediate, {_INDEXED} AS columns FROM pg_index i
     WHERE i.indrelid = {{table}}::regclass AND i.indisunique AND i.indisvalid
         AND i.indpred IS NULL AND i.indexprs IS NULL"""
 _HEAPS = f"""{_TREE} SELECT n.nspname AS schema, c.relname AS name, c.relfilenode::bigint AS file,
         c.relkind = 'r' AND c.relpersistence = 'p' AS is_logged,
-        CASE WHEN c.relreplident <> 'f' THEN coalesce((SELECT {_INDEXED} FROM pg_index i
-            WHERE i.indrelid = c.oid AND i.indimmediate
-                AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident END
-        ), ARRAY[]::name[]) END AS identity
+        CASE WHEN c.relreplident <> 'f' THEN {_INDEXED} END AS identity,
+        concat_ws(' ', row_type.xmin, i.indexrelid) AS revision
     FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
+    JOIN pg_type row_type ON row_type.oid = c.reltype
+    LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indimmediate
+        AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident END
     WHERE c.relkind <> 'p' ORDER BY c.oid"""
 # The statistics follow a commit within seconds. A TRUNCATE gives the table another file, and an ALTER more columns.
 _ACTIVITY = f"""{_TREE} SELECT md5(string_agg(concat_ws(' ', c.relfilenode, c.relnatts,
@@ -60,6 +67,7 @@ class LoggedColumn:
     sql_type: str
     has_default: bool
     is_virtual: bool
+    revision: str  # changes when the column is altered, or the labels of its enum
 
     @property
     def field(self) -> ResultColumn:
@@ -71,7 +79,7 @@ class LoggedColumn:
 
     @property
     def shape(self) -> list[Any]:
-        return [self.number, self.name, self.oid, self.modifier]
+        return [self.number, self.name, self.oid, self.modifier, self.revision]
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,7 @@ class PhysicalTable:
     file: int
     is_logged: bool
     identity: Sequence[str] | None  # the columns that the log has of an old row; None for all
+    revision: str  # changes with a rename or a new key index. Without that index, updates and deletes are not logged.
 
     @property
     def table(self) -> TableName:
@@ -107,7 +116,7 @@ class LoggedTable:
     @property
     def shape(self) -> TableStructure:
         """What the ledger keeps, to notice the changes that the log does not tell. A rewrite makes new files."""
-        files = json.dumps([[heap.schema, heap.name, heap.file, heap.identity] for heap in self.heaps])
+        files = json.dumps([[heap.schema, heap.name, heap.file, heap.identity, heap.revision] for heap in self.heaps])
         columns = [column.shape for column in self.columns]
         return {"oid": self.oid, "columns": columns, "files": hashlib.sha256(files.encode()).hexdigest()[:16]}
 
@@ -115,7 +124,10 @@ class LoggedTable:
         """Tells whether rows may have changed unlogged since `before`. Only a new column of NULLs is harmless."""
         old = len(before["columns"])
         filled = any(column.has_default for column in self.columns[old:])
-        return filled or {**self.shape, "columns": self.shape["columns"][:old]} != before
+        # A gap is a dropped column, whose logged values may stand under the name of a new one.
+        numbers = [column.number for column in self.columns[old - 1 :]]
+        has_gap = any(later != earlier + 1 for earlier, later in pairwise(numbers))
+        return filled or has_gap or {**self.shape, "columns": self.shape["columns"][:old]} != before
 
     def require_key(self, key: Collection[str]) -> None:
         """Holds the table unless these columns single out a row, and the log has their old values."""
