@@ -78,6 +78,14 @@ class Unavailable(MetaflowError):
     """A connection, a folder or the warehouse failed. The input itself may be fine."""
 
 
+class SourceFailedOnValue(Unavailable):
+    """A source database broke off a read of `what`, and its message may quote a value."""
+
+    def __init__(self, what: str, fault: str) -> None:
+        super().__init__(f"Cannot read {what}: {fault}")
+        self.what = what
+
+
 class ShortOfMemory(Unavailable):
     """The warehouse ran out of memory. Its limit has been raised, so the load can be tried again."""
 

@@ -29,6 +29,7 @@ from metaflow_dagster.metadata.secrets import MASK
 from metaflow_dagster.metadata.specs import DatasetSpec, Limit, TableSpec
 from metaflow_dagster.metadata.sql import tables_read
 from metaflow_dagster.sources.base import Context
+from metaflow_dagster.sources.query_faults import masked_if_it_fails
 from metaflow_dagster.tables.sensitivity import sensitivity
 from metaflow_dagster.warehouse.errors import FailedOnValue
 from metaflow_dagster.warehouse.seed_queries import run_seed_query
@@ -199,7 +200,10 @@ class TableChecks:
     def _on_source(self, check: CheckSpec) -> tuple[pl.DataFrame, int]:
         assert check.connection
         query = DatasetSpec(check.name, "`equals`", check.connection, check.equals)
-        with self.context.connections.databases.read(query, self.spec.parameters) as reading:
+        with (
+            masked_if_it_fails(self.spec.name, self.context),
+            self.context.connections.databases.read(query, self.spec.parameters) as reading,
+        ):
             return _first_rows(chunk.drop(RECORD) for chunk in reading.chunks())
 
     @contextmanager

@@ -18,6 +18,7 @@ from metaflow_dagster.sources.base import Delivery, OpenDelivery, Source
 from metaflow_dagster.sources.connections import refuse_case_collisions
 from metaflow_dagster.sources.file_checks import SPELLING, check_key_spellings
 from metaflow_dagster.sources.future import hold_future_time
+from metaflow_dagster.sources.query_faults import masked_if_it_fails
 from metaflow_dagster.tables.definition import Definitions, Json
 from metaflow_dagster.tables.source_changes import is_same_source
 
@@ -154,7 +155,8 @@ class DatabaseSource(PolledSource):
         spec = self.spec
         assert spec.dataset
         parameters = {**self.connections.parameters, **spec.parameters}
-        return self.connections.databases.read(spec.dataset, parameters, spec.where, since, columns)
+        with masked_if_it_fails(self.spec.name, self.context):
+            return self.connections.databases.read(spec.dataset, parameters, spec.where, since, columns)
 
     def _chunks_again(
         self, first: Reading, watermark: "Watermark", positions: Sequence[int] | None = None, only_new: bool = False

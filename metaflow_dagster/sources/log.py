@@ -31,6 +31,7 @@ from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.sources.base import Context, Delivery, LeftOut, OpenDelivery
 from metaflow_dagster.sources.connections import Connections
 from metaflow_dagster.sources.databases import PolledSource, used_parameters
+from metaflow_dagster.sources.query_faults import masked_if_it_fails
 from metaflow_dagster.sources.slots import (
     Slot,
     committed,
@@ -122,7 +123,8 @@ class LogSource(PolledSource):
         return work is not None and work.steps[0][0] != mark and work.next_after(mark) is not None
 
     def _ask(self, question: Callable[[LogServer], Result]) -> Result:
-        return self.connections.databases.log(self._connection, self._path, question)
+        with masked_if_it_fails(self.spec.name, self.context):
+            return self.connections.databases.log(self._connection, self._path, question)
 
     def _table_name(self, server: LogServer) -> TableName:
         return names.find_table(server.source, self._dataset.path, self._parameters)

@@ -1,10 +1,13 @@
-"""Holds a warehouse query that fails, or that takes a sensitive column through a view. Mending it lifts the hold."""
+"""Holds a warehouse query that fails, or that takes a sensitive column through a view. Mending it lifts the hold.
+
+A failure that may quote a sensitive value is masked, whether it comes from the warehouse or from a source database.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from metaflow_dagster.conform.sensitivity import table_of
-from metaflow_dagster.errors import Held, UsageError
+from metaflow_dagster.errors import Held, SourceFailedOnValue, Unavailable, UsageError
 from metaflow_dagster.metadata.lineage import source_origins
 from metaflow_dagster.metadata.origins import ANY, Origin
 from metaflow_dagster.metadata.placeholders import fill_known
@@ -36,6 +39,21 @@ def held_if_it_fails(spec: TableSpec, sql: str, context: Context) -> Iterator[No
         raise Held(f"{place}: the query fails on a value: {fault}. Mend the source or the query.") from None
     except UsageError as error:
         raise Held(f"{place}: {error}") from None
+
+
+@contextmanager
+def masked_if_it_fails(table: str, context: Context) -> Iterator[None]:
+    """Mask what a source database says of a value that it fails on, if the table may have sensitive or erased ones."""
+    try:
+        yield
+    except SourceFailedOnValue as error:
+        marks = sensitivity(context.catalog, context.ledger)
+        if not (marks.may_reach(table) or context.ledger.history(table).erasures):
+            raise
+        raise Unavailable(
+            f"Cannot read {error.what}: {MASK}, which is masked because it may quote a sensitive value. "
+            "Run the query or `where` at the source to see it."
+        ) from None
 
 
 def _sensitive_column(spec: TableSpec, sql: str, context: Context) -> str | None:

@@ -232,6 +232,29 @@ def test_a_row_that_leaves_where_is_deleted(home, shop):
     assert history(home) == [(1, "Ayr", True), (2, "Ely", True), (3, "Hull", False)]
 
 
+def test_where_may_use_the_whole_row(home, shop):
+    shop.followed_by(home, "part", where="part is not null")
+    home.load()
+    shop.run("update part set town = null where id = 2")
+    home.load()
+    assert current(home) == [(1, "Ayr")]
+
+
+@pytest.mark.parametrize("changes", ["log", ""])
+def test_a_sensitive_value_that_fails_where_is_not_shown(home, shop, changes):
+    shop.run("update part set town = id")
+    columns = [{"table": "dw.part", "column": "*"}, {"table": "dw.part", "column": "town", "sensitive": "true"}]
+    shop.followed_by(home, "part", columns=columns, where="town::int > 0", changes=changes)
+    home.load()
+    shop.run("insert into part values (3, 'Auchtermuchty')")
+    results = [home.run(), *([home.accept("dw.part")] if changes else [])]
+    assert "***" in results[-1].tables[0].failure
+    assert "Auchtermuchty" not in repr([results, home.status()])
+    shop.run("update part set town = '3' where id = 3")
+    assert (home.accept("dw.part") if changes and home.run().tables[0].hold else home.run()).ok
+    assert home.rows("id, town") == [(1, "1"), (2, "2"), (3, "3")]
+
+
 def test_a_new_column_needs_a_copy_only_if_it_has_a_default(followed, shop, either_way):
     shop.run("update part set town = 'Rye' where id = 1", "alter table part add note text")
     shop.run(f"update part set note = {large('a')} where id = 1", "update part set town = 'Hull' where id = 1")

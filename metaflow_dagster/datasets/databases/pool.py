@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from metaflow_dagster.datasets.databases import names
 from metaflow_dagster.datasets.databases.base import ReadRequest, SourceDatabase, SourceTable
 from metaflow_dagster.datasets.databases.reading import DatabaseReading
-from metaflow_dagster.errors import Held, MetaflowError, Unavailable
+from metaflow_dagster.errors import Held, MetaflowError, SourceFailedOnValue, Unavailable
 from metaflow_dagster.metadata.placeholders import fill_known
 from metaflow_dagster.metadata.secrets import redact
 from metaflow_dagster.metadata.specs import ConnectionSpec, DatasetSpec
@@ -98,8 +98,11 @@ class Databases:
         try:
             return question(source)
         except Exception as error:  # drivers share no base class
-            message = f"Cannot read {what} from connection '{connection.name}': {_reason(error, connection)}"
+            place, reason = f"{what} from connection '{connection.name}'", _reason(error, connection)
+            message = f"Cannot read {place}: {reason}"
             failure = Held(message, error.guard) if isinstance(error, Held) else Unavailable(message)
+            if _may_quote_a_value(error):
+                failure = SourceFailedOnValue(place, reason)
         # Raised out here, so that the driver's error, which may hold a password, is not even its context.
         raise failure
 
@@ -131,6 +134,15 @@ def _found_tables(source: SourceDatabase, dataset: DatasetSpec, parameters: Mapp
         keys = source.primary_keys(schema, list(by_name))
         found += [FoundTable(str(value), tuple(map(str.strip, keys.get(name, ())))) for name, value in by_name.items()]
     return sorted(found, key=lambda table: table.name)
+
+
+def _may_quote_a_value(error: Exception) -> bool:
+    """Tells whether the database may have failed on a value. Each driver has its own classes, under DB-API's names.
+
+    An error in the middle of an Arrow stream comes through Polars, and has lost its class.
+    """
+    names = {kind.__name__ for kind in type(error).__mro__}
+    return bool(names & {"DataError", "InvalidInputException", "PolarsError"})
 
 
 def _reason(error: Exception, connection: ConnectionSpec) -> str:

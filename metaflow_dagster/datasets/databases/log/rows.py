@@ -148,7 +148,8 @@ class ChangeRows:
         if not self.request.where:
             return rows
         where = _binder(self.server).bind(self.request.where, self.request.parameters)
-        used = {at: c for at, c in enumerate(self.table.columns) if _mentions(where, c.name)}
+        whole_row = _mentions_whole_row(where, self.table.name.name)
+        used = {at: c for at, c in enumerate(self.table.columns) if whole_row or _mentions(where, c.name)}
         for at in (at for at in used if rows[left_out(at)].any()):
             fault = f"`where` needs '{used[at].name}', and the log leaves out a large value that has not changed."
             raise Held(f"{fault} {self.if_left_out}", NEW_COPY)
@@ -180,7 +181,8 @@ class ChangeRows:
         schema = pl.Schema({NUMBER: pl.Int64, **dict.fromkeys(texts, pl.String)})
         named = f"SELECT * FROM ({sql}) AS answer({', '.join(schema)})"
         try:
-            return pl.concat([pl.DataFrame(schema=schema), *map(pl.DataFrame, self.server.batches(named))])
+            batches = self.server.batches(named, streamed=False)
+            return pl.concat([pl.DataFrame(schema=schema), *map(pl.DataFrame, batches)])
         except Error as error:  # its whole text quotes the statement, whose values may be sensitive
             if not (error.sqlstate or "").startswith(_BAD_VALUE):
                 raise Unavailable(
@@ -196,6 +198,11 @@ def _typed(field: str, column: LoggedColumn) -> str:
     if column.type_name == "bytea":
         return rf"decode(ltrim({text}, E'\\x'), 'hex')"
     return f"{text}::{column.sql_type}"
+
+
+def _mentions_whole_row(sql: str, table: str) -> bool:
+    """Tells whether the SQL has the table's name other than before a column's, as in `to_jsonb(part)`."""
+    return _mentions(re.sub(r"""(\w+|"[^"]*")\s*\.\s*(?=[\w"])""", "", sql), table)
 
 
 def _mentions(sql: str, column: str) -> bool:

@@ -73,8 +73,10 @@ class LogServer:
                 statement.set_sql_query(sql)
                 statement.execute_update()
 
-    def batches(self, sql: str) -> Iterator[Sequence[pl.Series]]:
+    def batches(self, sql: str, streamed: bool = True) -> Iterator[Sequence[pl.Series]]:
+        """Gives a query's result. Only if it is not `streamed` does an error in some row keep its SQLSTATE."""
         with AdbcStatement(self._connection) as statement:
+            statement.set_options(**{"adbc.postgresql.use_copy": streamed})
             statement.set_sql_query(sql)
             with closing(arrow.batches(statement.execute_query()[0])) as batches:
                 yield from batches
