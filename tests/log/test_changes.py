@@ -279,6 +279,9 @@ def test_a_new_column_needs_a_copy_only_if_it_has_a_default(followed, shop, eith
         "alter table part drop constraint part_pkey; update part set id = 3 where id = 1;"
         "alter table part add primary key (id)",
         "alter table part rename to other; update other set town = 'X'; alter table other rename to part",
+        "alter table part replica identity nothing; update part set town = 'X';"
+        "alter table part replica identity default",
+        "alter schema public rename to other; update other.part set town = 'X'; alter schema other rename to public",
         "alter table part rename town to city; update part set city = 'X'; alter table part rename city to town",
     ],
 )

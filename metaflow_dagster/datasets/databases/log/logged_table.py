@@ -41,7 +41,7 @@ _KEYS = f"""SELECT i.indisprimary AS is_primary, i.indimmediate AS is_immediate,
 _HEAPS = f"""{_TREE} SELECT n.nspname AS schema, c.relname AS name, c.relfilenode::bigint AS file,
         c.relkind = 'r' AND c.relpersistence = 'p' AS is_logged,
         CASE WHEN c.relreplident <> 'f' THEN {_INDEXED} END AS identity,
-        concat_ws(' ', row_type.xmin, i.indexrelid) AS revision
+        concat_ws(' ', n.xmin, row_type.xmin, i.indexrelid) AS revision, c.xmin::text AS last_alter
     FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
     JOIN pg_type row_type ON row_type.oid = c.reltype
     LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indimmediate
@@ -92,6 +92,7 @@ class PhysicalTable:
     is_logged: bool
     identity: Sequence[str] | None  # the columns that the log has of an old row; None for all
     revision: str  # changes with a rename or a new key index. Without that index, updates and deletes are not logged.
+    last_alter: str  # changes with any ALTER TABLE, such as of the replica identity, or a GRANT
 
     @property
     def table(self) -> TableName:
@@ -116,9 +117,14 @@ class LoggedTable:
     @property
     def shape(self) -> TableStructure:
         """What the ledger keeps, to notice the changes that the log does not tell. A rewrite makes new files."""
-        files = json.dumps([[heap.schema, heap.name, heap.file, heap.identity, heap.revision] for heap in self.heaps])
-        columns = [column.shape for column in self.columns]
-        return {"oid": self.oid, "columns": columns, "files": hashlib.sha256(files.encode()).hexdigest()[:16]}
+        return {
+            "oid": self.oid,
+            "columns": [column.shape for column in self.columns],
+            "files": _digest(
+                [[heap.schema, heap.name, heap.file, heap.identity, heap.revision] for heap in self.heaps]
+            ),
+            "altered": _digest([heap.last_alter for heap in self.heaps]),
+        }
 
     def changed_unlogged(self, before: TableStructure) -> bool:
         """Tells whether rows may have changed unlogged since `before`. Only a new column of NULLs is harmless."""
@@ -127,7 +133,10 @@ class LoggedTable:
         # A gap is a dropped column, whose logged values may stand under the name of a new one.
         numbers = [column.number for column in self.columns[old - 1 :]]
         has_gap = any(later != earlier + 1 for earlier, later in pairwise(numbers))
-        return filled or has_gap or {**self.shape, "columns": self.shape["columns"][:old]} != before
+        now = {**self.shape, "columns": self.shape["columns"][:old]}
+        if len(self.columns) > old:  # which explains the ALTER
+            now["altered"] = before["altered"]
+        return filled or has_gap or now != before
 
     def require_key(self, key: Collection[str]) -> None:
         """Holds the table unless these columns single out a row, and the log has their old values."""
@@ -143,6 +152,10 @@ class LoggedTable:
                 f"the log does not have ({listed}) of a row that is deleted or changes its key. "
                 f"Run `{full_identity(lacking)}`."
             )
+
+
+def _digest(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
 def full_identity(heaps: Sequence[PhysicalTable]) -> str:
