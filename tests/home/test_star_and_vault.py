@@ -165,6 +165,14 @@ def test_a_second_draft_adds_only_what_is_missing(home):
     assert home.discover("shop", star=True).tables == ()
 
 
+def test_a_new_source_column_is_named_and_makes_no_second_star(home):
+    drafted(home, star=True)
+    with closing(sqlite3.connect(home.path / "shop.db")) as source:
+        source.execute("alter table user add column chip text")
+    again = home.discover("shop", star=True)
+    assert again.tables == () and "staging.user lacks the source's chip" in str(again.notes)
+
+
 def test_another_source_with_the_same_names_gets_its_own_schemas(home):
     drafted(home, star="Order")
     shutil.copy(home.path / "shop.db", home.path / "north.db")

@@ -1,5 +1,6 @@
 """What the drafts of a star and of a vault share: their seed rows, their SQL text, and where they are put."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -82,15 +83,19 @@ def model_rows(
         drafter(model, tables)
         staged = [table for table in tables if table in model.used]
         rows = _with_staging(model, staged, seeds)
-        if _names_are_free(rows, staged, existing, model, seeds):
+        kept = [row["table"] for row in rows.tables if row["table"].casefold() in existing]
+        added = _without(rows, {*kept, *(view.name for view in (seeds.views if seeds else ()))})
+        lacking = _unstaged_columns(staged, existing)
+        if _names_are_free(rows, staged, existing, model, seeds) and not any(_reads(added, name) for name in lacking):
             break
-    kept = [row["table"] for row in rows.tables if row["table"].casefold() in existing]
     draft.notes += [*model.notes, *column_notes([table.draft for table in staged])]
     if left := [table.draft.place for table in tables if table not in model.used]:
         draft.notes.append(f"Left out: {', '.join(left)}.")
     if kept:
         draft.notes.append(f"The seeds already have {', '.join(kept)}. They were left as they are.")
-    return _without(rows, {*kept, *(view.name for view in (seeds.views if seeds else ()))})
+    for name, columns in lacking.items():
+        draft.notes.append(f"{name} lacks the source's {', '.join(columns)}. To load that, add it to columns.csv.")
+    return added
 
 
 def query_file(table: str) -> str:
@@ -139,9 +144,24 @@ def _is_earlier_draft(table: TableSpec, row: Row, copy: StagedTable | None) -> b
         return False
     if copy is None:
         return True
-    has_the_columns = {column.name for column in copy.columns} <= {column.name for column in table.columns}
     is_same_table = bare_name(table.parameters.get("table", "")) == bare_name(copy.draft.name)
-    return has_the_columns and is_same_table and table.deletes_missing == bool(copy.key)
+    return is_same_table and table.deletes_missing == bool(copy.key)
+
+
+def _unstaged_columns(staged: Sequence[StagedTable], existing: dict[str, TableSpec]) -> dict[str, list[str]]:
+    """Lists, by existing staging table, the source's columns that it lacks."""
+    found = {}
+    for copy in staged:
+        if table := existing.get(copy.table.casefold()):
+            names = {column.name for column in table.columns}
+            found[copy.table] = [column.name for column in copy.columns if column.name not in names]
+    return {table: columns for table, columns in found.items() if columns}
+
+
+def _reads(rows: SeedRows, table: str) -> bool:
+    """Whether one of the rows' tables reads that table, as its source or in its query."""
+    in_query = re.compile(rf"{re.escape(quoted(table))}(?!\w)").search
+    return any(row.get("source") == table for row in rows.tables) or any(map(in_query, rows.files.values()))
 
 
 def _is_matched_by_seeds(name: str, seeds: Seeds | None) -> bool:
