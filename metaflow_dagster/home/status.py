@@ -18,7 +18,7 @@ from metaflow_dagster.metadata.cells import duration_text
 from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.specs import TableSpec
 from metaflow_dagster.repairs.reload_scope import ReloadScope
-from metaflow_dagster.repairs.remedies import remedy_for
+from metaflow_dagster.repairs.remedies import Remedy, inactive_obstacle, remedy_for, remedy_for_late_file
 from metaflow_dagster.sources.base import Delivery
 from metaflow_dagster.sources.misfits import misfits
 from metaflow_dagster.sources.repeats import COPY, REWRITE
@@ -75,7 +75,8 @@ class _Diagnosis:
     def most_urgent(self) -> TableStatus:
         """Returns the first finding, in order of urgency, or else the status by the ledger."""
         return (
-            self._breaking_change()
+            self._behind_inactive_table()
+            or self._breaking_change()
             or self._held()
             or self._waiting()
             or self._publishing_failed()
@@ -95,22 +96,25 @@ class _Diagnosis:
             return replace(self.status, state="held", reason=gone_reason(self.spec, gone), remedy=self._command("skip"))
         if not (hold := self.loader.holds.standing(self.spec.name)):
             return None
+        remedy = self._remedy_for_late_file(hold) or Remedy(self._remedy_for_hold(hold))
         return replace(
             self.status,
             state="failed" if hold.failed else "held",
-            reason=hold.reason,
-            remedy=self._remedy_for_hold(hold),
+            reason=hold.reason + remedy.cost,
+            remedy=remedy.command,
         )
+
+    def _remedy_for_late_file(self, hold: HoldRecord) -> Remedy | None:
+        date = next((d.date for d in self.pending if d.name == hold.delivery and d.late), None)
+        if not date or self.loader.holds.has_moved(self.spec):
+            return None
+        first = self._remedy_for_breaking_change(ReloadScope(self.loader, [self.spec.name], None).tables)
+        return Remedy(first) if first else remedy_for_late_file(self.loader, self.spec.name, date)
 
     def _remedy_for_hold(self, hold: HoldRecord) -> str:
         """Chooses the command to name for a hold. `run` is for after the file or the seeds have been fixed."""
         if self.loader.holds.has_moved(self.spec):
             return self._command("run")
-        if late := next((d for d in self.pending if d.name == hold.delivery and d.late), None):
-            reloaded = ReloadScope(self.loader, [self.spec.name], None).tables
-            return (
-                self._remedy_for_breaking_change(reloaded) or f"{self._command('reload')} --from {late.date:%Y-%m-%d}"
-            )
         if hold.guard == COPY:  # accepting it doubles the rows
             return self._command("skip")
         if hold.guard == REWRITE:  # likewise, and only the user knows whether to replace them
@@ -155,6 +159,15 @@ class _Diagnosis:
     @cached_property
     def _assessment(self) -> Assessment:
         return assess(self.loader.definitions, self.spec.name)
+
+    def _behind_inactive_table(self) -> TableStatus | None:
+        """Finds work that no command can do, since a table that it needs is both inactive and held by an edit."""
+        obstacle = inactive_obstacle(self.loader, self.spec)
+        if not (obstacle and (self.pending or self._assessment.changes)):
+            return None
+        name = obstacle.spec.name
+        reason = f"It waits for {name}, which is not active. {obstacle.why_held()} Change that back, or make it active."
+        return replace(self._waits_for(name), reason=reason)
 
     def _breaking_change(self) -> TableStatus | None:
         """Finds a change in the seeds that holds the table."""

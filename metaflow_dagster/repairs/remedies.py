@@ -19,6 +19,7 @@ from metaflow_dagster.sources.databases import used_parameters
 from metaflow_dagster.sources.queries import is_query
 from metaflow_dagster.tables.assessment import Assessment, assess
 from metaflow_dagster.tables.definition import Json
+from metaflow_dagster.tables.migration import relatives_read
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,19 @@ def remedy_for(loader: Loader, assessment: Assessment, waiting: Sequence[str] = 
         remedy = remedy_for(loader, assess(loader.definitions, first), [*waiting, name])
         return replace(remedy, cost=f" {first} has to be mended first.{remedy.cost}")
     return _rebuild(loader, [*waiting, name])[0] if in_the_way else remedy
+
+
+def remedy_for_late_file(loader: Loader, table: str, date: datetime) -> Remedy:
+    """Names the reload that works a late file into staging, or `skip` if later input that it needs is gone."""
+    if lost := ReloadScope(loader, [table], datetime(date.year, date.month, date.day)).lost():
+        return Remedy(command("skip", table), f" That reload would be refused: {describe_loss(lost)}.")
+    return Remedy(command("reload", table, "--from", f"{date:%Y-%m-%d}"))
+
+
+def inactive_obstacle(loader: Loader, spec: TableSpec) -> Assessment | None:
+    """Finds an inactive table whose breaking change stops this one's loads. No command can reach such a table."""
+    inactive = (name for name in relatives_read(loader.catalog, spec) if not loader.catalog.table(name).active)
+    return next((each for name in inactive if (each := assess(loader.definitions, name)).breaking), None)
 
 
 def _reload(loader: Loader, assessment: Assessment) -> tuple[Remedy, list[str]] | None:

@@ -10,6 +10,7 @@ from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.frames.text import as_text, widened
 from metaflow_dagster.ledger.copies import Copies
 from metaflow_dagster.merge.fields import UNKNOWN_KEY
+from metaflow_dagster.metadata.catalog import Catalog
 from metaflow_dagster.metadata.column_types import DOUBLE, TEXT, ColumnType, parse_type
 from metaflow_dagster.metadata.graph import reach
 from metaflow_dagster.metadata.name_checks import VIEW_SUFFIX
@@ -41,13 +42,17 @@ def needs_migration(definitions: Definitions, assessment: Assessment) -> bool:
 
 def migrate_relatives(txn: LoadTransaction, spec: TableSpec, source: bool = True) -> None:
     """Migrates the other tables that a load of this one reads: its parents, and its source."""
-    catalog = txn.catalog
+    for name in relatives_read(txn.catalog, spec, source):
+        if not txn.is_open(name) and name not in txn.migrating:
+            migrate(txn, txn.catalog.table(name))
+
+
+def relatives_read(catalog: Catalog, spec: TableSpec, source: bool = True) -> list[str]:
+    """Lists the other stored tables that a load of this one opens, in the order to migrate them."""
     parents = reach(catalog.parents(spec.name), lambda name: _key_parents(catalog.table(name)))
     tables = (own.source_table for own in spec.by_source if source)
     read = [name for name in tables if name and not catalog.table(name).target]
-    for name in (*reversed(parents), *read):
-        if not txn.is_open(name) and name not in txn.migrating and name != spec.name:
-            migrate(txn, catalog.table(name))
+    return [name for name in (*reversed(parents), *read) if name != spec.name]
 
 
 def _key_parents(spec: TableSpec) -> list[str]:

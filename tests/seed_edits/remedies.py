@@ -88,5 +88,7 @@ def _obey(home, trouble):
             home.accept(table)
         case ["mfd", "skip", table] if " has the same rows as " in trouble.reason:
             home.skip(table)
+        case ["mfd", "skip", table] if re.search("reload would be refused: .*(changed since|undone)", trouble.reason):
+            home.skip(table)  # a late file, behind a correction that was undone
         case _:
             raise AssertionError(f"`{trouble.remedy}` is no remedy for an edit: {trouble.reason}")

@@ -36,6 +36,10 @@ HISTORIES = {
         {"comment": "4", "skip_footer": "1", "part_where": "code <> '1'"},
         [("deliver", "part", 3, 9)],
     ),
+    "an inactive parent's key is edited": (
+        {"key_type": "int"},
+        [("edit", "part", "inactive"), ("edit", "key_type", "text"), ("follow_remedies",)],
+    ),
     "a new database gives fewer rows than the table took": (
         {"rate": "main.rate"},
         [("edit", "rate", "sheet second"), ("follow_remedies",), ("edit", "rate", "main.other_rate")],
@@ -123,6 +127,20 @@ def test_a_rebuild_that_an_old_file_would_stop_says_so(home):
     home.load("in/2026-03-02.csv", "code,town A,Ayr")
     home.one_table(dimension(key="code town"), DATED)
     assert "cannot load in/2026-03-01.csv: there is no column 'town'" in status(home).reason
+
+
+def test_a_late_file_that_no_reload_could_work_in_is_to_be_skipped(home):
+    tables = [{"table": "stg.part", "source": "feed", "load": "replace"}, {"table": "dw.part", "source": "stg.part"}]
+    home.seeds(datasets=[{"dataset": "feed", "path": DATED}], tables=tables, columns=dimension())
+    home.load("in/2026-03-02.csv", "code B")
+    home.held("in/2026-03-01.csv", "code A")
+    assert status(home, "stg.part").remedy == "mfd reload stg.part --from 2026-03-01"
+    (home.path / "in/2026-03-02.csv").unlink()
+    trouble = status(home, "stg.part")
+    assert trouble.remedy == "mfd skip stg.part"
+    assert "needs in/2026-03-02.csv, which is gone" in trouble.reason
+    home.skip("stg.part")
+    assert home.status().ok
 
 
 def hold_a_file_and_move_the_folder(home):
