@@ -117,6 +117,13 @@ class History:
         later = groupby(loads[len(earlier) :], key=lambda load: (load.definition, load.layout, load.mapping))
         return groups + [list(alike) for _, alike in later]
 
+    def with_corrected(self, load: Load) -> list[Load]:
+        """Lists the load, the loads that it corrected, those that they corrected, and so on."""
+        loads = [load]
+        for each in loads:
+            loads += [self.by_id[number] for number in each.corrects]
+        return loads
+
     @property
     def last_reload(self) -> Load | None:
         """The record that ended the last reload or rebuild. Format 1 had none, so there it is the last load of one."""

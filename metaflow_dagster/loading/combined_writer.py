@@ -149,7 +149,7 @@ class CombinedWriter:
             record.counts = counts_of(table.spec, tally, before.read, before.rejected, before.inferred)
             record.rows, record.changed = rows, record.changed or count["changed"] > 0
             record.referrers = table.referrers if count["versions"] else None
-            if table.has_surrogate and count["new_rows"]:  # a reload may have used old keys again
+            if table.layout.has_numbered_key and count["new_rows"]:  # a reload may have used old keys again
                 record.last_key = table.keys.last - (0 if record.again else keys_to_come)
             self.results[each.position] = replace(self.results[each.position], counts=record.counts)
 

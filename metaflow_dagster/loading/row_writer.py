@@ -62,7 +62,7 @@ class RowWriter(Writer):
             first = list(islice(buckets, 1))
             if where is not None:
                 _remove(table, where, opened.spool(), tally)
-            if table.name in txn.keeping_keys and table.has_surrogate and not table.spec.watermark:
+            if table.name in txn.keeping_keys and table.layout.has_numbered_key and not table.spec.watermark:
                 table.keys.offer(
                     table.keys.given(load.id for load in (*opened.delivery.corrects, *opened.delivery.rebuilds))
                 )
@@ -140,7 +140,7 @@ class ReplaceWriter(RowWriter):
         A database is read whether or not it has changed, and the table's dependents need not load the same rows again.
         """
         delivery, table, hashes = opened.delivery, intake.table, []
-        if delivery.files or delivery.date or table.has_surrogate:
+        if delivery.files or delivery.date or table.layout.has_numbered_key:
             return super().write(opened, intake)
         fields = sorted(table.merge_spec.dtypes)
         written = self._write(opened, intake, lambda rows: hashes.append(_hash_sum(rows, fields)))

@@ -49,18 +49,14 @@ def _blank_rows(txn: LoadTransaction, table: Table, erasure: Erasure) -> int:
     """
     erasure = replace(erasure, blank=[*erasure.blank, ROW_HASH, FINGERPRINT])
     if (journal := txn.journal(table.name)).exists:
-        keys = _distinct(journal.stored, erasure.key)
+        keys = journal.stored.distinct(erasure.key)
         _blank(journal.stored, keys.filter(is_member(keys, erasure.key, erasure.members)), erasure.blank)
     table.blobs.rewrite("rows", partial(_blanked_undo, table, erasure))
     table.blobs.rewrite("entries", partial(_blanked_undo, table, erasure))
-    keys = _distinct(table.stored, erasure.key)
+    keys = table.stored.distinct(erasure.key)
     return _blank(
         table.stored, keys.filter(is_member(table.to_durable_keys(keys), erasure.key, erasure.members)), erasure.blank
     )
-
-
-def _distinct(table: FieldTable, fields: Sequence[str]) -> pl.DataFrame:
-    return pl.concat(chunk.unique() for chunk in table.stream(fields)).unique()
 
 
 def _blank(table: FieldTable, keys: pl.DataFrame, fields: Sequence[str]) -> int:

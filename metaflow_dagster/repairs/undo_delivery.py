@@ -1,7 +1,6 @@
 """Takes one dated delivery out of a table's history, however many have loaded since."""
 
 from metaflow_dagster.errors import Refused, UsageError, command, suggestion
-from metaflow_dagster.ledger.history import History
 from metaflow_dagster.ledger.ledger import Ledger
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.loading.load import writer_for
@@ -19,7 +18,7 @@ def undo_delivery(catalog: Catalog, ledger: Ledger, spec: TableSpec, name: str) 
         raise Refused(f"{spec.name} is written to files, which cannot be undone. Mend the input, or use `mfd reload`.")
     history = ledger.history(spec.name)
     load = _find(ledger, spec, name)
-    loads = _with_corrected(history, load)
+    loads = history.with_corrected(load)
     takers = _takers(catalog, ledger, spec, load)
     for dependent, taken in takers:
         if taken.date == load.date and not catalog.table(dependent).target:
@@ -64,14 +63,6 @@ def _files_of_its_date(ledger: Ledger, load: Load) -> list[str]:
     """Lists the files behind a load. Those that a join only carried over from an earlier date do not count."""
     taken = (ledger.history(name).by_id.get(number) for name, number in load.upstream.items() if " -> " not in name)
     return [path for each in taken if each and each.date == load.date for path in origin_files(ledger, each)]
-
-
-def _with_corrected(history: History, load: Load) -> list[Load]:
-    """Lists the load and all that it corrected, which would otherwise stand again."""
-    loads = [load]
-    for each in loads:
-        loads += [history.by_id[number] for number in each.corrects]
-    return loads
 
 
 def _takers(catalog: Catalog, ledger: Ledger, spec: TableSpec, load: Load) -> list[tuple[str, Load]]:

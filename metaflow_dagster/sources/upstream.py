@@ -285,7 +285,7 @@ def pending_loads(source: str, upstream: History, own: History, reload: ReloadSt
             parameters=load.parameters,
             upstream={source: load.id},
             one_load=True,
-            corrects=tuple(mine[earlier] for earlier in _with_corrected(load, upstream) if earlier in mine),
+            corrects=tuple(mine[earlier.id] for earlier in upstream.with_corrected(load) if earlier.id in mine),
         )
         for load in sorted(new, key=lambda load: load.at)
     ]
@@ -295,13 +295,6 @@ def _first_name(load: Load) -> str:
     """The name that the delivery had where it came in, however many tables have passed it on."""
     passed_on = any(load.delivery.startswith(f"{name} (") for name in load.upstream)
     return load.delivery.partition(" (")[2][:-1] if passed_on else load.delivery
-
-
-def _with_corrected(load: Load, history: History) -> list[int]:
-    ids = [load.id]
-    for earlier in ids:
-        ids += history.by_id[earlier].corrects
-    return ids
 
 
 def content(sources: Mapping[str, History], own: History, reload: ReloadState) -> Delivery | None:
@@ -408,7 +401,7 @@ def _read_stored(spec: TableSpec, loads: list[Load], opened: OpenDelivery, whole
     where = live_rows(table.layout.versioned) if whole else [Condition(LOAD_ID, "=", loads[0].id)]
     where += [Condition(unknown, "!=", table.unknown_key)] if (unknown := unknown_field(opened.txn, table)) else []
     spool = opened.spool()
-    for chunk in table.stored.stream(fields, where, [KEY] if table.has_surrogate else []):
+    for chunk in table.stored.stream(fields, where, [KEY] if table.layout.has_numbered_key else []):
         spool.append(as_chunk(chunk, spool.rows))
     columns = tuple(SourceColumn(table.schema.names[name], table.schema.types[name]) for name in fields)
     return SpooledReading(spec.name, columns, spool)

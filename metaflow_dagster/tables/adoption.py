@@ -39,7 +39,7 @@ def adopt(table: Table) -> None:
         if table.layout.versioned:
             _adopt_versions(table)
         _refuse_duplicates(table)
-    if table.has_surrogate:
+    if table.layout.has_numbered_key:
         adopt_keys(table)
 
 

@@ -116,7 +116,7 @@ def _recover(txn: LoadTransaction, members: Members, held: pl.Series) -> tuple[p
     if table.layout.hashed:
         txn.hash_keys(table.name).infer_again(held.filter(known))
         return held, held.is_not_null()
-    if not table.has_surrogate:
+    if not table.layout.has_numbered_key:
         keys = held.filter(known).cast(table.merge_spec.dtypes[members.key[0]]).to_frame(members.key[0])
         members.infer(keys.filter(members.find(keys).is_null()))
         return held, held.is_not_null()
@@ -144,7 +144,7 @@ def reconnect_children(txn: LoadTransaction, table: Table) -> None:
     """Makes the references to a table right again after it has been built anew."""
     if table.spec.load != "merge":
         return
-    if table.has_surrogate and table.layout.versioned:
+    if table.layout.has_numbered_key and table.layout.versioned:
         table.keys.retire(table.keys.unused())
     for child, field in children_of(txn, table.name):
         child.moved_references += catch_up(txn, child, field)

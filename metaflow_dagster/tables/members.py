@@ -56,7 +56,7 @@ class Members:
         self.inferred = 0
         self.key = [field for field, column in table.columns.items() if column.key == "business"] or table.layout.key
         self._held = KEY if table.layout.surrogate else self.key[0]
-        self._dtype = pl.Int64() if table.has_surrogate else dtype_of(table.schema.types[self._held])
+        self._dtype = pl.Int64() if table.layout.has_numbered_key else dtype_of(table.schema.types[self._held])
         self._known = table.stored.empty(self.key).with_columns(pl.lit(None, self._dtype).alias(DURABLE_KEY))
         self._undelivered = self._known.select(self.key)  # those found that are inferred, or were corrected away
         self._found_deleted = self._known.select(self.key)  # those that may have been, and are yet to be looked at
@@ -103,7 +103,7 @@ class Members:
         if not self.table.layout.surrogate:
             return held.rename({DURABLE_KEY: self._held})
         new = held.drop_nulls().unique().join(self._known, on=DURABLE_KEY, how="anti").rename({DURABLE_KEY: KEY})
-        if self.table.has_surrogate and self.table.layout.versioned:
+        if self.table.layout.has_numbered_key and self.table.layout.versioned:
             self._learn_keys(new[KEY])
         elif new.height:
             rows = self.table.to_durable_keys(self.table.stored.read([KEY, *self.key], keys=new))
@@ -169,7 +169,7 @@ class Members:
 
     def _learn(self, keys: pl.DataFrame) -> bool:
         """Reads these members from the table, and remembers their durable keys. False if none is there."""
-        versioned = self.table.has_surrogate and self.table.layout.versioned
+        versioned = self.table.layout.has_numbered_key and self.table.layout.versioned
         fields = dict.fromkeys([self._held, *self.key, IS_INFERRED, IS_DELETED, *([VALID_FROM] if versioned else [])])
         rows = self.table.fetch(keys, fields)
         self._undelivered = pl.concat([self._undelivered, rows.filter(IS_INFERRED).select(self.key)])
@@ -251,7 +251,7 @@ class Members:
         if self.table.layout.hashed:
             durable_keys = self._ancestors.with_hash_keys(self.table.name, new)[KEY]
         else:
-            durable_keys = self.table.keys.reserve(new) if self.table.has_surrogate else new[self._held]
+            durable_keys = self.table.keys.reserve(new) if self.table.layout.has_numbered_key else new[self._held]
         self._remember(new.with_columns(durable_keys.alias(DURABLE_KEY)))
         self._reserved = new
 
@@ -264,7 +264,7 @@ class Members:
     def infer(self, keys: pl.DataFrame) -> None:
         """Inserts members that have nothing but their business key."""
         rows = self._bare(keys, inferred=True)
-        self.table.insert(self.table.keys.assign(rows) if self.table.has_surrogate else rows)
+        self.table.insert(self.table.keys.assign(rows) if self.table.layout.has_numbered_key else rows)
         self.inferred += rows.height
 
     def add_unknown(self) -> None:

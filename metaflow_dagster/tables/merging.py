@@ -151,7 +151,7 @@ def stored_rows(table: Table, members: pl.DataFrame) -> pl.DataFrame:
     """Fetches the members' rows. A small table is read whole, which costs less than a join."""
     if table.rows <= min(_FEW_MEMBERS, 2 * members.height):
         rows = table.stored.read(table.schema.names)
-        if table.has_surrogate:
+        if table.layout.has_numbered_key:
             table.keys.note_all_stored(rows[KEY])
         return table.to_durable_keys(rows)
     return table.fetch(members)

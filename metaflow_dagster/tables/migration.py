@@ -124,7 +124,7 @@ def _alter(txn: LoadTransaction, spec: TableSpec, mapped: Sequence[ColumnSpec] |
 
 def _constrain(txn: LoadTransaction, table: Table, old: StoredLayout | None) -> None:
     """Declares the table's key when the rows are in. A business key that no longer identifies a row goes at once."""
-    if old and not old.surrogate and (table.has_surrogate or table.layout.versioned):
+    if old and not old.surrogate and (table.layout.has_numbered_key or table.layout.versioned):
         txn.warehouse.alter(SetPrimaryKey(table.name, ()))
     txn.indexes.append(constraints(table.name, table.layout, table.schema.names, table.spec))
 

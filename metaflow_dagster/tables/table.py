@@ -126,11 +126,6 @@ class Table:
         return Keys(self.stored, merge_spec, self.blobs, self.history.last_key, self.created)
 
     @property
-    def has_surrogate(self) -> bool:
-        """Whether each row has a number of its own. A hash key is the member's, and singles out no row."""
-        return self.layout.surrogate is not None and not self.layout.hashed
-
-    @property
     def unknown_key(self) -> int | str:
         """What a reference to the unknown member holds."""
         return UNKNOWN_HASH if self.layout.hashed else UNKNOWN_KEY
@@ -175,7 +170,7 @@ class Table:
 
     def identities(self, fetched: pl.DataFrame) -> pl.DataFrame:
         """The stored values that single out each of these rows."""
-        if self.has_surrogate:
+        if self.layout.has_numbered_key:
             return fetched[[KEY]]
         key = (pl.col(as_stored(f) if as_stored(f) in fetched.columns else f).alias(f) for f in self.layout.key)
         return fetched.select(*key, *([VALID_FROM] if self.layout.versioned else []))
@@ -209,5 +204,5 @@ class Table:
         """Deletes fetched rows, and retires the keys of those that were versions."""
         if not fetched.is_empty():
             self.rows -= self.stored.delete(keys=self.identities(fetched))
-            if self.has_surrogate and self.layout.versioned:
+            if self.layout.has_numbered_key and self.layout.versioned:
                 self.keys.retire(fetched)

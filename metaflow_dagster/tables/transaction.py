@@ -85,7 +85,7 @@ class LoadTransaction:
             table.rows = self.warehouse.count(spec.name) if history.rows is None else history.rows
         elif spec.target:
             table.rows = history.rows or 0
-        if spec.name in self.keeping_keys and spec.load == "merge" and table.has_surrogate:
+        if spec.name in self.keeping_keys and spec.load == "merge" and table.layout.has_numbered_key:
             spare = self._spare_keys.get(spec.name)
             table.keys.offer(table.keys.unused() if spare is None else spare)
         self._tables[spec.name] = table
@@ -166,7 +166,7 @@ def _has_changed(table: Table) -> bool:
 
 def _with_state(load: Load, table: Table) -> Load:
     """Gives the record with the state that the table is left in: its layout, row count and last key."""
-    last_key = table.keys.last if table.has_surrogate else 0
+    last_key = table.keys.last if table.layout.has_numbered_key else 0
     load = replace(
         load, referrers=table.referrers, last_key=last_key, undo_floor=max(load.undo_floor, table.undo_floor)
     )

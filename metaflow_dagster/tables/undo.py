@@ -34,11 +34,11 @@ def restore_members(txn: LoadTransaction, table: Table, load: Load) -> None:
     added = table.to_durable_keys(table.stored.read([*identity, *key], written))
     touched, restored = [added.select(key)], []
     held = _held_keys(txn, table, added)
-    if not table.has_surrogate:
+    if not table.layout.has_numbered_key:
         table.remove(added)
     for rows in _before(table, load):
-        there = rows[KEY].is_in(added[KEY].implode()) if table.has_surrogate else pl.lit(False)
-        if table.has_surrogate:
+        there = rows[KEY].is_in(added[KEY].implode()) if table.layout.has_numbered_key else pl.lit(False)
+        if table.layout.has_numbered_key:
             kept = rows.filter(there)
             table.update(kept, kept)
             added = added.join(rows, on=KEY, how="anti")
@@ -47,7 +47,7 @@ def restore_members(txn: LoadTransaction, table: Table, load: Load) -> None:
         restored.append(
             rows.select(key + [f for f, c in table.columns.items() if c.references and f in rows and f not in key])
         )
-    if table.has_surrogate:
+    if table.layout.has_numbered_key:
         table.remove(added)
     _restore_journal(txn, table, load)
     if table.spec.later_sources and not load.source and FINGERPRINT in table.schema.names:
@@ -86,7 +86,7 @@ def _before(table: Table, load: Load) -> Iterator[pl.DataFrame]:
 def _own_parents(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
     """The table's own members that these rows refer to: their versions were in flux as the rows were written."""
     own = [field for field in rows.columns if field in table.columns and table.columns[field].references == table.name]
-    if not (own and table.has_surrogate):
+    if not (own and table.layout.has_numbered_key):
         return table.stored.empty(table.layout.key)
     keys = pl.concat(rows[field].alias(KEY) for field in own).drop_nulls().unique().to_frame()
     retired = table.keys.retired.join(keys.cast(pl.Int64), on=KEY, how="semi").select(table.layout.key)
@@ -100,7 +100,7 @@ def _held_keys(txn: LoadTransaction, table: Table, rows: pl.DataFrame) -> pl.Dat
     key = table.layout.key
     if not txn.catalog.children(table.name):
         return pl.DataFrame()
-    if not table.has_surrogate:
+    if not table.layout.has_numbered_key:
         return rows.select(*key, pl.col(KEY if table.layout.hashed else key[0]).alias(KEY))
     retired = table.keys.retired.join(rows, on=key, how="semi", nulls_equal=True)
     return pl.concat([rows.select(*key, pl.col(KEY).cast(pl.Int64)), retired.select(*key, KEY)])

@@ -77,7 +77,7 @@ def apply(changes: ChangeSet, table: Table, txn: LoadTransaction, tally: Tally) 
         table.remove(changes.removed)
         table.keep_for_undo(changes.removed)
         tally.show(table, changes.removed, None)
-        if table.name in txn.reloading and table.has_surrogate:
+        if table.name in txn.reloading and table.layout.has_numbered_key:
             table.keys.offer(changes.removed)
     if not changes.after.is_empty():
         table.update(changes.before, changes.after)
@@ -87,10 +87,10 @@ def apply(changes: ChangeSet, table: Table, txn: LoadTransaction, tally: Tally) 
         table.keep_for_undo(before)
         tally.show(table, before, after)
     if not changes.inserted.is_empty():
-        inserted = table.keys.assign(changes.inserted) if table.has_surrogate else changes.inserted
+        inserted = table.keys.assign(changes.inserted) if table.layout.has_numbered_key else changes.inserted
         table.insert(inserted)
         tally.show(table, None, inserted)
-    if table.layout.versioned and table.has_surrogate:
+    if table.layout.versioned and table.layout.has_numbered_key:
         tally.corrected += _follow_versions(changes, table, txn)
 
 
