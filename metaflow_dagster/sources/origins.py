@@ -144,19 +144,27 @@ def follow_moved_files(
     old = {path: load for path, load in history.by_path.items() if new and path not in listed and has_moved(load, path)}
     last = history.last
     settling_in = last is not None and any(has_moved(last, path) for path in last.files)
-    by_date = defaultdict(list)
+    by_date, of_any_date = defaultdict(list), []
     for path, load in old.items():
-        if load.dated or settling_in:
+        if _is_consolidated(load):  # its date is only that of its newest file
+            of_any_date.append(path)
+        elif load.dated or settling_in:
             by_date[load.date].append(path)
     for by_content in (True, False):
         for file in (file for file in new if file.path not in history.by_path):
-            alike = [p for p in by_date[file.date] if old[p].parameters.items() <= file.parameters.items()]
+            candidates = (*by_date[file.date], *of_any_date)
+            alike = [p for p in candidates if old[p].parameters.items() <= file.parameters.items()]
             if by_content:
                 alike = [path for path in alike if old[path].files[path][0] == digest(file)]
             named = [path for path in alike if PurePosixPath(path).name == PurePosixPath(file.path).name]
             if found := (named or (alike if by_content else []))[:1]:
-                by_date[file.date].remove(found[0])
+                (of_any_date if _is_consolidated(old[found[0]]) else by_date[file.date]).remove(found[0])
                 history.move_file(found[0], file.path)
+
+
+def _is_consolidated(load: Load) -> bool:
+    """Whether the load may have files of several dates."""
+    return load.dated and (load.definition or {}).get("table", {}).get("load") == "consolidate"
 
 
 def as_rebuilt(ledger: Ledger, table: str, deliveries: list[Delivery], rebuild: Rebuild) -> list[Delivery]:

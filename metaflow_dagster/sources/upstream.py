@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import product
+from pathlib import PurePosixPath
 
 import polars as pl
 
@@ -58,21 +59,29 @@ class UpstreamSource(Source):
 
     def _lost_to_corrections(self, loads: Sequence[Load]) -> Iterator[tuple[Load, str]]:
         """Finds the loads of which staging has only a correction, which this table skipped or undid."""
-        unwanted = [load for load in self.history.settled if load.is_unwanted and load.dated and load.upstream]
+        unwanted = [load for load in self.history.settled if load.is_unwanted and load.dated]
         for later, load in product(unwanted, loads):
             if later.date == load.date and later.id > load.id and self._is_staged_instead(later, load):
                 yield load, f"{load.delivery} as it was before the correction that was {later.outcome}"
 
     def _is_staged_instead(self, later: Load, load: Load) -> bool:
-        """Whether staging has the files of `later` in place of the load's, and no further correction is on its way."""
+        """Whether staging has, or is about to have, the files of `later` in place of the load's."""
         had, corrected = origin_files(self.ledger, load), origin_files(self.ledger, later)
         only_later = set(corrected.values()) - set(had.values())
-        histories = map(self.ledger.history, self.catalog.sources(self.spec.name))
-        staged = (origin_files(self.ledger, x) for each in histories for x in each.standing if x.date == load.date)
-        if not (had.keys() & corrected.keys() and any(only_later & set(files.values()) for files in staged)):
+        if not (only_later and had.keys() & corrected.keys()):
             return False
         upstream = map(self.catalog.table, reach([self.spec.name], self.catalog.sources)[1:])
-        return not any(each.date == load.date for spec in upstream for each in self.context.pending(spec))
+        pending = ((spec, each) for spec in upstream for each in self.context.pending(spec) if each.date == load.date)
+        names = {PurePosixPath(path).name for path in corrected}
+        coming = {
+            self.connections.digest(spec.for_source(delivery.source), file)
+            for spec, delivery in pending
+            for file in delivery.files
+            if PurePosixPath(file.path).name in names
+        }
+        histories = map(self.ledger.history, self.catalog.sources(self.spec.name))
+        staged = (origin_files(self.ledger, x) for each in histories for x in each.standing if x.date == load.date)
+        return bool(only_later & (coming or {digest for files in staged for digest in files.values()}))
 
     def can_give(self, files: Mapping[str, str], date: datetime | None) -> bool:
         upstream = [self.context.of(self.catalog.table(name)) for name in self.catalog.sources(self.spec.name)]

@@ -21,6 +21,17 @@ def test_a_rebuild_keeps_the_files_that_an_undone_consolidation_repeated(home, l
     assert home.rows("code") == [(code,) for code in codes]
 
 
+def test_a_consolidation_stays_undone_when_its_folder_moves(home):
+    home.one_table(CODE, DATED, load="consolidate")
+    home.load("in/2026-03-01.csv", "code A")
+    home.load("in/2026-03-02.csv", "code B")
+    home.undo("dw.part")
+    (home.path / "in").rename(home.path / "feed")
+    home.one_table(CODE, "feed/{date}.csv", load="consolidate")
+    home.load()
+    assert home.rows("code") == [("A",)]
+
+
 @pytest.mark.parametrize("verb", ["reload", "rebuild"])
 def test_a_snapshot_comes_again_without_the_file_that_was_undone(home, verb):
     home.one_table(dimension(), "in/{date}/*.csv", deletes="missing")
@@ -61,6 +72,20 @@ def test_a_delivery_whose_staged_correction_was_undone_is_lost_until_it_is_put_b
     home.deliver("in/2026-03-01.csv", "code A")
     follow_remedies(home)
     assert home.rows("copy") == [("a",)]
+
+
+@pytest.mark.parametrize("staged_already", [False, True])
+def test_such_a_delivery_is_lost_too_if_the_staging_came_after_the_undo(home, staged_already):
+    home.one_table(CODE, DATED, load="append")
+    home.load("in/2026-03-01.csv", "code A")
+    home.load("in/2026-03-01.csv", "code B")
+    home.undo("dw.part")
+    with_staging(home, "replace", "append")
+    if staged_already:
+        home.load()
+    with pytest.raises(Refused, match="as it was before the correction that was undone"):
+        home.rebuild("dw.part")
+    assert home.rows("code") == [("A",)]
 
 
 @pytest.mark.parametrize("load", ["merge", "append"])

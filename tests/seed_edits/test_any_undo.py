@@ -11,7 +11,7 @@ from contextlib import suppress
 from metaflow_dagster.errors import Held, Refused, UsageError
 from tests.seed_edits import feeds
 from tests.seed_edits.contents import differences, read_tables
-from tests.seed_edits.star import CHOICES, edits
+from tests.seed_edits.star import CHOICES, Star, edits
 from tests.seed_edits.story import Story
 from tests.seed_edits.test_any_edits import files_kept_open
 
@@ -59,14 +59,20 @@ def draw_history(seed, number):
         steps += [("deliver", role, draw.choice(_DAYS), variant), ("follow_remedies",)]
         if draw.random() < 0.5:
             steps += [("take_back", draw.choice(takers), draw.choice([0, 0, 0, *_DAYS[1:]])), ("follow_remedies",)]
-    return start, steps, [_draw_harmless(draw, role) for _ in range(2)]
+    return start, steps, _draw_harmless(draw, role, Star(start))
 
 
-def _draw_harmless(draw, role):
-    table = draw.choice([f"dw.{role}"] * 3 + [f"stg.{role}", "dw.part", "mart.part"])
-    staging = ("edit", f"{role}_staging", draw.choice(CHOICES[f"{role}_staging"]))
-    others = [("edit", "folder", "feed"), ("rename_and_back", f"{role}_name")]
-    return draw.choice([("repair", "reload", table), ("repair", "rebuild", table), staging] * 2 + others)
+def _draw_harmless(draw, role, star):
+    """Draw two steps. Left out are the staging that needs a rebuild, and `consolidate`, which takes any file there."""
+    tables = [f"dw.{role}"] * 3 + [f"stg.{role}", "dw.part", "mart.part"]
+    tables = [name for name in tables if name != "dw.sale" or star.sale_load != "consolidate"]
+    steps = [("edit", "folder", "feed"), ("rename_and_back", f"{role}_name")]
+    steps += [("repair", verb, table) for verb in ("reload", "rebuild") for table in draw.sample(tables, 2)]
+    if role == "part" or star.sale_files != "undated":
+        kinds = ["replace"] if role == "sale" and star.sale_load == "replace" else ["replace", "append"]
+        now = getattr(star, f"{role}_staging")
+        steps += [("edit", f"{role}_staging", "" if now else draw.choice(kinds))] * 2 * (now in ("", *kinds))
+    return draw.sample(steps, 2)
 
 
 def replay(path, start, steps, harmless):

@@ -31,6 +31,10 @@ HISTORIES = {
         {"sale_load": "merge"},
         [("edit", "sale_staging", "append"), ("edit", "sale_load", "replace")],
     ),
+    "a consolidation becomes an append as its folder moves": (
+        {"sale_load": "consolidate"},
+        [("deliver", "sale", 4, 1), ("run",), ("edit", "folder", "feed"), ("edit", "sale_load", "append")],
+    ),
     "another file has the same rows": ({"rate": "records second"}, [("edit", "rate", "sheet second")]),
     "a late file has a row for a footer": (
         {"comment": "4", "skip_footer": "1", "part_where": "code <> '1'"},
