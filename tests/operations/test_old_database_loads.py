@@ -60,9 +60,9 @@ def homes(tmp_path_factory):
 @pytest.fixture
 def like_teradata(monkeypatch):
     """SQLite stands in for it, with `code` as a CHAR column."""
-    field = Sqlite.field
+    column = Sqlite.result_column
     monkeypatch.setattr(
-        Sqlite, "field", lambda self, name, kind: replace(field(self, name, kind), padded=name == "code")
+        Sqlite, "result_column", lambda self, name, kind: replace(column(self, name, kind), padded=name == "code")
     )
 
 
