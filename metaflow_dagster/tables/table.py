@@ -8,7 +8,7 @@ from typing import Protocol
 import polars as pl
 
 from metaflow_dagster.frames.dtypes import dtype_of
-from metaflow_dagster.frames.names import FINGERPRINT, value_field
+from metaflow_dagster.frames.names import value_field
 from metaflow_dagster.ledger.blobs import Blobs
 from metaflow_dagster.ledger.copies import TableWrites
 from metaflow_dagster.ledger.history import History
@@ -157,7 +157,7 @@ class Table:
 
     def keep_for_undo(self, fetched: pl.DataFrame) -> None:
         """Stores fetched rows as undo data, before they are changed or removed."""
-        self.blobs.put("rows", _with_far_ends(fetched)[[field for field in self.schema.names if field != FINGERPRINT]])
+        self.blobs.put("rows", _with_far_ends(fetched)[list(self.schema.names)])
 
     def as_of(self, field: str) -> str | None:
         """The field whose time chooses the version for a reference; None for the latest."""

@@ -41,7 +41,8 @@ def test_a_versioned_table_with_no_surrogate_key(any_home):
     any_home.one_table(dimension(town=TRACKED)[1:], path=DATED)
     day(any_home, 3, "A,Ayr")
     day(any_home, 5, "A,Rye")
-    before = any_home.query("select * from dw.part order by _valid_from").drop("_fingerprint")  # which undo blanks
+    # The late file clears the current row's fingerprint, and a change to nothing else is not kept for undo.
+    before = any_home.query("select * from dw.part order by _valid_from").drop("_fingerprint")
     day(any_home, 1, "A,Ayr")
     assert any_home.versions("town") == [("Ayr", 1, 5), ("Rye", 5, None)]
     any_home.undo("dw.part")

@@ -261,6 +261,17 @@ def test_an_erased_member_has_no_fingerprint(any_home):
 
 
 @pytest.mark.parametrize("scd", [1, 2])
+def test_undo_puts_fingerprints_back_except_an_erased_member_s(any_home, scd):
+    any_home.one_table(dimension(name={"sensitive": "true", "scd": scd}))
+    any_home.load("in/1.csv", "code,name A,Ada B,Bo")
+    before = any_home.rows("code, _fingerprint", where="code = 'B' and _fingerprint is not null")
+    any_home.load("in/2.csv", "code,name A,Adah B,Bob")
+    any_home.erase("dw.part", "A")
+    any_home.undo("dw.part")
+    assert any_home.rows("code, _fingerprint") == [("A", None), *before]
+
+
+@pytest.mark.parametrize("scd", [1, 2])
 def test_a_change_that_was_undone_can_come_again(any_home, scd):
     any_home.one_table(dimension(town={"scd": scd}), deletes="missing")
     any_home.load("in/1.csv", "code,town A,Ayr B,Ely")
