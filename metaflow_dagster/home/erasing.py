@@ -25,7 +25,7 @@ from metaflow_dagster.home.erased_members import (
 )
 from metaflow_dagster.home.results import Erased
 from metaflow_dagster.ledger.copies import Copies
-from metaflow_dagster.ledger.format import BLOBS, HOLDS, REJECTS
+from metaflow_dagster.ledger.format import BLOBS, HOLDS, REJECTS, UNDO_DATA
 from metaflow_dagster.ledger.ledger import noted_schemas
 from metaflow_dagster.ledger.records import Erasure, schema_texts
 from metaflow_dagster.loading.loader import Loader
@@ -69,7 +69,7 @@ def _purge(loader: Loader, tables: list[str]) -> str | None:
     Rows that were deleted long ago may still lie in the files of tables that this erasure did not change.
     """
     try:
-        return loader.ledger.warehouse.purge([*tables, *map(journal_name, tables), BLOBS, HOLDS, REJECTS])
+        return loader.ledger.warehouse.purge([*tables, *map(journal_name, tables), BLOBS, UNDO_DATA, HOLDS, REJECTS])
     except Unavailable as error:
         error.add_note("The values are blank, but their old bytes may be in the warehouse's files. Erase again.")
         raise

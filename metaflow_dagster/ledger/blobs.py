@@ -1,13 +1,13 @@
 """Frames that the ledger keeps as Parquet, because they are written with each load and seldom read."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 import polars as pl
 
 from metaflow_dagster.ledger.deferred import DeferredWrites
-from metaflow_dagster.ledger.format import BLOBS
+from metaflow_dagster.ledger.format import UNDO_KINDS, blob_table
 from metaflow_dagster.ledger.ledger import of_table
 from metaflow_dagster.metadata.column_types import BIGINT, BINARY
 from metaflow_dagster.warehouse.base import Condition, Warehouse, Where
@@ -18,7 +18,6 @@ from metaflow_dagster.warehouse.base import Condition, Warehouse, Where
 # `hashed`: the business key behind every hash key that was given.
 BlobKind = Literal["rows", "entries", "keys", "retired", "window", "left_out", "hashed"]
 
-_UNDO_DATA = ("rows", "entries")
 _PART_BYTES = 32 * 2**20
 # DuckDB reads 2,048 values at once, so a larger part is stored in pieces, numbered on from its own number times _SPLIT.
 _PIECE_BYTES = 2**14
@@ -37,7 +36,7 @@ class Blobs:
 
     def put(self, kind: BlobKind, rows: pl.DataFrame) -> None:
         """Stores rows under this load. They are written with the next `flush`."""
-        if rows.is_empty() or (kind in _UNDO_DATA and not self.keeps_undo_data):
+        if rows.is_empty() or (kind in UNDO_KINDS and not self.keeps_undo_data):
             return
         for part in rows.iter_slices(max(1, int(rows.height * _PART_BYTES / max(rows.estimated_size(), 1)))):
             self._parts += 1
@@ -56,14 +55,14 @@ class Blobs:
 
     def get(self, kind: BlobKind, load_id: int | None = None) -> Iterator[pl.DataFrame]:
         """Reads the frames of one kind, oldest first: those of all loads, unless one is named."""
-        return (self._read(pieces) for _, _, pieces in self._parts_of(kind, load_id))
+        return (self._read(kind, pieces) for _, _, pieces in self._parts_of(kind, load_id))
 
     def rewrite(self, kind: BlobKind, change: Callable[[int, pl.DataFrame], pl.DataFrame]) -> None:
         """Replaces each stored frame of this kind by what `change` makes of it. `change` also gets the load's id."""
         for load_id, part, pieces in self._parts_of(kind, None):
-            rows = self._read(pieces)
+            rows = self._read(kind, pieces)
             if not (changed := change(load_id, rows)).equals(rows):
-                self._warehouse.delete(BLOBS, pieces)
+                self._warehouse.delete(blob_table(kind), pieces)
                 self._add(kind, load_id, part, changed)
         self.flush()
 
@@ -73,26 +72,26 @@ class Blobs:
         Its window stays, since undoing the next load goes back to it.
         With several sources, that is the window of the first source's last load, `window_of`.
         """
-        for kinds, last in ((_UNDO_DATA, load_id), (("window", "left_out"), (window_of or load_id) - 1)):
+        for kinds, last in ((UNDO_KINDS, load_id), (("window", "left_out"), (window_of or load_id) - 1)):
             where = [of_table(self._table), Condition("kind", "in", kinds), Condition("load_id", "<=", last)]
-            self._waiting.expired[self._table, kinds] = where
+            self._waiting.expired[self._table, blob_table(kinds[0])] = where
 
     def discard(self, kind: BlobKind) -> None:
         """Deletes the blobs of one kind that this load has put."""
-        self._delete(Condition("kind", "=", kind), Condition("load_id", "=", self._load_id))
+        self._delete([kind], Condition("load_id", "=", self._load_id))
 
     def forget(self, *kinds: BlobKind) -> None:
         """Deletes the blobs of these kinds, of all loads."""
-        self._delete(Condition("kind", "in", kinds))
+        self._delete(kinds)
 
     def forget_undone(self, load_id: int) -> None:
         """Deletes the undo data and the watermark's data of a load that has been undone."""
-        kinds = ("rows", "entries", "window", "left_out")
-        self._delete(Condition("kind", "in", kinds), Condition("load_id", "=", load_id))
+        self._delete([*UNDO_KINDS, "window", "left_out"], Condition("load_id", "=", load_id))
 
-    def _delete(self, *where: Condition) -> None:
+    def _delete(self, kinds: Sequence[str], *where: Condition) -> None:
         self.flush()
-        self._warehouse.delete(BLOBS, [of_table(self._table), *where])
+        for store in sorted(set(map(blob_table, kinds))):
+            self._warehouse.delete(store, [of_table(self._table), Condition("kind", "in", tuple(kinds)), *where])
 
     def _parts_of(self, kind: BlobKind, load_id: int | None) -> Iterator[tuple[int, int, Where]]:
         """Lists the stored frames of one kind: each one's load and number, and the condition that finds its pieces."""
@@ -101,13 +100,13 @@ class Blobs:
         chosen = where if load_id is None else [*where, Condition("load_id", "=", load_id)]
         piece = pl.col("part")
         number = pl.when(piece < _SPLIT).then(piece).otherwise(piece // _SPLIT).alias("number")
-        parts = self._warehouse.read(BLOBS, _PLACE, chosen).group_by("load_id", number)
+        parts = self._warehouse.read(blob_table(kind), _PLACE, chosen).group_by("load_id", number)
         for load, part, first, last in sorted(parts.agg(first=piece.min(), last=piece.max()).rows()):
             span = Condition("load_id", "=", load), Condition("part", ">=", first), Condition("part", "<=", last)
             yield load, part, [*where, *span]
 
-    def _read(self, pieces: Where) -> pl.DataFrame:
-        stored = self._warehouse.read(BLOBS, {"part": BIGINT, "parquet": BINARY}, pieces).sort("part")
+    def _read(self, kind: BlobKind, pieces: Where) -> pl.DataFrame:
+        stored = self._warehouse.read(blob_table(kind), {"part": BIGINT, "parquet": BINARY}, pieces).sort("part")
         return pl.read_parquet(io.BytesIO(b"".join(stored["parquet"])))
 
 

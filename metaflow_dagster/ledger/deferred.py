@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from metaflow_dagster.ledger.format import BLOBS, LOADS, RUN_COLUMNS, frame, load_row
+from metaflow_dagster.ledger.format import BLOBS, LOADS, RUN_COLUMNS, UNDO_DATA, blob_table, frame, load_row
 from metaflow_dagster.ledger.records import Load
 from metaflow_dagster.warehouse.base import Warehouse, Where
 
@@ -17,7 +17,8 @@ class DeferredWrites:
     warehouse: Warehouse
     records: list[NewRecord] = field(default_factory=list)
     blobs: list[BlobRow] = field(default_factory=list)
-    expired: dict[object, Where] = field(default_factory=dict)  # blobs to delete; an entry covers those it replaces
+    # Blobs to delete, by the loaded table and the table that keeps them. An entry covers the one that it replaces.
+    expired: dict[tuple[str, str], Where] = field(default_factory=dict)
     spoilt: bool = False  # a load has failed, and only a rollback of them all takes back what it wrote
 
     def write_records(self) -> None:
@@ -27,8 +28,10 @@ class DeferredWrites:
             self.warehouse.insert(LOADS, frame(LOADS, rows, RUN_COLUMNS))
 
     def write_blobs(self) -> None:
-        if blobs := self.blobs:
-            self.blobs = []
-            self.warehouse.insert(BLOBS, frame(BLOBS, blobs))
+        blobs, self.blobs = self.blobs, []
+        for store in (BLOBS, UNDO_DATA):
+            if rows := [row for row in blobs if blob_table(kind=row[2]) == store]:
+                self.warehouse.insert(store, frame(store, rows))
         while self.expired:
-            self.warehouse.delete(BLOBS, self.expired.popitem()[1])
+            (_, store), where = self.expired.popitem()
+            self.warehouse.delete(store, where)

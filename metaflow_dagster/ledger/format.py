@@ -13,15 +13,20 @@ from metaflow_dagster.errors import Refused
 from metaflow_dagster.frames.dtypes import dtype_of
 from metaflow_dagster.ledger.records import INHERITED, Counts, HoldRecord, Load
 from metaflow_dagster.metadata.column_types import BIGINT, BINARY, DOUBLE, TEXT, TIMESTAMP
-from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns, Warehouse
-from metaflow_dagster.warehouse.schema_changes import AddColumn, CreateIndex, CreateTable, SetPrimaryKey
+from metaflow_dagster.warehouse.base import BOOKKEEPING_SCHEMA, Columns, Condition, Warehouse
+from metaflow_dagster.warehouse.schema_changes import AddColumn, CreateIndex, CreateTable, RenameTable, SetPrimaryKey
 
 VERSION = 2
 
 FORMAT, LOADS, HOLDS, REJECTS, BLOBS, RENAMES = (
     f"{BOOKKEEPING_SCHEMA}.{name}" for name in ("format", "loads", "holds", "rejects", "blobs", "renames")
 )
-COMMITS = f"{BOOKKEEPING_SCHEMA}.commits"
+COMMITS, UNDO_DATA = f"{BOOKKEEPING_SCHEMA}.commits", f"{BOOKKEEPING_SCHEMA}.undo_data"
+# Blobs of these kinds have a table to themselves. They expire in the order in which they were written, so DuckDB
+# frees their space at once. Among blobs that are kept for good, it would stay taken until a vacuum.
+UNDO_KINDS = ("rows", "entries")
+_BLOB_COLUMNS: Columns = {"table_name": TEXT, "load_id": BIGINT, "kind": TEXT, "part": BIGINT, "parquet": BINARY}
+_BY_LOAD = ("table_name", "load_id")
 _COUNTS = [count.name for count in fields(Counts)]
 COLUMNS: dict[str, Columns] = {
     LOADS: {
@@ -44,13 +49,14 @@ COLUMNS: dict[str, Columns] = {
         "detail": TEXT,
     },
     REJECTS: {"table_name": TEXT, "load_id": BIGINT, "place": TEXT, "column_name": TEXT, "reason": TEXT, "raw": TEXT},
-    BLOBS: {"table_name": TEXT, "load_id": BIGINT, "kind": TEXT, "part": BIGINT, "parquet": BINARY},
+    BLOBS: _BLOB_COLUMNS,
+    UNDO_DATA: _BLOB_COLUMNS,
     RENAMES: {"table_name": TEXT, "path": TEXT, "hidden": TEXT},
     COMMITS: {"table_name": TEXT, "writes": BIGINT},  # how often each table's records were written, on a server
     FORMAT: {"version": BIGINT},
 }
 INDEXES: tuple[CreateIndex | SetPrimaryKey, ...] = (
-    *(CreateIndex(table, ("table_name", "load_id")) for table in (LOADS, BLOBS, REJECTS)),
+    *(CreateIndex(table, _BY_LOAD) for table in (LOADS, BLOBS, UNDO_DATA, REJECTS)),
     CreateIndex(LOADS, ("table_name", "revision")),
     SetPrimaryKey(COMMITS, ("table_name",)),
 )
@@ -96,6 +102,23 @@ def add_format_2_tables(warehouse: Warehouse) -> None:
     if warehouse.describe(COMMITS) is None:
         warehouse.alter(CreateTable(COMMITS, COLUMNS[COMMITS]))
     warehouse.alter(SetPrimaryKey(COMMITS, ("table_name",)))
+    if warehouse.describe(UNDO_DATA) is None:
+        _split_blobs(warehouse)
+
+
+def _split_blobs(warehouse: Warehouse) -> None:
+    """Splits format 1's one table of blobs in two. The undo data keeps the old table, since it is far the larger."""
+    warehouse.alter(RenameTable(BLOBS, UNDO_DATA))
+    warehouse.alter(CreateTable(BLOBS, _BLOB_COLUMNS))
+    warehouse.alter(CreateIndex(BLOBS, _BY_LOAD))
+    others = [Condition("kind", "!=", kind) for kind in UNDO_KINDS]
+    warehouse.insert(BLOBS, warehouse.read(UNDO_DATA, _BLOB_COLUMNS, others))
+    warehouse.delete(UNDO_DATA, others)
+
+
+def blob_table(kind: str) -> str:
+    """Names the table that keeps the blobs of a kind."""
+    return UNDO_DATA if kind in UNDO_KINDS else BLOBS
 
 
 def frame(table: str, rows: Sequence[Sequence[object]], more: Columns | None = None) -> pl.DataFrame:

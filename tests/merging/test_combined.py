@@ -118,7 +118,7 @@ def contents(home):
     }
     return found | {
         "loads": loads,
-        "undo data": sorted({row["load_id"] for row in rows("_mfd.blobs", "kind = 'rows'")}),
+        "undo data": sorted({row["load_id"] for row in rows("_mfd.undo_data", "kind = 'rows'")}),
     }
 
 

@@ -24,7 +24,7 @@ def test_undo_data_and_corrected_quarantine_go_after_ten_loads(home):
     home.one_table(COUNTED, path=DATED, max_rejects="1")
     for edition in range(14):
         home.load("in/2026-03-01.csv", f"code,qty A,{edition} B,bad{edition}")
-    assert home.rows("count(distinct load_id)", "_mfd.blobs", "kind in ('rows', 'entries')") == [(10,)]
+    assert home.rows("count(distinct load_id)", "_mfd.undo_data") == [(10,)]
     assert home.rows("count(*)", "_mfd.rejects") == [(11,)]
     for _ in range(10):
         home.undo("dw.part")

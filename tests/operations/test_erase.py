@@ -15,7 +15,7 @@ def traces(home):
     with home.loader() as loader:
         warehouse = loader.ledger.warehouse
         frames = [(name, pl.concat(warehouse.query(f"select * from {name}"))) for name in warehouse.tables()]
-    pieces = dict(frames)["_mfd.blobs"].sort("part")
+    pieces = pl.concat(rows for name, rows in frames if name in ("_mfd.blobs", "_mfd.undo_data")).sort("part")
     number = pl.when(pl.col("part") < 2**32).then("part").otherwise(pl.col("part") // 2**32)
     blobs = pieces.group_by("kind", "table_name", "load_id", number).agg("parquet")
     frames += [(f"blob {kind}", pl.read_parquet(io.BytesIO(b"".join(parquet)))) for kind, *_, parquet in blobs.rows()]

@@ -101,6 +101,21 @@ def test_format_1_is_migrated_with_no_old_file_and_only_by_a_command_that_writes
     assert (status(home).state, home.rows("version", "_mfd.format")) == ("loaded", [(2,)])
 
 
+def test_undo_data_and_given_keys_of_format_1_still_serve(any_home, released):
+    home = any_home
+    home.one_table(dimension(town={}))
+    home.deliver("in/1.csv", "code,town A,Ayr")
+    home.deliver("in/2.csv", "code,town A,Ely B,Rye")
+    released()
+    assert home.plan().ok
+    home.undo("dw.part")
+    assert home.rows("sk, code, town") == [(1, "A", "Ayr")]
+    assert home.rows("distinct kind", "_mfd.blobs") == [("keys",)]
+    assert home.rows("kind", "_mfd.undo_data", "kind = 'keys'") == []
+    home.load("in/3.csv", "code,town C,Wem B,Rye")
+    assert home.rows("sk, code") == [(1, "A"), (2, "B"), (3, "C")]
+
+
 @pytest.mark.parametrize("path", ["in/*.csv", "in/{date}.csv"])
 def test_the_next_snapshot_after_format_1_makes_no_false_version(any_home, released, path):
     home, rows = any_home, "code,town,price A,Ayr,1.50 B,,2 C,Ely,"

@@ -241,3 +241,4 @@ def test_drop_takes_children_first_and_leaves_nothing(any_home):
     assert [home.drop(table).rows for table in ("dw.sale", "DW.part")] == [2, 2]
     left = home.rows("table_name", "information_schema.tables", "table_schema = 'dw' or table_name like 'journal%'")
     assert left == home.rows("table_name", "_mfd.loads") == home.rows("table_name", "_mfd.blobs") == []
+    assert home.rows("table_name", "_mfd.undo_data") == []

@@ -1,5 +1,7 @@
 """A checkpoint vacuums a large file when that is worth it, and not after every load."""
 
+from uuid import uuid4
+
 import duckdb
 import pytest
 
@@ -34,3 +36,11 @@ def test_replaced_rows_go_once_they_are_many(home, changed, vacuumed):
         home.load(f"in/{number}.csv", "code,town " + " ".join(f"M{n},T{number}" for n in members))
     stored = ask(home, "select estimated_size from duckdb_tables() where table_name = 'part'")
     assert (stored < 600_000 + changed) == vacuumed
+
+
+def test_expired_undo_data_frees_its_space_with_no_vacuum(home):
+    home.one_table(dimension(note={"scd": "2"}))
+    for number in range(16):
+        home.load(f"in/{number:02}.csv", "code,note " + " ".join(f"M{n},{uuid4().hex}" for n in range(2000)))
+    stored = ask(home, "select estimated_size from duckdb_tables() where table_name = 'undo_data'")
+    assert stored == ask(home, "select count(*) from _mfd.undo_data") > 10
