@@ -110,10 +110,10 @@ def test_undo_data_and_given_keys_of_format_1_still_serve(any_home, released):
     assert home.plan().ok
     home.undo("dw.part")
     assert home.rows("sk, code, town") == [(1, "A", "Ayr")]
-    assert home.rows("distinct kind", "_mfd.blobs") == [("keys",)]
+    assert home.rows("kind", "_mfd.blobs") == [("keys",), ("keys",)]
     assert home.rows("kind", "_mfd.undo_data", "kind = 'keys'") == []
     home.load("in/3.csv", "code,town C,Wem B,Rye")
-    assert home.rows("sk, code") == [(1, "A"), (2, "B"), (3, "C")]
+    assert home.rows("sk, code") == [(1, "A"), (3, "C"), (4, "B")]
 
 
 @pytest.mark.parametrize("path", ["in/*.csv", "in/{date}.csv"])
