@@ -78,12 +78,13 @@ def test_the_copy_follows_every_load_and_repair(any_home, lake):
     start(home, lake, max_rejects="0")
     home.deliver("s/2.csv", "sold,code 2026-03-05,Z")
     home.deliver("in/2026-03-03.csv", "code,town A,Hull")
+    in_capitals = {"town": {**TOWN["town"], "expression": "upper(town)"}}
     for command in (
         lambda: home.run("dw.sale"),  # infers a member
         lambda: home.run("dw.part"),  # corrects a reference
         lambda: home.undo("dw.part"),
         lambda: home.undo("dw.part", "in/2026-03-09.csv"),
-        lambda: home.reload("dw.part"),
+        lambda: (star(home, lake, columns=in_capitals, max_rejects="0"), home.reload("dw.part")),
         lambda: home.rebuild("dw.part"),
         lambda: home.undo("dw.sale"),
         lambda: (home.deliver("s/3.csv", "sold,code 2026-03-06,B never,B"), home.run(), home.accept("dw.sale")),
