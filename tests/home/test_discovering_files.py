@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shutil
 import zipfile
 from decimal import Decimal
 
@@ -75,6 +76,19 @@ def test_a_header_that_may_be_a_record_is_pointed_out(home):
 def test_a_record_that_may_be_the_end_of_the_header_is_pointed_out(home, last_rows, skip):
     notes, _ = drafted(home, f"land,a,b\n,x,y\n{last_rows}" + "".join(f"L{n},{n},{n}\n" for n in range(9)))
     assert f"If it belongs to the header, set header to false and skip_rows to {skip}," in notes
+
+
+def test_scattered_notes_at_the_end_are_pointed_out_and_the_remedy_works(home):
+    home.put("in/t.csv", "id,a,b,c,d,e\nx,1,2,3,4,5\ny,6,7,8,9,0\nSee,,,,,\n,,the,annex,,\n")
+    assert "If they are notes, set skip_footer to 2." in "\n".join(home.discover("in").notes)
+    shutil.rmtree(home.path / "metadata_seeds")
+    home.put("metadata_seeds/datasets.csv", "dataset,path,skip_footer\nt,in/t.csv,2\n")
+    notes, table = drafted(home)
+    assert ("nearly empty" in notes, table["a"].to_list()) == (False, [1, 6])
+
+
+def test_a_last_record_that_is_as_empty_as_earlier_ones_gets_no_note(home):
+    assert "nearly empty" not in drafted(home, "id,a,b\nx,,\ny,1,2\nz,,\n")[0]
 
 
 def test_a_first_record_with_a_word_among_numbers_is_no_header_and_a_clean_file_gets_no_note(home):

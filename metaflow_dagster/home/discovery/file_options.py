@@ -93,6 +93,11 @@ class FileOptions:
             found = self.read(_scan)
         elif any(notes) and self._head():
             self.notes.append("some of the files end in lines of notes, which would load as records.")
+        elif found.nearly_empty and "skip_footer" not in self.declared and self._head():
+            self.notes.append(
+                "the last lines are nearly empty, and were taken for records. If they are notes, set skip_footer to "
+                f"{found.nearly_empty + self.dataset.footer_rows}."
+            )
         if found.bad:
             bad = "1 record is" if found.bad == 1 else f"{found.bad:,} records are"
             self.notes.append(f"{bad} bad, which will hold the load. {found.problem}.")
@@ -202,6 +207,7 @@ class _Scan:
     problem: str = ""  # the first of those, with its place
     notes: int = 0  # how many of the last records look like lines of notes
     note: str = ""  # the first of those
+    nearly_empty: int = 0  # how many of the last records have far fewer values than those above, and so may be notes
 
 
 def _scan(reading: FileReading) -> _Scan:
@@ -220,7 +226,15 @@ def _scan(reading: FileReading) -> _Scan:
         sparse.pop()
     if len(sparse) < tail.height and any(_has_words(row, fields) for row in sparse):
         found.notes, found.note = len(sparse), _shown([str(sparse[-1][name] or "") for name in fields])
+    found.nearly_empty = _nearly_empty_at_end(tail.to_dicts(), fields)
     return found
+
+
+def _nearly_empty_at_end(rows: Sequence[dict[str, Any]], fields: Sequence[str]) -> int:
+    """Counts the last rows that fill at most a third of the columns. Gives 0 if such rows also occur further up."""
+    empty = [3 * sum(row[name] is not None for name in fields) <= len(fields) for row in rows]
+    count = sum(empty)
+    return count if 0 < count < len(rows) and all(empty[-count:]) else 0
 
 
 def _is_sparse(row: dict[str, Any], fields: Sequence[str]) -> bool:
