@@ -83,8 +83,9 @@ class UnchangedRows:
             doubts = (self._durable(keys).hash_rows().is_in(later).arg_true() for keys in self._live)
             stored = [chunk.scatter(rows, None) for chunk, rows in zip(stored, doubts, strict=True)]
         if stored:
-            stored = [pl.concat(stored, rechunk=True)]  # frees the chunks before the look-up takes its own memory
-            self._stored = StoredFingerprints(stored)
+            fingerprints = pl.concat(stored).rechunk()
+            stored.clear()  # frees the chunks before the look-up takes its own memory
+            self._stored = StoredFingerprints(fingerprints)
 
     def _durable(self, keys: pl.DataFrame) -> pl.DataFrame:
         return self._table.to_durable_keys(keys).select(self._table.layout.key)

@@ -1,6 +1,5 @@
 """Fingerprints of records, and a look-up that finds them among those that a table has stored."""
 
-from collections.abc import Iterable
 from functools import lru_cache
 
 import polars as pl
@@ -44,8 +43,8 @@ class StoredFingerprints:
     it to another try the next level. The few that lose on all are not found, and nor is one that two rows share.
     """
 
-    def __init__(self, chunks: Iterable[pl.Series]) -> None:
-        self._stored = pl.concat(chunk.to_physical() for chunk in chunks).rechunk()
+    def __init__(self, fingerprints: pl.Series) -> None:
+        self._stored = fingerprints.to_physical()
         self._levels: list[pl.Series] = []
         left, places = self._stored.drop_nulls(), self._stored.is_not_null().arg_true()
         shared = []

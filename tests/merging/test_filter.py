@@ -330,14 +330,14 @@ def fingerprints(numbers):
 
 
 def test_stored_fingerprints_find_nearly_all_that_are_there_and_none_that_is_not():
-    stored = StoredFingerprints([fingerprints(range(50_000)), fingerprints([None])])
+    stored = StoredFingerprints(pl.concat([fingerprints(range(50_000)), fingerprints([None])]))
     assert not stored.find(fingerprints([None, *range(50_000, 100_000)])).count()
     found = stored.find(fingerprints(range(50_000)))
     assert found.count() > 49_900 and (found == pl.Series(range(50_000))).all()
 
 
 def test_a_fingerprint_that_two_rows_share_is_not_found():
-    assert StoredFingerprints([fingerprints([1] * 100 + [2])]).find(fingerprints([1, 2])).to_list() == [None, 100]
+    assert StoredFingerprints(fingerprints([1] * 100 + [2])).find(fingerprints([1, 2])).to_list() == [None, 100]
 
 
 def test_fingerprints_of_rows_keep_fields_apart():

@@ -221,26 +221,32 @@ def _scan(reading: FileReading) -> _Scan:
     if first:
         found.problem = f"{reading.locate([first[0]])[0]}: {first[1]}"
     fields = [source_field(at) for at, column in enumerate(reading.columns) if column.origin == "data"]
-    sparse = list(takewhile(lambda row: _is_sparse(row, fields), reversed(tail.to_dicts())))
+    last_rows = tail.to_dicts()
+    sparse = list(takewhile(lambda row: _is_sparse(row, fields), reversed(last_rows)))
     while sparse and not (sparse[-1].get(PROBLEM) or _has_words(sparse[-1], fields)):
         sparse.pop()
     if len(sparse) < tail.height and any(_has_words(row, fields) for row in sparse):
         found.notes, found.note = len(sparse), _shown([str(sparse[-1][name] or "") for name in fields])
-    found.nearly_empty = _nearly_empty_at_end(tail.to_dicts(), fields)
+    found.nearly_empty = _nearly_empty_at_end(last_rows, fields)
     return found
 
 
 def _nearly_empty_at_end(rows: Sequence[dict[str, Any]], fields: Sequence[str]) -> int:
     """Counts the last rows that fill at most a third of the columns. Gives 0 if such rows also occur further up."""
-    empty = [3 * sum(row[name] is not None for name in fields) <= len(fields) for row in rows]
+    empty = [3 * _filled(row, fields) <= len(fields) for row in rows]
     count = sum(empty)
     return count if 0 < count < len(rows) and all(empty[-count:]) else 0
 
 
 def _is_sparse(row: dict[str, Any], fields: Sequence[str]) -> bool:
     """Whether a record fills so few of the columns that it may be a line of notes."""
-    filled = sum(row[name] is not None for name in fields)
+    filled = _filled(row, fields)
     return 2 * filled <= len(fields) if row.get(PROBLEM) else filled == 1 and len(fields) > 2
+
+
+def _filled(row: dict[str, Any], fields: Sequence[str]) -> int:
+    """Counts the record's values that are not NULL."""
+    return sum(row[name] is not None for name in fields)
 
 
 def _has_words(row: dict[str, Any], fields: Sequence[str]) -> bool:
